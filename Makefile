@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+
+.PHONY: demo test lint types bench
+
+demo: $(INSTALLED)
+	$(BIN)/actstore demo --overwrite
+
+test: lint types
+	$(BIN)/pytest
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+
+# mypy cannot follow the mapping from folders to packages, so it gets a tree of links.
+types: $(INSTALLED)
+	rm -rf build/typing
+	mkdir -p build/typing/actstore
+	cd build/typing/actstore && ln -s ../../../app/* ../../../store ../../../ingest ../../../queries .
+	MYPYPATH=build/typing $(BIN)/mypy -p actstore
+
+bench: $(INSTALLED)
+	$(BIN)/python benchmarks/queries.py
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	@echo "Installing actstore and its dependencies into $(VENV); this takes a few minutes."
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@

@@ -1,0 +1,51 @@
+"""Store a model's per-token activations and query them in SQL, at any size.
+
+The names in `__all__` are the public API. Every submodule is private.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from actstore.store.errors import ActstoreError, ActstoreWarning
+
+if TYPE_CHECKING:
+    from actstore._dataset import Dataset, from_corpus, open
+    from actstore._demo.run import demo
+    from actstore._result import Result
+    from actstore.ingest.models.training import train
+    from actstore.store.writer import Writer, create
+
+__all__ = [
+    "ActstoreError",
+    "ActstoreWarning",
+    "Dataset",
+    "Result",
+    "Writer",
+    "create",
+    "demo",
+    "from_corpus",
+    "open",
+    "train",
+]
+
+# Imported on first use, so that `actstore --help` does not wait for Arrow, nor a query for torch.
+_HOMES = {
+    "Dataset": "actstore._dataset",
+    "Result": "actstore._result",
+    "Writer": "actstore.store.writer",
+    "create": "actstore.store.writer",
+    "demo": "actstore._demo.run",
+    "from_corpus": "actstore._dataset",
+    "open": "actstore._dataset",
+    "train": "actstore.ingest.models.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'actstore' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""`actstore demo`: the whole job on one small example."""

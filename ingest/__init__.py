@@ -1,0 +1,1 @@
+"""Corpora to tables, models to layers, and training."""

@@ -1,0 +1,1 @@
+"""Corpus files to `tokens`, `sentences` and `spans`. Nothing here imports torch."""

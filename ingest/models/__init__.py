@@ -1,0 +1,1 @@
+"""Training models and capturing their activations: the only place with torch."""

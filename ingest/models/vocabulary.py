@@ -1,0 +1,50 @@
+"""Numbering symbols, and cutting sentences into padded batches."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+from actstore.store.layer import Array
+
+# These ids have no spelling, so no word in a corpus can be mistaken for one.
+START, END, UNKNOWN = range(3)
+FIRST_SYMBOL = 3
+
+
+class Vocabulary:
+    def __init__(self, symbols: Sequence[str]) -> None:
+        self.symbols = list(symbols)
+
+    @classmethod
+    def most_frequent(cls, counts: Counter[str], size: int) -> "Vocabulary":
+        return cls(sorted(counts, key=lambda symbol: (-counts[symbol], symbol))[:size])
+
+    def __len__(self) -> int:
+        return FIRST_SYMBOL + len(self.symbols)
+
+    def encode(self, symbols: pa.Array) -> Array:
+        found = pc.index_in(symbols.cast(pa.string()), pa.array(self.symbols, pa.string()))
+        return np.asarray(found.fill_null(UNKNOWN - FIRST_SYMBOL), np.int64) + FIRST_SYMBOL
+
+
+def batch_by_length(lengths: Array, budget: int) -> Iterator[list[int]]:
+    """Indices of sentences of like length, with at most `budget` symbols once they are padded."""
+    batch: list[int] = []
+    for index in np.argsort(lengths, kind="stable").tolist():
+        if batch and (len(batch) + 1) * (lengths[index] + 1) > budget:
+            yield batch
+            batch = []
+        batch.append(index)
+    if batch:
+        yield batch
+
+
+def model_inputs(sentences: Sequence[Array]) -> torch.Tensor:
+    """[time, batch]: the start symbol, then each sentence, then padding."""
+    rows = [torch.from_numpy(np.concatenate([[START], ids])) for ids in sentences]
+    return pad_sequence(rows, padding_value=END)

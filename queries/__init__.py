@@ -1,0 +1,1 @@
+"""Reductions on dask, SQL and analyses."""

@@ -1,0 +1,1 @@
+"""Statistics over layers: declared once, run by one executor."""

@@ -1,0 +1,1 @@
+"""DuckDB SQL over tables and layers. docs/architecture.md explains the plan."""

@@ -1,0 +1,1 @@
+"""The format on disk: write, commit, read. docs/format.md specifies it."""

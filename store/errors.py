@@ -1,0 +1,34 @@
+"""The errors and warnings that users see."""
+
+import difflib
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+
+class ActstoreError(Exception):
+    """Something that the user can put right. The message gives the place, cause and remedy."""
+
+
+class ActstoreWarning(UserWarning):
+    """Something that did not stop the work but may matter to its result."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, ActstoreWarning, stacklevel=3)
+
+
+def damaged(file: Path, cause: str) -> ActstoreError:
+    return ActstoreError(
+        f"The store is damaged: {file} {cause}. Restore the file from a copy, or write the store "
+        "again."
+    )
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> ActstoreError:
+    """The error for a name that is not among the `known` ones."""
+    known = list(known)
+    close = difflib.get_close_matches(str(name), known, n=1)
+    guess = f" Did you mean {close[0]!r}?" if close else ""
+    choices = f"Choose from: {', '.join(known)}." if known else "There are none."
+    return ActstoreError(f"Unknown {kind} {name!r}.{guess} {choices}")

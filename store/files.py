@@ -1,0 +1,52 @@
+"""Paths, checksums and writes that survive a power cut."""
+
+import os
+from pathlib import Path
+
+import crc32c
+
+from actstore.store.errors import ActstoreError
+
+PathLike = str | os.PathLike[str]
+
+
+def local_path(path: PathLike) -> Path:
+    """The absolute path, so that a change of working directory cannot redirect a store."""
+    if "://" in os.fspath(path):
+        raise ActstoreError(f"{path} is a URL, and only local paths are supported. Download it.")
+    return Path(path).expanduser().resolve()
+
+
+def is_vacant(path: Path) -> bool:
+    return not path.exists() or (path.is_dir() and not any(path.iterdir()))
+
+
+def sync(path: Path) -> None:
+    """Flush a file, or a folder's list of names, to the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """Write `path` so that it holds either its old content or all of the new."""
+    draft = path.with_name(f".{path.name}.draft")
+    draft.write_bytes(content)
+    sync(draft)
+    draft.replace(path)
+    sync(path.parent)
+
+
+def checksum(path: Path) -> int:
+    value = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            value = crc32c.crc32c(block, value)
+    return value
+
+
+def fingerprint(status: os.stat_result) -> tuple[int, ...]:
+    """Changes whenever the file does, so that a checksum need only be checked once."""
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,0 +1,102 @@
+"""Where each tile of a layer lies, and the Zarr v3 metadata that says so to other readers."""
+
+import struct
+import uuid
+from pathlib import Path
+from typing import Any
+
+import crc32c
+import numpy as np
+
+from actstore.store.manifest import LAYERS, LayerSpec
+
+TILE_ROWS = 4096
+TILE_UNITS = 128
+SHARD_BYTES = 128 << 20
+MAX_TILE_ROWS_PER_SHARD = 256
+
+ALIGNMENT = 64
+CHECKSUM = struct.Struct("<I")
+ZARR_GROUP = {"zarr_format": 3, "node_type": "group"}
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def plan_layer(name: str, units: int, dtype: Any, provenance: dict[str, Any]) -> LayerSpec:
+    """The spec of a new, empty layer."""
+    # Equal strips leave almost no padding: 200 units make two of 100, not 128 and 72.
+    tile_units = ceil_div(units, ceil_div(units, TILE_UNITS))
+    per_shard = SHARD_BYTES // (TILE_ROWS * units * np.dtype(dtype).itemsize)
+    return LayerSpec(
+        id=uuid.uuid4().hex,
+        folder=name,
+        rows=0,
+        units=units,
+        dtype=dtype,
+        tile_rows=TILE_ROWS,
+        tile_units=tile_units,
+        tile_rows_per_shard=min(max(per_shard, 1), MAX_TILE_ROWS_PER_SHARD),
+        provenance=provenance,
+    )
+
+
+class Layout:
+    """A shard file is a stamp, tiles in row-major order at a fixed stride, and Zarr's index.
+
+    A *band* is one row of tiles, and a *strip* one column of tiles.
+    """
+
+    def __init__(self, root: Path, spec: LayerSpec) -> None:
+        self.spec = spec
+        self.folder = root / LAYERS / spec.folder
+        self.dtype = np.dtype(spec.dtype).newbyteorder("<")
+        self.strips = ceil_div(spec.units, spec.tile_units)
+        self.shard_rows = spec.tile_rows * spec.tile_rows_per_shard
+        self.row_bytes = spec.tile_units * self.dtype.itemsize
+        self.tile_bytes = spec.tile_rows * self.row_bytes
+        self.stride = ceil_div(self.tile_bytes + CHECKSUM.size, ALIGNMENT) * ALIGNMENT
+
+    def path(self, shard: int) -> Path:
+        return self.folder / "c" / str(shard) / "0"
+
+    def offset(self, band: int, strip: int) -> int:
+        return ALIGNMENT + (band * self.strips + strip) * self.stride
+
+    def stamp(self, shard: int) -> bytes:
+        """A shard's first bytes. Checksums alone would accept a sound shard in the wrong place."""
+        return b"actstore" + bytes.fromhex(self.spec.id) + struct.pack("<Q", shard)
+
+    def index(self, bands: int) -> bytes:
+        """The last bytes of a shard that holds `bands` rows of tiles."""
+        entries = np.full((self.spec.tile_rows_per_shard * self.strips, 2), 2**64 - 1, "<u8")
+        tiles = bands * self.strips
+        entries[:tiles, 0] = ALIGNMENT + np.arange(tiles) * self.stride
+        entries[:tiles, 1] = self.tile_bytes + CHECKSUM.size
+        content = entries.tobytes()
+        return content + CHECKSUM.pack(crc32c.crc32c(content))
+
+    def zarr_metadata(self, rows: int) -> dict[str, Any]:
+        spec = self.spec
+        codecs = [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}]
+        sharding = {
+            "chunk_shape": [spec.tile_rows, spec.tile_units],
+            "codecs": codecs,
+            "index_codecs": codecs,
+            "index_location": "end",
+        }
+        shard_shape = [self.shard_rows, self.strips * spec.tile_units]
+        return {
+            "zarr_format": 3,
+            "node_type": "array",
+            "shape": [rows, spec.units],
+            "data_type": spec.dtype,
+            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": shard_shape}},
+            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+            "fill_value": "NaN",
+            "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
+            # xarray wants dimensions of different lengths to have different names.
+            "dimension_names": ["token", f"unit_{spec.units}"],
+            "attributes": {},
+        }

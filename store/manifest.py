@@ -1,0 +1,95 @@
+"""manifest.json: the list of what a store holds, and its one commit point."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from actstore.store.errors import ActstoreError, damaged
+from actstore.store.files import replace_file
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+LAYERS = "layers.zarr"
+TABLES = "tables"
+
+IDENTIFIER = r"\A[A-Za-z_][A-Za-z0-9_]{0,127}\Z"
+
+Name = Annotated[str, msgspec.Meta(pattern=IDENTIFIER)]
+Count = Annotated[int, msgspec.Meta(ge=0)]
+Size = Annotated[int, msgspec.Meta(ge=1)]
+TableName = Literal["tokens", "sentences", "spans"]
+
+
+class LayerSpec(msgspec.Struct, frozen=True, kw_only=True):
+    """A layer's shape and how it is cut up. A shard spans all units."""
+
+    id: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{32}\Z")]
+    folder: Name
+    rows: Count
+    units: Size
+    dtype: Literal["float32", "float16"]
+    tile_rows: Size
+    tile_units: Size
+    tile_rows_per_shard: Size
+    provenance: dict[str, Any] = {}
+
+
+class Part(msgspec.Struct, frozen=True, kw_only=True):
+    """One Parquet file of a table."""
+
+    file: Annotated[str, msgspec.Meta(pattern=r"\A[0-9]+\.parquet\Z")]
+    rows: Count
+    crc32c: Count
+
+
+class _Header(msgspec.Struct, frozen=True, kw_only=True):
+    format: Literal["actstore"]
+    version: int
+
+
+class Manifest(_Header, frozen=True, kw_only=True):
+    finished: bool
+    rows: Count
+    tables: dict[TableName, Annotated[list[Part], msgspec.Meta(min_length=1)]]
+    layers: dict[Name, LayerSpec]
+    provenance: dict[str, Any]
+
+
+def is_store(root: Path) -> bool:
+    try:
+        msgspec.json.decode((root / MANIFEST).read_bytes(), type=_Header)
+    except (OSError, msgspec.DecodeError):
+        return False
+    return True
+
+
+def read_manifest(root: Path) -> Manifest:
+    path = root / MANIFEST
+    if not path.is_file():
+        cause = f"it has no {MANIFEST}" if root.exists() else "nothing is there"
+        raise ActstoreError(
+            f"{root} is not a store: {cause}. Check the path, or make a store with "
+            "`actstore ingest` or actstore.create()."
+        )
+    content = path.read_bytes()
+    try:
+        version = msgspec.json.decode(content, type=_Header).version
+        if version > FORMAT_VERSION:
+            raise ActstoreError(
+                f"{root} has format version {version}, and this actstore reads up to "
+                f"{FORMAT_VERSION}. Please upgrade actstore."
+            )
+        manifest = msgspec.json.decode(content, type=Manifest)
+    except msgspec.DecodeError as error:
+        raise damaged(path, f"is no valid manifest ({error})") from None
+    counts = {layer.rows for layer in manifest.layers.values()}
+    counts.add(sum(part.rows for part in manifest.tables.get("tokens", [])))
+    if counts != {manifest.rows}:
+        raise damaged(path, "gives its tokens and layers different numbers of rows")
+    return manifest
+
+
+def commit(root: Path, manifest: Manifest) -> None:
+    """Make visible all that `manifest` lists, which must be on the disk already."""
+    replace_file(root / MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
