@@ -13,9 +13,7 @@ from actstore.store.names import check_distinct
 
 def to_table(data: Any, name: str) -> pa.Table:
     """A dict of columns, a pandas frame or any Arrow table, with NaN as NULL."""
-    if hasattr(data, "iloc") and hasattr(data, "columns"):  # pandas; its index is not a column
-        columns = list(data.items())
-    elif isinstance(data, Mapping):
+    if isinstance(data, Mapping) or (hasattr(data, "iloc") and hasattr(data, "columns")):
         columns = list(data.items())
     elif hasattr(data, "__arrow_c_stream__"):
         table = pa.RecordBatchReader.from_stream(data).read_all()
@@ -37,7 +35,9 @@ def to_table(data: Any, name: str) -> pa.Table:
 
 def _to_array(values: Any, place: str) -> pa.Array:
     if isinstance(values, str | bytes | Mapping | set) or not hasattr(values, "__len__"):
-        raise ActstoreError(f"{place} is a {type(values).__name__}. Pass a list with a value a row.")
+        raise ActstoreError(
+            f"{place} is a {type(values).__name__}. Pass a list with a value a row."
+        )
     try:
         if hasattr(values, "detach"):
             values = values.detach().cpu().tolist()

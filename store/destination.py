@@ -9,10 +9,8 @@ from pathlib import Path
 import filelock
 
 from actstore.store.errors import ActstoreError
-from actstore.store.files import is_vacant, sync
+from actstore.store.files import LOCK, is_vacant, sync
 from actstore.store.manifest import LAYERS, MANIFEST, TABLES, is_store
-
-LOCK = ".lock"
 
 
 @contextmanager
@@ -90,3 +88,18 @@ class Destination:
 
     def _sibling(self, role: str) -> Path:
         return self.path.with_name(f"{self.path.name}.{role}-{uuid.uuid4().hex[:8]}")
+
+
+@contextmanager
+def replacing(path: Path, overwrite: bool) -> Iterator[Path]:
+    """Where to build a store in several steps. One at `path` is replaced only if all succeed."""
+    if is_vacant(path):
+        yield path
+        return
+    destination = Destination(path, overwrite)
+    try:
+        yield destination.folder
+    except BaseException:
+        destination.discard()
+        raise
+    destination.publish()

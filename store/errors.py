@@ -25,10 +25,13 @@ def damaged(file: Path, cause: str) -> ActstoreError:
     )
 
 
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(name.lower(), list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> ActstoreError:
     """The error for a name that is not among the `known` ones."""
     known = list(known)
-    close = difflib.get_close_matches(str(name), known, n=1)
-    guess = f" Did you mean {close[0]!r}?" if close else ""
     choices = f"Choose from: {', '.join(known)}." if known else "There are none."
-    return ActstoreError(f"Unknown {kind} {name!r}.{guess} {choices}")
+    return ActstoreError(f"Unknown {kind} {name!r}.{did_you_mean(str(name), known)} {choices}")

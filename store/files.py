@@ -8,6 +8,7 @@ import crc32c
 from actstore.store.errors import ActstoreError
 
 PathLike = str | os.PathLike[str]
+LOCK = ".lock"
 
 
 def local_path(path: PathLike) -> Path:
@@ -18,7 +19,9 @@ def local_path(path: PathLike) -> Path:
 
 
 def is_vacant(path: Path) -> bool:
-    return not path.exists() or (path.is_dir() and not any(path.iterdir()))
+    return not path.exists() or (
+        path.is_dir() and all(entry.name == LOCK for entry in path.iterdir())
+    )
 
 
 def sync(path: Path) -> None:

@@ -55,7 +55,9 @@ def find_files(
         elif path.is_file():
             files = [path]
         else:
-            raise ActstoreError(f"{name} is no regular file, so cannot be read twice. Save it first.")
+            raise ActstoreError(
+                f"{name} is no regular file, so cannot be read twice. Save it first."
+            )
         for file in files:
             source = os.fsencode(file.relative_to(path.parent).as_posix()).decode(errors="replace")
             found.setdefault(file.resolve(), CorpusFile(file, source))
@@ -79,7 +81,9 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
     try:
         entries = sorted(folder.iterdir())
     except OSError as error:
-        raise ActstoreError(f"Cannot list {folder}: {error.strerror}. Check its permissions.") from None
+        raise ActstoreError(
+            f"Cannot list {folder}: {error.strerror}. Check its permissions."
+        ) from None
     for path in entries:
         if path.name.startswith(".") or path.name.endswith("~") or path.name == "__MACOSX":
             continue

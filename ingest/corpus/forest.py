@@ -10,8 +10,14 @@ from actstore.ingest.corpus.brackets import Tree
 from actstore.store.layer import Array
 
 _ESCAPES = {
-    **{"-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-LCB-": "{", "-RCB-": "}"},
-    **{"\\/": "/", "\\*": "*"},
+    "-LRB-": "(",
+    "-RRB-": ")",
+    "-LSB-": "[",
+    "-RSB-": "]",
+    "-LCB-": "{",
+    "-RCB-": "}",
+    "\\/": "/",
+    "\\*": "*",
 }
 
 

@@ -14,13 +14,11 @@ from actstore.store.writer import create
 MAX_DEPTH_COLUMNS = 50
 
 
-def write_tables(
-    treebank: Treebank, view: View, out: PathLike, *, overwrite: bool, progress: bool
-) -> None:
+def write_tables(treebank: Treebank, view: View, out: PathLike, progress: bool) -> None:
     provenance = {"view": view.name, "corpus": treebank.provenance()}
     depth_labels = depth_columns(treebank.labels)
     first_sentence = first_token = 0
-    writer = create(out, overwrite=overwrite, provenance=provenance)
+    writer = create(out, provenance=provenance)
     try:
         with progress_bar("Writing tables", treebank.size, progress) as advance:
             for forest, known in treebank:

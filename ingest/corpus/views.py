@@ -72,7 +72,9 @@ class Rows:
             phrase = phrase[self._node]
             label = pc.coalesce(self._tags(), self._labels.take(pa.array(phrase, mask=phrase < 0)))
         before, after = pc.if_else(step > 0, "(", ""), pc.if_else(step < 0, ")", "")
-        words = pc.replace_substring(pc.replace_substring(self._words(), "(", "-LRB-"), ")", "-RRB-")
+        words = pc.replace_substring(
+            pc.replace_substring(self._words(), "(", "-LRB-"), ")", "-RRB-"
+        )
         return pc.coalesce(words, pc.binary_join_element_wise(before, label, after, ""))
 
     def columns(self, depth_labels: dict[str, str]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Running a model over a store's sentences, and storing what it computes as layers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,15 @@ import pyarrow.compute as pc
 import torch
 
 from actstore.ingest.corpus.views import get_view
+from actstore.ingest.models import saved
 from actstore.ingest.models.lstm import LAYERS, lstm_values
 from actstore.ingest.models.saved import SavedModel
 from actstore.ingest.models.vocabulary import UNKNOWN, batch_by_length, model_inputs
 from actstore.ingest.progress import progress_bar
 from actstore.store.errors import ActstoreError, unknown, warn
+from actstore.store.files import PathLike
 from actstore.store.layer import Array
-from actstore.store.layer_group import add_layers
+from actstore.store.layer_group import add_layers, storage_dtype
 from actstore.store.reader import Store
 
 # Sentences are sorted by length within a window, then put back in order and written.
@@ -22,60 +25,72 @@ WINDOW_VALUES = 1 << 22
 BATCHES_PER_WINDOW = 8
 
 
-def choose_layers(layers: str | Sequence[str] | None) -> list[str]:
+class Capture:
+    """A model and what to keep of it. Making one checks the options."""
+
+    def __init__(
+        self,
+        model: PathLike,
+        layers: str | Sequence[str] | None,
+        prefix: str,
+        dtype: Any,
+        progress: bool,
+    ) -> None:
+        self._model = saved.load(model)
+        self._dtype = storage_dtype(dtype)
+        self._progress = progress
+        prefix = prefix and prefix.removesuffix("_") + "_"
+        self._names = {layer: prefix + layer for layer in _choose_layers(layers)}
+        self.view = self._model.config.view
+
+    def check_view(self, view: str) -> None:
+        if view != self.view:
+            raise ActstoreError(
+                f"The model {self._model.name} reads the {self.view!r} view, not {view!r}. Ingest "
+                f"the corpus with --view {self.view}, or train a model with --view {view}."
+            )
+
+    def into(self, store: Store) -> None:
+        self.check_view(store.manifest.provenance.get("view", self.view))
+        column, columns = get_view(self.view).symbol_column, store.schema("tokens").names
+        if not {"sentence_id", column} <= set(columns) or not store.manifest.rows:
+            raise ActstoreError(
+                f"The model reads the column {column!r}, one sentence_id at a time, but "
+                f"{store.root} has {store.manifest.rows} tokens with the columns {columns}. Write "
+                "a store that has both."
+            )
+        config = self._model.config
+        provenance = {
+            "model": self._model.name,
+            "cell": config.cell,
+            "weights_sha256": config.weights_sha256,
+            "training": config.training,
+        }
+        with closing(self._batches(store, column)) as batches:
+            add_layers(store, list(self._names.values()), batches, self._dtype, provenance)
+
+    def _batches(self, store: Store, column: str) -> Generator[dict[str, torch.Tensor]]:
+        model, rows, unseen = self._model, store.manifest.rows, 0
+        with progress_bar("Capturing", rows, self._progress) as advance:
+            for window in _windows(_sentences(store, column, model), _window_rows(model)):
+                values = _run(model, window, list(self._names))
+                yield {name: values[layer] for layer, name in self._names.items()}
+                unseen += sum(int((ids == UNKNOWN).sum()) for ids in window)
+                advance(sum(map(len, window)))
+        if unseen > rows / 2:
+            warn(
+                f"{unseen / rows:.0%} of the tokens are outside the vocabulary of {model.name}, "
+                "which read them all as one unknown symbol."
+            )
+
+
+def _choose_layers(layers: str | Sequence[str] | None) -> list[str]:
     names = layers.split(",") if isinstance(layers, str) else LAYERS if layers is None else layers
     names = list(dict.fromkeys(str(name).strip() for name in names))
     for name in names or [""]:
         if name not in LAYERS:
             raise unknown("LSTM layer", name, LAYERS)
     return names
-
-
-def check_view(model: SavedModel, view: str) -> None:
-    if view != model.config.view:
-        raise ActstoreError(
-            f"The model {model.name} reads the {model.config.view!r} view, not {view!r}. Ingest "
-            f"the corpus with --view {model.config.view}, or train a model with --view {view}."
-        )
-
-
-def capture(
-    store: Store, model: SavedModel, layers: list[str], *, prefix: str, dtype: Any, progress: bool
-) -> None:
-    config = model.config
-    check_view(model, store.manifest.provenance.get("view", config.view))
-    column = get_view(config.view).symbol_column
-    schema = store.schema("tokens")
-    if "sentence_id" not in schema.names or column not in schema.names:
-        raise ActstoreError(
-            f"The model reads the column {column!r}, one sentence_id at a time, but {store.root} "
-            f"has the columns {schema.names}. Write the store with both."
-        )
-    names = {name: f"{prefix.removesuffix('_')}_{name}" if prefix else name for name in layers}
-
-    def batches() -> Iterator[dict[str, torch.Tensor]]:
-        unseen = 0
-        with progress_bar("Capturing", store.manifest.rows, progress) as advance:
-            for window in _windows(_sentences(store, column, model), _window_rows(model)):
-                values = _run(model, window, layers)
-                yield {names[name]: values[name] for name in layers}
-                unseen += sum(int((ids == UNKNOWN).sum()) for ids in window)
-                advance(sum(map(len, window)))
-        if unseen > store.manifest.rows / 2:
-            warn(
-                f"{unseen / store.manifest.rows:.0%} of the tokens are outside the vocabulary of "
-                f"{model.name}, which read them all as one unknown symbol."
-            )
-
-    if not store.manifest.rows:
-        raise ActstoreError(f"{store.root} has no tokens to run a model on. Ingest a corpus first.")
-    provenance = {
-        "model": model.name,
-        "cell": config.cell,
-        "weights_sha256": config.weights_sha256,
-        "training": config.training,
-    }
-    add_layers(store, list(names.values()), batches(), dtype, provenance)
 
 
 def _window_rows(model: SavedModel) -> int:

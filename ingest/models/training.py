@@ -20,7 +20,7 @@ from actstore.store.errors import ActstoreError, unknown
 from actstore.store.files import PathLike, local_path
 from actstore.store.layer import Array
 
-BATCH_SYMBOLS = 2048
+BATCH_SYMBOLS = 1024
 _PADDING = -100
 
 
@@ -42,7 +42,7 @@ def train(
 ) -> Path:
     """Train a one-layer LSTM to predict the next symbol, save it in the folder `out`, return that.
 
-    It learns from the `train` split of `corpus`, in `steps` batches of about 2,000 symbols.
+    It learns from the `train` split of `corpus`, in `steps` batches of about 1,000 symbols.
     `steps=0` saves the untrained network, the baseline for any finding. Symbols beyond the
     `vocabulary` most frequent are read as one unknown symbol.
     """

@@ -1,0 +1,181 @@
+"""A store, opened for queries."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from actstore import _info
+from actstore._result import Result
+from actstore.store.errors import warn
+from actstore.store.files import PathLike, local_path
+from actstore.store.reader import Store
+
+if TYPE_CHECKING:
+    import xarray
+
+
+def open(path: PathLike, *, memory_limit: int | str | None = None) -> "Dataset":
+    """Open the store at `path`.
+
+    `memory_limit`, such as "4GB", bounds a query's working memory. The default is 512 MiB a core.
+    """
+    return Dataset(path, memory_limit=memory_limit)
+
+
+def from_corpus(
+    corpus: PathLike | Sequence[PathLike],
+    out: PathLike,
+    *,
+    model: PathLike | None = None,
+    layers: str | Sequence[str] | None = None,
+    view: str | None = None,
+    dtype: str = "float32",
+    skip_bad: bool = False,
+    encoding: str | None = None,
+    overwrite: bool = False,
+    progress: bool = False,
+) -> "Dataset":
+    """Make a store at `out` from files or folders of bracketed trees.
+
+    Without `model` it holds only tables, and torch is not imported. With one, `layers` and
+    `dtype` are as in `Dataset.capture`. `view` defaults to the model's, or else to "words".
+    Malformed trees stop the run, unless `skip_bad`.
+    """
+    from actstore.ingest.pipeline import ingest
+
+    ingest(
+        corpus,
+        local_path(out),
+        model=model,
+        layers=layers,
+        view=view,
+        dtype=dtype,
+        skip_bad=skip_bad,
+        encoding=encoding,
+        overwrite=overwrite,
+        progress=progress,
+    )
+    return Dataset(out)
+
+
+class Dataset:
+    """A store; see `open`. Each call sees what was committed when the call began."""
+
+    def __init__(self, path: PathLike, *, memory_limit: int | str | None = None) -> None:
+        from actstore.queries.resources import Resources
+
+        self._root = local_path(path)
+        self._resources = Resources.parse(memory_limit)
+        self._store()
+
+    @property
+    def path(self) -> Path:
+        return self._root
+
+    @property
+    def layers(self) -> dict[str, int]:
+        """Each layer's name and number of units."""
+        return {name: layer.spec.units for name, layer in Store(self._root).layers.items()}
+
+    def __len__(self) -> int:
+        """The number of tokens."""
+        return Store(self._root).manifest.rows
+
+    def __repr__(self) -> str:
+        return _info.as_text(self.info())
+
+    def info(self) -> dict[str, Any]:
+        """The tables, columns, layers and provenance, as JSON values. Reads no activations."""
+        return _info.collect(Store(self._root))
+
+    def sql(
+        self,
+        query: str,
+        params: Sequence[Any] | Mapping[str, Any] | None = None,
+        *,
+        tables: Mapping[str, Any] | None = None,
+    ) -> Result:
+        """Run a query in DuckDB's dialect over tokens, sentences, spans and activations.
+
+        `params` is a list for ? or a dict for $name. `tables` names DataFrames, Arrow tables or
+        Results that the query may use. Subscripts on vectors count from 0.
+        """
+        return self._run(self._store(), query, params, tables)
+
+    def correlate(
+        self,
+        layer: str,
+        target: str,
+        *,
+        where: str | None = None,
+        by: str | Sequence[str] | None = None,
+    ) -> Result:
+        """Pearson's r of every unit with `target`: the columns `by`, unit, r and n.
+
+        `target`, `where` and `by` are SQL expressions over `tokens`. r is NULL where either side
+        is constant; n counts the tokens that have both a value and a target.
+        """
+        from actstore.queries import analyses
+
+        store = self._store()
+        return self._run(store, analyses.correlate(store, layer, target, where, by))
+
+    def mean(
+        self, layer: str, *, by: str | Sequence[str] | None = None, where: str | None = None
+    ) -> Result:
+        """The mean vector of each group: the columns `by`, n and mean.
+
+        `by` and `where` are SQL expressions over `tokens`. Missing values are skipped, and n
+        counts the tokens that were not (for the fullest unit, should units differ).
+        """
+        from actstore.queries import analyses
+
+        store = self._store()
+        return self._run(store, analyses.mean(store, layer, where, by))
+
+    def capture(
+        self,
+        model: PathLike,
+        layers: str | Sequence[str] | None = None,
+        *,
+        prefix: str = "",
+        dtype: str = "float32",
+        progress: bool = False,
+    ) -> "Dataset":
+        """Run a model from `actstore.train` over the store, add its layers, and return the store.
+
+        `layers` is some of h, c, u, f, i, o and g; by default all. With `prefix="a"` they are
+        stored as a_h, a_c and so on, so that several models can share a store.
+        """
+        from actstore.ingest.models.capture import Capture
+
+        Capture(model, layers, prefix, dtype, progress).into(self._store())
+        return self
+
+    def to_xarray(
+        self, layers: Sequence[str] | None = None, *, columns: Sequence[str] | None = None
+    ) -> "xarray.Dataset":
+        """Layers as lazy float32 arrays [token, unit], with token columns as coordinates.
+
+        The coordinates are loaded; `columns` chooses fewer. If the layers differ in width, the
+        second dimension is named unit_<width>.
+        """
+        from actstore.queries.labelled import to_xarray
+
+        layers, columns = ([x] if isinstance(x, str) else x for x in (layers, columns))
+        return to_xarray(self._store(), layers, columns)
+
+    def _store(self) -> Store:
+        store = Store(self._root)
+        if not store.manifest.finished:
+            warn(
+                f"{self._root} is unfinished: its writer stopped, or is still going, after "
+                f"{store.manifest.rows:,} tokens. Answers cover only those."
+            )
+        return store
+
+    def _run(self, store: Store, query: str, *arguments: Any) -> Result:
+        from actstore.queries.sql.engine import run
+
+        return Result(functools.partial(run, store, query, self._resources, *arguments))

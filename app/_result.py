@@ -1,0 +1,80 @@
+"""The answer to a query."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from actstore import _display
+
+if TYPE_CHECKING:
+    import pandas
+
+HELD_BYTES = 256 << 20
+
+
+class Result:
+    """A table of rows. It prints as one, and converts to pandas or Arrow.
+
+    An answer of up to 256 MB is complete when you get it. A larger one is computed as it is
+    read: `to_arrow` and `to_pandas` keep it, while each further stream runs the query again.
+    """
+
+    def __init__(self, run: Callable[[], Iterator[pa.RecordBatch]]) -> None:
+        self._run = run
+        self._head: list[pa.RecordBatch] = []
+        self._complete = True
+        self._rest: Iterator[pa.RecordBatch] | None = run()
+        size = 0
+        for batch in self._rest:
+            self._head.append(batch)
+            size += batch.nbytes
+            if size > HELD_BYTES:
+                self._complete = False
+                break
+
+    @property
+    def columns(self) -> list[str]:
+        return self._head[0].schema.names
+
+    def to_arrow(self) -> pa.Table:
+        """Vectors are fixed-size lists."""
+        self._head, self._complete = list(self._batches()), True
+        return pa.Table.from_batches(self._head)
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """Each vector is a NumPy array, so `numpy.stack(frame["mean"])` gives a matrix."""
+        table = self.to_arrow()
+        columns = [_without_decimals(column) for column in table.columns]
+        return pa.Table.from_arrays(columns, names=table.column_names).to_pandas()
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        reader = pa.RecordBatchReader.from_batches(self._head[0].schema, self._batches())
+        return reader.__arrow_c_stream__(requested_schema)
+
+    def __len__(self) -> int:
+        return self.to_arrow().num_rows
+
+    def __repr__(self) -> str:
+        return _display.as_text(pa.Table.from_batches(self._head), self._complete)
+
+    def _repr_html_(self) -> str:
+        return _display.as_html(pa.Table.from_batches(self._head), self._complete)
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        if self._complete:
+            yield from self._head
+        else:
+            rest, self._rest = self._rest, None
+            yield from self._run() if rest is None else itertools.chain(self._head, rest)
+
+
+def _without_decimals(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """DuckDB sums integers into decimals, which pandas would hold as Python objects."""
+    if not pa.types.is_decimal(column.type):
+        return column
+    try:
+        return column.cast(pa.float64() if column.type.scale else pa.int64())
+    except pa.ArrowInvalid:
+        return column

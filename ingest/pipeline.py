@@ -1,0 +1,47 @@
+"""From corpus files, and perhaps a model, to a finished store."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from actstore.ingest.corpus.tables import write_tables
+from actstore.ingest.corpus.treebank import Treebank
+from actstore.ingest.corpus.views import get_view
+from actstore.store.destination import check_destination, replacing, write_errors
+from actstore.store.errors import ActstoreError
+from actstore.store.files import PathLike
+from actstore.store.layer_group import storage_dtype
+from actstore.store.reader import Store
+
+
+def ingest(
+    corpus: PathLike | Sequence[PathLike],
+    out: Path,
+    *,
+    model: PathLike | None,
+    layers: str | Sequence[str] | None,
+    view: str | None,
+    dtype: str,
+    skip_bad: bool,
+    encoding: str | None,
+    overwrite: bool,
+    progress: bool,
+) -> None:
+    """Options are checked first. A store at `out` stays until the new one has its layers."""
+    storage_dtype(dtype)
+    capture = None
+    if model is not None:
+        from actstore.ingest.models.capture import Capture
+
+        capture = Capture(model, layers, "", dtype, progress)
+        view = view or capture.view
+        capture.check_view(view)
+    elif layers is not None:
+        raise ActstoreError("Layers come from a model. Name one with --model (model= in Python).")
+    reading = get_view(view or "words")
+    with write_errors(out):
+        check_destination(out, overwrite)
+    treebank = Treebank(corpus, skip_bad=skip_bad, encoding=encoding, progress=progress)
+    with write_errors(out), replacing(out, overwrite) as folder:
+        write_tables(treebank, reading, folder, progress)
+        if capture is not None:
+            capture.into(Store(folder))

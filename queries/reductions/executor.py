@@ -1,0 +1,173 @@
+"""The one executor: it runs any set of reductions as a dask graph, visiting each tile once."""
+
+import functools
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import dask
+import numpy as np
+from dask.delayed import Delayed, delayed
+
+from actstore.queries.reductions.declared import Reduction, Selection, Transform
+from actstore.queries.resources import Resources
+from actstore.store.layer import Array, Layer
+
+TASK_BYTES = 64 << 20
+READ_PER_STATE = 32
+FAN_IN = 8
+
+# Runs that were interrupted. dask cannot stop a task that has started, so tasks look here.
+_abandoned: set[uuid.UUID] = set()
+
+
+@dataclass
+class Job:
+    """One reduction over some units (ascending) of one layer."""
+
+    layer: Layer
+    units: Array
+    selection: Selection
+    groups: int
+    reduction: Reduction
+    transform: Transform = field(default_factory=Transform)
+    statistics: set[str] = field(default_factory=set)
+    # Filled in by `run`: each statistic, in pieces that cover `units` in order.
+    results: dict[str, list[Array]] = field(default_factory=dict)
+
+    @functools.cached_property
+    def band_starts(self) -> Array:
+        """Where each row of tiles starts in the selection."""
+        spec = self.layer.spec
+        return np.searchsorted(
+            self.selection.rows, np.arange(0, spec.rows + spec.tile_rows, spec.tile_rows)
+        )
+
+
+class _Share(NamedTuple):
+    """What one task does for one job."""
+
+    reduction: Reduction
+    transform: Transform
+    groups: int
+    columns: Array
+    selection: Selection
+
+
+@dataclass
+class _Lane:
+    """A range of units inside one strip of tiles, and the jobs that want some of them."""
+
+    layer: Layer
+    strip: int
+    members: list[tuple[Job, Array]]  # a job, and its columns in the tile
+    state_bytes: int
+
+    @property
+    def bands(self) -> Array:
+        return np.flatnonzero(sum(np.diff(job.band_starts) for job, _ in self.members))
+
+
+def run(jobs: Sequence[Job], resources: Resources) -> None:
+    lanes = list(_lanes(jobs, resources))
+    token = uuid.uuid4()
+    try:
+        finished = dask.compute(*(_graph(lane, token) for lane in lanes), optimize_graph=False)
+    except BaseException:
+        _abandoned.add(token)
+        raise
+    for lane, outputs in zip(lanes, finished, strict=True):
+        for (job, _), statistics in zip(lane.members, outputs, strict=True):
+            for name, piece in statistics.items():
+                job.results.setdefault(name, []).append(piece)
+
+
+def count_tiles(jobs: Sequence[Job], resources: Resources) -> int:
+    """How many tiles `run` would read."""
+    return sum(len(lane.bands) for lane in _lanes(jobs, resources))
+
+
+def _lanes(jobs: Sequence[Job], resources: Resources) -> Iterator[_Lane]:
+    """Whole strips where their state fits in memory, else narrower ranges of units."""
+    by_strip: dict[tuple[Layer, int], list[tuple[Job, Array]]] = {}
+    for job in jobs:
+        strips, columns = np.divmod(job.units, job.layer.spec.tile_units)
+        for strip in np.unique(strips).tolist():
+            by_strip.setdefault((job.layer, strip), []).append((job, columns[strips == strip]))
+    for (layer, strip), members in sorted(by_strip.items(), key=lambda item: item[0][1]):
+        per_unit = sum(
+            job.reduction.bytes_per_unit(job.groups, len(job.selection.rows)) for job, _ in members
+        )
+        width = resources.units_per_task(per_unit)
+        wanted = np.unique(np.concatenate([columns for _, columns in members]))
+        for start in range(0, len(wanted), width):
+            chosen = wanted[start : start + width]
+            shares = [(job, np.intersect1d(columns, chosen)) for job, columns in members]
+            shares = [(job, columns) for job, columns in shares if len(columns)]
+            yield _Lane(layer, strip, shares, per_unit * len(chosen))
+
+
+def _graph(lane: _Lane, token: uuid.UUID) -> Delayed:
+    # A task reads much more than the state that it leaves, so large states are never merged.
+    # The cuts do not depend on the number of cores, so neither does the rounding.
+    size = max(
+        max(TASK_BYTES, READ_PER_STATE * lane.state_bytes) // lane.layer.layout.tile_bytes, 1
+    )
+    bands = lane.bands
+    states = []
+    for start in range(0, max(len(bands), 1), size):
+        chosen = bands[start : start + size]
+        shares = [_share(job, columns, chosen) for job, columns in lane.members]
+        # Bound with partial, because dask would search through the arguments of a task.
+        scan = functools.partial(_scan, lane.layer, lane.strip, chosen, shares, token)
+        states.append(delayed(scan)())
+    reductions = [job.reduction for job, _ in lane.members]
+    while len(states) > 1:
+        merge = delayed(functools.partial(_merge, reductions))
+        states = [merge(*states[i : i + FAN_IN]) for i in range(0, len(states), FAN_IN)]
+    statistics = [job.statistics for job, _ in lane.members]
+    return delayed(functools.partial(_finish, reductions, statistics))(states[0])
+
+
+def _share(job: Job, columns: Array, bands: Array) -> _Share:
+    start, end = job.band_starts[[bands[0], bands[-1] + 1]] if len(bands) else (0, 0)
+    selection = Selection(*(column[start:end] for column in job.selection))
+    return _Share(job.reduction, job.transform, job.groups, columns, selection)
+
+
+def _scan(
+    layer: Layer, strip: int, bands: Array, shares: list[_Share], token: uuid.UUID
+) -> list[Any]:
+    states = [share.reduction.start(share.groups, len(share.columns)) for share in shares]
+    for band, tile in zip(bands.tolist(), layer.tiles(bands, strip), strict=True):
+        if token in _abandoned:
+            break
+        top = band * len(tile)
+        for share, state in zip(shares, states, strict=True):
+            rows, groups, targets = share.selection
+            start, end = rows.searchsorted((top, top + len(tile)))
+            if start == end:
+                continue
+            leading = share.columns[-1] == len(share.columns) - 1
+            values = share.transform(tile if leading else tile.take(share.columns, axis=1))
+            here = Selection(rows[start:end] - top, groups[start:end], targets[start:end])
+            share.reduction.step(state, values, here)
+    return states
+
+
+def _merge(reductions: list[Reduction], *parts: list[Any]) -> list[Any]:
+    return [
+        functools.reduce(reduction.merge, states)
+        for reduction, *states in zip(reductions, *parts, strict=True)
+    ]
+
+
+def _finish(
+    reductions: list[Reduction], statistics: list[set[str]], states: list[Any]
+) -> list[dict[str, Array]]:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return [
+            {name: reduction.finish(state, name) for name in names}
+            for reduction, names, state in zip(reductions, statistics, states, strict=True)
+        ]

@@ -1,0 +1,46 @@
+"""How much memory and how many threads a query may use."""
+
+from dataclasses import dataclass
+
+from dask.system import CPU_COUNT
+from dask.utils import parse_bytes
+
+from actstore.store.errors import ActstoreError
+
+LEAST_MEMORY = 32 << 20
+MEMORY_PER_THREAD = 512 << 20
+REMEDY = "Raise --memory-limit (memory_limit= in actstore.open), or select fewer tokens or groups."
+
+
+@dataclass(frozen=True)
+class Resources:
+    memory: int
+
+    @classmethod
+    def parse(cls, memory_limit: int | str | None) -> "Resources":
+        if memory_limit is None:
+            return cls(max(CPU_COUNT, 2) * MEMORY_PER_THREAD)
+        try:
+            memory = parse_bytes(memory_limit)
+        except (ValueError, AttributeError, OverflowError):
+            memory = 0
+        if memory < LEAST_MEMORY:
+            raise ActstoreError(
+                f"The memory limit {memory_limit!r} is not a size of at least 32MiB. Give one "
+                "such as '4GB'."
+            )
+        return cls(memory)
+
+    @property
+    def sql_threads(self) -> int:
+        """DuckDB needs some 125 MB a thread before it can spill."""
+        return max(min(CPU_COUNT, self.memory // (MEMORY_PER_THREAD // 4)), 1)
+
+    def units_per_task(self, bytes_per_unit: int) -> int:
+        """How many units' states a task may hold, with every core running one."""
+        if bytes_per_unit > self.memory:
+            raise ActstoreError(
+                f"One unit alone needs {bytes_per_unit:,} bytes in this query, over the memory "
+                f"limit of {self.memory:,}. {REMEDY}"
+            )
+        return max(self.memory // (2 * CPU_COUNT) // max(bytes_per_unit, 1), 1)

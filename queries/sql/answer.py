@@ -1,0 +1,58 @@
+"""The rows of a planned query, as Arrow batches in which vectors are arrays."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from actstore.queries.sql.errors import translated
+from actstore.queries.sql.session import Session
+from actstore.queries.sql.sources import as_vectors, scatter
+from actstore.queries.sql.vectors import Stored, Vector, unpack
+
+BATCH_VALUES = 1 << 22
+MAX_BATCH_ROWS = 1 << 16
+
+
+def output_vectors(session: Session, sql: str) -> list[Vector | None]:
+    return [unpack(session, column.name, column.type) for column in session.describe(sql)]
+
+
+def batches(session: Session, sql: str, query: str) -> Iterator[pa.RecordBatch]:
+    """At least one batch, so that an empty answer has its schema. Closes the session."""
+    try:
+        with translated(session, query):
+            vectors = output_vectors(session, sql)
+            width = sum(vector.width for vector in vectors if vector)
+            types = {n: _element_type(session, v) for n, v in enumerate(vectors) if v}
+            reader = session.stream(sql, min(BATCH_VALUES // (width + 1) + 1, MAX_BATCH_ROWS))
+            empty = True
+            for batch in reader:
+                yield _with_arrays(batch, vectors, types)
+                empty = False
+            if empty:
+                yield _with_arrays(pa.RecordBatch.from_pylist([], reader.schema), vectors, types)
+    finally:
+        session.close()
+
+
+def _element_type(session: Session, vector: Vector) -> pa.DataType | None:
+    if not isinstance(vector, Stored):
+        return None
+    return session.fetch(f"SELECT NULL::{session.sources[vector.source].type}").schema.types[0]
+
+
+def _with_arrays(
+    batch: pa.RecordBatch, vectors: list[Vector | None], types: dict[int, pa.DataType | None]
+) -> pa.RecordBatch:
+    for number, type in types.items():
+        vector, inner = vectors[number], pc.struct_field(batch.column(number), 0)
+        assert vector is not None
+        if isinstance(vector, Stored):
+            column = vector.session.sources[vector.source].vectors(inner, np.array(vector.units))
+            column = column.cast(pa.list_(type, vector.width))
+        else:
+            column = scatter(as_vectors(inner.flatten(), vector.width), inner)
+        batch = batch.set_column(number, batch.schema.names[number], column)
+    return batch

@@ -1,0 +1,61 @@
+"""DuckDB's errors as ours, with the remedy."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import duckdb
+import pyarrow as pa
+
+from actstore.queries.resources import REMEDY
+from actstore.queries.sql.catalog import TABLES
+from actstore.queries.sql.session import Session
+from actstore.queries.sql.vectors import MARK
+from actstore.store.errors import ActstoreError, did_you_mean
+
+
+@contextmanager
+def translated(session: Session, query: str) -> Iterator[None]:
+    try:
+        with session.own_errors():
+            yield
+    except (duckdb.Error, pa.ArrowException, OSError, RuntimeError) as error:
+        if isinstance(error, duckdb.InterruptException) or "interrupted" in str(error).lower()[:40]:
+            raise KeyboardInterrupt from None
+        if isinstance(error, RecursionError):
+            raise ActstoreError("The query is nested too deeply. Split it with CTEs.") from None
+        raise ActstoreError(_explained(str(error), session, query)) from None
+
+
+def _explained(message: str, session: Session, query: str) -> str:
+    # DuckDB quotes the line, which helps only if it is the user's own and not the rewritten one.
+    message, _, excerpt = message.partition("\n\nLINE ")
+    quoted = excerpt.partition(": ")[2].partition("\n")[0].strip(". ")
+    excerpt = f"\n\nLINE {excerpt}" if quoted and quoted in query else ""
+    first = message.partition("\n")[0]
+    if "Out of Memory" in first:
+        return (
+            f"The query needs more than the memory limit of {session.resources.memory:,} bytes, "
+            "in a step that cannot spill to disk, such as list() or an exact quantile. "
+            f"{REMEDY} For quantiles, use approx_quantile, or group by unit."
+        )
+    if "Permission Error" in first or "COPY statement" in first:
+        return (
+            "A query cannot read or write files. Pass data in with --table (tables= in Python), "
+            "and write results with --format or from the Result."
+        )
+    if column := re.search(r'(?:Referenced column|have a column named) "(.+?)"', first):
+        store = session.store
+        names = [name for table in store.manifest.tables for name in store.schema(table).names]
+        guess = did_you_mean(column[1], [*store.layers, *names, "layer", "unit", "value"])
+        if guess and column[1] not in guess.split("'"):
+            message = f"{first.rstrip('!.')}.{guess}"
+    elif table := re.search(r'Table with name "?(\w+)"? does not exist', first):
+        has = [name for name in TABLES if name in (*session.store.manifest.tables, "activations")]
+        message = f"{first}{did_you_mean(table[1], has)} This store has: {', '.join(has)}."
+    elif "No function matches" in first and "BOOLEAN" in first:
+        message = f"{first}\nTo use a condition as a number, cast it: (pos = 'NN')::INT."
+    if MARK in message:
+        message = re.sub(rf"STRUCT\({MARK}\w+ [^)]*\)", "VECTOR", first)
+        message += "\nFor an ordinary DuckDB list, cast the vector: c::FLOAT[]."
+    return message + excerpt

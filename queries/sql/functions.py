@@ -1,0 +1,101 @@
+"""What each of DuckDB's functions means for a vector. Any function not listed here is refused."""
+
+import functools
+
+import duckdb
+from sqlglot import exp
+
+from actstore.queries.sql.dialect import Node, function_name, walk
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+OPERATORS = (exp.Add, exp.Sub, exp.Mul, exp.Div, exp.IntDiv, exp.Mod, exp.Pow, exp.Neg, exp.Abs)
+CONDITIONS = (exp.GT, exp.GTE, exp.LT, exp.LTE, exp.Between, exp.And, exp.Or, exp.Not)
+EQUALITIES = (exp.EQ, exp.NEQ, exp.NullSafeEQ, exp.NullSafeNEQ)
+
+# Applied to each element.
+ELEMENTWISE = _names("""
+    abs acos add asin atan atan2 cbrt ceil ceiling cos cosh divide exp floor greatest isfinite isinf
+    isnan least ln log log10 log2 multiply nullif pow power round round_even sign sin sinh sqrt
+    subtract tan tanh trunc
+""")
+
+# They hand on one of their arguments whole: name to the positions that may be vectors.
+CHOOSERS = {
+    **dict.fromkeys(
+        _names("any_value arbitrary first first_value last last_value nth_value"), (0,)
+    ),
+    **dict.fromkeys(_names("lag lead"), (0, 2)),
+    "if": (1, 2),
+    "ifnull": (0, 1),
+    "coalesce": tuple(range(1000)),
+}
+ARG_EXTREMES = {
+    **dict.fromkeys(_names("arg_max argmax max_by"), True),
+    **dict.fromkeys(_names("arg_min argmin min_by"), False),
+}
+
+# They neither take nor return an index, so they get the vector as a list.
+DISTANCES = _names("""
+    cosine_distance cosine_similarity distance dot_product inner_product negative_dot_product
+    negative_inner_product
+""")
+INDEX_FREE = _names("""
+    array_length len length list_avg list_bool_and list_bool_or list_contains array_contains
+    list_count list_has array_has list_kurtosis list_mad list_max list_median list_min list_product
+    list_skewness list_stddev_pop list_stddev_samp list_sum list_var_pop list_var_samp to_json
+    unnest array_to_string
+""")
+
+# They would collect whole vectors into something that has subscripts of its own.
+COLLECTORS = _names("""
+    approx_top_k array_agg group_concat histogram histogram_exact list listagg string_agg
+""")
+
+# DuckDB gives NaN where these are undefined.
+SOMETIMES_NAN = _names("corr kurtosis kurtosis_pop regr_intercept regr_r2 regr_slope skewness")
+
+VOLATILE = _names("gen_random_uuid nextval random uuid uuidv4 uuidv7")
+
+
+@functools.cache
+def aggregates() -> frozenset[str]:
+    query = "SELECT function_name FROM duckdb_functions() WHERE function_type = 'aggregate'"
+    with duckdb.connect() as connection:
+        return frozenset(name for (name,) in connection.execute(query).fetchall())
+
+
+def called_function(node: Node) -> Node:
+    """The call inside any FILTER, WITHIN GROUP or OVER."""
+    while isinstance(node, exp.Window | exp.Filter | exp.WithinGroup) and node.this is not None:
+        node = node.this
+    return node
+
+
+def group_aggregates(node: Node) -> list[Node]:
+    """The aggregate calls in an expression that are no window functions, with their FILTERs."""
+    found = []
+    for call in walk(node):
+        if isinstance(call, exp.Anonymous) and function_name(call) in aggregates():
+            whole: Node = call
+            while whole.arg_key == "this" and isinstance(
+                whole.parent, exp.Filter | exp.WithinGroup
+            ):
+                whole = whole.parent
+            if not (whole.arg_key == "this" and isinstance(whole.parent, exp.Window)):
+                found.append(whole)
+    return found
+
+
+def is_constant(node: Node) -> bool:
+    return not node.find(exp.Column, exp.Query, exp.Anonymous, exp.Star, exp.Var, exp.Identifier)
+
+
+def is_volatile(node: Node) -> bool:
+    """Whether evaluating it twice may give two answers."""
+    return any(
+        isinstance(part, exp.TableSample) or function_name(part) in VOLATILE for part in node.walk()
+    )

@@ -1,0 +1,174 @@
+"""Rewriting a query, from the inside out, into one that plain DuckDB can run."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import replace
+
+from sqlglot import exp
+
+from actstore.queries.sql import dialect, functions
+from actstore.queries.sql.catalog import activations
+from actstore.queries.sql.cells import Cells, choose_cells
+from actstore.queries.sql.dialect import Node, raw
+from actstore.queries.sql.expressions import Rewriter
+from actstore.queries.sql.grouping import NotPushed
+from actstore.queries.sql.outputs import rewrite_outputs
+from actstore.queries.sql.pushdown import push_down
+from actstore.queries.sql.ranking import best_rows
+from actstore.queries.sql.scope import Relation, Scope
+from actstore.queries.sql.tables import add_tables, rewrite_conditions, rewrite_pivot
+from actstore.queries.sql.vectors import shown_type, unpack
+
+
+def plan(node: Node, outer: Scope, by_value: bool = False) -> Node:
+    """Rewrite a query in its tree, and return it. `by_value` says that its rows are compared."""
+    scope = _plan_ctes(node, outer.child())
+    match node:
+        case exp.Select():
+            return _plan_select(node, scope, by_value)
+        case exp.SetOperation():
+            for side in (node.this, node.expression):
+                plan(side, scope, by_value=True)
+            _plan_modifiers(node, scope)
+        case exp.Subquery():
+            plan(node.this, scope, by_value or bool(node.args.get("order")))
+            _plan_modifiers(node, scope)
+        case exp.Values():
+            for row in list(node.expressions):
+                Rewriter(scope, plan).scalar(row)
+        case exp.Pivot():
+            add_tables(node.this, [], scope, plan)
+            rewrite_pivot(node, scope, plan)
+        case exp.Describe() | exp.Summarize():
+            return _plan_overview(node, scope)
+    return node
+
+
+def _plan_ctes(node: Node, scope: Scope) -> Scope:
+    clause = node.args.get("with_")
+    if clause is None:
+        return scope
+    scope.recursive = bool(clause.args.get("recursive"))
+    used = [table.name.lower() for table in node.find_all(exp.Table)]
+    # A reduction runs on its own, so it would draw another sample than the rest of the query.
+    if any(map(functions.is_volatile, clause.expressions)):
+        scope.detachable &= all(used.count(cte.alias.lower()) < 2 for cte in clause.expressions)
+    for cte in clause.expressions:
+        name, body = cte.alias.lower(), cte.this
+        visible = replace(scope, ctes=dict(scope.ctes))
+        if scope.recursive and name in (table.name.lower() for table in body.find_all(exp.Table)):
+            _plan_recursion(cte, visible)
+        else:
+            plan(body, visible)
+        cte.set("this", raw(dialect.sql(cte.this)))
+        scope.ctes[name] = dialect.sql(cte)
+    return scope
+
+
+def _plan_recursion(cte: exp.CTE, scope: Scope) -> None:
+    """The recursive part sees the CTE with the columns of the first part."""
+    union = cte.this.unnest()
+    if isinstance(union, exp.SetOperation):
+        first = dialect.sql(plan(union.this, scope, by_value=True))
+        names = ", ".join(map(dialect.quote, cte.alias_column_names))
+        heading = dialect.quote(cte.alias) + (names and f"({names})")
+        scope = replace(scope.child(), ctes={cte.alias.lower(): f"{heading} AS ({first})"})
+        plan(union.expression, replace(scope, detachable=False), by_value=True)
+
+
+def _plan_modifiers(node: Node, scope: Scope) -> None:
+    """The ORDER BY and LIMIT that follow a set operation or parentheses."""
+    modifiers = [part for name in ("order", "limit", "offset") if (part := node.args.get(name))]
+    if not modifiers or not scope.has_vectors:
+        return
+    bare = node.copy()
+    for name in ("order", "limit", "offset", "with_"):
+        bare.set(name, None)
+    inner = scope.child()
+    add_tables(raw(f"({dialect.sql(bare)})"), [], inner, plan)
+    for modifier in modifiers:
+        for part in list(modifier.iter_expressions()):
+            if not isinstance(part.this, exp.Column):
+                Rewriter(inner, plan).scalar(part)
+
+
+def _plan_select(select: exp.Select, scope: Scope, by_value: bool) -> Node:
+    session, source = scope.session, select.args.get("from_")
+    joins = add_tables(source.this, select.args.get("joins") or [], scope, plan) if source else []
+    rewriter = Rewriter(scope, plan)
+    texts = [dialect.sql(item) for item in select.expressions]
+    uses = [choose_cells(select, r, scope, rewriter) for r in scope.relations if r.is_activations]
+    reduced = None
+    if scope.has_vectors and session.pushdown and len(uses) < 2:
+        try:
+            rest = push_down(select, scope, rewriter, *uses or [None], _standalone(scope))
+            if rest is not None:
+                select = select.replace(rest)
+                scope = replace(scope, relations=[])
+                joins, uses = add_tables(rest.args["from_"].this, [], scope, plan), []
+                rewriter = Rewriter(scope, plan)
+            elif uses:
+                reduced = best_rows(select, scope, rewriter, uses[0])
+        except NotPushed as reason:
+            session.not_pushed.append(str(reason))
+    for cells in uses:
+        _narrow_activations(select, cells, scope, reduced)
+    if len(uses) == 1 and select.args.get("where"):  # conditions on cells need no second look
+        left = [exp.Paren(this=condition) for condition in uses[0].other_conditions]
+        select.set("where", exp.Where(this=exp.and_(*left, copy=False)) if left else None)
+    rewrite_conditions(joins, rewriter)
+    rewrite_outputs(select, texts, scope, rewriter, by_value)
+    return select
+
+
+def _standalone(scope: Scope) -> Callable[[str], str]:
+    top = Scope(scope.session, has_vectors=True, detachable=False)
+    return lambda text: dialect.sql(plan(exp.Paren(this=dialect.parse(text)).this, top))
+
+
+def _narrow_activations(select: exp.Select, cells: Cells, scope: Scope, rows: str | None) -> None:
+    units = {source: numbers.tolist() for source, numbers in cells.units.items()}
+    node = cells.relation.node
+    rows = rows or activations(scope.session, units, _reads_values(select, cells.relation))
+    node.set("alias", exp.TableAlias(this=exp.to_identifier(node.alias_or_name, quoted=True)))
+    for part in ("db", "catalog"):
+        node.set(part, None)
+    node.set("this", raw(f"({rows})"))
+
+
+def _reads_values(select: exp.Select, relation: Relation) -> bool:
+    for part in select.walk():
+        name = dialect.function_name(part)
+        if (
+            (isinstance(part, exp.Identifier) and part.name.lower() == "value")
+            or (isinstance(part, exp.Column) and part.name.lower() == relation.name)
+            or (isinstance(part, exp.Star) and dialect.function_name(part.parent) != "count")
+            or (isinstance(part, exp.Join) and part.method == "NATURAL")
+            or isinstance(part, exp.PositionalColumn)
+            or name == "columns"
+        ):
+            return True
+    return False
+
+
+def _plan_overview(node: Node, scope: Scope) -> Node:
+    """DESCRIBE shows vectors as arrays. SUMMARIZE leaves them out."""
+    session, inner = scope.session, node.this
+    if isinstance(inner, exp.Table):
+        inner = exp.select("*").from_(inner.copy())
+    with session.types_only() if isinstance(node, exp.Describe) else nullcontext():
+        text = dialect.sql(plan(exp.Paren(this=inner).this, scope))
+    vectors = [(c, v) for c in scope.describe(text) if (v := unpack(session, c.name, c.type))]
+    if not vectors:
+        text = f"{node.key} {text}"
+    elif isinstance(node, exp.Summarize):
+        names = ", ".join(dialect.quote(column.name) for column, _ in vectors)
+        text = f"SUMMARIZE SELECT * EXCLUDE ({names}) FROM ({text})"
+    else:
+        cases = " ".join(
+            f"WHEN {dialect.literal(column.type)} THEN '{shown_type(vector, column.type)}'"
+            for column, vector in vectors
+        )
+        shown = f"CASE column_type {cases} ELSE column_type END AS column_type"
+        text = f"SELECT * REPLACE ({shown}) FROM (DESCRIBE {text})"
+    return node.replace(raw(text))

@@ -1,0 +1,57 @@
+"""The cases in cases/*.sql, separated by blank lines.
+
+A case is a query that plain DuckDB must agree with. After `==` comes DuckDB's spelling, where it
+differs by more than subscripts. After `!!` comes part of the error that the query must raise.
+"""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from actstore import ActstoreError
+
+
+def cases(name):
+    text = (Path(__file__).parent / "cases" / f"{name}.sql").read_text()
+    text = re.sub(r"(?m)^--.*\n", "", text)
+    return [
+        pytest.param(case, id=" ".join(case.split())[:90]) for case in text.strip().split("\n\n")
+    ]
+
+
+def steps(data, query):
+    return set(data.dataset.sql(f"EXPLAIN {query}").to_arrow()["step"].to_pylist())
+
+
+def check(data, case):
+    query, _, oracle = case.partition("\n==")
+    expected = data.check(query, oracle)
+    if not oracle and not re.search(r"\[\d", query):
+        actual = data.ours(query)
+        assert actual.column_names == expected.column_names
+    return query
+
+
+@pytest.mark.parametrize("case", cases("pushed"))
+def test_pushed_down(data, case):
+    assert "pushed down" in steps(data, check(data, case))
+
+
+@pytest.mark.parametrize("case", cases("streamed"))
+def test_streamed(data, case):
+    assert "streamed" in steps(data, check(data, case))
+
+
+@pytest.mark.parametrize("case", cases("metadata"))
+def test_metadata_only(data, case, tiles_read):
+    assert steps(data, check(data, case)) == {"metadata only"}
+    assert not tiles_read
+
+
+@pytest.mark.parametrize("case", cases("refused"))
+def test_refused(data, case):
+    query, message = case.split("\n!! ")
+    for pushdown in (True, False):
+        with pytest.raises(ActstoreError, match=re.escape(message)):
+            data.ours(query, pushdown)
