@@ -57,10 +57,14 @@ class Result:
         return self.to_arrow().num_rows
 
     def __repr__(self) -> str:
-        return _display.as_text(pa.Table.from_batches(self._head), self._complete)
+        return _display.as_text(*self._first_rows())
 
     def _repr_html_(self) -> str:
-        return _display.as_html(pa.Table.from_batches(self._head), self._complete)
+        return _display.as_html(*self._first_rows())
+
+    def _first_rows(self) -> tuple[pa.Table, bool]:
+        """The rows that are in memory, and whether they are all."""
+        return pa.Table.from_batches(self._head), self._complete
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
         if self._complete:

@@ -1,6 +1,8 @@
 """Paths, checksums and writes that survive a power cut."""
 
+import mmap
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import crc32c
@@ -40,6 +42,12 @@ def replace_file(path: Path, content: bytes) -> None:
     sync(draft)
     draft.replace(path)
     sync(path.parent)
+
+
+def prefer_large_pages(mapped: mmap.mmap) -> None:
+    """Ask Linux to cache a file in 2 MB pieces, which are several times quicker to map."""
+    with suppress(AttributeError, OSError):
+        mapped.madvise(mmap.MADV_HUGEPAGE)
 
 
 def checksum(path: Path) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actstore.store.errors import damaged
-from actstore.store.files import fingerprint
+from actstore.store.files import fingerprint, prefer_large_pages
 from actstore.store.layout import ALIGNMENT, CHECKSUM, Layout, ceil_div
 from actstore.store.manifest import LayerSpec
 
@@ -54,6 +54,7 @@ class Shard:
             raise damaged(path, "is missing") from None
         except OSError as error:
             raise damaged(path, f"cannot be read ({error.strerror})") from None
+        prefer_large_pages(mapped)
         if mapped[: len(stamp)] != stamp:
             raise damaged(path, "belongs to another layer or position, or was overwritten")
         if mapped[-len(index) :] != index:

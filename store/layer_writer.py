@@ -1,7 +1,9 @@
 """Streaming rows into a layer's shards, writing each byte once."""
 
 import json
+import mmap
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -9,12 +11,14 @@ import crc32c
 import msgspec
 import numpy as np
 
-from actstore.store.files import replace_file, sync
+from actstore.store.files import prefer_large_pages, replace_file, sync
 from actstore.store.layer import Array
 from actstore.store.layout import CHECKSUM, Layout, ceil_div
 from actstore.store.manifest import LayerSpec
 
 BUFFER_BYTES = 4 << 20
+RESERVE_BYTES = 64 << 20
+LARGE_PAGE = 2 << 20
 
 
 class LayerWriter:
@@ -69,9 +73,12 @@ class LayerWriter:
         shard, within = divmod(self._written, layout.shard_rows)
         if within == 0:
             layout.path(shard).parent.mkdir()
-            self._file = layout.path(shard).open("xb")
-            self._put(0, layout.stamp(shard))
+            self._file = layout.path(shard).open("x+b")
         band, row = divmod(within, layout.spec.tile_rows)
+        if row == 0 and self._buffered * layout.row_bytes * layout.strips >= LARGE_PAGE // 2:
+            self._reserve(layout.offset(band, 0), layout.offset(band + 1, 0))
+        if within == 0:
+            self._put(0, layout.stamp(shard))
         for strip, buffer in enumerate(self._buffer):
             content = buffer[: self._buffered].data
             self._checksums[strip] = crc32c.crc32c(content, self._checksums[strip])
@@ -82,6 +89,15 @@ class LayerWriter:
             self._end_band()
         if self._written % layout.shard_rows == 0:
             self._end_shard()
+
+    def _reserve(self, start: int, end: int) -> None:
+        """Get this part of the file cached in large pages, which small writes would not bring."""
+        assert self._file is not None
+        end = min(end, start + RESERVE_BYTES) + LARGE_PAGE
+        self._file.truncate(end)
+        with suppress(OSError), mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as pages:
+            prefer_large_pages(pages)
+            _ = pages[start:end:LARGE_PAGE]
 
     def _end_band(self) -> None:
         layout = self.layout
@@ -96,7 +112,7 @@ class LayerWriter:
         if self._file is None:
             return
         self._put(self.layout.offset(self._bands(), 0), self.layout.index(self._bands()))
-        self._file.flush()
+        self._file.truncate()  # of what was reserved
         os.fsync(self._file.fileno())
         sync(Path(self._file.name).parent)
         self.close()

@@ -67,7 +67,7 @@ class TableWriter:
     def _flush(self) -> None:
         if self._file is None:
             self._paths.append(self._folder / f"{len(self._paths):06}.parquet")
-            self._file = pq.ParquetWriter(self._paths[-1], self.schema)
+            self._file = _parquet_writer(self._paths[-1], self.schema)
             self._groups = 0
         self._file.write_table(pa.Table.from_batches(self._pending, self.schema))
         self._pending = []
@@ -83,7 +83,18 @@ class TableWriter:
         self._pending = [batch.cast(schema) for batch in self._pending]
         for path in self._paths:
             draft = path.with_suffix(".draft")
-            with pq.ParquetFile(path) as old, pq.ParquetWriter(draft, schema) as new:
+            with pq.ParquetFile(path) as old, _parquet_writer(draft, schema) as new:
                 for batch in old.iter_batches(GROUP_ROWS):
                     new.write_batch(batch.cast(schema))
             draft.replace(path)
+
+
+def _parquet_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
+    # Ids rise steadily, so their differences are tiny, while a dictionary of them saves nothing.
+    ids = [f.name for f in schema if f.name.endswith(("_id", "_token")) and f.type == pa.int64()]
+    return pq.ParquetWriter(
+        path,
+        schema,
+        use_dictionary=[name for name in schema.names if name not in ids],
+        column_encoding=dict.fromkeys(ids, "DELTA_BINARY_PACKED"),
+    )

@@ -106,7 +106,8 @@ def read_bytes(path: Path, limit: int) -> bytes:
                 limit -= len(block)
             return b"".join(blocks)
     except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
-        raise ActstoreError(f"Cannot read {path}: {error}. Check that it is whole.") from None
+        cause = getattr(error, "strerror", None) or error
+        raise ActstoreError(f"Cannot read {path}: {cause}. Check the path and the file.") from None
 
 
 def preview(path: Path) -> str:
@@ -117,7 +118,7 @@ def preview(path: Path) -> str:
 
 def read_text(path: Path, encoding: str | None) -> tuple[str, bool]:
     """The text with \\n line ends, and whether Windows-1252 had to be assumed."""
-    too_large = path.stat().st_size > MAX_FILE_BYTES
+    too_large = path.is_file() and path.stat().st_size > MAX_FILE_BYTES
     content = b"" if too_large else read_bytes(path, MAX_FILE_BYTES + 1)
     if too_large or len(content) > MAX_FILE_BYTES:
         raise ActstoreError(f"{path} holds over {MAX_FILE_BYTES:,} bytes. Split it into several.")

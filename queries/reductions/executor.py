@@ -119,15 +119,19 @@ def _graph(lane: _Lane, token: uuid.UUID) -> Delayed:
     for start in range(0, max(len(bands), 1), size):
         chosen = bands[start : start + size]
         shares = [_share(job, columns, chosen) for job, columns in lane.members]
-        # Bound with partial, because dask would search through the arguments of a task.
         scan = functools.partial(_scan, lane.layer, lane.strip, chosen, shares, token)
-        states.append(delayed(scan)())
+        states.append(_task(scan)())
     reductions = [job.reduction for job, _ in lane.members]
     while len(states) > 1:
-        merge = delayed(functools.partial(_merge, reductions))
+        merge = _task(functools.partial(_merge, reductions))
         states = [merge(*states[i : i + FAN_IN]) for i in range(0, len(states), FAN_IN)]
     statistics = [job.statistics for job, _ in lane.members]
-    return delayed(functools.partial(_finish, reductions, statistics))(states[0])
+    return _task(functools.partial(_finish, reductions, statistics))(states[0])
+
+
+def _task(function: functools.partial[Any]) -> Any:
+    """Arguments are bound beforehand and the task is named, or dask would search and hash them."""
+    return delayed(function, name=f"{function.func.__name__}-{uuid.uuid4().hex}", traverse=False)
 
 
 def _share(job: Job, columns: Array, bands: Array) -> _Share:

@@ -13,13 +13,16 @@ from numba.extending import intrinsic
 
 from actstore.store.layer import Array
 
-# No "fastmath": it assumes that there are no NaNs.
-kernel = numba.njit(nogil=True, cache=True, error_model="numpy")
+# Of "fastmath" only fused multiply-add: the rest would assume that there are no NaNs.
+kernel = numba.njit(nogil=True, cache=True, error_model="numpy", fastmath={"contract"})
 inline = numba.njit(inline="always", error_model="numpy")
 
 _HAS_HALF = platform.machine() in ("arm64", "aarch64") or (
     numba.config.CPU_NAME is None and binding.get_host_cpu_features().get("f16c", False)
 )
+
+AHEAD = 16
+CACHE_LINE = 64
 
 # The rows of a group's state in `add_moments`; x is the activation and y the target.
 N, MEAN_X, MEAN_Y, XX, YY, XY = range(6)
@@ -43,6 +46,25 @@ def _load(context: Any, value: Any) -> Any:
     return numba.float64(value), widen
 
 
+@intrinsic
+def _prefetch(context: Any, address: Any) -> Any:
+    def call(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer, number = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        builder.call(function, [builder.inttoptr(args[0], pointer), *map(number, (0, 3, 1))])
+
+    return numba.void(numba.uintp), call
+
+
+@inline
+def _expect(array: Array, rows: Array, i: int) -> None:
+    """Start to fetch the row that comes AHEAD rows later. The processor cannot guess it."""
+    start = array.ctypes.data + rows[min(i + AHEAD, len(rows) - 1)] * array.strides[0]
+    for offset in range(0, array.strides[0], CACHE_LINE):
+        _prefetch(start + offset)
+
+
 @kernel
 def indicate(tile: Array, absolute: bool, low: float, high: float, inside: float) -> Array:
     """`inside` (1 or 0) where a value lies in [low, high], else the other; NaN stays."""
@@ -56,6 +78,14 @@ def indicate(tile: Array, absolute: bool, low: float, high: float, inside: float
     return out
 
 
+@inline
+def _has_gap(values: Array) -> bool:
+    found = False
+    for unit in range(len(values)):
+        found |= np.isnan(_load(values[unit]))
+    return found
+
+
 @kernel
 def add_sums(
     tile: Array, rows: Array, groups: Array, sums: Array, counts: Array, missing: Array
@@ -64,16 +94,20 @@ def add_sums(
     any_missing = False
     for i in range(len(rows)):
         values, total = tile[rows[i]], sums[groups[i]]
+        _expect(tile, rows, i)
+        if len(sums) > 64:
+            _expect(sums, groups, i)
         counts[groups[i]] += 1
-        gaps = 0
-        for unit in range(len(total)):
-            x = _load(values[unit])
-            total[unit] += x if x == x else 0.0
-            gaps += x != x
-        if gaps:
+        if _has_gap(values):
             any_missing = True
+            absent = missing[groups[i]]
             for unit in range(len(total)):
-                missing[groups[i], unit] += np.isnan(_load(values[unit]))
+                x = _load(values[unit])
+                total[unit] += x if x == x else 0.0
+                absent[unit] += x != x
+        else:
+            for unit in range(len(total)):
+                total[unit] += _load(values[unit])
     return any_missing
 
 
@@ -112,20 +146,19 @@ def _sum_whole_run(tile: Array, rows: Array, y: Array, origin: Array, run: Array
         x0[unit] = _load(tile[rows[0], unit])
         sx[unit] = sxx[unit] = sxy[unit] = 0.0
     sy = syy = 0.0
-    last = len(rows) - 1
-    # Four rows at a time, to store a quarter as often. Row 0 adds nothing, so it fills up.
-    for i in range(1, len(rows), 4):
-        j, k, m = (i + 1) * (i < last), (i + 2) * (i + 1 < last), (i + 3) * (i + 2 < last)
-        a, b, c, d = tile[rows[i]], tile[rows[j]], tile[rows[k]], tile[rows[m]]
-        ya, yb, yc, yd = y[i] - y[0], y[j] - y[0], y[k] - y[0], y[m] - y[0]
-        sy += (ya + yb) + (yc + yd)
-        syy += (ya * ya + yb * yb) + (yc * yc + yd * yd)
+    # Two rows at a time, to store half as often. Row 0 adds nothing, so it makes up a pair.
+    for i in range(1, len(rows), 2):
+        j = i + 1 if i + 1 < len(rows) else 0
+        _expect(tile, rows, i)
+        _expect(tile, rows, i + 1)
+        a, b, ya, yb = tile[rows[i]], tile[rows[j]], y[i] - y[0], y[j] - y[0]
+        sy += ya + yb
+        syy += ya * ya + yb * yb
         for unit in range(len(x0)):
             xa, xb = _load(a[unit]) - x0[unit], _load(b[unit]) - x0[unit]
-            xc, xd = _load(c[unit]) - x0[unit], _load(d[unit]) - x0[unit]
-            sx[unit] += (xa + xb) + (xc + xd)
-            sxx[unit] += (xa * xa + xb * xb) + (xc * xc + xd * xd)
-            sxy[unit] += (xa * ya + xb * yb) + (xc * yc + xd * yd)
+            sx[unit] = sx[unit] + xa + xb
+            sxx[unit] = sxx[unit] + xa * xa + xb * xb
+            sxy[unit] = sxy[unit] + xa * ya + xb * yb
     gaps = 0
     for unit in range(len(x0)):
         run[N, unit], run[MEAN_Y, unit], run[YY, unit], origin[1, unit] = len(rows), sy, syy, y[0]
@@ -148,6 +181,7 @@ def _sum_run_with_gaps(tile: Array, rows: Array, y: Array, origin: Array, run: A
     x0, y0 = origin[0], origin[1]
     n, sx, sy, sxx, syy, sxy = run[N], run[MEAN_X], run[MEAN_Y], run[XX], run[YY], run[XY]
     for i in range(len(rows)):
+        _expect(tile, rows, i)
         values, target = tile[rows[i]], y[i]
         for unit in range(len(n)):
             x = _load(values[unit])
@@ -189,6 +223,7 @@ def keep_largest(
     """Insert sign * value into best [group, rank, unit], and its id into `who`. Ties go last."""
     lowest = best.shape[1] - 1
     for i in range(len(rows)):
+        _expect(tile, rows, i)
         values, top, owner = tile[rows[i]], best[groups[i]], who[groups[i]]
         bar = top[lowest]
         beaten = 0

@@ -16,7 +16,7 @@ TABLES = ("tokens", "sentences", "spans", "activations")
 # A macro's arguments are pasted in, so its own columns have names that no argument can capture.
 _MACROS = {
     "context": """
-        CREATE MACRO context(id, width := 5) AS (
+        CREATE TEMP MACRO context(id, width := 5) AS (
             SELECT string_agg(if(__id = id, '[' || __text || ']', __text), ' ' ORDER BY __id)
             FROM (SELECT token_id AS __centre, {sentence} AS __home FROM __tokens)
             JOIN (SELECT unnest(range(-width, width + 1)) AS __offset) ON true
@@ -25,7 +25,7 @@ _MACROS = {
             WHERE __centre = id
         )""",
     "span_depth": """
-        CREATE MACRO span_depth(id, name) AS if(id IS NULL OR name IS NULL, NULL, (
+        CREATE TEMP MACRO span_depth(id, name) AS if(id IS NULL OR name IS NULL, NULL, (
             SELECT count(*)
             FROM (SELECT label __label, first_token __first, last_token __last FROM __spans)
             WHERE __label = name AND id BETWEEN __first AND __last
@@ -41,14 +41,14 @@ def build_catalog(session: Session, mentioned: set[str], tables: Mapping[str, An
     for source, (name, layer) in enumerate(store.layers.items()):
         vector = Stored(session, source, "token_id", range(layer.spec.units))
         columns.append(f"{vector.packed()} AS {quote(name)}")
-    session.execute(f"CREATE VIEW tokens AS SELECT {', '.join(columns)} FROM {METADATA}")
+    session.execute(f"CREATE TEMP VIEW tokens AS SELECT {', '.join(columns)} FROM {METADATA}")
     for name in store.manifest.tables.keys() - {"tokens"}:
         connection.register(f"__{name}", store.table(name))
-        session.execute(f"CREATE VIEW {name} AS FROM __{name}")
+        session.execute(f"CREATE TEMP VIEW {name} AS FROM __{name}")
     if mentioned & {"activations", "show"}:
         every_unit = {n: range(session.sources[n].width) for n in range(len(store.layers))}
         with session.types_only():
-            session.execute(f"CREATE VIEW activations AS {activations(session, every_unit)}")
+            session.execute(f"CREATE TEMP VIEW activations AS {activations(session, every_unit)}")
     for name in _MACROS.keys() & mentioned:
         _add_macro(session, name)
     for name, table in tables.items():

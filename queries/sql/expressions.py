@@ -125,7 +125,7 @@ class Rewriter:
         indices = range(width)[start:stop:step] if step is None or step > 0 else range(0)
         if not indices:
             raise ActstoreError(
-                f"The slice [{dialect.sql(bounds)}] selects nothing from a vector of width {width}. "
+                f"The slice [{dialect.sql(bounds)}] selects nothing of {width} units. "
                 "Slices count from 0, leave out their end, and step forwards."
             )
         return indices

@@ -2,9 +2,10 @@
 
 import functools
 
-import duckdb
 from sqlglot import exp
 
+from actstore.queries.resources import Resources
+from actstore.queries.sql.database import connect
 from actstore.queries.sql.dialect import Node, function_name, walk
 
 
@@ -64,7 +65,7 @@ VOLATILE = _names("gen_random_uuid nextval random uuid uuidv4 uuidv7")
 @functools.cache
 def aggregates() -> frozenset[str]:
     query = "SELECT function_name FROM duckdb_functions() WHERE function_type = 'aggregate'"
-    with duckdb.connect() as connection:
+    with connect(Resources.parse(None)) as connection:
         return frozenset(name for (name,) in connection.execute(query).fetchall())
 
 

@@ -55,25 +55,28 @@ def reduce(
 
 def _selection(table: pa.Table, inputs: Inputs, positions_as_targets: bool) -> Selection:
     """Like SQL's aggregates, this leaves out the rows where an argument is NULL."""
-    keep = np.ones(len(table), bool)
-    for name in filter(None, (inputs.row, inputs.target, inputs.label)):
-        if table[name].null_count:
-            keep &= np.asarray(table[name].is_valid())
+    masks = [
+        np.asarray(table[name].is_valid())
+        for name in (inputs.row, inputs.target, inputs.label)
+        if name and table[name].null_count
+    ]
     if inputs.filter:
-        keep &= np.asarray(table[inputs.filter].fill_null(False))
-    kept = np.flatnonzero(keep)
+        masks.append(np.asarray(table[inputs.filter].fill_null(False)))
+    kept: Array | slice = np.flatnonzero(np.all(masks, axis=0)) if masks else slice(None)
 
     def column(name: str | None, dtype: type) -> Array:
         if name not in table.column_names:
-            return np.zeros(len(kept), dtype)
-        return np.asarray(table[name].fill_null(0), dtype)[kept]
+            return np.zeros(len(rows), dtype)
+        values = table[name].fill_null(0) if table[name].null_count else table[name]
+        return np.require(np.asarray(values)[kept], dtype, "CW")  # one type, one compilation
 
     rows = column(inputs.row, np.int64)
     if (rows[1:] < rows[:-1]).any():
         order = np.argsort(rows, kind="stable")
-        rows, kept = rows[order], kept[order]
-    targets = kept.astype(np.float64) if positions_as_targets else column(inputs.target, np.float64)
-    return Selection(rows, column("__group", np.int64), targets)
+        rows, kept = rows[order], np.arange(len(table))[kept][order]
+    if positions_as_targets:
+        return Selection(rows, column("__group", np.int64), np.arange(float(len(table)))[kept])
+    return Selection(rows, column("__group", np.int64), column(inputs.target, np.float64))
 
 
 def _check_targets(request: Request, selection: Selection) -> None:

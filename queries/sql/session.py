@@ -1,14 +1,11 @@
-"""One query's private DuckDB database, which can reach no file and change no store."""
+"""One query's connection to DuckDB, and the functions through which it reads activations."""
 
 import functools
-import shutil
-import tempfile
-import uuid
+import itertools
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import duckdb
@@ -17,11 +14,14 @@ import pyarrow as pa
 from duckdb import func, sqltypes
 
 from actstore.queries.resources import Resources
-from actstore.queries.sql.dialect import literal, parameters
+from actstore.queries.sql.database import connect
+from actstore.queries.sql.dialect import parameters
 from actstore.queries.sql.sources import LayerSource, Source
 from actstore.store.errors import ActstoreError
 from actstore.store.layer import Array, Layer
 from actstore.store.reader import Store
+
+_serial = itertools.count()
 
 
 class Column(NamedTuple):
@@ -55,25 +55,11 @@ class Session:
         self.units_streamed: defaultdict[int, set[int]] = defaultdict(set)  # by source
         self._functions: dict[Any, str] = {}
         self._failures: list[BaseException] = []
-        self._names = 0
-        spill = Path(tempfile.gettempdir(), f"actstore-{uuid.uuid4().hex}")
-        self.connection = duckdb.connect(
-            config={
-                "autoinstall_known_extensions": False,
-                "autoload_known_extensions": False,
-                "memory_limit": f"{resources.memory}B",
-                "threads": resources.sql_threads,
-            }
-        )
-        self.connection.execute(
-            f"SET temp_directory = {literal(str(spill))}; SET enable_progress_bar = false; "
-            "SET enable_external_access = false; SET lock_configuration = true"
-        )
-        self.close = weakref.finalize(self, _close, self.connection, spill)
+        self.connection = connect(resources)
+        self.close = weakref.finalize(self, _close, self.connection, self._functions)
 
     def fresh_name(self, kind: str) -> str:
-        self._names += 1
-        return f"__{kind}{self._names}"
+        return f"__{kind}{next(_serial)}_"
 
     def execute(self, sql: str) -> duckdb.DuckDBPyConnection:
         with self.own_errors():
@@ -178,9 +164,11 @@ class Session:
         return {name: self.params[name] for name in parameters(sql)} if self.params else None
 
 
-def _close(connection: duckdb.DuckDBPyConnection, spill: Path) -> None:
+def _close(connection: duckdb.DuckDBPyConnection, functions: dict[Any, str]) -> None:
+    with suppress(duckdb.Error):
+        for name in functions.values():  # unlike temporary tables, they outlive a connection
+            connection.remove_function(name)
     connection.close()
-    shutil.rmtree(spill, ignore_errors=True)
 
 
 def _read_lists(source: Source, units: Array, rows: pa.Array) -> pa.Array:

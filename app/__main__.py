@@ -1,0 +1,3 @@
+from actstore._cli import main
+
+raise SystemExit(main())
