@@ -148,8 +148,9 @@ def _pairs(options: Sequence[str], flag: str) -> list[tuple[str, str]]:
 
 
 def _json_or_text(text: str) -> Any:
+    """Numbers, lists and quoted text are JSON. "null" and "true" are words."""
     try:
-        return json.loads(text, parse_constant=str)
+        return text if text.isalpha() else json.loads(text, parse_constant=str)
     except ValueError:
         return text
 
@@ -170,6 +171,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         except click.Abort:
             click.echo("Interrupted.", err=True)
             return 130
-        except (actstore.ActstoreError, OSError, UnicodeError) as error:
+        except (actstore.ActstoreError, OSError, OverflowError, UnicodeError) as error:
             click.echo(f"Error: {inert_lines(str(error))}", err=True)
             return 1

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from actstore import _display
 from actstore._result import Result
 from actstore._terminal import inert
-from actstore.store.errors import ActstoreError
+from actstore.store.errors import ActstoreError, warn
 
 VALUES_AT_ONCE = 200_000  # as Python objects
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
@@ -35,13 +35,17 @@ def write(result: Result, out: BinaryIO, format: str, *, raw: bool, max_rows: in
 def _csv(result: Result, raw: bool, to_terminal: bool) -> Iterator[str]:
     """NULL is an empty field. Text that a spreadsheet would run as a formula gets a leading '."""
 
+    guarded: list[str] = []
+
     def field(value: Any) -> Any:
         if isinstance(value, list | dict):
             return _dumps(value)
         if isinstance(value, bool):
             return str(value).lower()
         if isinstance(value, str) and not raw:
-            value = "'" + value if _FORMULA.match(value) else value
+            if _FORMULA.match(value):
+                guarded[:] = guarded or [value]
+                value = "'" + value
             return inert(value) if to_terminal else value
         return value
 
@@ -52,6 +56,10 @@ def _csv(result: Result, raw: bool, to_terminal: bool) -> Iterator[str]:
 
     yield lines([result.columns])
     yield from map(lines, _rows(result))
+    for text in guarded:
+        warn(
+            f"Text such as {text!r} got a leading ', for spreadsheets. Use --raw to keep it as is."
+        )
 
 
 def _json(result: Result, format: str) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +12,14 @@ import pyarrow.compute as pc
 import pyarrow.dataset
 
 from actstore.ingest.corpus.files import read_bytes, read_text
-from actstore.store.columns import to_table
 from actstore.store.errors import ActstoreError, warn
 from actstore.store.names import check_distinct
 
-DELIMITERS = ",\t;|"
-# Only what is a number in every locale and loses nothing as one: 007 and 1,5 stay text.
-_TYPES = {
-    r"-?(0|[1-9]\d{0,17})": pa.int64(),
-    r"-?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)([eE][-+]?\d+)?": pa.float64(),
-    r"(?i)true|false": pa.bool_(),
-}
+DELIMITERS = "\t,;|"  # a file with one column counts as the first
+MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None"]  # among numbers
+# A number with leading zeros or too many digits is an identifier, and stays text.
+_INTEGER = r"[-+]?(0|[1-9]\d{0,17})"
+_DECIMAL = r"[-+]?((0|[1-9]\d{0,14})(POINT\d*)?|POINT\d+)([eE][-+]?\d+)?"
 
 
 def read_table(path: Path) -> Any:
@@ -33,26 +31,46 @@ def read_table(path: Path) -> Any:
     text, assumed = read_text(path, None)
     if assumed:
         warn(f"{path} is not UTF-8, so it was read as Windows-1252 (Latin-1).")
-    names, *rows = _rows(path, text)
-    names = [name.strip() or f"column{number}" for number, name in enumerate(names)]
-    check_distinct(names, f"The first row of {path}")
-    columns = zip(*rows, strict=True) if rows else [[] for _ in names]
-    typed = {name: _typed(cells) for name, cells in zip(names, columns, strict=True)}
-    return to_table(typed, path.name)
-
-
-def _rows(path: Path, text: str) -> list[list[str]]:
-    """The header and the rows. Comparing words is the main use, so nothing is guessed loosely."""
     declared = re.match(r"sep=(.)\n", text)  # as Excel writes it
     text = "\n" + text[declared.end() :] if declared else text
-    header = re.sub(r'"[^"]*"', "", text.lstrip("\n").partition("\n")[0])
+    header = re.sub(r'"[^"]*"', "", text.lstrip().partition("\n")[0])
     delimiter = declared[1] if declared else max(DELIMITERS, key=header.count)
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True, skipinitialspace=True)
+    rows = _rows(path, text, delimiter)
+    columns = [[cell.strip(" ") for cell in cells] for cells in zip(*rows, strict=True)]
+    columns = [cells for cells in columns if any(cells)]
+    names = [columns[0][0] or "index", *(cells[0] for cells in columns[1:])]  # pandas omits one
+    if "" in names:
+        raise ActstoreError(f"The first row of {path} must name every column. Remove any title.")
+    check_distinct(names, f"The first row of {path}")
+    # Where semicolons separate fields, the decimal mark is mostly a comma.
+    commas = delimiter == ";" and re.search(r'(?m)(^|;)"?[-+]?[\d.]+,\d+"?(;|$)', text)
+    typed = [
+        _typed(cells[1:], "," if commas else ".", f"Column {name!r} of {path}")
+        for name, cells in zip(names, columns, strict=True)
+    ]
+    return pa.table(typed, names=names)
+
+
+def _rows(path: Path, text: str, delimiter: str) -> list[list[str]]:
+    if delimiter == "\t":  # in word lists, " is often just a word
+        with suppress(ActstoreError):
+            rows = _split(path, text, delimiter, quoted=True)
+            if not any("\n" in cell for row in rows for cell in row):
+                return rows
+    return _split(path, text, delimiter, quoted=delimiter != "\t")
+
+
+def _split(path: Path, text: str, delimiter: str, quoted: bool) -> list[list[str]]:
+    reader = csv.reader(
+        io.StringIO(text),
+        delimiter=delimiter,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        strict=True,
+        skipinitialspace=True,
+    )
     rows: list[list[str]] = []
     try:
-        for row in reader:
-            if not any(cell.strip() for cell in row):
-                continue
+        for row in filter(lambda row: any(map(str.strip, row)), reader):
             if rows and len(row) != len(rows[0]):
                 raise csv.Error(f"it has {len(row)} fields, and the first row has {len(rows[0])}")
             rows.append(row)
@@ -66,10 +84,19 @@ def _rows(path: Path, text: str) -> list[list[str]]:
     return rows
 
 
-def _typed(cells: Any) -> pa.Array:
-    """An empty field is NULL; "NA" and "null" are words."""
-    texts = pa.array([cell.strip(" ") or None for cell in cells], pa.string())
-    for pattern, kind in _TYPES.items():
-        if pc.all(pc.match_substring_regex(texts, f"^(?:{pattern})$")).as_py():
-            return texts.cast(kind)
+def _typed(cells: list[str], point: str, place: str) -> pa.Array:
+    """An empty field is NULL. In a column of words, "NA" and "null" are words."""
+    texts = pa.array([cell or None for cell in cells], pa.string())
+    values = pa.array([None if cell in MISSING else cell for cell in cells], pa.string())
+    values = pc.replace_substring(values, "\u2212", "-")
+    decimal = _DECIMAL.replace("POINT", re.escape(point))
+    types = {_INTEGER: pa.int64(), "(?i)true|false": pa.bool_(), decimal: pa.float64()}
+    for pattern, kind in types.items():
+        fits = pc.match_substring_regex(values, f"^(?:{pattern})$")
+        if pc.all(fits).as_py():
+            return pc.utf8_ltrim(pc.replace_substring(values, point, "."), "+").cast(kind)
+    numeric = pc.match_substring_regex(values, r"^\W*\d[\d\W]*$")
+    if (pc.mean(numeric).as_py() or 0) >= 0.5:
+        odd = values.filter(pc.invert(fits))[0].as_py()
+        warn(f"{place} is read as text, and sorts as text, because {odd!r} is no plain number.")
     return texts

@@ -13,9 +13,13 @@ from actstore.store.names import check_distinct
 
 def to_table(data: Any, name: str) -> pa.Table:
     """A dict of columns, a pandas frame or any Arrow table, with NaN as NULL."""
-    if isinstance(data, Mapping) or (hasattr(data, "iloc") and hasattr(data, "columns")):
+    if isinstance(data, Mapping):
         columns = list(data.items())
-    elif hasattr(data, "__arrow_c_stream__"):
+    elif hasattr(data, "iloc") and hasattr(data, "columns"):  # pandas; a named index is data
+        levels = [level for level in data.index.names if level and level not in data.columns]
+        columns = [(level, data.index.get_level_values(level)) for level in levels]
+        columns += data.items()
+    elif hasattr(data, "__arrow_c_stream__") and getattr(data, "ndim", 2) == 2:
         table = pa.RecordBatchReader.from_stream(data).read_all()
         columns = list(zip(table.column_names, table.columns, strict=True))
     else:
@@ -65,7 +69,7 @@ def _storage_type(kind: pa.DataType, place: str) -> pa.DataType:
         return pa.float32()
     if is_.is_list(kind) or is_.is_large_list(kind) or is_.is_fixed_size_list(kind):
         return pa.list_(_storage_type(kind.value_type, place))
-    plain = is_.is_primitive(kind) and not is_.is_interval(kind)
+    plain = is_.is_null(kind) or (is_.is_primitive(kind) and not is_.is_interval(kind))
     if plain or is_.is_string(kind) or is_.is_binary(kind) or is_.is_decimal128(kind):
         return kind
     raise ActstoreError(

@@ -30,7 +30,9 @@ def lock(root: Path) -> filelock.BaseFileLock:
     try:
         held.acquire(blocking=False)
     except filelock.Timeout:
-        raise ActstoreError(f"Another writer is working on {root}. Wait for it to end.") from None
+        raise ActstoreError(
+            f"Another writer has {root} open. Wait for it to end, or close it if it is yours."
+        ) from None
     return held
 
 

@@ -20,8 +20,8 @@ def warn(message: str) -> None:
 
 def damaged(file: Path, cause: str) -> ActstoreError:
     return ActstoreError(
-        f"The store is damaged: {file} {cause}. Restore the file from a copy, or write the store "
-        "again."
+        f"The store is damaged: {file} {cause}. Restore the file from a copy, or delete the "
+        "store and write it again."
     )
 
 

@@ -17,7 +17,7 @@ def local_path(path: PathLike) -> Path:
     """The absolute path, so that a change of working directory cannot redirect a store."""
     if "://" in os.fspath(path):
         raise ActstoreError(f"{path} is a URL, and only local paths are supported. Download it.")
-    return Path(path).expanduser().resolve()
+    return Path(os.path.expanduser(path)).resolve()  # noqa: PTH111 (Path's raises on ~nobody)
 
 
 def is_vacant(path: Path) -> bool:

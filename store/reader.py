@@ -16,6 +16,9 @@ from actstore.store.manifest import TABLES, Part, TableName, read_manifest
 _checked: dict[Path, tuple[int, ...]] = {}
 
 
+_NO_TOKENS = pa.schema({"token_id": pa.int64()}).empty_table()  # before the first commit
+
+
 class Store:
     """What the manifest listed when this object was made. Making one reads nothing else."""
 
@@ -32,12 +35,14 @@ class Store:
         raise unknown("layer", name, self.layers)
 
     def schema(self, table: TableName) -> pa.Schema:
-        return pq.read_schema(self._checked_path(table, self.manifest.tables[table][0]))
+        parts = self.manifest.tables.get(table)
+        return pq.read_schema(self._checked_path(table, parts[0])) if parts else _NO_TOKENS.schema
 
     def table(self, table: TableName) -> pyarrow.dataset.Dataset:
         """A lazy table that can be scanned any number of times."""
-        paths = [str(self._checked_path(table, part)) for part in self.manifest.tables[table]]
-        return pyarrow.dataset.dataset(paths, format="parquet")
+        parts = self.manifest.tables.get(table, [])
+        paths = [str(self._checked_path(table, part)) for part in parts]
+        return pyarrow.dataset.dataset(paths or _NO_TOKENS, format="parquet" if paths else None)
 
     def batches(self, table: TableName, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """Some columns in row order, with no reading ahead."""

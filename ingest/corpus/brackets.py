@@ -8,7 +8,9 @@ from typing import NamedTuple
 WRAPPERS = ("", "ROOT", "TOP")
 DROPPED = ("-NONE-", "CODE")
 
-_COMMENT = re.compile(r"^(?:\*x\*|[#;%]|//|<.*>[ \t]*$).*", re.MULTILINE)
+_COMMENT = re.compile(
+    r"^[ \t]*(?:\*x\*|(?:[#;%]|//)(?![^\s()]*\s*\))|<[^()\n]*>[ \t]*$).*", re.MULTILINE
+)
 # Any Unicode space separates brackets, but only an ASCII one ends a word.
 _TOKEN = re.compile(
     r"""
@@ -54,7 +56,8 @@ def parse(text: str) -> Iterator[Tree | Malformed]:
         except _Fault as fault:
             token, cause = fault.args
             offset = next(itertools.islice(_line_offsets(run), token, None))
-            note = f" (in the tree from line {line})" if offset else ""
+            last = line + run.rstrip().count("\n")
+            note = f" (this spoils lines {line} to {last})" if last > line else ""
             yield Malformed(line + offset, cause + note)
             continue
         offsets = list(_line_offsets(run)) if trees[1:] else [0]
@@ -75,18 +78,22 @@ def _runs(text: str) -> Iterator[tuple[int, str]]:
         rf"^\ufeff?[^\S\n]{{0,{margin}}}(?=[^\s)])|\)[\s\ufeff]*+(?={_WRAPPER})", re.MULTILINE
     )
     wrapper = re.compile(_WRAPPER)
-    line, start, counted, depth, wrapped = 1, 0, 0, 0, False
+    line, start, counted, depth, unindented = 1, 0, 0, 0, False
     for cut in [*(match.end() for match in cuts.finditer(text)), len(text)]:
-        depth += text.count("(", counted, cut) - text.count(")", counted, cut)
+        piece = text[counted:cut]
+        depth += piece.count("(") - piece.count(")")
         counted, wraps = cut, bool(wrapper.match(text, cut))
-        # Between wrappers, trees need no indentation; nor does a word on a line of its own.
-        if depth > 0 and cut < len(text) and not wraps and (wrapped or text[cut] != "("):
-            continue
+        if depth > 0 and cut < len(text):
+            # A tree needs no indentation if it has a wrapper, or breaks a line after a label.
+            unindented |= not piece.rstrip().endswith(")")
+            new_line = piece.rstrip(" \t\ufeff").endswith("\n")
+            if not new_line or (not wraps and (unindented or text[cut] != "(")):
+                continue
         run = text[start:cut]
         if content := run.lstrip():
             yield line + run.count("\n", 0, len(run) - len(content)), content
         line += run.count("\n")
-        start, depth, wrapped = cut, 0, wraps
+        start, depth, unindented = cut, 0, wraps
 
 
 def _line_offsets(run: str) -> Iterator[int]:
@@ -102,14 +109,14 @@ def _trees(run: str) -> Iterator[tuple[int, list[str | None], list[str | None]]]
     labels: list[str | None] = []
     words: list[str | None] = []
     stack: list[tuple[str, int, int]] = []  # a label, its token, and the nodes before it
-    start = 0
-    for token, (label, word, other) in enumerate(_TOKEN.findall(run)):
+    start, tokens = 0, _TOKEN.findall(run)
+    for token, (label, word, other) in enumerate(tokens):
         if not other:
             if word and label:
                 if not _is_dropped(label, len(stack)):
                     labels.append(label)
                     words.append(word.rstrip() or word)  # a word may be nothing but a space
-            elif stack and not label:
+            elif stack and not label and tokens[token + 1 : token + 2] != [("", "", ")")]:
                 raise _Fault(token, "a bracket inside the tree has no label")
             else:
                 stack.append((label, token, len(labels)))

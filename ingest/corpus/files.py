@@ -46,8 +46,10 @@ def find_files(
     if not names:
         raise ActstoreError("No corpus was given. Name at least one file or folder.")
     found: dict[Path, CorpusFile] = {}
-    for name in names:
-        path = local_path(name)
+    paths = [local_path(name) for name in names]
+    apart = len({path.parent for path in paths}) > 1  # then their folders tell them apart
+    for name, path in zip(names, paths, strict=True):
+        base = path.parent.parent if apart and path.is_file() else path.parent
         if not path.exists():
             raise ActstoreError(f"The corpus {name} does not exist. Check the path.")
         if path.is_dir():
@@ -59,20 +61,21 @@ def find_files(
                 f"{name} is no regular file, so cannot be read twice. Save it first."
             )
         for file in files:
-            source = os.fsencode(file.relative_to(path.parent).as_posix()).decode(errors="replace")
+            source = os.fsencode(file.relative_to(base).as_posix()).decode(errors="replace")
             found.setdefault(file.resolve(), CorpusFile(file, source))
     return list(found.values())
 
 
 def _in_folder(folder: Path, belongs: Callable[[Path], bool]) -> list[Path]:
-    files, others = [], []
+    files: list[Path] = []
+    others: list[Path] = []
     for path in _walk(folder, set()):
         (files if belongs(path) else others).append(path)
     if not files:
         raise ActstoreError(f"The folder {folder} holds no bracketed trees. Check the path.")
-    if others := [path.name for path in others if not _PAPERWORK.match(path.name)]:
-        listed = ", ".join(others[:5]) + (f" and {len(others) - 5} more" if others[5:] else "")
-        warn(f"Left out of {folder}, as they do not look like bracketed trees: {listed}.")
+    if names := [path.name for path in others if not _PAPERWORK.match(path.name)]:
+        listed = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if names[5:] else "")
+        warn(f"Left out of {folder}, as backups or as not being bracketed trees: {listed}.")
     return files
 
 

@@ -3,23 +3,35 @@
 import hashlib
 import re
 from collections.abc import Sequence
+from pathlib import Path
+
+from actstore.store.errors import warn
 
 _NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["dev", "devel", "development", "valid", "validation"], "dev"),
+    **dict.fromkeys(["dev", "devel", "development", "val", "valid", "validation"], "dev"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
 
 
 def own_splits(sources: Sequence[str]) -> list[str] | None:
     """Each file's split, if the names of the files or their folders divide the whole corpus."""
-    splits = []
-    for source in sources:
-        marks = [_NAMES[part] for part in re.split(r"[^a-z]+", source.lower()) if part in _NAMES]
-        if not marks:
-            return None
-        splits.append(marks[-1])
-    return splits if "train" in splits and len(set(splits)) > 1 else None
+    marks = [_mark(Path(source.lower())) for source in sources]
+    splits = [mark for mark in marks if mark]
+    if len(splits) == len(marks) and len(set(splits)) > 1:
+        return splits
+    if splits:
+        warn(
+            f"{sources[marks.index(splits[0])]} is named like a {splits[0]} split, but sentences "
+            "are split by a hash of their words. To keep a corpus's own splits, give at least two "
+            "of them and no other files."
+        )
+    return None
+
+
+def _mark(source: Path) -> str | None:
+    parts = [*source.parent.parts, *re.split(r"[^a-z]+", source.name)]
+    return next((_NAMES[part] for part in reversed(parts) if part in _NAMES), None)
 
 
 def hashed_split(text: str) -> str:

@@ -22,6 +22,7 @@ from actstore.store.errors import ActstoreError, warn
 from actstore.store.files import PathLike
 
 SUFFIXES = {".mrg", ".ptb", ".tree", ".trees", ".parse", ".psd", ".penn"}
+BACKUPS = {".bak", ".old", ".orig", ".save", ".swp", ".tmp"}
 BLOCK_NODES = 200_000
 MAX_LISTED = 50
 
@@ -140,6 +141,8 @@ class Treebank:
 
 
 def _holds_trees(path: Path) -> bool:
+    if path.suffix.lower() in BACKUPS:
+        return False
     if SUFFIXES & {suffix.lower() for suffix in path.suffixes[-2:]}:
         return True
     return path.is_file() and brackets.looks_like_trees(preview(path))

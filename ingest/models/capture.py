@@ -1,11 +1,12 @@
 """Running a model over a store's sentences, and storing what it computes as layers."""
 
+import itertools
+import operator
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 import torch
 
 from actstore.ingest.corpus.views import get_view
@@ -39,7 +40,7 @@ class Capture:
         self._model = saved.load(model)
         self._dtype = storage_dtype(dtype)
         self._progress = progress
-        prefix = prefix and prefix.removesuffix("_") + "_"
+        prefix = prefix.removesuffix("_") + "_" if prefix else ""
         self._names = {layer: prefix + layer for layer in _choose_layers(layers)}
         self.view = self._model.config.view
 
@@ -98,22 +99,25 @@ def _window_rows(model: SavedModel) -> int:
 
 
 def _sentences(store: Store, column: str, model: SavedModel) -> Iterator[Array]:
-    """The symbol ids of each run of rows with one sentence_id."""
-    pending: list[Array] = []
-    current = None
-    for batch in store.batches("tokens", ["sentence_id", column]):
-        if batch["sentence_id"].null_count:
-            raise ActstoreError(f"Some tokens of {store.root} have no sentence_id. Give each one.")
-        ids = model.vocabulary.encode(batch[column])
-        runs = pc.run_end_encode(batch["sentence_id"])
-        pieces = np.split(ids, runs.run_ends.to_numpy()[:-1])
-        for sentence_id, piece in zip(runs.values.to_pylist(), pieces, strict=True):
-            if pending and sentence_id != current:
-                yield np.concatenate(pending)
-                pending = []
-            pending.append(piece)
-            current = sentence_id
-    yield np.concatenate(pending)
+    """The symbol ids of each run of rows with one sentence_id, in one document."""
+    keys = [key for key in ("document_id", "sentence_id") if key in store.schema("tokens").names]
+
+    def rows() -> Iterator[tuple[tuple[Any, ...], int]]:
+        for batch in store.batches("tokens", [*keys, column]):
+            sentences = zip(*(batch[key].to_pylist() for key in keys), strict=True)
+            yield from zip(sentences, model.vocabulary.encode(batch[column]).tolist(), strict=True)
+
+    seen, token = set(), 0
+    for sentence, members in itertools.groupby(rows(), key=operator.itemgetter(0)):
+        if sentence[-1] is None or sentence in seen:
+            raise ActstoreError(
+                f"Token {token} of {store.root} has the sentence_id {sentence[-1]}, which is "
+                "missing or was used before. Give each sentence its own id and consecutive rows."
+            )
+        seen.add(sentence)
+        ids = np.array([symbol for _, symbol in members])
+        token += len(ids)
+        yield ids
 
 
 def _windows(sentences: Iterator[Array], size: int) -> Iterator[list[Array]]:

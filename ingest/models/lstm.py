@@ -19,8 +19,9 @@ class LanguageModel(nn.Module):
         # within a few steps, and take many times longer to learn to count.
         with torch.no_grad():
             forget = slice(units, 2 * units)
-            self.lstm.bias_ih_l0[forget] = torch.empty(units).uniform_(1, LONGEST_MEMORY).log()
-            self.lstm.bias_hh_l0[forget] = 0
+            _, _, input_bias, state_bias = self.lstm.parameters()
+            input_bias[forget] = torch.empty(units).uniform_(1, LONGEST_MEMORY).log()
+            state_bias[forget] = 0
 
 
 def lstm_values(lstm: nn.LSTM, inputs: Tensor, layers: Sequence[str]) -> dict[str, Tensor]:
@@ -32,9 +33,10 @@ def lstm_values(lstm: nn.LSTM, inputs: Tensor, layers: Sequence[str]) -> dict[st
     values = {"h": h}
     if set(layers) != {"h"}:
         before = torch.cat([torch.zeros_like(h[:1]), h[:-1]])
-        weight = torch.cat([lstm.weight_ih_l0, lstm.weight_hh_l0], dim=1)
+        input_weight, state_weight, input_bias, state_bias = lstm.parameters()
+        weight = torch.cat([input_weight, state_weight], dim=1)
         gates = nn.functional.linear(
-            torch.cat([inputs, before], dim=2), weight, lstm.bias_ih_l0 + lstm.bias_hh_l0
+            torch.cat([inputs, before], dim=2), weight, input_bias + state_bias
         )
         i, f, g, o = gates.chunk(4, dim=2)
         values |= {"i": i.sigmoid(), "f": f.sigmoid(), "g": g.tanh(), "o": o.sigmoid()}

@@ -75,10 +75,11 @@ def save(
         training=training,
         symbols=vocabulary.symbols,
     )
+    described = msgspec.json.format(msgspec.json.encode(config)) + b"\n"
     with write_errors(folder):
         folder.mkdir(parents=True, exist_ok=True)
         replace_file(folder / WEIGHTS, weights)
-        replace_file(folder / CONFIG, msgspec.json.format(msgspec.json.encode(config)) + b"\n")
+        replace_file(folder / CONFIG, described)
 
 
 def load(path: PathLike) -> SavedModel:

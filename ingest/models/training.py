@@ -1,9 +1,10 @@
 """Training a language model on a treebank."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from numbers import Integral, Real
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -48,20 +49,21 @@ def train(
     """
     if cell != "lstm":
         raise unknown("cell", cell, ["lstm"])
-    _check_at_least(units=(units, 1), steps=(steps, 0), vocabulary=(vocabulary, 1), seed=(seed, 0))
-    if not 0 < learning_rate < math.inf:
-        raise ActstoreError(f"learning_rate is {learning_rate}. Give a positive number.")
+    units, steps = _whole("units", units, 1, 16_384), _whole("steps", steps, 0, 10**9)
+    vocabulary, seed = _whole("vocabulary", vocabulary, 1, 10**9), _whole("seed", seed, 0, 2**63)
+    if not isinstance(learning_rate, Real) or not 0 < float(learning_rate) <= 1:
+        raise ActstoreError(f"learning_rate is {learning_rate!r}. Give a number above 0, up to 1.")
     folder, reading = local_path(out), get_view(view)
     saved.check_destination(folder, overwrite)
     treebank = Treebank(corpus, skip_bad=skip_bad, encoding=encoding, progress=progress)
     symbols, data = _encode(treebank, reading, vocabulary)
-    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+    with torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.enable_grad():
         torch.manual_seed(seed)
         module = LanguageModel(len(symbols), min(units, 64), units)
         _fit(module, data["train"], steps, learning_rate, np.random.default_rng(seed), progress)
     training = {
         "steps": steps,
-        "learning_rate": learning_rate,
+        "learning_rate": float(learning_rate),
         "seed": seed,
         "sentences": len(data["train"]),
         "dev_perplexity": _perplexity(module, data["dev"]),
@@ -70,10 +72,10 @@ def train(
     return folder
 
 
-def _check_at_least(**options: tuple[int, int]) -> None:
-    for name, (value, least) in options.items():
-        if not isinstance(value, int) or value < least:
-            raise ActstoreError(f"{name} is {value!r}. Give a whole number of at least {least}.")
+def _whole(name: str, value: Any, least: int, most: int) -> int:
+    if not isinstance(value, Integral) or not least <= int(value) <= most:
+        raise ActstoreError(f"{name} is {value!r}. Give a whole number from {least} to {most:,}.")
+    return int(value)
 
 
 def _encode(treebank: Treebank, view: View, size: int) -> tuple[Vocabulary, dict[str, list[Array]]]:

@@ -3,16 +3,22 @@
 A statistic is an array [group, unit] or [group, unit, item], with NaN where it is undefined.
 """
 
+import importlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
+from types import ModuleType
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from actstore.queries.reductions import kernels
 from actstore.store.layer import Array
+
+
+def _kernels() -> ModuleType:
+    """Imported late: numba takes a second to load, and most SQL does not need it."""
+    return importlib.import_module("actstore.queries.reductions.kernels")
 
 
 class Selection(NamedTuple):
@@ -57,7 +63,7 @@ class Sums:
         return _Totals(np.zeros(shape), np.zeros(groups, np.int64), np.zeros(shape, np.int64))
 
     def step(self, state: _Totals, tile: Array, selection: Selection) -> None:
-        state.any_missing |= kernels.add_sums(
+        state.any_missing |= _kernels().add_sums(
             tile, selection.rows, selection.groups, state.sums, state.counts, state.missing
         )
 
@@ -132,11 +138,11 @@ class Moments:
         if len(state) > 1:  # the kernel is fastest on long runs of one group
             order = np.argsort(selection.groups, kind="stable")
             selection = Selection(*(column[order] for column in selection))
-        kernels.add_moments(tile, *selection, state)
+        _kernels().add_moments(tile, *selection, state)
 
     def merge(self, earlier: Array, later: Array) -> Array:
         merged = earlier.copy()
-        kernels.merge_moments(merged, later)
+        _kernels().merge_moments(merged, later)
         return merged
 
     def finish(self, state: Array, statistic: str) -> Array:
@@ -162,7 +168,7 @@ class Top:
         return np.full(shape, -np.inf), np.full(shape, np.nan)
 
     def step(self, state: tuple[Array, Array], tile: Array, selection: Selection) -> None:
-        kernels.keep_largest(tile, *selection, 1.0 if self.largest else -1.0, *state)
+        _kernels().keep_largest(tile, *selection, 1.0 if self.largest else -1.0, *state)
 
     def merge(self, earlier: tuple[Array, ...], later: tuple[Array, ...]) -> tuple[Array, Array]:
         best, who = (np.concatenate(pair, axis=1) for pair in zip(earlier, later, strict=True))
@@ -237,8 +243,8 @@ class Transform:
 
     def __call__(self, tile: Array) -> Array:
         if self.interval is not None:
-            tile = kernels.readable(tile)
-            tile = kernels.indicate(tile, self.absolute, *self.interval, float(self.inside))
+            tile = _kernels().readable(tile)
+            tile = _kernels().indicate(tile, self.absolute, *self.interval, float(self.inside))
         elif self.absolute:
             tile = np.abs(tile)
-        return kernels.readable(tile)
+        return _kernels().readable(tile)

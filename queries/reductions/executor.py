@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import dask
 import numpy as np
+from dask.base import compute
 from dask.delayed import Delayed, delayed
 
 from actstore.queries.reductions.declared import Reduction, Selection, Transform
@@ -73,7 +73,7 @@ def run(jobs: Sequence[Job], resources: Resources) -> None:
     lanes = list(_lanes(jobs, resources))
     token = uuid.uuid4()
     try:
-        finished = dask.compute(*(_graph(lane, token) for lane in lanes), optimize_graph=False)
+        finished = compute(*(_graph(lane, token) for lane in lanes), optimize_graph=False)
     except BaseException:
         _abandoned.add(token)
         raise

@@ -118,8 +118,8 @@ def add_moments(tile: Array, rows: Array, groups: Array, y: Array, state: Array)
     A run is summed around its first values. That keeps a mean of 1e4 from swamping a spread of
     1, and makes the variance of a constant exactly zero.
     """
-    run = np.empty(state.shape[1:])
-    origin = np.empty((2, state.shape[2]))
+    run = np.empty((XY + 1, state.shape[-1]))
+    origin = np.empty((2, state.shape[-1]))
     start = 0
     while start < len(rows):
         end = start + 1

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from typing import Any
 
 import numpy as np
 from sqlglot import exp
@@ -34,8 +35,13 @@ _SUMS = {"count": "count", "avg": "mean", "mean": "mean"} | dict.fromkeys(
 )
 _SYNONYMS = {"variance": "var_samp", "stddev": "stddev_samp"}
 _QUANTILES = {"quantile_cont": "continuous", "quantile_disc": "discrete", "quantile": "discrete"}
-_MIRRORED = {exp.GT: exp.LT, exp.GTE: exp.LTE, exp.LT: exp.GT, exp.LTE: exp.GTE}
-_NUMBERS = (*exp.DataType.INTEGER_TYPES, "float", "double")
+_MIRRORED: dict[type[Node], type[Node]] = {
+    exp.GT: exp.LT,
+    exp.GTE: exp.LTE,
+    exp.LT: exp.GT,
+    exp.LTE: exp.GTE,
+}
+_NUMBERS = (*exp.DataType.INTEGER_TYPES, exp.DType.FLOAT, exp.DType.DOUBLE)
 
 
 @dataclass(frozen=True)
@@ -80,16 +86,17 @@ class Recogniser:
         if name in functions.ARG_EXTREMES and second:
             top = self._top(arguments[2:], functions.ARG_EXTREMES[name])
             label, as_list = arguments[0], len(arguments) > 2
-            return top and Request(second, top, "ids", condition, label=label, as_list=as_list)
+            return Request(second, top, "ids", condition, None, label, as_list) if top else None
         if name in MOMENTS and len(arguments) == 2:  # f(y, x)
             if first and (not second or first.shape != "unit"):
                 return Request(first, Moments(), name + SWAPPED, condition, arguments[1])
-            return second and Request(second, Moments(), name, condition, arguments[0])
+            return Request(second, Moments(), name, condition, arguments[0]) if second else None
         if first is None:
             return None
         if name in ("min", "max"):
             top = self._top(arguments[1:], name == "max")
-            return top and Request(first, top, "values", condition, as_list=len(arguments) > 1)
+            as_list = len(arguments) > 1
+            return Request(first, top, "values", condition, as_list=as_list) if top else None
         if name in _QUANTILES and len(arguments) == 2:
             return self._quantiles(first, _QUANTILES[name], arguments[1], condition)
         if len(arguments) > 1:
@@ -189,5 +196,5 @@ class Recogniser:
         value = self._scope.session.scalar(f"coalesce({dialect.sql(bound)}, NULL::FLOAT)::DOUBLE")
         return None if math.isnan(value) else value
 
-    def _constant(self, node: Node) -> object:
+    def _constant(self, node: Node) -> Any:
         return self._rewriter.constant(node) if functions.is_constant(node) else None

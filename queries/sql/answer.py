@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from actstore.queries.sql.errors import translated
 from actstore.queries.sql.session import Session
 from actstore.queries.sql.sources import as_vectors, scatter
-from actstore.queries.sql.vectors import Stored, Vector, unpack
+from actstore.queries.sql.vectors import Stored, Vector, unpack, vector_field
 
 BATCH_VALUES = 1 << 22
 MAX_BATCH_ROWS = 1 << 16
@@ -54,5 +54,7 @@ def _with_arrays(
             column = column.cast(pa.list_(type, vector.width))
         else:
             column = scatter(as_vectors(inner.flatten(), vector.width), inner)
-        batch = batch.set_column(number, batch.schema.names[number], column)
+        batch = batch.set_column(
+            number, vector_field(batch.schema.names[number], column.type), column
+        )
     return batch

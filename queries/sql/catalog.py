@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from actstore.queries.sql.dialect import literal, quote
 from actstore.queries.sql.session import Session
-from actstore.queries.sql.vectors import Stored
+from actstore.queries.sql.vectors import Computed, Stored, labelled_width
 from actstore.store.errors import ActstoreError
 
 METADATA = "__tokens"  # `tokens` without its vectors
@@ -52,9 +52,9 @@ def build_catalog(session: Session, mentioned: set[str], tables: Mapping[str, An
     for name in _MACROS.keys() & mentioned:
         _add_macro(session, name)
     for name, table in tables.items():
-        if not isinstance(name, str) or name.lower() in TABLES or name.startswith("__"):
+        if not isinstance(name, str) or not name or name.lower() in TABLES or name.startswith("__"):
             raise ActstoreError(f"The table name {name!r} is taken. Give your table another.")
-        connection.register(name, _as_arrow(name, table))
+        _add_user_table(session, name, _as_arrow(name, table))
 
 
 def activations(session: Session, cells: Mapping[int, Sequence[int]], read: bool = True) -> str:
@@ -80,6 +80,17 @@ def _add_macro(session: Session, name: str) -> None:
         sentence = "sentence_id" if "sentence_id" in columns else "0"
         text = f"coalesce({', '.join(texts)})"
         session.execute(_MACROS[name].format(sentence=sentence, text=text))
+
+
+def _add_user_table(session: Session, name: str, table: Any) -> None:
+    vectors = [
+        f"{Computed(f'{quote(field.name)}[:]', width).packed()} AS {quote(field.name)}"
+        for field in ([] if hasattr(table, "iloc") else table.schema)
+        if (width := labelled_width(field))
+    ]
+    replace = f"REPLACE ({', '.join(vectors)})" if vectors else ""
+    source = session.add_table(table)
+    session.execute(f"CREATE TEMP VIEW {quote(name)} AS SELECT * {replace} FROM {source}")
 
 
 def _as_arrow(name: str, table: Any) -> Any:

@@ -39,7 +39,8 @@ def run(
             text, session.dry_run = _one_query(session, query)
             words = set(re.findall(r"\w+", text.lower()))
             build_catalog(session, words, tables or {})
-            sql = _rewrite(session, text, words)
+            has_vectors = bool(tables or words & {"tokens", "activations"})
+            sql = _rewrite(session, text, words, has_vectors)
             if not session.dry_run:
                 return answer.batches(session, sql, query)
             steps = report(session, sql)
@@ -92,11 +93,11 @@ def _one_query(session: Session, query: str) -> tuple[str, bool]:
     return text, False
 
 
-def _rewrite(session: Session, text: str, words: set[str]) -> str:
+def _rewrite(session: Session, text: str, words: set[str], has_vectors: bool) -> str:
     layers = {name.lower() for name in session.store.layers}
     try:
         root = exp.Paren(this=dialect.parse(text))
-        plan(root.this, Scope(session, bool(layers and words & {"tokens", "activations"})))
+        plan(root.this, Scope(session, has_vectors))
         return dialect.sql(root.this)
     except SqlglotError as error:
         if not words & (layers | functions.SOMETIMES_NAN):

@@ -47,41 +47,43 @@ class Rewriter:
         return result
 
     def _rewrite(self, node: Node) -> Vector | str | None:
+        """A vector, SQL to put in the node's place, or None if the node can stay."""
         match node:
             case exp.Column(this=exp.Identifier()):
-                if (node.table or node.name).lower() in self._hidden:
-                    return None
-                having = isinstance(node.find_ancestor(exp.Having, exp.Select), exp.Having)
-                outside = having and not _inside_aggregate(node)
-                return self._scope.vector(node, prefer_alias=outside)
+                return self._column(node)
             case exp.Var():
                 return node.meta.get("vector")
             case exp.Paren():
                 return self.visit(node.this)
             case exp.Query():
                 return self._subquery(node)
+            case exp.Dot(expression=exp.Anonymous()):
+                return self._method(node)
             case exp.Star():
                 for replacement in node.args.get("replace") or []:
                     if (vector := self.visit(replacement.this)) is not None:
                         replacement.set("this", raw(vector.by_value().packed()))
-                return None
             case exp.Lambda():
-                return self._bind(node.expressions, [node.this])
+                self._bind(node.expressions, [node.this])
             case exp.Comprehension():
                 self.scalar(node.args["iterator"])
                 variables = [node.expression, node.args.get("position")]
-                return self._bind(variables, [node.this, node.args.get("condition")])
-            case exp.Dot(expression=exp.Anonymous()):
-                return self._method(node)
-            case exp.PositionalColumn():
-                return self._by_duckdb(node)
-        if function_name(node) == "columns":
-            return self._by_duckdb(node)
-        if isinstance(functions.called_function(node), exp.Anonymous):
-            return self._call(node)
-        text = dialect.original(node)
-        found = self._operands(list(node.iter_expressions()))
-        return self._operator(node, found, text) if found else None
+                self._bind(variables, [node.this, node.args.get("condition")])
+            case _ if isinstance(node, exp.PositionalColumn) or function_name(node) == "columns":
+                self._refuse_unnamed_vectors(node)
+            case _ if isinstance(functions.called_function(node), exp.Anonymous):
+                return self._call(node)
+            case _:
+                text = dialect.original(node)
+                if found := self._operands(list(node.iter_expressions())):
+                    return self._operator(node, found, text)
+        return None
+
+    def _column(self, column: exp.Column) -> Vector | None:
+        if (column.table or column.name).lower() in self._hidden:
+            return None
+        in_having = isinstance(column.find_ancestor(exp.Having, exp.Select), exp.Having)
+        return self._scope.vector(column, prefer_alias=in_having and not _inside_aggregate(column))
 
     def _operands(self, nodes: Sequence[Node]) -> Found:
         return [(node, vector) for node in nodes if (vector := self.visit(node)) is not None]
@@ -281,7 +283,7 @@ class Rewriter:
             return unpack(self._session, f"${name}::{column.type}", column.type)
         return vector
 
-    def _by_duckdb(self, node: Node) -> None:
+    def _refuse_unnamed_vectors(self, node: Node) -> None:
         """COLUMNS(...) and #n name columns in ways that the planner does not follow."""
         if self._scope.has_vectors and self._scope.relations:
             tables = ", ".join(relation.sql for relation in self._scope.relations)

@@ -62,8 +62,8 @@ class Grouping:
         for clause in clauses(select):
             self._substitute(clause, names)
         having = select.args.get("having")
-        for clause in ("joins", "where", "group", "having", "sample"):
-            select.set(clause, None)
+        for name in ("joins", "where", "group", "having", "sample"):
+            select.set(name, None)
         select.set("where", having and exp.Where(this=having.this))
         return select
 

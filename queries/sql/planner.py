@@ -101,7 +101,7 @@ def _plan_select(select: exp.Select, scope: Scope, by_value: bool) -> Node:
     reduced = None
     if scope.has_vectors and session.pushdown and len(uses) < 2:
         try:
-            rest = push_down(select, scope, rewriter, *uses or [None], _standalone(scope))
+            rest = push_down(select, scope, rewriter, next(iter(uses), None), _standalone(scope))
             if rest is not None:
                 select = select.replace(rest)
                 scope = replace(scope, relations=[])

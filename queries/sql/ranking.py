@@ -120,10 +120,10 @@ def _upper_bounds(select: exp.Select, rewriter: Rewriter) -> list[tuple[Node, in
     if isinstance(subquery, exp.Subquery) and isinstance(subquery.parent, exp.From):
         outer = subquery.parent.parent
         untouched = not clauses(select, ("limit", "offset")) and not subquery.alias_column_names
-        extras = [subquery.args.get(name) for name in ("pivots", "sample")]
-        if isinstance(outer, exp.Select) and untouched and not any(extras):
-            extras = clauses(outer, ("joins", "sample"))
-            conditions += [] if extras else dialect.conjuncts(outer.args.get("where"))
+        direct = not subquery.args.get("pivots") and not subquery.args.get("sample")
+        if isinstance(outer, exp.Select) and untouched and direct:
+            joined = clauses(outer, ("joins", "sample"))
+            conditions += [] if joined else dialect.conjuncts(outer.args.get("where"))
     return [
         (condition.this, k)
         for condition in conditions

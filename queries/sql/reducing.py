@@ -68,7 +68,7 @@ def _selection(table: pa.Table, inputs: Inputs, positions_as_targets: bool) -> S
         if name not in table.column_names:
             return np.zeros(len(rows), dtype)
         values = table[name].fill_null(0) if table[name].null_count else table[name]
-        return np.require(np.asarray(values)[kept], dtype, "CW")  # one type, one compilation
+        return np.require(np.asarray(values)[kept], dtype, ["C", "W"])  # else numba recompiles
 
     rows = column(inputs.row, np.int64)
     if (rows[1:] < rows[:-1]).any():

@@ -10,10 +10,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import pyarrow as pa
+
 from actstore.queries.sql.session import Session
 from actstore.store.errors import ActstoreError
 
 MARK = "__vector_"
+_LABEL = b"actstore.vector_width"
 _TYPE = re.compile(rf"STRUCT\(({MARK}(\d+)(?:_(\d+)_(\d+)_(\d+))?) ([^,]+)\)")
 
 
@@ -169,6 +172,16 @@ def unpack(session: Session, sql: str, type: str) -> Vector | None:
     if match[3] is None:
         return Computed(inner, int(match[2]))
     return Stored(session, int(match[2]), inner, range(*map(int, match.group(3, 4, 5))))
+
+
+def vector_field(name: str, type: pa.FixedSizeListType) -> pa.Field:
+    """Labelled, so that it still counts from 0 if the result is passed to another query."""
+    return pa.field(name, type, metadata={_LABEL: str(type.list_size)})
+
+
+def labelled_width(field: pa.Field) -> int | None:
+    width = (field.metadata or {}).get(_LABEL, b"")
+    return int(width) if width.isdigit() else None
 
 
 def stand_in_type(vector: Vector) -> str:

@@ -1,0 +1,47 @@
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import actstore
+from actstore import _result
+from actstore.queries.sql import answer
+
+
+@pytest.fixture
+def dataset(tmp_path):
+    with actstore.create(tmp_path / "s") as writer:
+        words = ["<script>alert(1)</script>"] * 5000
+        writer.append({"word": words}, {"x": np.arange(10_000).reshape(-1, 2)})
+    return actstore.open(tmp_path / "s")
+
+
+def test_conversions(dataset):
+    result = dataset.sql("SELECT sum(token_id) AS total, max(x) AS top FROM tokens")
+    frame = result.to_pandas()
+    assert frame.total.dtype == np.int64
+    np.testing.assert_array_equal(np.stack(frame.top), [[9998, 9999]])
+    assert result.to_arrow().schema.field("top").type == pa.list_(pa.float32(), 2)
+    assert pa.table(result).equals(result.to_arrow())
+    assert duckdb.sql("SELECT total FROM result").fetchall() == [(sum(range(5000)),)]
+    assert (len(result), result.columns) == (1, ["total", "top"])
+
+
+def test_text_stays_text_in_a_notebook(dataset):
+    page = dataset.sql('SELECT word AS "<b>" FROM tokens')._repr_html_()
+    assert "&lt;script&gt;alert(1)" in page
+    assert "<script" not in page
+    assert "<b>" not in page
+    assert "first 40 of 5,000 rows" in page
+
+
+def test_a_large_answer_streams(dataset, monkeypatch, tiles_read):
+    monkeypatch.setattr(_result, "HELD_BYTES", 1000)
+    monkeypatch.setattr(answer, "MAX_BATCH_ROWS", 100)
+    result = dataset.sql("SELECT x FROM tokens")
+    assert "at least 200 rows" in repr(result)
+    assert len(tiles_read) < 30  # of 625
+    other = dataset.sql("SELECT x[1] AS odd FROM tokens")
+    for table in (pa.table(result), pa.table(result), result.to_arrow()):
+        assert table["x"].combine_chunks().flatten().to_pylist() == list(range(10_000))
+    assert other.to_pandas().odd.tolist() == list(range(1, 10_000, 2))

@@ -1,0 +1,129 @@
+"""What queries read, counted in tiles. The fixture's c has 19 bands of 3 strips."""
+
+import numpy as np
+import pytest
+
+import actstore
+from actstore import ActstoreError
+from actstore.queries.reductions import declared
+
+BANDS = range(19)
+
+
+def tiles(layer, bands, strips):
+    return {(layer, band, strip) for band in bands for strip in strips}
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("SELECT corr(c[4], depth) FROM tokens", tiles("c", BANDS, [1])),
+        ("SELECT avg(c[2:4]) FROM tokens WHERE token_id < 9", tiles("c", [0, 1], [0, 1])),
+        ("SELECT word, avg(u) FROM tokens GROUP BY word", tiles("u", BANDS, [0, 1])),
+        ("SELECT avg(h[0]) FILTER (sentence_id = 4) FROM tokens", tiles("h", [3], [0])),
+        (
+            "SELECT layer, unit, avg(value) FROM activations WHERE unit = 6 GROUP BY ALL",
+            tiles("c", BANDS, [2]) | tiles("h", BANDS, [2]),
+        ),
+        (
+            """SELECT unit, avg(value), stddev(value), corr(value, depth), corr(value, score),
+            max(value), arg_min(word, value), median(value), avg((value > 0)::INT)
+            FROM activations WHERE layer = 'c' GROUP BY unit""",
+            tiles("c", BANDS, [0, 1, 2]),
+        ),
+        (
+            """SELECT unit, word FROM activations WHERE layer = 'u'
+            QUALIFY row_number() OVER (PARTITION BY unit ORDER BY value DESC) <= 3""",
+            tiles("u", BANDS, [0, 1]),
+        ),
+    ],
+)
+def test_a_pushed_query_reads_each_needed_tile_once(data, tiles_read, query, expected):
+    plan = data.dataset.sql(f"EXPLAIN {query}").to_pandas()
+    assert not tiles_read
+    data.dataset.sql(query)
+    assert sorted(tiles_read) == sorted(expected)
+    assert plan.exact.all()
+    assert plan.bytes.sum() == sum(8 * (2 if layer == "u" else 3) * 4 for layer, *_ in expected)
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("SELECT c[4] - lag(c[4]) OVER (ORDER BY score) FROM tokens", tiles("c", BANDS, [1])),
+        (
+            "SELECT (c - h)[6] FROM tokens WHERE sentence_id = 4",
+            tiles("c", [3], [2]) | tiles("h", [3], [2]),
+        ),
+        ("WITH t AS (FROM tokens) SELECT u FROM t WHERE token_id = 9", tiles("u", [1], [0, 1])),
+        ("SELECT u FROM tokens ORDER BY token_id DESC LIMIT 2", tiles("u", [18], [0, 1])),
+        (
+            "SELECT value FROM activations WHERE layer = 'h' AND unit = 3 AND sentence_id = 0",
+            tiles("h", [0], [1]),
+        ),
+        (
+            """SELECT list_sum(u) FROM tokens JOIN sentences USING (sentence_id)
+            WHERE text = 'sentence 4'""",
+            tiles("u", [3], [0, 1]),
+        ),
+        ("SELECT avg(u * 2) FROM tokens", tiles("u", BANDS, [0, 1])),
+        ("SELECT avg(CASE WHEN depth >= 0 THEN u END) FROM tokens", tiles("u", BANDS, [0, 1])),
+    ],
+)
+def test_a_streamed_query_reads_only_the_needed_tiles(data, tiles_read, query, expected):
+    bound = data.dataset.sql(f"EXPLAIN {query}").to_pandas().tiles.sum()
+    data.dataset.sql(query)
+    assert set(tiles_read) == expected
+    assert len(tiles_read) < 1.5 * len(expected)  # a tile may straddle two batches of rows
+    assert len(expected) <= bound
+
+
+def test_explain_gives_the_reason(data):
+    query = "EXPLAIN SELECT unit, avg(value) FROM activations WHERE value > 0 GROUP BY layer, unit"
+    assert (
+        "value > 0 depends on layer, unit or value" in data.dataset.sql(query).to_pandas().detail[0]
+    )
+
+
+@pytest.fixture
+def long(tmp_path, real_tiles):
+    values = np.random.default_rng(0).standard_normal((400_000, 12), np.float32)
+    with actstore.create(tmp_path / "s") as writer:
+        writer.append({}, {"x": values})
+    return tmp_path / "s", values
+
+
+@pytest.mark.parametrize("source", ["tokens", "activations", "activations WHERE value > 1"])
+def test_limit_stops_early(long, tiles_read, source):
+    assert len(actstore.open(long[0]).sql(f"SELECT * FROM {source} LIMIT 10")) == 10
+    assert 0 < len(set(tiles_read)) < 10  # of 98
+
+
+def test_large_states_are_split_by_unit(long, monkeypatch):
+    path, values = long
+    widths, start = [], declared.Quantiles.start
+
+    def recording(self, groups, units):
+        widths.append(units)
+        return start(self, groups, units)
+
+    monkeypatch.setattr(declared.Quantiles, "start", recording)
+    dataset = actstore.open(path, memory_limit="40MB")
+    medians = dataset.sql("SELECT median(x) FROM tokens").to_pandas().iloc[0, 0]
+    np.testing.assert_allclose(medians, np.median(values, axis=0), rtol=1e-6)
+    assert max(widths) <= 4
+
+
+def test_duckdb_spills_or_says_that_it_cannot(long):
+    path, values = long
+    dataset = actstore.open(path, memory_limit="64MB")
+    query = """SELECT sum(abs(step)) FROM (
+        SELECT value - lag(value) OVER (PARTITION BY token_id ORDER BY unit) AS step
+        FROM activations
+    )"""
+    total = np.abs(np.diff(values, axis=1)).sum(dtype=np.float64)
+    assert dataset.sql(query).to_pandas().iloc[0, 0] == pytest.approx(total)
+    with pytest.raises(ActstoreError, match=r"cannot spill.*--memory-limit"):
+        dataset.sql("SELECT median(value::DOUBLE * k) FROM activations, range(5) r(k)")
+    with pytest.raises(ActstoreError, match=r"One unit alone.*--memory-limit"):
+        dataset.sql("SELECT max(x[0], 5000) FROM tokens GROUP BY token_id % 1000")

@@ -1,0 +1,93 @@
+"""The wheel, and which part may import which."""
+
+import ast
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import actstore
+
+ROOT = Path(__file__).parents[1]
+MAY_IMPORT = {"store": set(), "ingest": {"store"}, "queries": {"store"}}
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield node.module
+
+
+@pytest.mark.parametrize("folder", [*MAY_IMPORT, "app"])
+def test_import_directions(folder):
+    for path in (ROOT / folder).rglob("*.py"):
+        for top, part, *_ in (f"{name}.".split(".") for name in imports(path)):
+            assert top != "torch" or path.parent == ROOT / "ingest" / "models", path
+            if top == "actstore" and folder != "app":
+                assert part in MAY_IMPORT[folder] | {folder}, path
+
+
+@pytest.mark.parametrize(
+    ("code", "absent"),
+    [
+        ("import actstore._cli", "numpy pyarrow duckdb"),
+        ("actstore.from_corpus('t.mrg', 's').sql('SELECT count(*) FROM tokens')", "torch numba"),
+    ],
+)
+def test_heavy_libraries_load_only_when_used(tmp_path, code, absent):
+    (tmp_path / "t.mrg").write_text("(S (NN a))")
+    check = f"import actstore, sys; {code}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", check], cwd=tmp_path, text=True)
+    assert not set(absent.split()) & set(loaded.split())
+
+
+def test_every_public_name_exists():
+    assert all(getattr(actstore, name).__doc__ for name in actstore.__all__)
+
+
+def test_the_demo_runs_from_a_wheel(tmp_path):
+    source = tmp_path / "source"
+    for folder in ("app", *MAY_IMPORT):
+        shutil.copytree(
+            ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__")
+        )
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    modules = {
+        "actstore/" + path.relative_to(source).as_posix().removeprefix("app/")
+        for path in source.rglob("*.py")
+    }
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path]
+    subprocess.run(build, cwd=source, check=True, capture_output=True)
+    (wheel,) = tmp_path.glob("*.whl")
+    assert modules | {"actstore/py.typed"} <= set(zipfile.ZipFile(wheel).namelist())
+
+    # A new environment that borrows the dependencies. The editable install is a .pth hook,
+    # which a borrowed folder does not run.
+    venv.create(tmp_path / "env", symlinks=True)
+    python = tmp_path / "env" / "bin" / "python"
+    install = [sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", wheel]
+    subprocess.run(install, check=True, capture_output=True)
+    (packages,) = (tmp_path / "env" / "lib").glob("*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    options = {"cwd": tmp_path, "text": True, "env": {**os.environ, "PYTHONPATH": ""}}
+    where = subprocess.check_output(
+        [python, "-c", "import actstore.store as s; print(s)"], **options
+    )
+    assert str(packages) in where
+
+    printed = subprocess.check_output([python.with_name("actstore"), "demo"], **options)
+    trained, untrained = re.findall(r"(?m)^ +(?:untrained_)?c +\d+ +\S+ +(\S+)$", printed)
+    assert abs(float(trained)) > abs(float(untrained)) + 0.1
+    assert (tmp_path / "actstore-demo" / "unit.png").exists()
+    for line in printed.partition("Try next:")[2].strip().splitlines()[:2]:
+        subprocess.run(line, shell=True, check=True, capture_output=True, **options)
