@@ -1,5 +1,6 @@
 """A store, opened for queries."""
 
+import copy
 import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -101,7 +102,7 @@ class Dataset:
         `params` is a list for ? or a dict for $name. `tables` names DataFrames, Arrow tables or
         Results that the query may use. Subscripts on vectors count from 0.
         """
-        return self._run(self._store(), query, params, tables)
+        return self._run(self._store(), query, copy.deepcopy(params), tables)
 
     def correlate(
         self,

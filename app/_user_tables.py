@@ -96,7 +96,7 @@ def _typed(cells: list[str], point: str, place: str) -> pa.Array:
         if pc.all(fits).as_py():
             return pc.utf8_ltrim(pc.replace_substring(values, point, "."), "+").cast(kind)
     numeric = pc.match_substring_regex(values, r"^\W*\d[\d\W]*$")
-    if (pc.mean(numeric).as_py() or 0) >= 0.5:
+    if (pc.sum(numeric).as_py() or 0) >= (len(texts) - texts.null_count) / 2 > 0:
         odd = values.filter(pc.invert(fits))[0].as_py()
         warn(f"{place} is read as text, and sorts as text, because {odd!r} is no plain number.")
     return texts

@@ -1,6 +1,7 @@
 """The analyses that are methods of a Dataset. Each is a query, so it is planned like any other."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
@@ -46,7 +47,7 @@ def _tokens(store: Store, layer: str, keys: dict[str, str], where: str | None, *
 
 def _keys(store: Store, by: Keys, taken: Sequence[str]) -> dict[str, str]:
     keys: dict[str, str] = {}
-    for text in [by] if isinstance(by, str) else by or []:
+    for text in by if isinstance(by, list | tuple) else [] if by is None else [by]:
         name, value = _expression(store, text, "by")
         if name.lower() in (*taken, *map(str.lower, keys)):
             raise ActstoreError(
@@ -56,9 +57,9 @@ def _keys(store: Store, by: Keys, taken: Sequence[str]) -> dict[str, str]:
     return keys
 
 
-def _expression(store: Store, text: str, argument: str) -> tuple[str, str]:
+def _expression(store: Store, text: Any, argument: str) -> tuple[str, str]:
     """The name and SQL of one expression. A column's name needs no quotes."""
-    if text in store.schema("tokens").names:
+    if isinstance(text, str) and text in store.schema("tokens").names:
         return text, quote(text)
     try:
         select = dialect.parse(f"SELECT {text}\n")
@@ -72,7 +73,7 @@ def _expression(store: Store, text: str, argument: str) -> tuple[str, str]:
     ):
         raise ActstoreError(
             f"`{argument}` must be one SQL expression over tokens, such as \"pos = 'NN'\", and "
-            f"{text!r} is not." + " Give several keys as a list." * (argument == "by")
+            f"{text!r:.80} is not." + " Give several keys as a list." * (argument == "by")
         )
     item = select.expressions[0]
     value = dialect.sql(item.unalias())

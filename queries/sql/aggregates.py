@@ -178,7 +178,9 @@ class Recogniser:
         inner = self._operand(subject)
         if not bounds or inner is None or inner.transform.interval:
             return None
-        limits = [limit for bound in bounds if (limit := self._as_compared(bound)) is not None]
+        limits = [
+            limit for bound in bounds if (limit := self._as_compared(bound, bounds)) is not None
+        ]
         if len(limits) < len(bounds):
             return None
         low, high = limits[0], limits[-1]
@@ -189,11 +191,12 @@ class Recogniser:
         inside = kind not in (exp.GT, exp.LT, exp.NEQ)
         return replace(inner, transform=Transform(inner.transform.absolute, (low, high), inside))
 
-    def _as_compared(self, bound: Node) -> float | None:
+    def _as_compared(self, bound: Node, bounds: list[Node]) -> float | None:
         """The bound as DuckDB compares it with a FLOAT: 0.1 is rounded to FLOAT, 1e-1 is not."""
-        if not isinstance(self._constant(bound), int | float | Decimal):
+        if not all(isinstance(self._constant(b), int | float | Decimal) for b in bounds):
             return None
-        value = self._scope.session.scalar(f"coalesce({dialect.sql(bound)}, NULL::FLOAT)::DOUBLE")
+        together = ", ".join(map(dialect.sql, [bound, *bounds]))
+        value = self._scope.session.scalar(f"coalesce(NULL::FLOAT, {together})::DOUBLE")
         return None if math.isnan(value) else value
 
     def _constant(self, node: Node) -> Any:

@@ -26,13 +26,9 @@ def batches(session: Session, sql: str, query: str) -> Iterator[pa.RecordBatch]:
             vectors = output_vectors(session, sql)
             width = sum(vector.width for vector in vectors if vector)
             types = {n: _element_type(session, v) for n, v in enumerate(vectors) if v}
-            reader = session.stream(sql, min(BATCH_VALUES // (width + 1) + 1, MAX_BATCH_ROWS))
-            empty = True
-            for batch in reader:
+            rows = min(BATCH_VALUES // (width + 1) + 1, MAX_BATCH_ROWS)
+            for batch in session.stream(sql, rows):
                 yield _with_arrays(batch, vectors, types)
-                empty = False
-            if empty:
-                yield _with_arrays(pa.RecordBatch.from_pylist([], reader.schema), vectors, types)
     finally:
         session.close()
 

@@ -34,7 +34,7 @@ _MACROS = {
 
 
 def build_catalog(session: Session, mentioned: set[str], tables: Mapping[str, Any]) -> None:
-    """Define what a query with these lower-case words may need."""
+    """Define what a query with these words may need. They are in lower case; "f(" is a call."""
     store, connection = session.store, session.connection
     connection.register(METADATA, store.table("tokens"))
     columns = ["*"]
@@ -49,8 +49,9 @@ def build_catalog(session: Session, mentioned: set[str], tables: Mapping[str, An
         every_unit = {n: range(session.sources[n].width) for n in range(len(store.layers))}
         with session.types_only():
             session.execute(f"CREATE TEMP VIEW activations AS {activations(session, every_unit)}")
-    for name in _MACROS.keys() & mentioned:
-        _add_macro(session, name)
+    for name in _MACROS:
+        if f"{name}(" in mentioned:
+            _add_macro(session, name)
     for name, table in tables.items():
         if not isinstance(name, str) or not name or name.lower() in TABLES or name.startswith("__"):
             raise ActstoreError(f"The table name {name!r} is taken. Give your table another.")
@@ -76,10 +77,11 @@ def activations(session: Session, cells: Mapping[int, Sequence[int]], read: bool
 def _add_macro(session: Session, name: str) -> None:
     columns = {column.lower() for column in session.store.schema("tokens").names}
     texts = [f"{column}::VARCHAR" for column in ("word", "symbol") if column in columns]
-    if texts if name == "context" else "spans" in session.store.manifest.tables:
-        sentence = "sentence_id" if "sentence_id" in columns else "0"
-        text = f"coalesce({', '.join(texts)})"
-        session.execute(_MACROS[name].format(sentence=sentence, text=text))
+    if not (texts if name == "context" else "spans" in session.store.manifest.tables):
+        needs = "a column named word" if name == "context" else "a table of spans"
+        raise ActstoreError(f"{name}() needs {needs}, which this store lacks.")
+    sentence = "sentence_id" if "sentence_id" in columns else "0"
+    session.execute(_MACROS[name].format(sentence=sentence, text=f"coalesce({', '.join(texts)})"))
 
 
 def _add_user_table(session: Session, name: str, table: Any) -> None:

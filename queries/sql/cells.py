@@ -44,6 +44,7 @@ def choose_cells(select: exp.Select, relation: Relation, scope: Scope, rewriter:
             reserved_columns(condition, relation, scope) <= CELL_COLUMNS
             and all(scope.owner(column) is relation for column in columns_in(condition))
             and not functions.is_volatile(condition)
+            and not functions.expands(condition)
             and (not condition.find(exp.Query) or (scope.detachable and not session.dry_run))
         )
         holder = exp.Paren(this=condition.copy())

@@ -153,8 +153,15 @@ def number_placeholders(text: str) -> str:
     """Turn each ? into $1, $2, ..., so that rules may move, copy and drop them."""
     marks = [token for token in tokenize(text) if token.token_type == TokenType.PLACEHOLDER]
     for number, mark in reversed(list(enumerate(marks, 1))):
-        text = f"{text[: mark.start]}${number} {text[mark.end + 1 :]}"
+        rest = text[mark.end + 1 :]
+        text = text[: mark.start] + ("$" if rest[:1].isdigit() else f"${number} ") + rest
     return text
+
+
+def words(text: str) -> set[str]:
+    """Its tokens other than strings, in lower case, and for each call also "name("."""
+    texts = [token.text.lower() for token in tokenize(text) if token.token_type != TokenType.STRING]
+    return {*texts, *(name + "(" for name, after in itertools.pairwise(texts) if after == "(")}
 
 
 def parameters(text: str) -> set[str]:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import duckdb
-import numpy as np
 import pyarrow as pa
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
@@ -37,7 +36,9 @@ def run(
     try:
         with translated(session, query):
             text, session.dry_run = _one_query(session, query)
-            words = set(re.findall(r"\w+", text.lower()))
+            words = dialect.words(text)
+            if not isinstance(tables, Mapping | None):
+                raise ActstoreError("`tables` must be a dict, such as {'lexicon': frame}.")
             build_catalog(session, words, tables or {})
             has_vectors = bool(tables or words & {"tokens", "activations"})
             sql = _rewrite(session, text, words, has_vectors)
@@ -55,10 +56,13 @@ def _by_name(params: Params) -> dict[str, Any]:
     if isinstance(params, str | bytes) or not isinstance(params, Sequence | Mapping | None):
         raise ActstoreError("`params` must be a list for ? or a dict for $name, such as ['the'].")
     pairs = params.items() if isinstance(params, Mapping) else enumerate(params or [], 1)
-    return {
-        str(name).lower(): np.asarray(value).tolist() if hasattr(value, "__array__") else value
-        for name, value in pairs
-    }
+    return {str(name).lower(): _plain(value) for name, value in pairs}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value  # NumPy, pandas or torch
 
 
 def _one_query(session: Session, query: str) -> tuple[str, bool]:
@@ -83,7 +87,7 @@ def _one_query(session: Session, query: str) -> tuple[str, bool]:
         raise ActstoreError(
             f"A store is read-only, so {tokens[0].text.upper()} is not allowed. Write a SELECT."
         )
-    text = dialect.number_placeholders(query[tokens[0].start :].rstrip("; \t\r\n"))
+    text = dialect.number_placeholders(query[tokens[0].start : tokens[-1].end + 1])
     wanted = dialect.parameters(text)
     if wanted != session.params.keys():
         raise ActstoreError(
@@ -104,6 +108,7 @@ def _rewrite(session: Session, text: str, words: set[str], has_vectors: bool) ->
             return text
         cause = str(error).partition("\n")[0]
         raise ActstoreError(
-            f"The query is valid in DuckDB, but the planner cannot follow it: {cause} Write that "
-            "part another way; put a PIVOT in a subquery: SELECT * FROM (PIVOT ...) ORDER BY 1."
+            f"The query is valid in DuckDB, but the planner cannot follow it: {cause} Put names "
+            'that are keywords in "quotes", and put a PIVOT in a subquery: '
+            "SELECT * FROM (PIVOT ...) ORDER BY 1."
         ) from None

@@ -6,22 +6,21 @@ from contextlib import contextmanager
 
 import duckdb
 import pyarrow as pa
+from sqlglot.errors import TokenError
 
 from actstore.queries.resources import REMEDY
 from actstore.queries.sql.catalog import TABLES
 from actstore.queries.sql.session import Session
 from actstore.queries.sql.vectors import MARK
 from actstore.store.errors import ActstoreError, did_you_mean
+from actstore.store.names import RESERVED
 
 
 @contextmanager
 def translated(session: Session, query: str) -> Iterator[None]:
     try:
-        with session.own_errors():
-            yield
-    except (duckdb.Error, pa.ArrowException, OSError, RuntimeError) as error:
-        if isinstance(error, duckdb.InterruptException) or "interrupted" in str(error).lower()[:40]:
-            raise KeyboardInterrupt from None
+        yield
+    except (duckdb.Error, TokenError, pa.ArrowException, OSError, RecursionError) as error:
         if isinstance(error, RecursionError):
             raise ActstoreError("The query is nested too deeply. Split it with CTEs.") from None
         raise ActstoreError(_explained(str(error), session, query)) from None
@@ -48,11 +47,18 @@ def _explained(message: str, session: Session, query: str) -> str:
         store = session.store
         names = [name for table in store.manifest.tables for name in store.schema(table).names]
         guess = did_you_mean(column[1], [*store.layers, *names, "layer", "unit", "value"])
-        if guess and column[1] not in guess.split("'"):
+        if column[1].lower() in (*RESERVED, *map(str.lower, store.layers)):
+            message = (
+                f"{first}\nA layer is a vector column of tokens (c[3]). In activations, its "
+                "numbers are rows (WHERE layer = 'c' AND unit = 3) with the column value."
+            )
+        elif guess and column[1] not in guess.split("'"):
             message = f"{first.rstrip('!.')}.{guess}"
     elif table := re.search(r'Table with name "?(\w+)"? does not exist', first):
         has = [name for name in TABLES if name in (*session.store.manifest.tables, "activations")]
         message = f"{first}{did_you_mean(table[1], has)} This store has: {', '.join(has)}."
+    elif "Could not convert string" in first and "DOUBLE" in first:
+        message = f"{first}\nTo use text as a target, test it: pos = 'NN'."
     elif "No function matches" in first and "BOOLEAN" in first:
         message = f"{first}\nTo use a condition as a number, cast it: (pos = 'NN')::INT."
     if MARK in message:

@@ -1,9 +1,12 @@
 """EXPLAIN: what a query would push down and stream, and how much it would read."""
 
+import itertools
+
 import numpy as np
 import pyarrow as pa
 
 from actstore.queries.sql.answer import output_vectors
+from actstore.queries.sql.dialect import tokenize
 from actstore.queries.sql.session import Session, Step
 from actstore.queries.sql.vectors import Stored
 from actstore.store.layout import ceil_div
@@ -26,6 +29,11 @@ def report(session: Session, sql: str) -> pa.RecordBatch:
     for vector in output_vectors(session, sql):
         if isinstance(vector, Stored):
             session.units_streamed[vector.source].update(vector.units)
+    tokens = tokenize(sql + ";")
+    for token, following in itertools.pairwise(tokens):  # a use that no SELECT has narrowed
+        if token.token_type.name == "VAR" and token.text.lower() == "activations":
+            for source in range(len(session.store.layers) if following.text != "." else 0):
+                session.units_streamed[source].update(range(session.sources[source].width))
     detail = "read as DuckDB asks for rows"
     if session.not_pushed:
         detail = "left to DuckDB, as " + "; ".join(dict.fromkeys(session.not_pushed))

@@ -102,7 +102,8 @@ class Rewriter:
         if isinstance(node, exp.Distance | exp.CosineDistance):
             name = "distance" if isinstance(node, exp.Distance) else "cosine_distance"
             return _distance(name, [node.this, node.expression], found)
-        if isinstance(node, functions.EQUALITIES) and len(found) == 2:
+        lists = [side for side in node.iter_expressions() if self._is_list(side)]
+        if isinstance(node, functions.EQUALITIES) and len(found) + len(lists) == 2:
             return _with_lists(node, found)
         if isinstance(node, exp.If):  # a branch of CASE
             return self._choice(node, found, [node.args["true"]], text, whole=False)
@@ -158,19 +159,21 @@ class Rewriter:
         if name in functions.CHOOSERS:
             choices = [a for n, a in enumerate(arguments) if n in functions.CHOOSERS[name]]
             return self._choice(node, found, choices, text)
-        if name in functions.ARG_EXTREMES and len(arguments) == 2 and found[-1][0] is arguments[0]:
-            return self._choice(node, found, arguments[:1], text)
+        if name in functions.ARG_EXTREMES and found[-1][0] is arguments[0]:
+            return self._choice(node, found, arguments[:1] if len(arguments) == 2 else [], text)
         if name in functions.ELEMENTWISE:
             return self._elementwise(Mapped, node, found, arguments)
         if name == "top_unit" and len(arguments) == 1:
-            best = "list_position(__v, list_max(__v)) - 1"
-            body = f"if(list_count(__v) > 0, {best}, NULL)::BIGINT"
+            best = "list_max(list_filter(__v, lambda __x: NOT isnan(__x)))"
+            body = f"if({best} IS NULL, NULL, list_position(__v, {best})::BIGINT - 1)"
             return f"list_transform([{found[0][1].as_list()}], lambda __v: {body})[1]"
         if (metric := re.sub("^(list|array)_", "", name)) in functions.DISTANCES:
             return _distance(metric, arguments, found)
         if name in functions.INDEX_FREE:
             return _with_lists(node, found)
-        if name in functions.aggregates() - functions.COLLECTORS:
+        if name in functions.aggregates() - functions.COLLECTORS and not functions.is_volatile(
+            node
+        ):
             return self._elementwise(Aggregated, node, found, [])
         raise refusal(node, text)
 
@@ -238,30 +241,45 @@ class Rewriter:
     def _elementwise(
         self, kind: type[Mapped | Aggregated], node: Node, found: Found, operands: list[Node]
     ) -> Vector:
-        """`operands` other than vectors are bound once per row, or are lists of the same width."""
+        """Those `operands` that are no vectors are scalars, or lists of the same width."""
         values: list[Vector | str] = []
         vectors = {id(operand): vector for operand, vector in found}
+        width = _common_width(vectors.values())
         for operand in operands or [operand for operand, _ in found]:
             if id(operand) in vectors:
                 values.append(vectors[id(operand)])
+            elif self._is_list(operand):
+                values.append(_list_as_vector(dialect.sql(operand), width))
             elif not functions.is_constant(operand):
                 values.append(dialect.sql(operand))
-            elif isinstance(items := self.constant(operand), list | tuple):
-                values.append(Computed(dialect.sql(operand), len(items)))
             else:
                 continue  # a literal keeps DuckDB's typing: FLOAT * 1.5 is FLOAT
             operand.replace(raw(f"{_HOLE}{len(values) - 1}_"))
-        template = dialect.sql(node)
-        if function_name(functions.called_function(node)) in functions.SOMETIMES_NAN:
+        template, name = dialect.sql(node), function_name(functions.called_function(node))
+        branches = functions.may_hide_null(node)
+        if name in functions.SOMETIMES_NAN:
             template = _nan_as_null(template)
+        elif branches:  # what is missing stays missing, also in greatest(c, 0)
+            holes = [f"{_HOLE}{n}_" for n, value in enumerate(values) if isinstance(value, Vector)]
+            template = f"if({' OR '.join(f'{hole} IS NULL' for hole in holes)}, NULL, {template})"
 
         def build(elements: Sequence[str]) -> str:
             return re.sub(rf"{_HOLE}(\d+)_", lambda hole: f"({elements[int(hole[1])]})", template)
 
-        _common_width(value for value in values if isinstance(value, Vector))
         if kind is Aggregated:
             return Aggregated(build, tuple(values), isinstance(node, exp.Window))
-        return Mapped(build, tuple(values))
+        return Mapped(build, tuple(values), branches)
+
+    def _is_list(self, node: Node) -> bool:
+        if isinstance(node, exp.Column):
+            owner = None if node.name.lower() in self._hidden else self._scope.owner(node)
+            return owner is not None and owner.columns[node.name.lower()].endswith("]")
+        if isinstance(node, exp.Array) or function_name(node) in ("list_value", "array_value"):
+            return True
+        if isinstance(node, exp.Cast) and node.to.is_type("array"):
+            return True
+        may_be = node.find(exp.Placeholder, exp.Array) and functions.is_constant(node)
+        return bool(may_be) and isinstance(self.constant(node), list | tuple)
 
     def _subquery(self, node: Node) -> Vector | None:
         gives_one_value = isinstance(node, exp.Subquery) and node.arg_key != "query"
@@ -314,6 +332,11 @@ def _with_lists(node: Node, found: Found) -> str:
     for operand, vector in found:
         operand.replace(raw(f"({vector.as_list()})"))
     return dialect.sql(node) if function_name(node) == "unnest" else f"({dialect.sql(node)})"
+
+
+def _list_as_vector(sql: str, width: int) -> Vector:
+    message = f"'A list of ' || len({sql}) || ' cannot be combined with a vector of width {width}.'"
+    return Computed(f"if(len({sql}) <> {width}, error({message}), ({sql})[:])", width)
 
 
 def _distance(metric: str, arguments: list[Node], found: Found) -> str:

@@ -1,6 +1,7 @@
 """What each of DuckDB's functions means for a vector. Any function not listed here is refused."""
 
 import functools
+import re
 
 from sqlglot import exp
 
@@ -59,14 +60,33 @@ COLLECTORS = _names("""
 # DuckDB gives NaN where these are undefined.
 SOMETIMES_NAN = _names("corr kurtosis kurtosis_pop regr_intercept regr_r2 regr_slope skewness")
 
+# They change the number of rows or columns.
+EXPANDERS = _names("columns generate_subscripts regexp_split_to_table unlist unnest")
+
 VOLATILE = _names("gen_random_uuid nextval random uuid uuidv4 uuidv7")
 
 
 @functools.cache
 def aggregates() -> frozenset[str]:
-    query = "SELECT function_name FROM duckdb_functions() WHERE function_type = 'aggregate'"
+    """DuckDB's aggregate functions, and its macros that call one, such as geomean."""
+    query = "SELECT function_name, function_type, macro_definition FROM duckdb_functions()"
     with connect(Resources.parse(None)) as connection:
-        return frozenset(name for (name,) in connection.execute(query).fetchall())
+        rows = connection.execute(
+            f"{query} WHERE function_type IN ('aggregate', 'macro')"
+        ).fetchall()
+    names = {name for name, kind, _ in rows if kind == "aggregate"}
+    macros = {
+        name: set(re.findall(r'(\w+)"?\(', b)) for name, _, b in rows if b and "SELECT" not in b
+    }
+    for _ in range(2):  # a macro may be another's synonym
+        names |= {name for name, calls in macros.items() if calls & names}
+    return frozenset(names)
+
+
+def may_hide_null(node: Node) -> bool:
+    """Whether an element-wise operation can have a value where an operand is NULL."""
+    lenient = exp.And | exp.Or | exp.Between | exp.NullSafeEQ | exp.NullSafeNEQ
+    return isinstance(node, lenient) or function_name(node) in ("greatest", "least", "nullif")
 
 
 def called_function(node: Node) -> Node:
@@ -93,6 +113,14 @@ def group_aggregates(node: Node) -> list[Node]:
 
 def is_constant(node: Node) -> bool:
     return not node.find(exp.Column, exp.Query, exp.Anonymous, exp.Star, exp.Var, exp.Identifier)
+
+
+def expands(node: Node) -> bool:
+    """Whether an expression is not simply one value per row, of columns that it names."""
+    return any(
+        isinstance(part, exp.PositionalColumn) or function_name(part) in EXPANDERS
+        for part in walk(node)
+    )
 
 
 def is_volatile(node: Node) -> bool:

@@ -41,8 +41,13 @@ class Grouping:
         group = select.args.get("group") or exp.Group()
         if group.find(exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple):
             raise NotPushed("it has grouping sets")
-        if any(item.is_star or item.find(exp.PositionalColumn) for item in select.expressions):
-            raise NotPushed("it selects * or #n")
+        for part in (part for clause in clauses(select) for part in dialect.walk(clause)):
+            if (
+                isinstance(part, exp.PositionalColumn)
+                or dialect.function_name(part) in ("columns", "grouping", "grouping_id")
+                or (isinstance(part, exp.Star) and dialect.function_name(part.parent) != "count")
+            ):
+                raise NotPushed(f"it uses {dialect.sql(part)}")
         keys = group.expressions
         if group.args.get("all"):
             items = [item.unalias() for item in select.expressions]
@@ -106,8 +111,8 @@ class Grouping:
                 return [spell(item) for item in part]
             if isinstance(part, exp.Paren):
                 return spell(part.this)
-            if isinstance(part, exp.Column) and (owner := self._scope.owner(part)):
-                return id(owner), part.name.lower()
+            if isinstance(part, exp.Column) and (owners := self._scope.owners(part)):
+                return list(map(id, owners)), part.name.lower()  # several after USING
             if isinstance(part, exp.Anonymous):
                 return part.name.lower(), spell(part.expressions)
             if isinstance(part, Node):

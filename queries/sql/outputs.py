@@ -7,7 +7,8 @@ from actstore.queries.sql.dialect import Node, raw
 from actstore.queries.sql.expressions import Rewriter
 from actstore.queries.sql.grouping import clauses
 from actstore.queries.sql.scope import Scope
-from actstore.queries.sql.vectors import stand_in_type, unpack
+from actstore.queries.sql.vectors import Stored, stand_in_type, unpack
+from actstore.store.errors import ActstoreError
 
 
 def rewrite_outputs(
@@ -21,15 +22,17 @@ def rewrite_outputs(
     sorted_by = [o.this for order in clauses(select, ("order",)) for o in order.expressions]
     sorted_by += [] if not on else on.expressions if isinstance(on, exp.Tuple) else [on]
     by_value = by_value or bool(select.args.get("group") or (distinct and not on))
-    has_star = any(map(_is_star, select.expressions))
-    for number, (item, text) in enumerate(zip(list(select.expressions), texts, strict=True), 1):
-        compared = by_value or any(_may_mean(key, item, number, has_star) for key in sorted_by)
+    position = 1
+    for item, text in zip(list(select.expressions), texts, strict=True):
         if _is_star(item):
-            _rewrite_star(item, select, scope, rewriter, compared)
+            position += _rewrite_star(item, select, scope, rewriter, by_value, sorted_by, position)
         else:
+            compared = by_value or _is_sorted_by(sorted_by, item.alias_or_name, position)
             _rewrite_item(item, text, scope, rewriter, compared)
+            position += 1
     for key in sorted_by:
-        if not (_is_bare(key) and key.name.lower() in scope.aliases):
+        is_output = _is_bare(key) and key.name.lower() in scope.aliases
+        if not is_output and not isinstance(key, exp.PositionalColumn):
             rewriter.key(key)
     for group in clauses(select, ("group",)):
         for key in list(group.expressions):
@@ -58,21 +61,41 @@ def _rewrite_item(item: Node, text: str, scope: Scope, rewriter: Rewriter, compa
 
 
 def _rewrite_star(
-    item: Node, select: exp.Select, scope: Scope, rewriter: Rewriter, compared: bool
-) -> None:
-    """Vectors pass through a star as they are, unless rows are compared."""
+    item: Node,
+    select: exp.Select,
+    scope: Scope,
+    rewriter: Rewriter,
+    by_value: bool,
+    sorted_by: list[Node],
+    first: int,
+) -> int:
+    """Vectors pass through a star as they are, unless they are compared. Returns its width."""
     star = item.this if isinstance(item, exp.Column) else item
-    if isinstance(star, exp.Star) or compared:
+    if isinstance(star, exp.Star):
         rewriter.scalar(star)
-    if not (compared and scope.has_vectors and isinstance(star, exp.Star)):
-        return
+    if not scope.has_vectors or not (by_value or sorted_by):
+        return 1
     tables = " ".join(map(dialect.sql, clauses(select, ("from_", "joins"))))
-    replaced = {replacement.alias.lower() for replacement in star.args.get("replace") or []}
+    columns = scope.describe(f"SELECT {dialect.sql(item)} {tables}")
+    changed = {part.alias.lower() for m in ("replace", "rename") for part in star.args.get(m) or []}
+    scope.aliases |= {name: "" for name in changed if name not in scope.aliases}
     prefix = dialect.sql(item.args["table"]) + "." if isinstance(item, exp.Column) else ""
-    for name, type in scope.describe(f"SELECT {dialect.sql(item)} {tables}"):
+    for position, (name, type) in enumerate(columns, first):
         vector = unpack(scope.session, prefix + dialect.quote(name), type)
-        if vector is not None and name.lower() not in replaced:
+        compared = by_value or _is_sorted_by(sorted_by, name * (name.lower() in changed), position)
+        if isinstance(vector, Stored) and compared:
+            names = [column.name.lower() for column in columns]
+            if (
+                not isinstance(star, exp.Star)
+                or name.lower() in changed
+                or len(set(names)) < len(names)
+            ):
+                raise ActstoreError(
+                    f"To compare rows by the vector {name}, select it by name, or with a.* for "
+                    "each table."
+                )
             star.append("replace", dialect.named(raw(vector.by_value().packed()), name))
+    return len(columns)
 
 
 def _inline_shadowed_aliases(select: exp.Select, scope: Scope) -> None:
@@ -91,13 +114,14 @@ def _inline_shadowed_aliases(select: exp.Select, scope: Scope) -> None:
                     node.replace(exp.Paren(this=aggregated[node.name.lower()].copy()))
 
 
-def _may_mean(key: Node, item: Node, number: int, has_star: bool) -> bool:
-    """Whether a key in ORDER BY or DISTINCT ON may name this item of the select list."""
-    if isinstance(key, exp.Literal):
-        return has_star or key.name == str(number)
-    if _is_bare(key):
-        return key.name.lower() == item.alias_or_name.lower()
-    return isinstance(key, exp.Var | exp.Star)  # ALL
+def _is_sorted_by(keys: list[Node], name: str, position: int) -> bool:
+    """Whether ORDER BY or DISTINCT ON names this column of the output."""
+    return any(
+        (isinstance(key, exp.Literal | exp.PositionalColumn) and key.name == str(position))
+        or (_is_bare(key) and key.name.lower() == name.lower())
+        or isinstance(key, exp.Var | exp.Star)  # ALL
+        for key in keys
+    )
 
 
 def _is_bare(node: Node) -> bool:

@@ -27,6 +27,7 @@ def plan(node: Node, outer: Scope, by_value: bool = False) -> Node:
         case exp.Select():
             return _plan_select(node, scope, by_value)
         case exp.SetOperation():
+            _sort_by_position(node)
             for side in (node.this, node.expression):
                 plan(side, scope, by_value=True)
             _plan_modifiers(node, scope)
@@ -41,6 +42,8 @@ def plan(node: Node, outer: Scope, by_value: bool = False) -> Node:
             rewrite_pivot(node, scope, plan)
         case exp.Describe() | exp.Summarize():
             return _plan_overview(node, scope)
+        case exp.Show():
+            return node.replace(raw(f"FROM ({dialect.sql(node)}) WHERE name NOT GLOB '__*'"))
     return node
 
 
@@ -74,6 +77,15 @@ def _plan_recursion(cte: exp.CTE, scope: Scope) -> None:
         heading = dialect.quote(cte.alias) + (names and f"({names})")
         scope = replace(scope.child(), ctes={cte.alias.lower(): f"{heading} AS ({first})"})
         plan(union.expression, replace(scope, detachable=False), by_value=True)
+
+
+def _sort_by_position(node: exp.SetOperation) -> None:
+    """ORDER BY may repeat an expression of the first SELECT, which is about to be rewritten."""
+    items = [item.unalias() for item in node.selects]
+    if node.args.get("order") and not node.is_star and not node.args.get("by_name"):
+        for ordered in node.args["order"].expressions:
+            if ordered.this in items and not isinstance(ordered.this, exp.Column | exp.Literal):
+                ordered.set("this", exp.Literal.number(items.index(ordered.this) + 1))
 
 
 def _plan_modifiers(node: Node, scope: Scope) -> None:

@@ -28,7 +28,9 @@ class _Ranking(NamedTuple):
 
 def best_rows(select: exp.Select, scope: Scope, rewriter: Rewriter, cells: Cells) -> str | None:
     """A query for the rows of `activations` that may make the cut. May raise NotPushed."""
-    ranking = _find_ranking(select, rewriter) if len(scope.relations) == 1 and len(cells) else None
+    ranking = (
+        _find_ranking(select, scope, rewriter) if len(scope.relations) == 1 and len(cells) else None
+    )
     if ranking is None or not 1 <= ranking.k < MAX_TOP:
         return None
     first, *tie_breakers = ranking.order
@@ -67,12 +69,13 @@ def best_rows(select: exp.Select, scope: Scope, rewriter: Rewriter, cells: Cells
     )
 
 
-def _find_ranking(select: exp.Select, rewriter: Rewriter) -> _Ranking | None:
+def _find_ranking(select: exp.Select, scope: Scope, rewriter: Rewriter) -> _Ranking | None:
     parts = [part for clause in clauses(select) for part in dialect.walk(clause)]
     if (
         clauses(select, ("group", "having", "distinct", "windows"))
         or aggregates_of(select)
-        or any(dialect.function_name(part) == "unnest" for part in parts)
+        or any(map(functions.expands, clauses(select)))
+        or any(part.args.get(m) for part in parts for m in ("replace", "rename"))
     ):
         return None
     windows = [part for part in parts if isinstance(part, exp.Window)]
@@ -88,13 +91,14 @@ def _find_ranking(select: exp.Select, rewriter: Rewriter) -> _Ranking | None:
         or not all(_is_column(key, CELL_COLUMNS) for key in window.args.get("partition_by") or [])
     ):
         return None
+    aliases = [item.alias.lower() for item in select.expressions]
+    names = {
+        alias
+        for item, alias in zip(select.expressions, aliases, strict=True)
+        if item.unalias() == window and aliases.count(alias) == 1
+    } - scope.relations[0].columns.keys()  # a column hides an alias
     for rank, k in _upper_bounds(select, rewriter):
-        if rank == window or any(
-            isinstance(item, exp.Alias)
-            and item.this == window
-            and _is_column(rank, {item.alias.lower()})
-            for item in select.expressions
-        ):
+        if rank == window or _is_column(rank, names):
             return _Ranking(k, window.args["order"].expressions, function == "rank")
     return None
 

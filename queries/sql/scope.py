@@ -65,7 +65,10 @@ class Scope:
 
     def owner(self, column: exp.Column) -> Relation | None:
         """The item of this FROM clause that has the column."""
-        return next(iter(self._owners(column.name.lower(), column.table.lower())), None)
+        return next(iter(self.owners(column)), None)
+
+    def owners(self, column: exp.Column) -> list[Relation]:
+        return self._owners(column.name.lower(), column.table.lower())
 
     def vector(self, column: exp.Column, prefer_alias: bool = False) -> Vector | None:
         """The vector that a name refers to, if it is one. The order is DuckDB's."""

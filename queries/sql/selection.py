@@ -173,9 +173,8 @@ class SelectionQuery:
             raise NotPushed(f"{dialect.sql(node)} depends on layer, unit or value")
         if cells is not None and functions.is_volatile(node):
             raise NotPushed(f"{dialect.sql(node)} would differ from unit to unit")
-        for part in dialect.walk(node):
-            if isinstance(part, exp.Window) or dialect.function_name(part) in ("unnest", "columns"):
-                raise NotPushed(f"{dialect.sql(node)} is not one value per token")
+        if functions.expands(node) or any(isinstance(n, exp.Window) for n in dialect.walk(node)):
+            raise NotPushed(f"{dialect.sql(node)} is not one value per token")
 
     def _column(self, sql: str) -> str:
         return self._columns.setdefault(sql, f"__column{len(self._columns)}")

@@ -5,8 +5,9 @@ import itertools
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import duckdb
 import numpy as np
@@ -21,6 +22,7 @@ from actstore.store.errors import ActstoreError
 from actstore.store.layer import Array, Layer
 from actstore.store.reader import Store
 
+T = TypeVar("T")
 _serial = itertools.count()
 
 
@@ -55,6 +57,7 @@ class Session:
         self.units_streamed: defaultdict[int, set[int]] = defaultdict(set)  # by source
         self._functions: dict[Any, str] = {}
         self._failures: list[BaseException] = []
+        self._worker = ThreadPoolExecutor(1)
         self.connection = connect(resources)
         self.close = weakref.finalize(self, _close, self.connection, self._functions)
 
@@ -62,16 +65,18 @@ class Session:
         return f"__{kind}{next(_serial)}_"
 
     def execute(self, sql: str) -> duckdb.DuckDBPyConnection:
-        with self.own_errors():
-            return self.connection.execute(sql, self._params_in(sql))
+        return self._wait_for(lambda: self.connection.execute(sql, self._params_in(sql)))
 
-    def stream(self, sql: str, rows: int) -> pa.RecordBatchReader:
-        with self.own_errors():
-            return self.connection.sql(sql, params=self._params_in(sql)).to_arrow_reader(rows)
+    def stream(self, sql: str, rows: int) -> Iterator[pa.RecordBatch]:
+        """At least one batch, so that an empty answer has its schema."""
+        reader = self._wait_for(lambda: self._reader(sql, rows))
+        batch = self._wait_for(lambda: next(reader, None))
+        yield pa.RecordBatch.from_pylist([], reader.schema) if batch is None else batch
+        while (batch := self._wait_for(lambda: next(reader, None))) is not None:
+            yield batch
 
     def fetch(self, sql: str) -> pa.Table:
-        with self.own_errors():
-            return self.stream(sql, 1 << 20).read_all()
+        return self._wait_for(lambda: self._reader(sql, 1 << 20).read_all())
 
     def scalar(self, sql: str) -> Any:
         return self.execute(f"SELECT {sql}").fetchall()[0][0]
@@ -118,7 +123,8 @@ class Session:
         return any(name in sql for name in self._functions.values())
 
     def checked_index(self, index: str, width: int) -> str:
-        return f"{self._function('index', _checked_indices, 2, 'BIGINT')}({index}, {width})"
+        check = self._function("index", _checked_indices, 2, "BIGINT")
+        return f"{check}((({index}) >> 0)::BIGINT, {width})"  # >> takes only whole numbers
 
     @contextmanager
     def types_only(self) -> Iterator[None]:
@@ -128,15 +134,23 @@ class Session:
         yield
         self.dry_run, self.steps, self.units_streamed = before
 
-    @contextmanager
-    def own_errors(self) -> Iterator[None]:
-        """DuckDB reduces an exception in one of our functions to text; raise the real one."""
+    def _reader(self, sql: str, rows: int) -> pa.RecordBatchReader:
+        return self.connection.sql(sql, params=self._params_in(sql)).to_arrow_reader(rows)
+
+    def _wait_for(self, work: Callable[[], T]) -> T:
+        """DuckDB works in another thread, so that this one can notice Ctrl-C."""
+        future = self._worker.submit(work)
         try:
-            yield
+            return future.result()
         except Exception:
+            # DuckDB reduces an exception in one of our functions to text; raise the real one.
             if self._failures:
                 raise self._failures[0] from None
             raise
+        finally:
+            while not future.done():
+                self.connection.interrupt()
+                wait([future], timeout=0.05)
 
     def _function(self, key: Any, function: Callable[..., pa.Array], arity: int, type: str) -> str:
         if key not in self._functions:

@@ -34,6 +34,11 @@ def rewrite_conditions(joins: list[exp.Join], rewriter: Rewriter) -> None:
 
 def rewrite_pivot(pivot: exp.Pivot, scope: Scope, plan: Plan) -> None:
     """`scope` holds the table that is pivoted."""
+    used = {column.name.lower() for column in pivot.find_all(exp.Column)}
+    columns = scope.relations[0].columns if scope.has_vectors else {}
+    keys = [name for name, type in columns.items() if MARK in type and name not in used]
+    if keys and "token_id" not in columns and not (pivot.args.get("group") or pivot.unpivot):
+        raise ActstoreError(f"This PIVOT would group by the vector {keys[0]}. Give it a GROUP BY.")
     aggregates = pivot.args.get("using") or ([] if pivot.this else pivot.expressions)
     texts = [dialect.sql(aggregate) for aggregate in aggregates]
     for part in list(pivot.iter_expressions()):

@@ -17,7 +17,7 @@ from actstore.store.errors import ActstoreError
 
 MARK = "__vector_"
 _LABEL = b"actstore.vector_width"
-_TYPE = re.compile(rf"STRUCT\(({MARK}(\d+)(?:_(\d+)_(\d+)_(\d+))?) ([^,]+)\)")
+_TYPE = re.compile(rf"STRUCT\(({MARK}(\d+)(?:_(\d+)_(\d+)_(\d+))?) (BIGINT|.+\[\])\)")
 
 
 class Vector(ABC):
@@ -126,8 +126,16 @@ class _Elementwise(Vector):
         return replace(self, operands=operands)
 
 
+@dataclass(frozen=True)
 class Mapped(_Elementwise):
-    """An operator or a scalar function."""
+    """An operator or a scalar function. If it `branches`, DuckDB shares nothing inside it."""
+
+    branches: bool
+
+    def element(self, index: int, among_all: bool = False) -> str:
+        if among_all and self.branches:
+            return Computed(self.as_list(), self.width).element(index, among_all)
+        return super().element(index, among_all)
 
     def as_list(self) -> str:
         # The outer lambda binds each operand, so that it is evaluated once and not per element.
@@ -154,7 +162,8 @@ class Aggregated(_Elementwise):
         return super().element(index, among_all and not self.over_window)
 
     def as_list(self) -> str:
-        return f"[{', '.join(self.element(index, True) for index in range(self.width))}]"
+        elements = ", ".join(self.element(index, True) for index in range(self.width))
+        return f"list_transform([[{elements}]], lambda __v: if(list_count(__v) > 0, __v, NULL))[1]"
 
 
 def unpack(session: Session, sql: str, type: str) -> Vector | None:

@@ -39,7 +39,7 @@ def test_a_large_answer_streams(dataset, monkeypatch, tiles_read):
     monkeypatch.setattr(_result, "HELD_BYTES", 1000)
     monkeypatch.setattr(answer, "MAX_BATCH_ROWS", 100)
     result = dataset.sql("SELECT x FROM tokens")
-    assert "at least 200 rows" in repr(result)
+    assert "(first 40 of at least " in repr(result)
     assert len(tiles_read) < 30  # of 625
     other = dataset.sql("SELECT x[1] AS odd FROM tokens")
     for table in (pa.table(result), pa.table(result), result.to_arrow()):

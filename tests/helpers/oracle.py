@@ -131,15 +131,16 @@ def assert_same(actual, expected, ordered, note=""):
     right = [tuple(_normal(_undefined_as_null(v)) for v in row) for row in rows(expected)]
     assert len(left) == len(right), note
     if not ordered:
-        left, right = sorted(left, key=_sort_key), sorted(right, key=_sort_key)
+        for table in (left, right):  # by rounded values first, so that noise does not reorder
+            table.sort(key=lambda row: (_sort_key(row, 3), _sort_key(row, 9)))
     for a, b in zip(left, right, strict=True):
         assert _close(a, b), f"{note}\n{a}\n{b}"
 
 
-def _sort_key(value):
+def _sort_key(value, digits):
     if isinstance(value, list | tuple):
-        return "(" + ",".join(map(_sort_key, value)) + ")"
-    return f"{round(value, 3) + 0.0:.3f}" if isinstance(value, int | float) else repr(value)
+        return "(" + ",".join(_sort_key(item, digits) for item in value) + ")"
+    return repr(round(value, digits) + 0.0 if isinstance(value, int | float) else value)
 
 
 def _close(a, b):

@@ -66,6 +66,7 @@ def test_a_pushed_query_reads_each_needed_tile_once(data, tiles_read, query, exp
             WHERE text = 'sentence 4'""",
             tiles("u", [3], [0, 1]),
         ),
+        ("SELECT avg(greatest(u, 0) * 2) FROM tokens", tiles("u", BANDS, [0, 1])),
         ("SELECT avg(u * 2) FROM tokens", tiles("u", BANDS, [0, 1])),
         ("SELECT avg(CASE WHEN depth >= 0 THEN u END) FROM tokens", tiles("u", BANDS, [0, 1])),
     ],

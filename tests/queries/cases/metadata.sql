@@ -55,3 +55,5 @@ LEFT JOIN spans ON label = 'VP' AND token_id BETWEEN first_token AND last_token 
 SELECT token_id, context(token_id, width := 1) FROM tokens
 == SELECT token_id, nullif(concat_ws(' ', lag(word) OVER w, '[' || word || ']', lead(word) OVER w), '')
 FROM tokens WINDOW w AS (PARTITION BY sentence_id ORDER BY position)
+
+SHOW TABLES

@@ -196,3 +196,10 @@ SELECT layer, unit, token_id, value FROM activations WHERE layer <> 'c'
 ORDER BY value DESC LIMIT 4 OFFSET 2
 
 SELECT unit, value FROM activations WHERE layer = 'c' AND depth > 9 ORDER BY value LIMIT 4
+
+SELECT sum((c[2] BETWEEN 0e0 AND 0.1)::INT), sum((c[2] BETWEEN 0 AND 0.1)::INT) FROM tokens
+
+SELECT t.sentence_id, sentence_id, avg(c[0]) FROM tokens t
+FULL JOIN (SELECT 500 AS sentence_id) USING (sentence_id) GROUP BY ALL
+
+SELECT geomean(depth + 1), wavg(depth, 2) FROM tokens GROUP BY depth HAVING avg(c[0]) > -9

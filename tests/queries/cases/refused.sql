@@ -32,7 +32,7 @@ SELECT c - u FROM tokens
 !! widths 4 and 7
 
 SELECT u + [1, 2] FROM tokens
-!! widths 2 and 4
+!! A list of 2 cannot be combined with a vector of width 4
 
 SELECT list_cosine_similarity(c, u) FROM tokens
 !! widths 4 and 7
@@ -107,7 +107,25 @@ SELECT count(*) FROM (SELECT c FROM tokens) NATURAL JOIN tokens
 PIVOT tokens ON pos USING avg(c[0]) GROUP BY split ORDER BY 1
 !! put a PIVOT in a subquery
 
+SELECT arg_max(u, depth, 2) FROM tokens
+!! c::FLOAT[]
+
+SELECT count(u * 1) FILTER (random() < 0.5) FROM tokens
+!! Take one unit
+
+SELECT u[score] FROM tokens
+!! No function matches
+
+PIVOT (SELECT c[2:3] v, pos FROM tokens) ON pos USING count(*)
+!! would group by the vector v
+
+SELECT * RENAME (u AS v) FROM tokens ORDER BY v
+!! select it by name
+
 -- Mistakes.
+SELECT avg(c) FROM activations
+!! vector column of tokens
+
 SELECT avg(hh[0]) FROM tokens
 !! Did you mean 'h'?
 

@@ -235,3 +235,56 @@ SELECT COLUMNS('^(c|word)$') FROM tokens
 SELECT max(COLUMNS('^(depth|score)$')), min(c[0] + 0) FROM tokens
 
 SELECT count(c[0] + 0) <= 20, count(*) FROM tokens USING SAMPLE 20 ROWS
+
+SELECT c[0] FROM tokens; -- a comment after the end
+
+-- Shapes that look as if they could be pushed down, and must not be.
+SELECT count(*), avg(value) FROM activations WHERE layer = 'u' AND COLUMNS(*) IS NOT NULL
+
+SELECT unit, avg(value) FROM activations WHERE layer = 'u' AND #1 > 100 GROUP BY unit
+
+SELECT * REPLACE (abs(value) AS value) FROM activations WHERE layer = 'u' ORDER BY value DESC LIMIT 3
+
+SELECT unit, token_id, row_number() OVER (PARTITION BY unit ORDER BY value DESC, token_id) AS position
+FROM activations WHERE layer = 'u' QUALIFY position <= 2
+
+SELECT token_id, unlist(if(depth = 0, [1], [])) FROM activations WHERE layer = 'u' AND unit = 0
+ORDER BY value DESC LIMIT 5
+
+SELECT pos, grouping(pos), avg(c[0]) FROM tokens GROUP BY pos
+
+SELECT COLUMNS('pos$'), avg(c[0]) FROM tokens GROUP BY ALL
+
+PIVOT activations ON layer USING avg(value) GROUP BY unit
+
+-- Missing stays missing, and NaN is no maximum.
+SELECT top_unit((c - c[2]) / (c - c[2]) * h[0:7]), greatest(u, 0)[0] FROM tokens
+== SELECT list_position(h, list_max([h[0], h[1], h[3], h[4], if(c[5] IS NULL, NULL, h[5]),
+if(c[6] IS NULL, NULL, h[6])])) + if(h IS NULL, NULL, -1), if(u IS NULL, NULL, greatest(u[0], 0))
+FROM tokens
+
+SELECT avg(greatest(u, 0)), avg((u > 0 AND u < 1)::INT) FROM tokens
+== SELECT EACH(4: avg(greatest(u[#], 0)) :), EACH(4: avg((u[#] > 0 AND u[#] < 1)::INT) :)
+FROM tokens WHERE u IS NOT NULL
+
+SELECT list_cosine_similarity(u, avg(u) OVER (ORDER BY token_id ROWS BETWEEN 1 PRECEDING AND 1 PRECEDING))
+FROM tokens
+== SELECT list_cosine_similarity(u::DOUBLE[], lag(u) OVER (ORDER BY token_id)) FROM tokens
+
+-- Vectors beside lists and decimals.
+SELECT u * w, u + list_value(1, 0, 0, depth), u = [1, 2, 3, 4], (u > 0)::INT * 0.5, u[depth::HUGEINT % 4]
+FROM tokens, (SELECT [1, 0, 0, 2] w)
+== SELECT EACH(4: u[#] * w[# + 1] :), [u[0] + 1, u[1], u[2], u[3] + depth], u = [1, 2, 3, 4],
+EACH(4: (u[#] > 0)::INT * 0.5 :), u[depth % 4 + 1] FROM tokens, (SELECT [1, 0, 0, 2] w)
+
+-- Sorting through stars and by position.
+SELECT * REPLACE (-u AS u) FROM tokens ORDER BY u LIMIT 2
+== SELECT * REPLACE (EACH(4: -u[#] :) AS u) FROM tokens WHERE u IS NOT NULL ORDER BY u LIMIT 2
+
+SELECT u, token_id FROM tokens ORDER BY #1, 2 LIMIT 5
+
+SELECT depth, * FROM tokens ORDER BY 11, 2 LIMIT 5
+
+SELECT * FROM tokens a JOIN tokens b ON a.token_id = b.token_id + 1 ORDER BY 1
+
+SELECT c[0] FROM tokens UNION SELECT h[0] FROM tokens ORDER BY c[0]
