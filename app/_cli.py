@@ -60,7 +60,7 @@ def ingest(**options: Any) -> None:
 @click.option("--units", default=128, help="The width of each layer.")
 @click.option("--steps", default=1000, help="Batches of about 1,000 symbols; 0 for no training.")
 @click.option("--vocabulary", default=5000, help="How many of the commonest symbols it knows.")
-@click.option("--learning-rate", default=0.01, help="Adam's, before it decays.")
+@click.option("--learning-rate", default=0.003, help="Adam's, before it decays.")
 @click.option("--seed", default=0, help="For the first weights and the order of batches.")
 @skip_bad
 @encoding

@@ -21,6 +21,7 @@ UNITS = 64
 STEPS = 2000
 STEPS_ON_CORPUS = 1000
 VOCABULARY = 2000
+LEARNING_RATE = 0.01
 
 TRACKING = """
     WITH r AS (
@@ -125,6 +126,7 @@ def _build(folder: Path, corpus: PathLike | None) -> "actstore.Dataset":
                 units=UNITS,
                 steps=0 if prefix else steps,
                 vocabulary=VOCABULARY,
+                learning_rate=LEARNING_RATE,
                 skip_bad=True,
                 overwrite=True,
                 progress=not prefix,

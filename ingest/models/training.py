@@ -34,7 +34,7 @@ def train(
     units: int = 128,
     steps: int = 1000,
     vocabulary: int = 5000,
-    learning_rate: float = 0.01,
+    learning_rate: float = 0.003,
     seed: int = 0,
     skip_bad: bool = False,
     encoding: str | None = None,

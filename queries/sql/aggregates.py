@@ -21,10 +21,9 @@ from actstore.queries.reductions.declared import (
 from actstore.queries.sql import dialect, functions
 from actstore.queries.sql.cells import Cells, reserved_columns
 from actstore.queries.sql.dialect import Node
-from actstore.queries.sql.expressions import Rewriter
 from actstore.queries.sql.scope import Scope
-from actstore.queries.sql.session import check_index
 from actstore.queries.sql.sources import LayerSource
+from actstore.queries.sql.subscripts import indices
 from actstore.queries.sql.vectors import Stored
 from actstore.store.layer import Array
 
@@ -67,9 +66,8 @@ class Request:
 
 
 class Recogniser:
-    def __init__(self, scope: Scope, rewriter: Rewriter, cells: Cells | None) -> None:
+    def __init__(self, scope: Scope, cells: Cells | None) -> None:
         self._scope = scope
-        self._rewriter = rewriter
         self._cells = cells
 
     def request(self, aggregate: Node) -> Request | None:
@@ -159,11 +157,8 @@ class Recogniser:
             (index,) = node.expressions
             if not functions.is_constant(index):
                 return None
-            if isinstance(index, exp.Slice):
-                units = vector.slice(self._rewriter.indices(index, vector.width)).units
-            else:
-                at = check_index(self._rewriter.integer(index), vector.width)
-                units, shape = units[at : at + 1], "unit"
+            units = vector.slice(indices(self._scope.session, index, vector.width)).units
+            shape = "vector" if isinstance(index, exp.Slice) else "unit"
         return Operand(node, vector.row, {vector.source: np.array(units)}, shape, Transform())
 
     def _condition(self, node: Node) -> Operand | None:
@@ -200,4 +195,4 @@ class Recogniser:
         return None if math.isnan(value) else value
 
     def _constant(self, node: Node) -> Any:
-        return self._rewriter.constant(node) if functions.is_constant(node) else None
+        return functions.constant(self._scope.session, node)

@@ -110,7 +110,6 @@ def _check_layer_names(condition: Node, scope: Scope) -> None:
         return
     layers = scope.session.store.layers
     for value in [*sides, *condition.expressions]:
-        if functions.is_constant(value):
-            name = scope.session.scalar(dialect.sql(value))
-            if isinstance(name, str) and name not in layers:
-                raise unknown("layer", name, layers)
+        name = functions.constant(scope.session, value)
+        if isinstance(name, str) and name not in layers:
+            raise unknown("layer", name, layers)

@@ -4,14 +4,13 @@ import re
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
 
 from sqlglot import exp
 
 from actstore.queries.sql import dialect, functions
 from actstore.queries.sql.dialect import Node, function_name, raw
 from actstore.queries.sql.scope import Scope
-from actstore.queries.sql.session import check_index
+from actstore.queries.sql.subscripts import subscript
 from actstore.queries.sql.vectors import MARK, Aggregated, Computed, Mapped, Stored, Vector, unpack
 from actstore.store.errors import ActstoreError
 
@@ -91,7 +90,7 @@ class Rewriter:
     def _operator(self, node: Node, found: Found, text: str | None) -> Vector | str:
         vector = found[0][1]
         if isinstance(node, exp.Bracket) and found[0][0] is node.this and len(found) == 1:
-            return self._subscript(vector, node.expressions[0])
+            return subscript(self._session, vector, node.expressions[0])
         if isinstance(node, exp.Cast):
             if node.to.is_type("array", "list", "json", *exp.DataType.TEXT_TYPES):
                 return _with_lists(node, found)
@@ -112,40 +111,6 @@ class Rewriter:
         if isinstance(node, functions.OPERATORS + functions.CONDITIONS + functions.EQUALITIES):
             return self._elementwise(Mapped, node, found, list(node.iter_expressions()))
         raise refusal(node, text)
-
-    def _subscript(self, vector: Vector, index: Node) -> Vector | str:
-        if not isinstance(index, exp.Slice):
-            if not functions.is_constant(index):
-                return vector.pick(self._session.checked_index(dialect.sql(index), vector.width))
-            return vector.element(check_index(self.integer(index), vector.width))
-        return vector.slice(self.indices(index, vector.width))
-
-    def indices(self, bounds: exp.Slice, width: int) -> range:
-        nodes = bounds.this, bounds.expression, bounds.args.get("step")
-        start, stop, step = (None if node is None else self.integer(node) for node in nodes)
-        for end in filter(None, (start, stop)):
-            check_index(end - (end == width), width)
-        indices = range(width)[start:stop:step] if step is None or step > 0 else range(0)
-        if not indices:
-            raise ActstoreError(
-                f"The slice [{dialect.sql(bounds)}] selects nothing of {width} units. "
-                "Slices count from 0, leave out their end, and step forwards."
-            )
-        return indices
-
-    def integer(self, node: Node) -> int:
-        value = self.constant(node) if functions.is_constant(node) else None
-        if not isinstance(value, int) or isinstance(value, bool):
-            raise ActstoreError(
-                f"{dialect.sql(node)} cannot index a vector. Use a whole number; the ends of a "
-                "slice must be constants."
-            )
-        return value
-
-    def constant(self, node: Node) -> Any:
-        if isinstance(node, exp.Literal) and node.is_int:
-            return int(node.name)
-        return self._session.scalar(dialect.sql(node))
 
     def _call(self, node: Node) -> Vector | str | None:
         call, text = functions.called_function(node), dialect.original(node)
@@ -278,8 +243,8 @@ class Rewriter:
             return True
         if isinstance(node, exp.Cast) and node.to.is_type("array"):
             return True
-        may_be = node.find(exp.Placeholder, exp.Array) and functions.is_constant(node)
-        return bool(may_be) and isinstance(self.constant(node), list | tuple)
+        may_be = node.find(exp.Placeholder, exp.Array)
+        return bool(may_be) and isinstance(functions.constant(self._session, node), list | tuple)
 
     def _subquery(self, node: Node) -> Vector | None:
         gives_one_value = isinstance(node, exp.Subquery) and node.arg_key != "query"

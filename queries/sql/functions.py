@@ -2,12 +2,14 @@
 
 import functools
 import re
+from typing import Any
 
 from sqlglot import exp
 
 from actstore.queries.resources import Resources
 from actstore.queries.sql.database import connect
-from actstore.queries.sql.dialect import Node, function_name, walk
+from actstore.queries.sql.dialect import Node, function_name, sql, walk
+from actstore.queries.sql.session import Session
 
 
 def _names(text: str) -> frozenset[str]:
@@ -113,6 +115,13 @@ def group_aggregates(node: Node) -> list[Node]:
 
 def is_constant(node: Node) -> bool:
     return not node.find(exp.Column, exp.Query, exp.Anonymous, exp.Star, exp.Var, exp.Identifier)
+
+
+def constant(session: Session, node: Node) -> Any:
+    """The value of an expression of literals and parameters; None for any other."""
+    if isinstance(node, exp.Literal) and node.is_int:
+        return int(node.name)
+    return session.scalar(sql(node)) if is_constant(node) else None
 
 
 def expands(node: Node) -> bool:

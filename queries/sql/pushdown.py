@@ -31,7 +31,7 @@ def push_down(
     """Run the reductions and return the rest; None if there are none. May raise NotPushed."""
     session = scope.session
     grouping = Grouping(select, scope)
-    recogniser = Recogniser(scope, rewriter, cells)
+    recogniser = Recogniser(scope, cells)
     requests = [recogniser.request(aggregate) for aggregate in grouping.aggregates]
     if not any(requests):
         return None

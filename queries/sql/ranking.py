@@ -28,9 +28,7 @@ class _Ranking(NamedTuple):
 
 def best_rows(select: exp.Select, scope: Scope, rewriter: Rewriter, cells: Cells) -> str | None:
     """A query for the rows of `activations` that may make the cut. May raise NotPushed."""
-    ranking = (
-        _find_ranking(select, scope, rewriter) if len(scope.relations) == 1 and len(cells) else None
-    )
+    ranking = _find_ranking(select, scope) if len(scope.relations) == 1 and len(cells) else None
     if ranking is None or not 1 <= ranking.k < MAX_TOP:
         return None
     first, *tie_breakers = ranking.order
@@ -69,7 +67,7 @@ def best_rows(select: exp.Select, scope: Scope, rewriter: Rewriter, cells: Cells
     )
 
 
-def _find_ranking(select: exp.Select, scope: Scope, rewriter: Rewriter) -> _Ranking | None:
+def _find_ranking(select: exp.Select, scope: Scope) -> _Ranking | None:
     parts = [part for clause in clauses(select) for part in dialect.walk(clause)]
     if (
         clauses(select, ("group", "having", "distinct", "windows"))
@@ -80,7 +78,7 @@ def _find_ranking(select: exp.Select, scope: Scope, rewriter: Rewriter) -> _Rank
         return None
     windows = [part for part in parts if isinstance(part, exp.Window)]
     if not windows:
-        return _limited(select, rewriter)
+        return _limited(select, scope)
     window = windows[0]
     function = dialect.function_name(window.this)
     if (
@@ -97,26 +95,24 @@ def _find_ranking(select: exp.Select, scope: Scope, rewriter: Rewriter) -> _Rank
         for item, alias in zip(select.expressions, aliases, strict=True)
         if item.unalias() == window and aliases.count(alias) == 1
     } - scope.relations[0].columns.keys()  # a column hides an alias
-    for rank, k in _upper_bounds(select, rewriter):
+    for rank, k in _upper_bounds(select, scope):
         if rank == window or _is_column(rank, names):
             return _Ranking(k, window.args["order"].expressions, function == "rank")
     return None
 
 
-def _limited(select: exp.Select, rewriter: Rewriter) -> _Ranking | None:
+def _limited(select: exp.Select, scope: Scope) -> _Ranking | None:
     """ORDER BY value LIMIT k: the best of all units are among the best of each."""
     order, limit = select.args.get("order"), select.args.get("limit")
     if not order or not isinstance(limit, exp.Limit) or limit.args.get("limit_options"):
         return None
-    counts = [
-        _count(clause.expression, rewriter) for clause in clauses(select, ("limit", "offset"))
-    ]
+    counts = [_count(clause.expression, scope) for clause in clauses(select, ("limit", "offset"))]
     if None in counts or select.args.get("qualify"):
         return None
     return _Ranking(sum(filter(None, counts)), order.expressions, False)
 
 
-def _upper_bounds(select: exp.Select, rewriter: Rewriter) -> list[tuple[Node, int]]:
+def _upper_bounds(select: exp.Select, scope: Scope) -> list[tuple[Node, int]]:
     """Each x with x <= k in QUALIFY, or in the WHERE of a query that reads this one alone."""
     qualify = select.args.get("qualify")
     conditions = dialect.conjuncts(qualify and qualify.this)
@@ -132,12 +128,12 @@ def _upper_bounds(select: exp.Select, rewriter: Rewriter) -> list[tuple[Node, in
         (condition.this, k)
         for condition in conditions
         if isinstance(condition, exp.LTE | exp.LT | exp.EQ)
-        and (k := _count(condition.expression, rewriter)) is not None
+        and (k := _count(condition.expression, scope)) is not None
     ]
 
 
-def _count(node: Node, rewriter: Rewriter) -> int | None:
-    value = rewriter.constant(node) if functions.is_constant(node) else None
+def _count(node: Node, scope: Scope) -> int | None:
+    value = functions.constant(scope.session, node)
     return value if isinstance(value, int) else None
 
 

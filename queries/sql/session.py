@@ -12,13 +12,12 @@ from typing import Any, NamedTuple, TypeVar
 import duckdb
 import numpy as np
 import pyarrow as pa
-from duckdb import func, sqltypes
+from duckdb import func
 
 from actstore.queries.resources import Resources
 from actstore.queries.sql.database import connect
 from actstore.queries.sql.dialect import parameters
 from actstore.queries.sql.sources import LayerSource, Source
-from actstore.store.errors import ActstoreError
 from actstore.store.layer import Array, Layer
 from actstore.store.reader import Store
 
@@ -55,7 +54,8 @@ class Session:
         cache = resources.memory // 8 // max(len(store.layers), 1)
         self.sources: list[Source] = [LayerSource(layer, cache) for layer in store.layers.values()]
         self.units_streamed: defaultdict[int, set[int]] = defaultdict(set)  # by source
-        self._functions: dict[Any, str] = {}
+        self._functions: list[str] = []
+        self._readers: dict[object, str] = {}
         self._failures: list[BaseException] = []
         self._worker = ThreadPoolExecutor(1)
         self.connection = connect(resources)
@@ -100,31 +100,52 @@ class Session:
         self.sources.append(source)
         return len(self.sources) - 1
 
+    def add_function(
+        self, function: Callable[..., pa.Array], parameters: Sequence[str], type: str
+    ) -> str:
+        """Make a function of one or two Arrow arrays known to SQL, and return its name."""
+        name = self.fresh_name("function")
+        failures = self._failures  # not `self`: DuckDB would keep the session alive
+
+        def call(*columns: pa.ChunkedArray) -> pa.Array:
+            try:
+                return function(*(column.combine_chunks() for column in columns))
+            except BaseException as error:
+                failures.append(error)
+                raise
+
+        self.connection.create_function(
+            name,
+            (lambda a: call(a)) if len(parameters) == 1 else (lambda a, b: call(a, b)),
+            [self.connection.sqltype(parameter) for parameter in parameters],
+            self.connection.sqltype(type),
+            type=func.ARROW,
+            null_handling=func.SPECIAL,
+        )
+        self._functions.append(name)
+        return name
+
     def cell_reader(self, source: int, units: Iterable[int]) -> str:
         """The name of an SQL function (row, unit) -> value, to be called for these units."""
         self.units_streamed[source].update(units)
         array = self.sources[source]
-        return self._function(source, array.values, 2, array.type)
+        if source not in self._readers:
+            self._readers[source] = self.add_function(array.values, ["BIGINT"] * 2, array.type)
+        return self._readers[source]
 
     def list_reader(self, source: int, units: Sequence[int]) -> str:
         """The name of an SQL function row -> list of the values of these units."""
-        if self.dry_run:
+        if self.dry_run:  # this is called once for each unit of a wide aggregate
             self.units_streamed[source].update(units)
-        key, array = (
-            (source, units if isinstance(units, range) else tuple(units)),
-            self.sources[source],
-        )
-        if key not in self._functions:
-            read = functools.partial(_read_lists, array, np.array(units, np.int64))
-            self._function(key, read, 1, f"{array.type}[]")
-        return self._functions[key]
+        key = source, units if isinstance(units, range) else tuple(units)
+        if key not in self._readers:
+            array = self.sources[source]
+            read = functools.partial(array.lists, units=np.array(units, np.int64))
+            self._readers[key] = self.add_function(read, ["BIGINT"], f"{array.type}[]")
+        return self._readers[key]
 
     def reads_activations(self, sql: str) -> bool:
-        return any(name in sql for name in self._functions.values())
-
-    def checked_index(self, index: str, width: int) -> str:
-        check = self._function("index", _checked_indices, 2, "BIGINT")
-        return f"{check}((({index}) >> 0)::BIGINT, {width})"  # >> takes only whole numbers
+        return any(name in sql for name in self._readers.values())
 
     @contextmanager
     def types_only(self) -> Iterator[None]:
@@ -152,58 +173,12 @@ class Session:
                 self.connection.interrupt()
                 wait([future], timeout=0.05)
 
-    def _function(self, key: Any, function: Callable[..., pa.Array], arity: int, type: str) -> str:
-        if key not in self._functions:
-            name = self._functions[key] = self.fresh_name("read")
-            failures = self._failures  # not `self`: DuckDB would keep the session alive
-
-            def call(*columns: pa.ChunkedArray) -> pa.Array:
-                try:
-                    return function(*(column.combine_chunks() for column in columns))
-                except BaseException as error:
-                    failures.append(error)
-                    raise
-
-            self.connection.create_function(
-                name,
-                (lambda a: call(a)) if arity == 1 else (lambda a, b: call(a, b)),  # it counts them
-                [sqltypes.BIGINT] * arity,
-                self.connection.sqltype(type),
-                type=func.ARROW,
-                null_handling=func.SPECIAL,
-            )
-        return self._functions[key]
-
     def _params_in(self, sql: str) -> dict[str, Any] | None:
         return {name: self.params[name] for name in parameters(sql)} if self.params else None
 
 
-def _close(connection: duckdb.DuckDBPyConnection, functions: dict[Any, str]) -> None:
+def _close(connection: duckdb.DuckDBPyConnection, functions: list[str]) -> None:
     with suppress(duckdb.Error):
-        for name in functions.values():  # unlike temporary tables, they outlive a connection
+        for name in functions:  # unlike temporary tables, they outlive a connection
             connection.remove_function(name)
     connection.close()
-
-
-def _read_lists(source: Source, units: Array, rows: pa.Array) -> pa.Array:
-    vectors = source.vectors(rows, units)
-    # Some of DuckDB's functions reject a NULL element even in a list that is itself NULL.
-    lengths = np.asarray(vectors.is_valid()) * len(units)
-    offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]))
-    return pa.LargeListArray.from_arrays(offsets, vectors.flatten(), mask=vectors.is_null())
-
-
-def check_index(index: int, width: int) -> int:
-    if not -width <= index < width:
-        raise ActstoreError(
-            f"Index {index} is out of range for a vector of width {width}. Units count from 0, so "
-            f"the last is {width - 1}."
-        )
-    return index % width
-
-
-def _checked_indices(indices: pa.Array, widths: pa.Array) -> pa.Array:
-    values, width = np.asarray(indices.fill_null(0)), widths[0].as_py()
-    for index in (values.min(), values.max()):
-        check_index(int(index), width)
-    return pa.array(values % width, mask=np.asarray(indices.is_null()))

@@ -28,6 +28,12 @@ class Source(ABC):
         flat = self.block(np.asarray(rows.drop_null()), units)
         return scatter(as_vectors(flat, len(units)), rows)
 
+    def lists(self, rows: pa.Array, units: Array) -> pa.LargeListArray:
+        """Some of DuckDB's functions reject a NULL element even in a list that is itself NULL."""
+        vectors = self.vectors(rows, units)
+        offsets = np.concatenate([[0], np.cumsum(np.asarray(vectors.is_valid()) * len(units))])
+        return pa.LargeListArray.from_arrays(offsets, vectors.flatten(), mask=vectors.is_null())
+
     def values(self, rows: pa.Array, units: pa.Array) -> pa.Array:
         if not rows.null_count and not units.null_count:
             return self.cells(np.asarray(rows), np.asarray(units))

@@ -83,8 +83,7 @@ class Fixture:
         return connection
 
     def ours(self, query, pushdown=True):
-        store, resources = Store(self.dataset.path), Resources.parse(None)
-        return pa.Table.from_batches(list(engine.run(store, query, resources, pushdown=pushdown)))
+        return run_query(self.dataset.path, query, pushdown)
 
     def expected(self, query):
         return self.duckdb.sql(plain(query)).to_arrow_table()
@@ -95,6 +94,11 @@ class Fixture:
         for pushdown in (True, False):
             assert_same(self.ours(query, pushdown), expected, ordered, f"{query} ({pushdown=})")
         return expected
+
+
+def run_query(path, query, pushdown):
+    batches = engine.run(Store(path), query, Resources.parse(None), pushdown=pushdown)
+    return pa.Table.from_batches(list(batches))
 
 
 def plain(query):

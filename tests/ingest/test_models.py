@@ -10,6 +10,8 @@ from actstore import ActstoreError, ActstoreWarning
 from actstore._demo import grammar
 from actstore.ingest.models import capture
 
+OPTIONS = {"units": np.int64(8), "vocabulary": 100, "learning_rate": np.float64(0.01)}
+
 
 @pytest.fixture(scope="module")
 def corpus(tmp_path_factory):
@@ -20,7 +22,7 @@ def corpus(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def model(corpus):
-    return actstore.train(corpus, corpus.with_name("model"), units=8, steps=30, vocabulary=100)
+    return actstore.train(corpus, corpus.with_name("model"), steps=30, **OPTIONS)
 
 
 def config(model):
@@ -71,12 +73,9 @@ def test_a_tree_view_reads_symbols(corpus, tmp_path, real_tiles):
 
 def test_training_learns_and_repeats(corpus, model, tmp_path):
     state = torch.get_rng_state()
-    options = {"units": 8, "vocabulary": 100}
-    again = actstore.train(
-        corpus, tmp_path / "again", steps=np.int64(30), learning_rate=np.float64(0.01), **options
-    )
-    other = actstore.train(corpus, tmp_path / "other", steps=30, seed=1, **options)
-    untrained = actstore.train(corpus, tmp_path / "untrained", steps=0, **options)
+    again = actstore.train(corpus, tmp_path / "again", steps=np.int64(30), **OPTIONS)
+    other = actstore.train(corpus, tmp_path / "other", steps=30, seed=1, **OPTIONS)
+    untrained = actstore.train(corpus, tmp_path / "untrained", steps=0, **OPTIONS)
     assert config(again) == config(model)
     assert config(other)["weights_sha256"] != config(model)["weights_sha256"]
     before, after = (config(m)["training"]["dev_perplexity"] for m in (untrained, model))
@@ -180,7 +179,7 @@ def test_damaged_weights(corpus, tmp_path):
 
 
 def test_a_unit_counts_brackets_in_a_real_treebank(corpora, tmp_path, real_tiles):
-    model = actstore.train(corpora / "gum", tmp_path / "m", view="paren", units=64, steps=400)
+    model = actstore.train(corpora / "gum", tmp_path / "m", view="paren")
     dataset = actstore.from_corpus(corpora / "gum", tmp_path / "s", model=model, layers="c")
     assert (
         dataset.correlate("c", "nesting", where="split = 'test'").to_pandas().r.abs().max() > 0.99

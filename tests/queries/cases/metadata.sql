@@ -57,3 +57,6 @@ SELECT token_id, context(token_id, width := 1) FROM tokens
 FROM tokens WINDOW w AS (PARTITION BY sentence_id ORDER BY position)
 
 SHOW TABLES
+
+SELECT context(NULL), context(150), context(-1), span_depth(NULL, 'NP'), span_depth(1, NULL)
+== SELECT NULL, NULL, NULL, NULL, NULL

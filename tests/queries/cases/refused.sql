@@ -8,7 +8,7 @@ SELECT avg(c)[7] FROM tokens
 !! width 7
 
 SELECT u[position] FROM tokens
-!! Index 5 is out of range for a vector of width 4
+!! is out of range for a vector of width 4
 
 SELECT (u * 2)[position] FROM tokens
 !! width 4
@@ -183,3 +183,9 @@ WITH d AS (COPY (SELECT 1) TO 'out.csv') SELECT * FROM d
 
 SELECT * FROM read_text('pyproject.toml')
 !! cannot read or write files
+
+SELECT span_depth(token_id, 'PP') FROM tokens
+!! Unknown span label 'PP'. Choose from: NP, VP
+
+SELECT context(token_id, -1) FROM tokens
+!! from 0 to 1000

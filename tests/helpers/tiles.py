@@ -1,0 +1,22 @@
+"""The sizes that decide where data is cut: as shipped, and tiny."""
+
+from actstore.queries.reductions import executor
+from actstore.store import layer_writer, layout, table_writer
+
+TINY = {
+    (layout, "TILE_ROWS"): 8,
+    (layout, "TILE_UNITS"): 3,
+    (layout, "MAX_TILE_ROWS_PER_SHARD"): 3,
+    (layer_writer, "BUFFER_BYTES"): 200,
+    (table_writer, "GROUP_ROWS"): 50,
+    (table_writer, "GROUPS_PER_PART"): 2,
+    (executor, "TASK_BYTES"): 200,
+    (executor, "READ_PER_STATE"): 0,
+    (executor, "FAN_IN"): 3,
+}
+REAL = {(module, name): getattr(module, name) for module, name in TINY}
+
+
+def use(sizes, monkeypatch):
+    for (module, name), value in sizes.items():
+        monkeypatch.setattr(module, name, value)
