@@ -86,7 +86,7 @@ def test_the_demo_runs_from_a_wheel(tmp_path):
     assert str(packages) in where
 
     printed = subprocess.check_output([python.with_name("actstore"), "demo"], **options)
-    trained, untrained = re.findall(r"(?m)^ +(?:untrained_)?c +\d+ +\S+ +(\S+)$", printed)
+    trained, untrained = re.findall(r"(?m)^ +(?:untrained_)?c +\d+ +\S+ +(\S+) +\S+$", printed)
     assert abs(float(trained)) > abs(float(untrained)) + 0.1
     assert (tmp_path / "actstore-demo" / "unit.png").exists()
     for line in printed.partition("Try next:")[2].strip().splitlines()[:2]:

@@ -27,7 +27,8 @@ TRACKING = """
     WITH r AS (
       SELECT layer, unit,
              corr(value, depth_vp) FILTER (split = 'train') AS train_r,
-             corr(value, depth_vp) FILTER (split = 'test') AS held_out_r
+             corr(value, depth_vp) FILTER (split = 'test') AS held_out_r,
+             corr(value, position) AS position_r
       FROM activations WHERE layer IN ('c', 'untrained_c') GROUP BY layer, unit
     )
     SELECT DISTINCT ON (layer) * FROM r ORDER BY layer, abs(train_r) DESC, unit"""
@@ -63,7 +64,8 @@ def demo(
     tracking = _ask(
         dataset,
         "Which unit of the cell state c tracks VP depth? It is chosen on the training sentences\n"
-        "and measured on held-out ones. The same network before training is the baseline.",
+        "and measured on held-out ones. The same network before training is the baseline,\n"
+        "and a unit with a higher position_r mostly counts words.",
         TRACKING,
     )
     best = tracking.to_arrow().to_pylist()[0]
