@@ -1,8 +1,8 @@
 """Making a new store, batch by batch."""
 
 import json
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from types import TracebackType
 from typing import Any, Literal, Self
@@ -13,6 +13,7 @@ from actstore.store.columns import conform, number_tokens, to_table
 from actstore.store.destination import Destination, write_errors
 from actstore.store.errors import ActstoreError
 from actstore.store.files import PathLike, local_path, replace_file, sync
+from actstore.store.interrupts import uninterrupted
 from actstore.store.layer_group import LayerGroup, storage_dtype
 from actstore.store.layout import ZARR_GROUP
 from actstore.store.manifest import FORMAT_VERSION, LAYERS, Manifest, TableName, commit
@@ -94,16 +95,11 @@ class Writer:
         for name in tables.keys() & self._tables.keys():
             tables[name] = conform(tables[name], self._tables[name].schema, name)
 
-        try:
-            with write_errors(self._root):
-                self._write(tables)
-                if activations is not None:
-                    self._layers.write(activations)
-                self._rows += rows
-        except BaseException:
-            self.discard()  # part of a batch is written, so tables and layers no longer align
-            self._state = "failed"
-            raise
+        with self._all_or_nothing():
+            self._write(tables)
+            if activations is not None:
+                self._layers.write(activations)
+            self._rows += rows
 
     def close(self) -> None:
         """Commit the store. Leaving the `with` block does this."""
@@ -150,17 +146,23 @@ class Writer:
             )
         if self._state != "open":
             return
-        with write_errors(self._root):
+        with self._all_or_nothing():
+            if "tokens" not in self._tables:
+                self._write({"tokens": number_tokens(pa.table({}), 0, 0)})
+            self._commit(finished)
+            self._state = "closed"
+            self._destination.publish()
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """After half a write, tables and layers no longer align, so nothing can be kept."""
+        with uninterrupted(), write_errors(self._root):
             try:
-                if "tokens" not in self._tables:
-                    self._write({"tokens": number_tokens(pa.table({}), 0, 0)})
-                self._commit(finished)
+                yield
             except BaseException:
                 self.discard()
                 self._state = "failed"
                 raise
-            self._state = "closed"
-            self._destination.publish()
 
     def _commit(self, finished: bool) -> None:
         manifest = Manifest(

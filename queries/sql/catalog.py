@@ -1,6 +1,6 @@
 """The tables and functions that a query can name."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -43,17 +43,18 @@ def build_catalog(session: Session, mentioned: set[str], tables: Mapping[str, An
         _add_user_table(session, name, _as_arrow(name, table))
 
 
-def activations(session: Session, cells: Mapping[int, Sequence[int]], read: bool = True) -> str:
+def activations(session: Session, cells: Mapping[int, Iterable[int]], read: bool = True) -> str:
     """A query for the rows of `activations` with these units of these layers."""
     names = list(session.store.layers)
     branches = []
-    for source, units in cells.items():
+    for source, chosen in cells.items():
+        units = [int(unit) for unit in chosen]
         values = (
             f"unnest({session.list_reader(source, units)}(token_id))" if read else "NULL::FLOAT"
         )
         branches.append(
             f"SELECT *, {literal(names[source])} AS layer, "
-            f"unnest({list(units)}::BIGINT[]) AS unit, {values} AS value FROM {METADATA}"
+            f"unnest({units}::BIGINT[]) AS unit, {values} AS value FROM {METADATA}"
         )
     nothing = "NULL::VARCHAR AS layer, NULL::BIGINT AS unit, NULL::FLOAT AS value"
     return " UNION ALL ".join(branches) or f"SELECT *, {nothing} FROM {METADATA} WHERE false"

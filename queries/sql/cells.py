@@ -7,6 +7,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from actstore.queries.sql import dialect, functions
+from actstore.queries.sql.catalog import activations
 from actstore.queries.sql.dialect import Node
 from actstore.queries.sql.expressions import Rewriter
 from actstore.queries.sql.scope import Relation, Scope
@@ -60,6 +61,36 @@ def choose_cells(select: exp.Select, relation: Relation, scope: Scope, rewriter:
         sources, numbers = (np.asarray(column) for column in kept.columns)
         units = {n: np.sort(numbers[sources == n]) for n in np.unique(sources).tolist()}
     return Cells(relation, units, others, True)
+
+
+def narrow(select: exp.Select, uses: list[Cells], scope: Scope, rows: str | None) -> None:
+    """Put a query for just the chosen cells, or else `rows`, in the place of `activations`."""
+    queries = [
+        rows or activations(scope.session, cells.units, _may_read_values(select, cells.relation))
+        for cells in uses
+    ]
+    for cells, query in zip(uses, queries, strict=True):
+        node = cells.relation.node
+        node.set("alias", exp.TableAlias(this=exp.to_identifier(node.alias_or_name, quoted=True)))
+        node.set("catalog", None)
+        node.set("db", None)
+        node.set("this", dialect.raw(f"({query})"))
+    if len(uses) == 1:  # the conditions that chose the cells need no second look
+        left = [exp.Paren(this=condition) for condition in uses[0].other_conditions]
+        select.set("where", exp.Where(this=exp.and_(*left, copy=False)) if left else None)
+
+
+def _may_read_values(select: exp.Select, relation: Relation) -> bool:
+    return any(
+        (isinstance(part, exp.Identifier) and part.name.lower() == "value")
+        or (isinstance(part, exp.Column) and part.name.lower() == relation.name)
+        or (isinstance(part, exp.Star) and dialect.function_name(part.parent) != "count")
+        or (isinstance(part, exp.Join) and part.method == "NATURAL")
+        or (isinstance(part, exp.Subquery) and isinstance(part.this, exp.Var))  # may be lateral
+        or isinstance(part, exp.PositionalColumn)
+        or dialect.function_name(part) == "columns"
+        for part in select.walk()
+    )
 
 
 def cell_table(scope: Scope, units: dict[int, Array]) -> pa.Table:

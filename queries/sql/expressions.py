@@ -136,9 +136,8 @@ class Rewriter:
             return _distance(metric, arguments, found)
         if name in functions.INDEX_FREE:
             return _with_lists(node, found)
-        if name in functions.aggregates() - functions.COLLECTORS and not functions.is_volatile(
-            node
-        ):
+        is_aggregate = name in functions.aggregates() - functions.COLLECTORS
+        if is_aggregate and not functions.is_volatile(node):  # each unit would draw its own sample
             return self._elementwise(Aggregated, node, found, [])
         raise refusal(node, text)
 

@@ -1,21 +1,19 @@
 """Rewriting a query, from the inside out, into one that plain DuckDB can run."""
 
-from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 
 from sqlglot import exp
 
 from actstore.queries.sql import dialect, functions
-from actstore.queries.sql.catalog import activations
-from actstore.queries.sql.cells import Cells, choose_cells
+from actstore.queries.sql.cells import Cells, choose_cells, narrow
 from actstore.queries.sql.dialect import Node, raw
 from actstore.queries.sql.expressions import Rewriter
 from actstore.queries.sql.grouping import NotPushed
 from actstore.queries.sql.outputs import rewrite_outputs
 from actstore.queries.sql.pushdown import push_down
 from actstore.queries.sql.ranking import best_rows
-from actstore.queries.sql.scope import Relation, Scope
+from actstore.queries.sql.scope import Scope
 from actstore.queries.sql.tables import add_tables, rewrite_conditions, rewrite_pivot
 from actstore.queries.sql.vectors import shown_type, unpack
 
@@ -105,62 +103,41 @@ def _plan_modifiers(node: Node, scope: Scope) -> None:
 
 
 def _plan_select(select: exp.Select, scope: Scope, by_value: bool) -> Node:
-    session, source = scope.session, select.args.get("from_")
+    source = select.args.get("from_")
     joins = add_tables(source.this, select.args.get("joins") or [], scope, plan) if source else []
     rewriter = Rewriter(scope, plan)
     texts = [dialect.sql(item) for item in select.expressions]
     uses = [choose_cells(select, r, scope, rewriter) for r in scope.relations if r.is_activations]
-    reduced = None
-    if scope.has_vectors and session.pushdown and len(uses) < 2:
-        try:
-            rest = push_down(select, scope, rewriter, next(iter(uses), None), _standalone(scope))
-            if rest is not None:
-                select = select.replace(rest)
-                scope = replace(scope, relations=[])
-                joins, uses = add_tables(rest.args["from_"].this, [], scope, plan), []
-                rewriter = Rewriter(scope, plan)
-            elif uses:
-                reduced = best_rows(select, scope, rewriter, uses[0])
-        except NotPushed as reason:
-            session.not_pushed.append(str(reason))
-    for cells in uses:
-        _narrow_activations(select, cells, scope, reduced)
-    if len(uses) == 1 and select.args.get("where"):  # conditions on cells need no second look
-        left = [exp.Paren(this=condition) for condition in uses[0].other_conditions]
-        select.set("where", exp.Where(this=exp.and_(*left, copy=False)) if left else None)
+    rest, best = _reduce(select, scope, rewriter, uses)
+    if rest is not None:
+        select, scope = select.replace(rest), replace(scope, relations=[])
+        joins = add_tables(rest.args["from_"].this, [], scope, plan)
+        rewriter = Rewriter(scope, plan)
+    else:
+        narrow(select, uses, scope, best)
     rewrite_conditions(joins, rewriter)
     rewrite_outputs(select, texts, scope, rewriter, by_value)
     return select
 
 
-def _standalone(scope: Scope) -> Callable[[str], str]:
-    top = Scope(scope.session, has_vectors=True, detachable=False)
-    return lambda text: dialect.sql(plan(exp.Paren(this=dialect.parse(text)).this, top))
+def _reduce(
+    select: exp.Select, scope: Scope, rewriter: Rewriter, uses: list[Cells]
+) -> tuple[exp.Select | None, str | None]:
+    """Run what reductions there are. Gives the rest of an aggregation, or the rows of a top k."""
+    session = scope.session
+    if not scope.has_vectors or not session.pushdown or len(uses) > 1:
+        return None, None
 
+    def plan_alone(text: str) -> str:
+        root = exp.Paren(this=dialect.parse(text))
+        return dialect.sql(plan(root.this, Scope(session, has_vectors=True, detachable=False)))
 
-def _narrow_activations(select: exp.Select, cells: Cells, scope: Scope, rows: str | None) -> None:
-    units = {source: numbers.tolist() for source, numbers in cells.units.items()}
-    node = cells.relation.node
-    rows = rows or activations(scope.session, units, _reads_values(select, cells.relation))
-    node.set("alias", exp.TableAlias(this=exp.to_identifier(node.alias_or_name, quoted=True)))
-    for part in ("db", "catalog"):
-        node.set(part, None)
-    node.set("this", raw(f"({rows})"))
-
-
-def _reads_values(select: exp.Select, relation: Relation) -> bool:
-    for part in select.walk():
-        name = dialect.function_name(part)
-        if (
-            (isinstance(part, exp.Identifier) and part.name.lower() == "value")
-            or (isinstance(part, exp.Column) and part.name.lower() == relation.name)
-            or (isinstance(part, exp.Star) and dialect.function_name(part.parent) != "count")
-            or (isinstance(part, exp.Join) and part.method == "NATURAL")
-            or isinstance(part, exp.PositionalColumn)
-            or name == "columns"
-        ):
-            return True
-    return False
+    try:
+        rest = push_down(select, scope, rewriter, next(iter(uses), None), plan_alone)
+        return rest, best_rows(select, scope, rewriter, uses[0]) if uses and not rest else None
+    except NotPushed as reason:
+        session.not_pushed.append(str(reason))
+        return None, None
 
 
 def _plan_overview(node: Node, scope: Scope) -> Node:

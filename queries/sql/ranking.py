@@ -116,20 +116,33 @@ def _upper_bounds(select: exp.Select, scope: Scope) -> list[tuple[Node, int]]:
     """Each x with x <= k in QUALIFY, or in the WHERE of a query that reads this one alone."""
     qualify = select.args.get("qualify")
     conditions = dialect.conjuncts(qualify and qualify.this)
-    subquery = select.parent
-    if isinstance(subquery, exp.Subquery) and isinstance(subquery.parent, exp.From):
-        outer = subquery.parent.parent
-        untouched = not clauses(select, ("limit", "offset")) and not subquery.alias_column_names
-        direct = not subquery.args.get("pivots") and not subquery.args.get("sample")
-        if isinstance(outer, exp.Select) and untouched and direct:
-            joined = clauses(outer, ("joins", "sample"))
-            conditions += [] if joined else dialect.conjuncts(outer.args.get("where"))
+    if (reader := _only_reader(select)) is not None:
+        conditions += dialect.conjuncts(reader.args.get("where"))
     return [
         (condition.this, k)
         for condition in conditions
         if isinstance(condition, exp.LTE | exp.LT | exp.EQ)
         and (k := _count(condition.expression, scope)) is not None
     ]
+
+
+def _only_reader(select: exp.Select) -> exp.Select | None:
+    """The one SELECT that reads this subquery or CTE, if its WHERE sees the rows unchanged."""
+    holder = use = select.parent
+    if not isinstance(holder, exp.Subquery | exp.CTE) or clauses(select, ("limit", "offset")):
+        return None
+    if isinstance(holder, exp.CTE):
+        uses = [
+            t for t in holder.root().find_all(exp.Table) if t.name.lower() == holder.alias.lower()
+        ]
+        use = uses[0] if len(uses) == 1 else None
+    if use is None or not isinstance(use.parent, exp.From) or holder.alias_column_names:
+        return None
+    reader = use.parent.parent
+    changed = use.alias_column_names or use.args.get("pivots") or use.args.get("sample")
+    if changed or not isinstance(reader, exp.Select) or clauses(reader, ("joins", "sample")):
+        return None
+    return reader
 
 
 def _count(node: Node, scope: Scope) -> int | None:

@@ -1,5 +1,6 @@
 import itertools
 import json
+import signal
 import tracemalloc
 
 import duckdb
@@ -218,6 +219,23 @@ def test_an_exception_keeps_the_batches_and_marks_the_store(tmp_path):
         raise KeyError
     with pytest.warns(ActstoreWarning, match="unfinished"):
         assert column(tmp_path / "s", "word") == ["a", "b"]
+
+
+def test_ctrl_c_in_the_middle_of_a_write_loses_no_batch(tmp_path, monkeypatch):
+    put = layer_writer.LayerWriter._put
+
+    def interrupted(*arguments):
+        monkeypatch.undo()
+        signal.raise_signal(signal.SIGINT)
+        put(*arguments)
+
+    with pytest.raises(KeyboardInterrupt), actstore.create(tmp_path / "s") as writer:
+        writer.append({}, {"x": ONES})
+        monkeypatch.setattr(layer_writer.LayerWriter, "_put", interrupted)
+        writer.append({}, {"x": np.full((50, 3), 2)})
+    assert stored(tmp_path / "s")[:, 0].tolist() == [1] * 2 + [2] * 50
+    with pytest.warns(ActstoreWarning, match="unfinished"):
+        assert len(column(tmp_path / "s", "token_id")) == 52
 
 
 def test_readers_see_nothing_until_the_commit(tmp_path):

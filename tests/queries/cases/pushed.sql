@@ -203,3 +203,7 @@ SELECT t.sentence_id, sentence_id, avg(c[0]) FROM tokens t
 FULL JOIN (SELECT 500 AS sentence_id) USING (sentence_id) GROUP BY ALL
 
 SELECT geomean(depth + 1), wavg(depth, 2) FROM tokens GROUP BY depth HAVING avg(c[0]) > -9
+
+WITH r AS (
+  SELECT value, row_number() OVER (PARTITION BY unit ORDER BY value) AS n FROM activations WHERE layer = 'u'
+) SELECT value FROM r WHERE n = 2

@@ -288,3 +288,11 @@ SELECT depth, * FROM tokens ORDER BY 11, 2 LIMIT 5
 SELECT * FROM tokens a JOIN tokens b ON a.token_id = b.token_id + 1 ORDER BY 1
 
 SELECT c[0] FROM tokens UNION SELECT h[0] FROM tokens ORDER BY c[0]
+
+SELECT sum(x) FROM activations a, LATERAL (SELECT a.value * 2 AS x)
+
+SELECT unit, avg(x) FROM activations, (SELECT value + unit AS x) WHERE layer = 'u' GROUP BY unit
+
+WITH r AS (
+  SELECT value, row_number() OVER (PARTITION BY unit ORDER BY value) AS n FROM activations WHERE layer = 'u'
+) SELECT value - (SELECT avg(value) FROM r) FROM r WHERE n = 1
