@@ -128,7 +128,12 @@ def sql(
     def answer(text: str) -> None:
         write(dataset.sql(text, params, tables=tables), sys.stdout.buffer, **output)
 
-    if file is None and query and query.endswith(".sql") and Path(query).is_file():
+    if (
+        file is None
+        and query
+        and query.endswith(".sql")
+        and (" " not in query or Path(query).is_file())
+    ):
         file = Path(query)
     if file is not None:
         answer(read_text(file, None)[0])

@@ -19,7 +19,8 @@ DELIMITERS = "\t,;|"  # a file with one column counts as the first
 MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None"]  # among numbers
 # A number with leading zeros or too many digits is an identifier, and stays text.
 _INTEGER = r"[-+]?(0|[1-9]\d{0,17})"
-_DECIMAL = r"[-+]?((0|[1-9]\d{0,14})(POINT\d*)?|POINT\d+)([eE][-+]?\d+)?"
+_DECIMAL = r"[-+]?((0|[1-9]\d{0,14})(POINT\d*)?|POINT\d+)([eE][-+]?\d+)?|[-+]?[Ii]nf"
+_THOUSANDS = r"(?<![\d.])[1-9]\d{0,2}\.\d{3}(?![\d.])"
 
 
 def read_table(path: Path) -> Any:
@@ -38,17 +39,32 @@ def read_table(path: Path) -> Any:
     rows = _rows(path, text, delimiter)
     columns = [[cell.strip(" ") for cell in cells] for cells in zip(*rows, strict=True)]
     columns = [cells for cells in columns if any(cells)]
+    _check_one_column(path, columns)
     names = [columns[0][0] or "index", *(cells[0] for cells in columns[1:])]  # pandas omits one
     if "" in names:
         raise ActstoreError(f"The first row of {path} must name every column. Remove any title.")
     check_distinct(names, f"The first row of {path}")
     # Where semicolons separate fields, the decimal mark is mostly a comma.
-    commas = delimiter == ";" and re.search(r'(?m)(^|;)"?[-+]?[\d.]+,\d+"?(;|$)', text)
+    commas = delimiter == ";" and re.search(
+        r'(?m)(^|;)"?[-+]?[\d.]+,\d+([eE][-+]?\d+)?"?(;|$)', text
+    )
+    if delimiter == ";" and not commas and (doubt := re.search(_THOUSANDS, text)):
+        warn(f"In {path}, {doubt[0]} is read with a decimal point. Remove any thousands marks.")
     typed = [
         _typed(cells[1:], "," if commas else ".", f"Column {name!r} of {path}")
         for name, cells in zip(names, columns, strict=True)
     ]
     return pa.table(typed, names=names)
+
+
+def _check_one_column(path: Path, columns: list[list[str]]) -> None:
+    rows = columns[0][1:] if len(columns) == 1 else []
+    for delimiter in DELIMITERS:
+        if sum(delimiter in row and len(row) > 1 for row in rows) > max(len(rows) / 2, 1):
+            warn(
+                f"{path} is read as one column, {columns[0][0]!r}, though its rows hold "
+                f"{delimiter!r}. If that first line is a title, remove it."
+            )
 
 
 def _rows(path: Path, text: str, delimiter: str) -> list[list[str]]:
@@ -95,7 +111,7 @@ def _typed(cells: list[str], point: str, place: str) -> pa.Array:
         fits = pc.match_substring_regex(values, f"^(?:{pattern})$")
         if pc.all(fits).as_py():
             return pc.utf8_ltrim(pc.replace_substring(values, point, "."), "+").cast(kind)
-    numeric = pc.match_substring_regex(values, r"^\W*\d[\d\W]*$")
+    numeric = pc.match_substring_regex(values, r"^\W*\d[\d\WeE]*$")
     if (pc.sum(numeric).as_py() or 0) >= (len(texts) - texts.null_count) / 2 > 0:
         odd = values.filter(pc.invert(fits))[0].as_py()
         warn(f"{place} is read as text, and sorts as text, because {odd!r} is no plain number.")

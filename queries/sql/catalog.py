@@ -33,10 +33,12 @@ def build_catalog(session: Session, mentioned: set[str], tables: Mapping[str, An
             session.execute(f"CREATE TEMP VIEW activations AS {activations(session, every_unit)}")
     if "context(" in mentioned:
         call = session.add_function(Context(store), ("BIGINT", "BIGINT"), "VARCHAR")
-        session.execute(f"CREATE TEMP MACRO context(id, width := 5) AS {call}(id, width)")
+        session.execute(
+            f"CREATE TEMP MACRO context(token_id, width := 5) AS {call}(token_id, width)"
+        )
     if "span_depth(" in mentioned:
         call = session.add_function(SpanDepth(store), ("BIGINT", "VARCHAR"), "BIGINT")
-        session.execute(f"CREATE TEMP MACRO span_depth(id, label) AS {call}(id, label)")
+        session.execute(f"CREATE TEMP MACRO span_depth(token_id, label) AS {call}(token_id, label)")
     for name, table in tables.items():
         if not isinstance(name, str) or not name or name.lower() in TABLES or name.startswith("__"):
             raise ActstoreError(f"The table name {name!r} is taken. Give your table another.")
@@ -72,7 +74,11 @@ def _add_user_table(session: Session, name: str, table: Any) -> None:
 
 
 def _as_arrow(name: str, table: Any) -> Any:
-    if isinstance(table, pa.dataset.Dataset | pa.Table) or hasattr(table, "iloc"):
+    if hasattr(table, "iloc"):  # pandas; a named index is data, which DuckDB would drop
+        frame = table if table.ndim == 2 else table.to_frame()
+        named = [level for level in frame.index.names if level and level not in frame.columns]
+        return frame.reset_index(named) if named else frame
+    if isinstance(table, pa.dataset.Dataset | pa.Table):
         return table
     try:
         return pa.table(table)

@@ -11,7 +11,7 @@ from actstore.queries.sql.catalog import activations
 from actstore.queries.sql.dialect import Node
 from actstore.queries.sql.expressions import Rewriter
 from actstore.queries.sql.scope import Relation, Scope
-from actstore.store.errors import unknown
+from actstore.store.errors import unknown, warn
 from actstore.store.layer import Array
 from actstore.store.names import RESERVED
 
@@ -60,6 +60,9 @@ def choose_cells(select: exp.Select, relation: Relation, scope: Scope, rewriter:
         kept = session.fetch(scope.enclose(query + " AND ".join(chosen)))
         sources, numbers = (np.asarray(column) for column in kept.columns)
         units = {n: np.sort(numbers[sources == n]) for n in np.unique(sources).tolist()}
+        if not units and session.store.layers:
+            widths = ", ".join(f"{n} has {a.spec.units}" for n, a in session.store.layers.items())
+            warn(f"No unit fits {' AND '.join(chosen):.200}. Units count from 0, and {widths}.")
     return Cells(relation, units, others, True)
 
 

@@ -59,8 +59,14 @@ def _explained(message: str, session: Session, query: str) -> str:
         message = f"{first}{did_you_mean(table[1], has)} This store has: {', '.join(has)}."
     elif "Could not convert string" in first and "DOUBLE" in first:
         message = f"{first}\nTo use text as a target, test it: pos = 'NN'."
+    elif "Could not convert string" in first and session.params:
+        message = f"{first}\nTo compare a number with text, cast the parameter: $name::VARCHAR."
+    elif "syntax error" in first and re.search(r"\[\s*-?\d*\s*::", query):
+        message = f"{first}\nIn SQL :: is a cast, so give a slice its end: c[0:64:2]."
     elif "No function matches" in first and "BOOLEAN" in first:
         message = f"{first}\nTo use a condition as a number, cast it: (pos = 'NN')::INT."
+    if "__function" in message:
+        message = re.sub(r"__function\d+_", "", first)
     if MARK in message:
         message = re.sub(rf"STRUCT\({MARK}\w+ [^)]*\)", "VECTOR", first)
         message += "\nFor an ordinary DuckDB list, cast the vector: c::FLOAT[]."

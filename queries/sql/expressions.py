@@ -41,7 +41,7 @@ class Rewriter:
         """The vector that `node` is. If it is none, the vectors in it are rewritten in place."""
         result = self._rewrite(node)
         if isinstance(result, str):
-            node.replace(raw(result))
+            node.replace(raw(result)).meta["is_list"] = _makes_list(node)
             return None
         return result
 
@@ -103,6 +103,11 @@ class Rewriter:
             return _distance(name, [node.this, node.expression], found)
         lists = [side for side in node.iter_expressions() if self._is_list(side)]
         if isinstance(node, functions.EQUALITIES) and len(found) + len(lists) == 2:
+            if any(isinstance(vector, Mapped) for _, vector in found):
+                raise ActstoreError(
+                    f"{text or 'This comparison'} could be meant in two ways. For each element, "
+                    "write a - b = 0. For whole vectors, write a::FLOAT[] = b::FLOAT[]."
+                )
             return _with_lists(node, found)
         if isinstance(node, exp.If):  # a branch of CASE
             return self._choice(node, found, [node.args["true"]], text, whole=False)
@@ -119,6 +124,8 @@ class Rewriter:
         arguments = self._arguments(node, call, rewrite=False)
         if name in functions.SOMETIMES_NAN and not found:
             return _nan_as_null(dialect.sql(node))
+        if name == "top_unit" and (len(found), len(arguments)) != (1, 1):
+            raise ActstoreError(f"{text or name}: top_unit takes one vector, as in top_unit(c).")
         if not found:
             return None
         if name in functions.CHOOSERS:
@@ -128,7 +135,7 @@ class Rewriter:
             return self._choice(node, found, arguments[:1] if len(arguments) == 2 else [], text)
         if name in functions.ELEMENTWISE:
             return self._elementwise(Mapped, node, found, arguments)
-        if name == "top_unit" and len(arguments) == 1:
+        if name == "top_unit":
             best = "list_max(list_filter(__v, lambda __x: NOT isnan(__x)))"
             body = f"if({best} IS NULL, NULL, list_position(__v, {best})::BIGINT - 1)"
             return f"list_transform([{found[0][1].as_list()}], lambda __v: {body})[1]"
@@ -238,10 +245,10 @@ class Rewriter:
         if isinstance(node, exp.Column):
             owner = None if node.name.lower() in self._hidden else self._scope.owner(node)
             return owner is not None and owner.columns[node.name.lower()].endswith("]")
-        if isinstance(node, exp.Array) or function_name(node) in ("list_value", "array_value"):
+        if node.meta.get("is_list") or _makes_list(node):
             return True
-        if isinstance(node, exp.Cast) and node.to.is_type("array"):
-            return True
+        if isinstance(node, exp.Paren):
+            return self._is_list(node.this)
         may_be = node.find(exp.Placeholder, exp.Array)
         return bool(may_be) and isinstance(functions.constant(self._session, node), list | tuple)
 
@@ -253,6 +260,7 @@ class Rewriter:
             return None
         text = dialect.sql(node)
         column = self._scope.describe(text)[0]
+        node.meta["is_list"] = is_value and column.type.endswith("]")
         vector = unpack(self._session, text, column.type)
         if vector is not None and not is_value:
             raise refusal(node.parent or node)
@@ -279,8 +287,9 @@ class Rewriter:
 def refusal(node: Node, text: str | None = None) -> ActstoreError:
     shown = text or dialect.original(node) or "This expression"
     return ActstoreError(
-        f"{shown} cannot be used here with a whole vector. Take one unit (c[0] is the first), or "
-        "cast the vector to an ordinary DuckDB list, whose subscripts count from 1: c::FLOAT[]."
+        f"{shown} cannot be used here with a whole vector. Take one unit (c[0] is the first), use "
+        "activations for a row per unit, or cast the vector to an ordinary DuckDB list, whose "
+        "subscripts count from 1: c::FLOAT[]."
     )
 
 
@@ -296,6 +305,13 @@ def _with_lists(node: Node, found: Found) -> str:
     for operand, vector in found:
         operand.replace(raw(f"({vector.as_list()})"))
     return dialect.sql(node) if function_name(node) == "unnest" else f"({dialect.sql(node)})"
+
+
+def _makes_list(node: Node) -> bool:
+    if isinstance(node, exp.Cast):
+        return node.to.is_type("array")
+    makers = "array_value", "generate_series", "list_value", "range"
+    return isinstance(node, exp.Array) or function_name(node) in makers
 
 
 def _list_as_vector(sql: str, width: int) -> Vector:

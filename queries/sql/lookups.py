@@ -41,7 +41,7 @@ class Context:
         centre, width = np.asarray(ids.fill_null(-1)), np.asarray(widths.fill_null(0))
         if not 0 <= width.min() <= width.max() <= MAX_CONTEXT:
             raise ActstoreError(f"The width of context() must be from 0 to {MAX_CONTEXT}.")
-        known = (centre >= 0) & (centre < len(text))
+        known = (centre >= 0) & (centre < len(text)) & np.asarray(widths.is_valid())
         centre = centre * known
         sentence = np.minimum(np.searchsorted(starts, centre, side="right"), len(starts) - 1)
         first = np.maximum(centre - width, starts[sentence - 1])
@@ -49,7 +49,7 @@ class Context:
         owner = np.repeat(np.arange(len(centre)), counts)
         rows = first[owner] + np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]
         words = text.take(rows).cast(pa.string())
-        marked = pc.binary_join_element_wise("[", words, "]", "")
+        marked = pc.binary_join_element_wise("[", words.fill_null(""), "]", "")
         words = pc.if_else(rows == centre[owner], marked, words)
         counts = np.bincount(owner[np.asarray(words.is_valid())], minlength=len(centre))
         offsets = pa.array(np.concatenate([[0], np.cumsum(counts)]), pa.int32())

@@ -11,13 +11,14 @@ from sqlglot import exp
 
 from actstore.queries.sql import dialect
 from actstore.queries.sql.aggregates import Recogniser
-from actstore.queries.sql.cells import Cells, cell_table, reserved_columns
+from actstore.queries.sql.cells import Cells, cell_table, columns_in, reserved_columns
 from actstore.queries.sql.dialect import Node
 from actstore.queries.sql.expressions import Rewriter
 from actstore.queries.sql.grouping import Grouping, NotPushed
 from actstore.queries.sql.reducing import reduce
 from actstore.queries.sql.scope import Scope
 from actstore.queries.sql.selection import SelectionQuery
+from actstore.queries.sql.session import Session
 from actstore.queries.sql.vectors import Stored
 
 
@@ -33,6 +34,9 @@ def push_down(
     grouping = Grouping(select, scope)
     recogniser = Recogniser(scope, cells)
     requests = [recogniser.request(aggregate) for aggregate in grouping.aggregates]
+    for aggregate, request in zip(grouping.aggregates, requests, strict=True):
+        if request is None and session.dry_run and _names_activations(aggregate, session):
+            session.not_pushed.append(f"no reduction computes {dialect.sql(aggregate)}")
     if not any(requests):
         return None
     keys = grouping.keys()
@@ -64,6 +68,11 @@ def push_down(
         tables += f", {session.add_table(table)}"
     rest.set("from_", exp.From(this=dialect.raw(f"(SELECT {', '.join(outputs)} FROM {tables})")))
     return rest
+
+
+def _names_activations(node: Node, session: Session) -> bool:
+    names = {"value", *map(str.lower, session.store.layers)}
+    return any(column.name.lower() in names for column in columns_in(node))
 
 
 def _shaped(vector: Stored, shape: str) -> str:

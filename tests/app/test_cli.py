@@ -129,6 +129,8 @@ def test_queries_from_a_file_or_a_pipe(run, tmp_path, monkeypatch):
         ('word\tn\n"\t5\nthe\t3\n"\t2\n', [('"', 5), ("the", 3), ('"', 2)]),
         ('word\tn\n""""\tTRUE\n', [('"', True)]),
         ('word\nthe\n,\n"\n', [("the",), (",",), ('"',)]),
+        ("word;p\na;9,5e-3\nb;1,5e-1\n", [("a", 0.0095), ("b", 0.15)]),
+        ("word,f\na,10.5\nb,-inf\n", [("a", 10.5), ("b", None)]),  # JSON has no infinity
         (",word,\n0,a,\n", [(0, "a")]),
     ],
 )
@@ -143,6 +145,8 @@ def test_reading_csv(run, tmp_path, content, rows):
     ("content", "code", "message"),
     [
         ("a;b\n1,5;1.200\n", 0, "'1.200' is no plain number"),
+        ("a;b\nx;1.234\n", 0, "1.234 is read with a decimal point"),
+        ("# Title\nword,n\ncat,1\n", 0, "If that first line is a title"),
         ("a,b\n1,2\n3\n", 1, "t.csv:3: it has 1 fields"),
         ("Report,,\na,b,c\n1,2,3\n", 1, "Remove any title"),
         ("", 1, "is empty"),
@@ -161,6 +165,7 @@ def test_doubtful_csv(run, tmp_path, content, code, message):
         (["sql", "s", "SELECT wrod FROM tokens"], 1, "Did you mean 'word'"),
         (["sql", "s", "SELECT word::INT FROM tokens WHERE token_id = 2"], 1, "\\x1b[31m"),
         (["sql", "s", "SELECT 1 a, 2 a", "--format", "json"], 1, "Rename one"),
+        (["sql", "s", "absent.sql"], 1, "Cannot read"),
         (["sql", "s", "--file", "absent.sql"], 1, "Cannot read"),
         (["sql", "s", "SELECT 1", "--memory-limit", "lots"], 1, "such as '4GB'"),
         (["sql", "s", "SELECT 1", "--table", "t.csv"], 2, "needs a name"),

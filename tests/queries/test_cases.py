@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from actstore import ActstoreError
+from actstore import ActstoreError, ActstoreWarning
 
 
 def cases(name):
@@ -55,3 +55,15 @@ def test_refused(data, case):
     for pushdown in (True, False):
         with pytest.raises(ActstoreError, match=re.escape(message)):
             data.ours(query, pushdown)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT unit, avg(value) FROM activations WHERE unit > 99 GROUP BY unit",
+        "SELECT count(value), avg(value) FROM activations WHERE layer = 'c' AND unit = 7",
+    ],
+)
+def test_no_unit_fits(data, query):
+    with pytest.warns(ActstoreWarning, match="Units count from 0, and c has 7"):
+        data.check(query)

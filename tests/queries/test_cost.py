@@ -80,6 +80,8 @@ def test_a_streamed_query_reads_only_the_needed_tiles(data, tiles_read, query, e
 
 
 def test_explain_gives_the_reason(data):
+    detail = data.dataset.sql("EXPLAIN SELECT avg(c * 2) FROM tokens").to_pandas().detail[0]
+    assert "no reduction computes avg(c * 2)" in detail
     query = "EXPLAIN SELECT unit, avg(value) FROM activations WHERE value > 0 GROUP BY layer, unit"
     assert (
         "value > 0 depends on layer, unit or value" in data.dataset.sql(query).to_pandas().detail[0]

@@ -36,7 +36,9 @@ def test_parameters(data, query, params, expected):
     assert_same(data.dataset.sql(query, params).to_arrow(), data.expected(expected), ordered=False)
 
 
-@pytest.mark.parametrize("kind", [dict, pd.DataFrame, pa.table])
+@pytest.mark.parametrize(
+    "kind", [dict, pd.DataFrame, pa.table, lambda d: pd.DataFrame(d).set_index("word")]
+)
 def test_joining_a_users_table(data, kind):
     lexicon = kind({"word": ["cat", "sat"], "c": [[10, 20], [30, 40]]})
     query = "SELECT l.c[1], avg(t.c[1]) FROM tokens t JOIN lexicon l USING (word) GROUP BY 1"

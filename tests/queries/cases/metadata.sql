@@ -17,10 +17,6 @@ SELECT count(*), count(DISTINCT (layer, unit)) FROM activations
 
 SELECT layer, max(unit) FROM activations WHERE pos = 'NN' GROUP BY layer
 
-SELECT unit, avg(value) FROM activations WHERE unit > 99 GROUP BY unit
-
-SELECT count(value), avg(value) FROM activations WHERE layer = 'c' AND unit = 7
-
 SELECT * FROM sentences JOIN spans USING (sentence_id)
 
 -- An undefined statistic is NULL, and so sorts last.
@@ -53,10 +49,11 @@ SELECT token_id, span_depth(token_id, 'VP') FROM tokens
 LEFT JOIN spans ON label = 'VP' AND token_id BETWEEN first_token AND last_token GROUP BY token_id
 
 SELECT token_id, context(token_id, width := 1) FROM tokens
-== SELECT token_id, nullif(concat_ws(' ', lag(word) OVER w, '[' || word || ']', lead(word) OVER w), '')
+== SELECT token_id, concat_ws(' ', lag(word) OVER w, concat('[', word, ']'), lead(word) OVER w)
 FROM tokens WINDOW w AS (PARTITION BY sentence_id ORDER BY position)
 
 SHOW TABLES
 
-SELECT context(NULL), context(150), context(-1), span_depth(NULL, 'NP'), span_depth(1, NULL)
-== SELECT NULL, NULL, NULL, NULL, NULL
+SELECT context(NULL), context(150), context(-1), span_depth(NULL, 'NP'), span_depth(1, NULL),
+context(token_id := 1, width := NULL)
+== SELECT NULL, NULL, NULL, NULL, NULL, NULL

@@ -189,3 +189,12 @@ SELECT span_depth(token_id, 'PP') FROM tokens
 
 SELECT context(token_id, -1) FROM tokens
 !! from 0 to 1000
+
+SELECT avg((sign(c) = sign(h))::INT) FROM tokens
+!! could be meant in two ways
+
+SELECT top_unit(c[3]) FROM tokens
+!! takes one vector
+
+SELECT c[::2] FROM tokens
+!! give a slice its end

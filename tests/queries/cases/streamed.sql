@@ -277,6 +277,9 @@ FROM tokens, (SELECT [1, 0, 0, 2] w)
 == SELECT EACH(4: u[#] * w[# + 1] :), [u[0] + 1, u[1], u[2], u[3] + depth], u = [1, 2, 3, 4],
 EACH(4: (u[#] > 0)::INT * 0.5 :), u[depth % 4 + 1] FROM tokens, (SELECT [1, 0, 0, 2] w)
 
+SELECT u - h[0:4]::FLOAT[], u * (SELECT [1, 0, 0, 2]), u * (range(4)) FROM tokens
+== SELECT EACH(4: u[#] - h[#] :), [u[0], u[1] * 0, u[2] * 0, u[3] * 2], EACH(4: u[#] * # :) FROM tokens
+
 -- Sorting through stars and by position.
 SELECT * REPLACE (-u AS u) FROM tokens ORDER BY u LIMIT 2
 == SELECT * REPLACE (EACH(4: -u[#] :) AS u) FROM tokens WHERE u IS NOT NULL ORDER BY u LIMIT 2
