@@ -67,7 +67,7 @@ class Shard:
     def check(self, wanted: Array) -> None:
         """Check the tiles marked in `wanted` [band, strip]. Every read passes through here."""
         layout = self._layout
-        for band, strip in np.argwhere(wanted & ~self._passed).tolist():
+        for band, strip in zip(*(wanted > self._passed).nonzero(), strict=True):
             start = layout.offset(band, strip)
             end = start + layout.tile_bytes
             (expected,) = CHECKSUM.unpack_from(self._map, end)
@@ -79,7 +79,7 @@ class Shard:
 
     def mark(self, bands: Array | int, strips: Array | int) -> Array:
         """A mask for `check` with the tiles at these indices set."""
-        wanted = np.zeros_like(self._passed)
+        wanted = np.zeros(self._passed.shape, bool)
         wanted[bands, strips] = True
         return wanted
 

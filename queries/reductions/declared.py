@@ -3,6 +3,7 @@
 A statistic is an array [group, unit] or [group, unit, item], with NaN where it is undefined.
 """
 
+import functools
 import importlib
 import math
 from collections.abc import Callable
@@ -16,6 +17,7 @@ import numpy as np
 from actstore.store.layer import Array
 
 
+@functools.cache
 def _kernels() -> ModuleType:
     """Imported late: numba takes a second to load, and most SQL does not need it."""
     return importlib.import_module("actstore.queries.reductions.kernels")

@@ -144,20 +144,27 @@ def _scan(
     layer: Layer, strip: int, bands: Array, shares: list[_Share], token: uuid.UUID
 ) -> list[Any]:
     states = [share.reduction.start(share.groups, len(share.columns)) for share in shares]
-    for band, tile in zip(bands.tolist(), layer.tiles(bands, strip), strict=True):
+    tile_rows = layer.spec.tile_rows
+    # All that can be is worked out beforehand: between kernels, threads queue for Python.
+    selections = [_by_tile(share.selection, bands, tile_rows) for share in shares]
+    leading = [bool(share.columns[-1] == len(share.columns) - 1) for share in shares]
+    for tile, *pieces in zip(layer.tiles(bands, strip), *selections, strict=True):
         if token in _abandoned:
             break
-        top = band * len(tile)
-        for share, state in zip(shares, states, strict=True):
-            rows, groups, targets = share.selection
-            start, end = rows.searchsorted((top, top + len(tile)))
-            if start == end:
-                continue
-            leading = share.columns[-1] == len(share.columns) - 1
-            values = share.transform(tile if leading else tile.take(share.columns, axis=1))
-            here = Selection(rows[start:end] - top, groups[start:end], targets[start:end])
-            share.reduction.step(state, values, here)
+        for share, state, piece, whole in zip(shares, states, pieces, leading, strict=True):
+            if len(piece.rows):
+                values = share.transform(tile if whole else tile.take(share.columns, axis=1))
+                share.reduction.step(state, values, piece)
     return states
+
+
+def _by_tile(selection: Selection, bands: Array, tile_rows: int) -> list[Selection]:
+    """The part of a selection in each of these bands, with rows counted from the band's top."""
+    rows, groups, targets = selection
+    starts, ends = (rows.searchsorted((bands + n) * tile_rows).tolist() for n in (0, 1))
+    within = rows - rows // tile_rows * tile_rows  # several times quicker than %
+    cuts = map(slice, starts, ends)
+    return [Selection(within[cut], groups[cut], targets[cut]) for cut in cuts]
 
 
 def _merge(reductions: list[Reduction], *parts: list[Any]) -> list[Any]:

@@ -51,12 +51,14 @@ def activations(session: Session, cells: Mapping[int, Iterable[int]], read: bool
     branches = []
     for source, chosen in cells.items():
         units = [int(unit) for unit in chosen]
+        every = units == list(range(len(units)))
+        listed = f"range({len(units)})" if every else f"{units}::BIGINT[]"
         values = (
             f"unnest({session.list_reader(source, units)}(token_id))" if read else "NULL::FLOAT"
         )
         branches.append(
             f"SELECT *, {literal(names[source])} AS layer, "
-            f"unnest({units}::BIGINT[]) AS unit, {values} AS value FROM {METADATA}"
+            f"unnest({listed}) AS unit, {values} AS value FROM {METADATA}"
         )
     nothing = "NULL::VARCHAR AS layer, NULL::BIGINT AS unit, NULL::FLOAT AS value"
     return " UNION ALL ".join(branches) or f"SELECT *, {nothing} FROM {METADATA} WHERE false"
