@@ -15,10 +15,8 @@ def to_table(data: Any, name: str) -> pa.Table:
     """A dict of columns, a pandas frame or any Arrow table, with NaN as NULL."""
     if isinstance(data, Mapping):
         columns = list(data.items())
-    elif hasattr(data, "iloc") and hasattr(data, "columns"):  # pandas; a named index is data
-        levels = [level for level in data.index.names if level and level not in data.columns]
-        columns = [(level, data.index.get_level_values(level)) for level in levels]
-        columns += data.items()
+    elif hasattr(data, "iloc") and hasattr(data, "columns"):  # pandas
+        columns = list(with_named_index(data).items())
     elif hasattr(data, "__arrow_c_stream__") and getattr(data, "ndim", 2) == 2:
         table = pa.RecordBatchReader.from_stream(data).read_all()
         columns = list(zip(table.column_names, table.columns, strict=True))
@@ -35,6 +33,12 @@ def to_table(data: Any, name: str) -> pa.Table:
             f"The columns of `{name}` differ in length: {lengths}. Give each one value per row."
         )
     return pa.table(arrays)
+
+
+def with_named_index(frame: Any) -> Any:
+    """A pandas frame with its named index levels as columns: they are data, not row numbers."""
+    named = [level for level in frame.index.names if level and level not in frame.columns]
+    return frame.reset_index(named) if named else frame
 
 
 def _to_array(values: Any, place: str) -> pa.Array:

@@ -57,9 +57,7 @@ def find_files(
         elif path.is_file():
             files = [path]
         else:
-            raise ActstoreError(
-                f"{name} is no regular file, so cannot be read twice. Save it first."
-            )
+            raise ActstoreError(f"{name} is no regular file. Save it as one first.")
         for file in files:
             source = os.fsencode(file.relative_to(base).as_posix()).decode(errors="replace")
             found.setdefault(file.resolve(), CorpusFile(file, source))

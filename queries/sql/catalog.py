@@ -10,6 +10,7 @@ from actstore.queries.sql.lookups import Context, SpanDepth
 from actstore.queries.sql.paced import paced
 from actstore.queries.sql.session import Session
 from actstore.queries.sql.vectors import Computed, Stored, labelled_width
+from actstore.store.columns import with_named_index
 from actstore.store.errors import ActstoreError
 
 METADATA = "__tokens"  # `tokens` without its vectors
@@ -76,10 +77,8 @@ def _add_user_table(session: Session, name: str, table: Any) -> None:
 
 
 def _as_arrow(name: str, table: Any) -> Any:
-    if hasattr(table, "iloc"):  # pandas; a named index is data, which DuckDB would drop
-        frame = table if table.ndim == 2 else table.to_frame()
-        named = [level for level in frame.index.names if level and level not in frame.columns]
-        return frame.reset_index(named) if named else frame
+    if hasattr(table, "iloc"):  # pandas
+        return with_named_index(table if table.ndim == 2 else table.to_frame())
     if isinstance(table, pa.dataset.Dataset | pa.Table):
         return table
     try:

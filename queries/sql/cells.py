@@ -87,11 +87,9 @@ def _may_read_values(select: exp.Select, relation: Relation) -> bool:
     return any(
         (isinstance(part, exp.Identifier) and part.name.lower() == "value")
         or (isinstance(part, exp.Column) and part.name.lower() == relation.name)
-        or (isinstance(part, exp.Star) and dialect.function_name(part.parent) != "count")
+        or functions.hides_columns(part)
         or (isinstance(part, exp.Join) and part.method == "NATURAL")
         or (isinstance(part, exp.Subquery) and isinstance(part.this, exp.Var))  # may be lateral
-        or isinstance(part, exp.PositionalColumn)
-        or dialect.function_name(part) == "columns"
         for part in select.walk()
     )
 

@@ -124,6 +124,13 @@ def constant(session: Session, node: Node) -> Any:
     return session.scalar(sql(node)) if is_constant(node) else None
 
 
+def hides_columns(node: Node) -> bool:
+    """Whether a node stands for columns that it does not name: *, COLUMNS(...) or #n."""
+    if isinstance(node, exp.Star):
+        return function_name(node.parent) != "count"
+    return isinstance(node, exp.PositionalColumn) or function_name(node) == "columns"
+
+
 def expands(node: Node) -> bool:
     """Whether an expression is not simply one value per row, of columns that it names."""
     return any(

@@ -42,11 +42,8 @@ class Grouping:
         if group.find(exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple):
             raise NotPushed("it has grouping sets")
         for part in (part for clause in clauses(select) for part in dialect.walk(clause)):
-            if (
-                isinstance(part, exp.PositionalColumn)
-                or dialect.function_name(part) in ("columns", "grouping", "grouping_id")
-                or (isinstance(part, exp.Star) and dialect.function_name(part.parent) != "count")
-            ):
+            is_grouping = dialect.function_name(part) in ("grouping", "grouping_id")
+            if is_grouping or functions.hides_columns(part):
                 raise NotPushed(f"it uses {dialect.sql(part)}")
         keys = group.expressions
         if group.args.get("all"):
