@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 from actstore.store.errors import ActstoreError, ActstoreWarning
 
 if TYPE_CHECKING:
-    from actstore._dataset import Dataset, from_corpus, open
+    from actstore._dataset import Dataset, open
     from actstore._demo.run import demo
+    from actstore._ingest import from_corpus
     from actstore._result import Result
     from actstore.ingest.models.training import train
     from actstore.store.writer import Writer, create
@@ -35,7 +36,7 @@ _HOMES = {
     "Writer": "actstore.store.writer",
     "create": "actstore.store.writer",
     "demo": "actstore._demo.run",
-    "from_corpus": "actstore._dataset",
+    "from_corpus": "actstore._ingest",
     "open": "actstore._dataset",
     "train": "actstore.ingest.models.training",
 }

@@ -24,42 +24,6 @@ def open(path: PathLike, *, memory_limit: int | str | None = None) -> "Dataset":
     return Dataset(path, memory_limit=memory_limit)
 
 
-def from_corpus(
-    corpus: PathLike | Sequence[PathLike],
-    out: PathLike,
-    *,
-    model: PathLike | None = None,
-    layers: str | Sequence[str] | None = None,
-    view: str | None = None,
-    dtype: str = "float32",
-    skip_bad: bool = False,
-    encoding: str | None = None,
-    overwrite: bool = False,
-    progress: bool = False,
-) -> "Dataset":
-    """Make a store at `out` from files or folders of bracketed trees.
-
-    Without `model` it holds only tables, and torch is not imported. With one, `layers` and
-    `dtype` are as in `Dataset.capture`. `view` defaults to the model's, or else to "words".
-    Malformed trees stop the run, unless `skip_bad`.
-    """
-    from actstore.ingest.pipeline import ingest
-
-    ingest(
-        corpus,
-        local_path(out),
-        model=model,
-        layers=layers,
-        view=view,
-        dtype=dtype,
-        skip_bad=skip_bad,
-        encoding=encoding,
-        overwrite=overwrite,
-        progress=progress,
-    )
-    return Dataset(out)
-
-
 class Dataset:
     """A store; see `open`. Each call sees what was committed when the call began."""
 

@@ -1,0 +1,53 @@
+"""The commands that read a corpus."""
+
+import json
+from typing import Any
+
+import click
+
+import actstore
+from actstore._cli.options import dtype, encoding, layers, overwrite, skip_bad
+from actstore._terminal import inert_lines
+
+VIEWS = "words, pos, paren, paren+w, tag or tag+w"
+
+corpus_argument = click.argument("corpus", nargs=-1, required=True)
+
+
+@click.command()
+@corpus_argument
+@click.option("--out", required=True, metavar="STORE", help="The store to make.")
+@click.option("--model", metavar="DIR", help="A model to capture, from `actstore train`.")
+@layers
+@click.option("--view", help=f"{VIEWS}.  [default: the model's, or words]")
+@dtype
+@skip_bad
+@encoding
+@overwrite
+def ingest(**options: Any) -> None:
+    """Make a store from files or folders of bracketed trees."""
+    click.echo(actstore.from_corpus(**options, progress=True), err=True)
+
+
+@click.command()
+@corpus_argument
+@click.option("--out", required=True, metavar="DIR", help="The folder to save the model in.")
+@click.option("--view", default="words", help=f"{VIEWS}.")
+@click.option("--cell", default="lstm", help="The recurrent cell.")
+@click.option("--units", default=128, help="The width of each layer.")
+@click.option("--steps", default=1000, help="Batches of about 1,000 symbols; 0 for no training.")
+@click.option("--vocabulary", default=5000, help="How many of the commonest symbols it knows.")
+@click.option("--learning-rate", default=0.003, help="Adam's, before it decays.")
+@click.option("--seed", default=0, help="For the first weights and the order of batches.")
+@skip_bad
+@encoding
+@overwrite
+def train(**options: Any) -> None:
+    """Train an LSTM language model on a treebank's train split."""
+    folder = actstore.train(**options, progress=True)
+    perplexity = json.loads((folder / "config.json").read_bytes())["training"]["dev_perplexity"]
+    score = f" Its perplexity on the dev split is {perplexity:.4g}." if perplexity else ""
+    click.echo(inert_lines(f"Saved the model in {options['out']}.{score}"), err=True)
+
+
+COMMANDS = [ingest, train]

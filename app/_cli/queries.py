@@ -1,0 +1,84 @@
+"""The commands that look at a store."""
+
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+import actstore
+from actstore._cli.options import pairs
+
+
+@click.command()
+@click.argument("store")
+@click.option("--format", type=click.Choice(["table", "json"]), default="table")
+def info(store: str, format: str) -> None:
+    """Show a store's tables, columns and layers."""
+    dataset = actstore.open(store)
+    click.echo(json.dumps(dataset.info(), indent=2) if format == "json" else dataset)
+
+
+@click.command()
+@click.argument("store")
+@click.argument("query", required=False)
+@click.option("--file", "-f", type=click.Path(path_type=Path), help="Read the query from a file.")
+@click.option(
+    "--format", type=click.Choice(["table", "csv", "json", "jsonl", "parquet"]), default="table"
+)
+@click.option("--param", multiple=True, metavar="NAME=VALUE", help="Bind $NAME to JSON or text.")
+@click.option("--table", multiple=True, metavar="NAME=FILE", help="A CSV or Parquet file to join.")
+@click.option("--raw", is_flag=True, help="In CSV, do not guard text that looks like a formula.")
+@click.option("--max-rows", type=click.IntRange(0), default=100, help="Of the table format.")
+@click.option("--memory-limit", metavar="SIZE", help="Such as 4GB.  [default: 512MiB a core]")
+def sql(
+    store: str,
+    query: str | None,
+    file: Path | None,
+    param: Sequence[str],
+    table: Sequence[str],
+    memory_limit: str | None,
+    **output: Any,
+) -> None:
+    """Query a store. With no QUERY, read it from a pipe, or else open a prompt."""
+    from actstore._formats import write
+    from actstore._user_tables import read_table
+    from actstore.ingest.corpus.files import read_text
+
+    if query is not None and file is not None:
+        raise click.UsageError("Give either a QUERY or --file, not both.")
+    dataset = actstore.open(store, memory_limit=memory_limit)
+    params = {name: _json_or_text(value) for name, value in pairs(param, "--param")}
+    tables = {name: read_table(Path(path).expanduser()) for name, path in pairs(table, "--table")}
+
+    def answer(text: str) -> None:
+        write(dataset.sql(text, params, tables=tables), sys.stdout.buffer, **output)
+
+    if (
+        file is None
+        and query
+        and query.endswith(".sql")
+        and (" " not in query or Path(query).is_file())
+    ):
+        file = Path(query)
+    if file is not None:
+        answer(read_text(file, None)[0])
+    elif query is None and sys.stdin.isatty():
+        from actstore._prompt import prompt
+
+        prompt(answer)
+    else:
+        answer(sys.stdin.read() if query is None or query == "-" else query)
+
+
+def _json_or_text(text: str) -> Any:
+    """Numbers, lists and quoted text are JSON. "null" and "true" are words."""
+    try:
+        return text if text.isalpha() else json.loads(text, parse_constant=str)
+    except ValueError:
+        return text
+
+
+COMMANDS = [info, sql]
