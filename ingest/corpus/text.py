@@ -1,0 +1,99 @@
+"""Between words and running text. Offsets count code points, and an end is exclusive."""
+
+import re
+from collections.abc import Sequence
+
+# Scripts that are written without spaces: Thai, Lao, Khmer, Chinese, Japanese, and their marks.
+_UNSPACED = (
+    "\u0e00-\u0eff\u1780-\u17ff\u3001-\u30ff\u3400-\u9fff\uf900-\ufaff\uff01-\uff9f"
+    "\U00020000-\U0003134f"
+)
+_IS_UNSPACED = re.compile(f"[{_UNSPACED}]").match
+_CLOSES = re.compile(
+    r"[,;:%)\]}\u00bb\u201d\u2019\u060c\u061f\u0964]|[.!?\u2026]+"
+    r"|n['\u2019]t|['\u2019](?:s|m|d|re|ve|ll)",
+    re.IGNORECASE,
+).fullmatch
+_OPENS = re.compile(
+    r"[(\[{$#\u00a3\u00a5\u00ab\u00bf\u00a1\u201c\u2018\u201e]|[A-Z]{1,2}\$"
+    r"|(?i:[cdjlmnst]|\w*qu)['\u2019]"  # French and Italian elision
+).fullmatch
+_CONTRACTED = {("gon", "na"), ("wan", "na"), ("got", "ta"), ("can", "not"), ("lem", "me")}
+_SECOND_HALVES = {second for _, second in _CONTRACTED}
+_PENN_QUOTES = {"``": '"', "''": '"', "`": "'"}
+
+
+def detokenise(words: Sequence[str]) -> tuple[str, list[int], list[int]]:
+    """The text as someone would have written it, and the start and end of each word in it."""
+    written = list(words)
+    joined = [False] * (len(words) + 1)  # whether a word touches the one before it
+    open_quotes: set[str] = set()
+    for index, word in enumerate(words):
+        if word.isascii() and word.isalnum() and word not in _SECOND_HALVES:
+            continue
+        written[index] = _PENN_QUOTES.get(word, word)
+        if written[index] in ('"', "'"):
+            joined[index + (not _closes_quote(words, index, open_quotes))] = True
+        else:
+            before, after = _touches(words, index)
+            joined[index] |= before
+            joined[index + 1] |= after
+    return join(written, joined)
+
+
+def join(words: Sequence[str], joined: Sequence[bool]) -> tuple[str, list[int], list[int]]:
+    """Like `detokenise`, where `joined` says which words touch the one before them."""
+    parts: list[str] = []
+    starts, ends, end = [], [], 0
+    for word, touches in zip(words, joined, strict=False):
+        if parts and not touches:
+            parts.append(" ")
+            end += 1
+        parts.append(word)
+        starts.append(end)
+        ends.append(end := end + len(word))
+    return "".join(parts), starts, ends
+
+
+def locate(words: Sequence[str], text: str) -> tuple[list[int], list[int]] | None:
+    """The starts and ends of the words, or None unless the text is just them and white space."""
+    starts, ends, end = [], [], 0
+    for word in words:
+        start = text.find(word, end)
+        if start < 0 or text[end:start].strip():
+            return None
+        starts.append(start)
+        ends.append(end := start + len(word))
+    return None if text[end:].strip() else (starts, ends)
+
+
+def _closes_quote(words: Sequence[str], index: int, open_quotes: set[str]) -> bool:
+    word = words[index]
+    mark, rest = _PENN_QUOTES.get(word, word), words[index + 1 :]
+    if word in _PENN_QUOTES:
+        closes = word == "''"
+    elif mark in open_quotes:
+        closes = True
+    elif mark == "'":  # a possessive, unless it has a partner
+        closes = index > 0 and (words[index - 1].endswith(("s", "S")) or mark not in rest)
+    else:  # it may close a quotation that began in an earlier sentence
+        closes = index > 0 and mark not in rest and (not rest or bool(_CLOSES(rest[0])))
+    (open_quotes.discard if closes else open_quotes.add)(mark)
+    return closes
+
+
+def _touches(words: Sequence[str], index: int) -> tuple[bool, bool]:
+    """Whether a word touches the one before it, and the one after it."""
+    word = words[index]
+    before = words[index - 1] if index else ""
+    after = words[index + 1] if index + 1 < len(words) else ""
+    if word in ("-", "/"):
+        inside = before[-1:].isalnum() and after[:1].isalnum()
+        inside &= word == "/" or after[:1].islower()  # before a capital it is mostly a dash
+        return inside, inside
+    if word in _SECOND_HALVES:
+        return (before.lower(), word) in _CONTRACTED, False
+    return (
+        bool(_CLOSES(word) or _IS_UNSPACED(word)),
+        bool(_OPENS(word) or _IS_UNSPACED(word[-1:])),
+    )
