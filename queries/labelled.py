@@ -20,7 +20,7 @@ def to_xarray(
     for name in columns or []:
         if name not in known:
             raise unknown("column", name, known)
-    table = store.table("tokens").to_table(columns=known if columns is None else list(columns))
+    table = store.table("tokens").read(known if columns is None else list(columns))
     coordinates = {name: ("token", np.asarray(table[name])) for name in table.column_names}
     widths = {layer.spec.units for layer in chosen}
     dimensions = {width: "unit" if len(widths) == 1 else f"unit_{width}" for width in widths}

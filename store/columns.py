@@ -104,6 +104,14 @@ def conform(table: pa.Table, schema: pa.Schema, name: str) -> pa.Table:
     return pa.table(columns)
 
 
+def with_columns(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Add, as NULL, those columns of `schema` that the table lacks."""
+    for field in schema:
+        if field.name not in table.column_names:
+            table = table.append_column(field.name, pa.nulls(len(table), field.type))
+    return table
+
+
 def _cast_exactly(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | None:
     if column.type == kind:
         return column

@@ -1,22 +1,17 @@
 """Layers that grow together, in a new store or an existing one."""
 
-import shutil
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from actstore.store.arrays import Activations
-from actstore.store.destination import lock, write_errors
 from actstore.store.errors import ActstoreError, unknown
 from actstore.store.layer_writer import LayerWriter
 from actstore.store.layout import plan_layer
-from actstore.store.manifest import LAYERS, LayerSpec, commit
-from actstore.store.names import check_token_names
-from actstore.store.reader import Store
+from actstore.store.manifest import LayerSpec
 
 DTYPES = ("float32", "float16")
 
@@ -86,58 +81,3 @@ class LayerGroup:
         for writer in (self._writers or {}).values():
             with suppress(OSError):
                 writer.close()
-
-
-def add_layers(
-    store: Store,
-    names: list[str],
-    batches: Iterable[Mapping[str, Any]],
-    dtype: Any,
-    provenance: dict[str, Any],
-) -> None:
-    """Write new layers from batches that cover all tokens in order. All are committed, or none."""
-    root = store.root
-    group = LayerGroup(root, dtype, provenance)
-    with write_errors(root), _new_folders(store, names) as current:
-        try:
-            for batch in batches:
-                group.write(group.check(batch, None))
-            if group.rows != store.manifest.rows:
-                raise ActstoreError(
-                    f"The new layers have {group.rows} rows, but {root} has "
-                    f"{store.manifest.rows} tokens. Give them one row per token."
-                )
-            layers = {**current.manifest.layers, **group.finish()}
-        finally:
-            group.close()
-        commit(root, msgspec.structs.replace(current.manifest, layers=layers))
-
-
-@contextmanager
-def _new_folders(store: Store, names: list[str]) -> Iterator[Store]:
-    """Hold the lock, and leave no folder behind for those of `names` that are not committed."""
-
-    def sweep() -> None:
-        listed = {layer.spec.folder.lower() for layer in Store(store.root).layers.values()}
-        for name in names:
-            if name.lower() not in listed:
-                shutil.rmtree(store.root / LAYERS / name, ignore_errors=True)
-
-    held = lock(store.root)
-    try:
-        current = Store(store.root)
-        if current.manifest.tables != store.manifest.tables:
-            raise ActstoreError(f"{store.root} was replaced a moment ago. Run this again.")
-        if taken := [name for name in names if name in current.layers]:
-            raise ActstoreError(
-                f"{store.root} already has the layers {', '.join(taken)}. Choose other layers, "
-                "or give these new names with --prefix (prefix= in Python)."
-            )
-        check_token_names(current.schema("tokens").names, [*current.layers, *names])
-        sweep()  # a killed writer may have left some
-        try:
-            yield current
-        finally:
-            sweep()
-    finally:
-        held.release()

@@ -43,6 +43,18 @@ class Part(msgspec.Struct, frozen=True, kw_only=True):
     crc32c: Count
 
 
+Parts = Annotated[list[Part], msgspec.Meta(min_length=1)]
+
+
+class ColumnGroup(msgspec.Struct, frozen=True, kw_only=True):
+    """Columns that were added to `tokens` later. Their files also hold `token_id`."""
+
+    folder: Name
+    names: list[str]
+    parts: Parts
+    provenance: dict[str, Any] = {}
+
+
 class _Header(msgspec.Struct, frozen=True, kw_only=True):
     format: Literal["actstore"]
     version: int
@@ -51,7 +63,8 @@ class _Header(msgspec.Struct, frozen=True, kw_only=True):
 class Manifest(_Header, frozen=True, kw_only=True):
     finished: bool
     rows: Count
-    tables: dict[TableName, Annotated[list[Part], msgspec.Meta(min_length=1)]]
+    tables: dict[TableName, Parts]
+    columns: list[ColumnGroup] = []
     layers: dict[Name, LayerSpec]
     provenance: dict[str, Any]
 
@@ -84,9 +97,10 @@ def read_manifest(root: Path) -> Manifest:
     except msgspec.DecodeError as error:
         raise damaged(path, f"is no valid manifest ({error})") from None
     counts = {layer.rows for layer in manifest.layers.values()}
-    counts.add(sum(part.rows for part in manifest.tables.get("tokens", [])))
+    for parts in (manifest.tables.get("tokens", []), *(group.parts for group in manifest.columns)):
+        counts.add(sum(part.rows for part in parts))
     if counts != {manifest.rows}:
-        raise damaged(path, "gives its tokens and layers different numbers of rows")
+        raise damaged(path, "gives its tokens, columns and layers different numbers of rows")
     return manifest
 
 

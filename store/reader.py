@@ -5,18 +5,18 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.dataset
-import pyarrow.parquet as pq
 
 from actstore.store.errors import damaged, unknown
 from actstore.store.files import checksum, fingerprint
 from actstore.store.layer import Layer
 from actstore.store.manifest import TABLES, Part, TableName, read_manifest
+from actstore.store.table import Files, Table
 
 # For each part that passed its checksum in this process: that checksum and its fingerprint.
 _checked: dict[Path, tuple[int, ...]] = {}
 
 
-_NO_TOKENS = pa.schema({"token_id": pa.int64()}).empty_table()  # before the first commit
+_NO_TOKENS = pa.schema({"token_id": pa.int64()})  # before the first commit
 
 
 class Store:
@@ -26,6 +26,7 @@ class Store:
         self.root = root
         self.manifest = read_manifest(root)
         self.layers = {name: Layer(root, name, spec) for name, spec in self.manifest.layers.items()}
+        self._tables: dict[TableName, Table] = {}
 
     def layer(self, name: str) -> Layer:
         """Like SQL, this ignores case."""
@@ -35,23 +36,34 @@ class Store:
         raise unknown("layer", name, self.layers)
 
     def schema(self, table: TableName) -> pa.Schema:
-        parts = self.manifest.tables.get(table)
-        return pq.read_schema(self._checked_path(table, parts[0])) if parts else _NO_TOKENS.schema
+        return self.table(table).schema
 
-    def table(self, table: TableName) -> pyarrow.dataset.Dataset:
+    def table(self, name: TableName) -> Table:
         """A lazy table that can be scanned any number of times."""
-        parts = self.manifest.tables.get(table, [])
-        paths = [str(self._checked_path(table, part)) for part in parts]
-        return pyarrow.dataset.dataset(paths or _NO_TOKENS, format="parquet" if paths else None)
+        if name not in self._tables:
+            groups = self.manifest.columns if name == "tokens" else []
+            self._tables[name] = Table(
+                self._files(name, self.manifest.tables.get(name, [])),
+                [self._files(group.folder, group.parts, group.names) for group in groups],
+            )
+        return self._tables[name]
 
     def batches(self, table: TableName, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """Some columns in row order, with no reading ahead."""
-        for part in self.manifest.tables[table]:
-            with pq.ParquetFile(self._checked_path(table, part)) as file:
-                yield from file.iter_batches(columns=list(columns))
+        return self.table(table).batches(columns)
 
-    def _checked_path(self, table: TableName, part: Part) -> Path:
-        path = self.root / TABLES / table / part.file
+    def _files(self, folder: str, parts: list[Part], names: list[str] | None = None) -> Files:
+        if not parts:
+            return Files(_NO_TOKENS, [])
+        paths = [str(self._checked_path(folder, part)) for part in parts]
+        files = pyarrow.dataset.dataset(paths, format="parquet")
+        if missing := set(names or []) - set(files.schema.names):
+            raise damaged(Path(paths[0]), f"lacks the column {min(missing)!r}")
+        schema = pa.schema(map(files.schema.field, names or files.schema.names))
+        return Files(schema, list(files.get_fragments()))
+
+    def _checked_path(self, folder: str, part: Part) -> Path:
+        path = self.root / TABLES / folder / part.file
         try:
             state = (part.crc32c, *fingerprint(path.stat()))
             if _checked.get(path) != state and checksum(path) != part.crc32c:

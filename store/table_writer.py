@@ -17,10 +17,11 @@ _MAX_PENDING_BATCHES = 256
 class TableWriter:
     """Holds at most one row group in memory. All parts end up with the same schema."""
 
-    def __init__(self, root: Path, name: str) -> None:
+    def __init__(self, root: Path, name: str, first_part: int = 0) -> None:
         self.schema: pa.Schema | None = None
+        self._first_part = first_part
         self._folder = root / TABLES / name
-        self._folder.mkdir(parents=True)
+        self._folder.mkdir(parents=True, exist_ok=True)
         self._pending: list[pa.RecordBatch] = []
         self._pending_rows = self._pending_bytes = 0
         self._paths: list[Path] = []
@@ -66,7 +67,8 @@ class TableWriter:
 
     def _flush(self) -> None:
         if self._file is None:
-            self._paths.append(self._folder / f"{len(self._paths):06}.parquet")
+            number = self._first_part + len(self._paths)
+            self._paths.append(self._folder / f"{number:06}.parquet")
             self._file = _parquet_writer(self._paths[-1], self.schema)
             self._groups = 0
         self._file.write_table(pa.Table.from_batches(self._pending, self.schema))

@@ -16,9 +16,10 @@ from actstore.ingest.models.saved import SavedModel
 from actstore.ingest.models.vocabulary import UNKNOWN, batch_by_length, model_inputs
 from actstore.ingest.progress import progress_bar
 from actstore.store.errors import ActstoreError, unknown, warn
+from actstore.store.extension import extending
 from actstore.store.files import PathLike
 from actstore.store.layer import Array
-from actstore.store.layer_group import add_layers, storage_dtype
+from actstore.store.layer_group import storage_dtype
 from actstore.store.reader import Store
 
 # Sentences are sorted by length within a window, then put back in order and written.
@@ -68,7 +69,11 @@ class Capture:
             "training": config.training,
         }
         with closing(self._batches(store, column)) as batches:
-            add_layers(store, list(self._names.values()), batches, self._dtype, provenance)
+            with extending(
+                store, provenance, layers=list(self._names.values()), dtype=self._dtype
+            ) as e:
+                for batch in batches:
+                    e.append_layers(batch)
 
     def _batches(self, store: Store, column: str) -> Generator[dict[str, torch.Tensor]]:
         model, rows, unseen = self._model, store.manifest.rows, 0

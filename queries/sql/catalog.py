@@ -4,10 +4,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.dataset
 
 from actstore.queries.sql.dialect import literal, quote
 from actstore.queries.sql.lookups import Context, SpanDepth
-from actstore.queries.sql.paced import paced
+from actstore.queries.sql.paced import Paced
 from actstore.queries.sql.session import Session
 from actstore.queries.sql.vectors import Computed, Stored, labelled_width
 from actstore.store.columns import with_named_index
@@ -20,14 +21,14 @@ TABLES = ("tokens", "sentences", "spans", "activations")
 def build_catalog(session: Session, mentioned: set[str], tables: Mapping[str, Any]) -> None:
     """Define what a query with these words may need. They are in lower case; "f(" is a call."""
     store, connection = session.store, session.connection
-    connection.register(METADATA, paced(store.table("tokens")))
+    connection.register(METADATA, Paced(store.table("tokens")))
     columns = ["*"]
     for source, (name, layer) in enumerate(store.layers.items()):
         vector = Stored(session, source, "token_id", range(layer.spec.units))
         columns.append(f"{vector.packed()} AS {quote(name)}")
     session.execute(f"CREATE TEMP VIEW tokens AS SELECT {', '.join(columns)} FROM {METADATA}")
     for name in store.manifest.tables.keys() - {"tokens"}:
-        connection.register(name, paced(store.table(name)))
+        connection.register(name, Paced(store.table(name)))
     if mentioned & {"activations", "show"}:
         every_unit = {n: range(session.sources[n].width) for n in range(len(store.layers))}
         with session.types_only():

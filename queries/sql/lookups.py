@@ -27,7 +27,7 @@ class Context:
     @functools.cached_property
     def _tokens(self) -> tuple[pa.Array, Array]:
         """Each token's text, and the rows at which sentences start and the last one ends."""
-        table = self._store.table("tokens").to_table(columns=self._texts + self._units)
+        table = self._store.table("tokens").read(self._texts + self._units)
         text = pc.coalesce(*(table[name].cast(pa.large_string()) for name in self._texts))
         changes = np.zeros(max(len(table) - 1, 0), bool)
         for name in self._units:
@@ -81,9 +81,9 @@ class SpanDepth:
         if label not in self._ends:
             spans, labels = self._store.table("spans"), pc.field("label").cast(pa.string())
             whole = pc.field("first_token") <= pc.field("last_token")
-            ends = spans.to_table(columns=list(self.COLUMNS[1:]), filter=(labels == label) & whole)
+            ends = spans.read(self.COLUMNS[1:], (labels == label) & whole)
             if not len(ends):
-                known = spans.to_table(columns={"label": labels})[0].drop_null().unique()
+                known = spans.read(["label"])[0].cast(pa.string()).drop_null().unique()
                 raise unknown("span label", label, sorted(known.to_pylist()))
             self._ends[label] = np.sort(ends[0]), np.sort(ends[1])
         return self._ends[label]
