@@ -15,16 +15,24 @@ def from_corpus(
     layers: str | Sequence[str] | None = None,
     view: str | None = None,
     dtype: str = "float32",
+    format: str | None = None,
+    field: str | None = None,
+    columns: str | Sequence[str] | None = None,
+    where: str | None = None,
     skip_bad: bool = False,
     encoding: str | None = None,
     overwrite: bool = False,
     progress: bool = False,
 ) -> Dataset:
-    """Make a store at `out` from files or folders of bracketed trees.
+    """Make a store at `out` from corpus files or folders.
+
+    Their `format` is detected: brackets, conllu, columns, text, jsonl, csv, parquet or lisp.
+    `field` names the text or the tokens of a record, and `columns` the columns of a file without
+    a header. `where` is an SQL expression that chooses sentences, such as "length < 50".
 
     Without `model` it holds only tables, and torch is not imported. With one, `layers` and
     `dtype` are as in `Dataset.capture`. `view` defaults to the model's, or else to "words".
-    Malformed trees stop the run, unless `skip_bad`.
+    Malformed sentences stop the run, unless `skip_bad`.
     """
     ingest(
         corpus,
@@ -33,6 +41,10 @@ def from_corpus(
         layers=layers,
         view=view,
         dtype=dtype,
+        format=format,
+        field=field,
+        columns=columns,
+        where=where,
         skip_bad=skip_bad,
         encoding=encoding,
         overwrite=overwrite,

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from actstore.ingest.corpus.corpus import Corpus
 from actstore.ingest.corpus.tables import write_tables
-from actstore.ingest.corpus.treebank import Treebank
 from actstore.ingest.corpus.views import get_view
 from actstore.store.destination import check_destination, replacing, write_errors
 from actstore.store.errors import ActstoreError
@@ -21,6 +21,10 @@ def ingest(
     layers: str | Sequence[str] | None,
     view: str | None,
     dtype: str,
+    format: str | None,
+    field: str | None,
+    columns: str | Sequence[str] | None,
+    where: str | None,
     skip_bad: bool,
     encoding: str | None,
     overwrite: bool,
@@ -40,8 +44,18 @@ def ingest(
     reading = get_view(view or "words")
     with write_errors(out):
         check_destination(out, overwrite)
-    treebank = Treebank(corpus, skip_bad=skip_bad, encoding=encoding, progress=progress)
+    parsed = Corpus(
+        corpus,
+        format=format,
+        field=field,
+        columns=columns,
+        skip_bad=skip_bad,
+        encoding=encoding,
+        progress=progress,
+    )
+    blocks = parsed.blocks(reading, where)
+    provenance = {"view": reading.name, "corpus": {**parsed.provenance(), "where": where}}
     with write_errors(out), replacing(out, overwrite) as folder:
-        write_tables(treebank, reading, folder, progress)
+        write_tables(blocks, folder, provenance)
         if capture is not None:
             capture.into(Store(folder))

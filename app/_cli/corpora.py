@@ -10,8 +10,23 @@ from actstore._cli.options import dtype, encoding, layers, overwrite, skip_bad
 from actstore._terminal import inert_lines
 
 VIEWS = "words, pos, paren, paren+w, tag or tag+w"
+FORMATS = "brackets, conllu, columns, text, jsonl, csv, parquet or lisp"
 
 corpus_argument = click.argument("corpus", nargs=-1, required=True)
+
+
+def reading_options(command: Any) -> Any:
+    options = [
+        click.option("--format", help=f"{FORMATS}.  [default: detected]"),
+        click.option("--field", metavar="NAME", help="A record's text, or its list of tokens."),
+        click.option("--columns", metavar="A,B", help="Names for a column file, as word,pos,ner."),
+        click.option("--where", metavar="SQL", help='The sentences to keep, as "length < 50".'),
+        skip_bad,
+        encoding,
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
 
 
 @click.command()
@@ -21,11 +36,10 @@ corpus_argument = click.argument("corpus", nargs=-1, required=True)
 @layers
 @click.option("--view", help=f"{VIEWS}.  [default: the model's, or words]")
 @dtype
-@skip_bad
-@encoding
+@reading_options
 @overwrite
 def ingest(**options: Any) -> None:
-    """Make a store from files or folders of bracketed trees."""
+    """Make a store from corpus files or folders."""
     click.echo(actstore.from_corpus(**options, progress=True), err=True)
 
 
@@ -39,11 +53,10 @@ def ingest(**options: Any) -> None:
 @click.option("--vocabulary", default=5000, help="How many of the commonest symbols it knows.")
 @click.option("--learning-rate", default=0.003, help="Adam's, before it decays.")
 @click.option("--seed", default=0, help="For the first weights and the order of batches.")
-@skip_bad
-@encoding
+@reading_options
 @overwrite
 def train(**options: Any) -> None:
-    """Train an LSTM language model on a treebank's train split."""
+    """Train an LSTM language model on a corpus's train split."""
     folder = actstore.train(**options, progress=True)
     perplexity = json.loads((folder / "config.json").read_bytes())["training"]["dev_perplexity"]
     score = f" Its perplexity on the dev split is {perplexity:.4g}." if perplexity else ""

@@ -1,21 +1,23 @@
-"""Finding corpus files and reading them as text, however they were saved."""
+"""Reading files as a stream of text, however they were saved."""
 
 import bz2
 import codecs
+import functools
 import gzip
+import hashlib
 import lzma
-import os
 import re
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from io import BufferedIOBase
 from pathlib import Path
 
-from actstore.store.errors import ActstoreError, warn
-from actstore.store.files import PathLike, local_path
+from actstore.store.errors import ActstoreError
 
-MAX_FILE_BYTES = 1 << 30
+CHUNK_BYTES = 1 << 20
+PREVIEW_BYTES = 1 << 16
+MAX_LINE = 1 << 24  # characters
+MAX_WHOLE = 1 << 30  # characters of a file that cannot be streamed
 
 _COMPRESSED: dict[bytes, Callable[[Path], BufferedIOBase]] = {
     b"\x1f\x8b": gzip.GzipFile,
@@ -29,127 +31,152 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8-sig",
 }
-_PAPERWORK = re.compile(r"licen[cs]e|readme|copying|notice|changelog|citation", re.IGNORECASE)
+_WINDOWS_1252 = {b: bytes([b]).decode("cp1252", "ignore") or chr(b) for b in range(0x80, 0xA0)}
 
 
-@dataclass(frozen=True)
-class CorpusFile:
-    path: Path
-    source: str  # the name that the store keeps; never an absolute path
+class File:
+    """A file that can be read any number of times. Its text has \\n line ends."""
 
+    def __init__(self, path: Path, encoding: str | None = None, source: str = "") -> None:
+        try:
+            b"a".decode(encoding or "utf-8", "ignore")
+        except LookupError:
+            raise ActstoreError(
+                f"Unknown encoding {encoding!r}. Use a name such as cp1250."
+            ) from None
+        self.path = path
+        self.source = source or path.name  # the name that a store keeps; never an absolute path
+        self._named_encoding = encoding
 
-def find_files(
-    corpus: PathLike | Sequence[PathLike], belongs: Callable[[Path], bool]
-) -> list[CorpusFile]:
-    """The files named, and those in the folders named that `belongs` accepts, in sorted order."""
-    names = [corpus] if isinstance(corpus, str | os.PathLike) else list(corpus)
-    if not names:
-        raise ActstoreError("No corpus was given. Name at least one file or folder.")
-    found: dict[Path, CorpusFile] = {}
-    paths = [local_path(name) for name in names]
-    apart = len({path.parent for path in paths}) > 1  # then their folders tell them apart
-    for name, path in zip(names, paths, strict=True):
-        base = path.parent.parent if apart and path.is_file() else path.parent
-        if not path.exists():
-            raise ActstoreError(f"The corpus {name} does not exist. Check the path.")
-        if path.is_dir():
-            files = _in_folder(path, belongs)
-        elif path.is_file():
-            files = [path]
-        else:
-            raise ActstoreError(f"{name} is no regular file. Save it as one first.")
-        for file in files:
-            source = os.fsencode(file.relative_to(base).as_posix()).decode(errors="replace")
-            found.setdefault(file.resolve(), CorpusFile(file, source))
-    return list(found.values())
+    @property
+    def suffix(self) -> str:
+        """In lower case, and without that of a compression."""
+        return Path(re.sub(r"\.(gz|bz2|xz)$", "", self.path.name.lower())).suffix
 
+    @functools.cached_property
+    def is_parquet(self) -> bool:
+        return self._start(4) == b"PAR1"
 
-def _in_folder(folder: Path, belongs: Callable[[Path], bool]) -> list[Path]:
-    files: list[Path] = []
-    others: list[Path] = []
-    for path in _walk(folder, set()):
-        (files if belongs(path) else others).append(path)
-    if not files:
-        raise ActstoreError(f"The folder {folder} holds no bracketed trees. Check the path.")
-    if names := [path.name for path in others if not _PAPERWORK.match(path.name)]:
-        listed = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if names[5:] else "")
-        warn(f"Left out of {folder}, as backups or as not being bracketed trees: {listed}.")
-    return files
+    @functools.cached_property
+    def assumed(self) -> bool:
+        """Whether it is read as Windows-1252, for want of anything better."""
+        if self._named_encoding or self.is_parquet or self._encoding != "utf-8":
+            return False
+        # With some valid multi-byte characters it may be damaged UTF-8, which a guess would garble.
+        decoder, plain = codecs.getincrementaldecoder("utf-8")("ignore"), True
+        for block in self._blocks(CHUNK_BYTES):
+            plain &= block.isascii()
+            if not decoder.decode(block).isascii():
+                return False
+        return not plain
 
+    def is_blank(self) -> bool:
+        return not self.preview().strip() and not any(map(str.strip, self.chunks()))
 
-def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    seen.add(folder.resolve())
-    try:
-        entries = sorted(folder.iterdir())
-    except OSError as error:
-        raise ActstoreError(
-            f"Cannot list {folder}: {error.strerror}. Check its permissions."
-        ) from None
-    for path in entries:
-        if path.name.startswith(".") or path.name.endswith("~") or path.name == "__MACOSX":
-            continue
-        if not path.is_dir():
-            yield path
-        elif path.resolve() not in seen:
-            yield from _walk(path, seen)
+    def preview(self) -> str:
+        """The first lines, decoded well enough to tell the format."""
+        content = self._start(PREVIEW_BYTES)
+        text = _newlines(content.decode(self._encoding, errors="replace")).removeprefix("\ufeff")
+        whole_lines = text[: text.rfind("\n") + 1] if len(content) == PREVIEW_BYTES else ""
+        return whole_lines or text.rstrip("\x1a")
 
+    def chunks(self) -> Iterator[str]:
+        """The text, in pieces of whole lines."""
+        rest, first = "", True
+        for piece in self._decoded():
+            if "\0" in piece:
+                raise ActstoreError(
+                    f"{self.path} is not a text file. If it is an archive, unpack it first; if it "
+                    "is a spreadsheet, save it as CSV."
+                )
+            rest += piece.removeprefix("\ufeff") if first else piece
+            first = first and not piece
+            settled = rest.rstrip("\r")  # a \n may follow
+            if end := max(settled.rfind("\n"), settled.rfind("\r")) + 1:
+                yield _newlines(rest[:end])
+                rest = rest[end:]
+            elif len(rest) > MAX_LINE:
+                raise ActstoreError(
+                    f"{self.path} has a line of over {MAX_LINE:,} characters. Give each sentence "
+                    "or record a line of its own."
+                )
+        yield _newlines(rest).rstrip("\x1a")
 
-def read_bytes(path: Path, limit: int) -> bytes:
-    """At most `limit` bytes of the content, decompressed."""
-    try:
-        with path.open("rb") as file:
-            start = file.read(6)
-        opener = next((o for magic, o in _COMPRESSED.items() if start.startswith(magic)), None)
-        with opener(path) if opener else path.open("rb") as stream:
-            blocks = []
-            while limit > 0 and (block := stream.read(min(limit, 1 << 24))):
-                blocks.append(block)
-                limit -= len(block)
-            return b"".join(blocks)
-    except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise ActstoreError(f"Cannot read {path}: {cause}. Check the path and the file.") from None
+    def lines(self) -> Iterator[str]:
+        """Without their ends, and without the byte order marks that joining files leaves."""
+        for chunk in filter(None, self.chunks()):
+            for line in chunk.removesuffix("\n").split("\n"):
+                yield line.removeprefix("\ufeff")
 
+    def text(self) -> str:
+        chunks, size = [], 0
+        for chunk in self.chunks():
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > MAX_WHOLE:
+                raise ActstoreError(f"{self.path} holds over {MAX_WHOLE:,} characters. Split it.")
+        return "".join(chunks)
 
-def preview(path: Path) -> str:
-    """The start of a file, decoded well enough to tell its format."""
-    content = read_bytes(path, 1 << 16)
-    return _newlines(content.decode(_unicode_encoding(content), errors="replace"))
+    def sha256(self) -> str:
+        """Of the text, so that it does not depend on how that was saved."""
+        digest = hashlib.sha256()
+        for block in self._blocks(CHUNK_BYTES) if self.is_parquet else self.chunks():
+            digest.update(block.encode() if isinstance(block, str) else block)
+        return digest.hexdigest()
+
+    @functools.cached_property
+    def _encoding(self) -> str:
+        return self._named_encoding or _unicode_encoding(self._start(400))
+
+    def _decoded(self) -> Iterator[str]:
+        if self.assumed:
+            for block in self._blocks(CHUNK_BYTES):
+                yield block.decode("latin-1").translate(_WINDOWS_1252)
+            return
+        decoder, line = codecs.getincrementaldecoder(self._encoding)(), 1
+        try:
+            for block in self._blocks(CHUNK_BYTES):
+                yield (piece := decoder.decode(block))
+                line += piece.count("\n")
+            yield decoder.decode(b"", final=True)
+        except UnicodeError as error:
+            if isinstance(error, UnicodeDecodeError):
+                line += error.object.count(b"\n", 0, error.start)
+            raise ActstoreError(
+                f"{self.path}:{line}: these bytes are not {self._encoding}. Save the file as "
+                "UTF-8, or name its encoding with --encoding."
+            ) from None
+
+    def _start(self, size: int) -> bytes:
+        return next(self._blocks(size), b"")
+
+    def _blocks(self, size: int) -> Iterator[bytes]:
+        """The content, decompressed."""
+        path = self.path
+        try:
+            with path.open("rb") as file:
+                start = file.read(6)
+            opener = next((o for magic, o in _COMPRESSED.items() if start.startswith(magic)), None)
+            with opener(path) if opener else path.open("rb") as stream:
+                while block := stream.read(size):
+                    yield block
+        except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise ActstoreError(
+                f"Cannot read {path}: {cause}. Check the path and the file."
+            ) from None
 
 
 def read_text(path: Path, encoding: str | None) -> tuple[str, bool]:
-    """The text with \\n line ends, and whether Windows-1252 had to be assumed."""
-    too_large = path.is_file() and path.stat().st_size > MAX_FILE_BYTES
-    content = b"" if too_large else read_bytes(path, MAX_FILE_BYTES + 1)
-    if too_large or len(content) > MAX_FILE_BYTES:
-        raise ActstoreError(f"{path} holds over {MAX_FILE_BYTES:,} bytes. Split it into several.")
-    tried = encoding or _unicode_encoding(content)
-    try:
-        text, assumed = content.decode(tried), False
-    except LookupError:
-        raise ActstoreError(f"Unknown encoding {encoding!r}. Use a name such as cp1250.") from None
-    except UnicodeDecodeError as error:
-        # With some valid multi-byte characters it is damaged UTF-8, which a guess would garble.
-        if encoding or tried != "utf-8" or not content.decode(errors="ignore").isascii():
-            line = content.count(b"\n", 0, error.start) + 1
-            raise ActstoreError(
-                f"{path}:{line}: these bytes are not {tried}. Save the file as UTF-8, or name its "
-                "encoding with --encoding."
-            ) from None
-        text, assumed = content.decode("latin-1").translate(_WINDOWS_1252), True
-    if "\0" in text:
-        raise ActstoreError(f"{path} is not a text file. If it is an archive, unpack it first.")
-    return _newlines(text), assumed
-
-
-_WINDOWS_1252 = {b: bytes([b]).decode("cp1252", "ignore") or chr(b) for b in range(0x80, 0xA0)}
+    """The whole text, and whether Windows-1252 had to be assumed."""
+    file = File(path, encoding)
+    return file.text(), file.assumed
 
 
 def _unicode_encoding(content: bytes) -> str:
     for mark, encoding in _BYTE_ORDER_MARKS.items():
         if content.startswith(mark):
             return encoding
-    even, odd = content[0:400:2], content[1:400:2]
+    even, odd = content[0::2], content[1::2]
     if odd.count(0) > len(odd) / 2 and even.count(0) < len(even) / 10:
         return "utf-16-le"
     if even.count(0) > len(even) / 2 and odd.count(0) < len(odd) / 10:
@@ -158,4 +185,4 @@ def _unicode_encoding(content: bytes) -> str:
 
 
 def _newlines(text: str) -> str:
-    return re.sub(r"\r+\n|\r", "\n", text).removeprefix("\ufeff").rstrip("\x1a")
+    return re.sub(r"\r+\n|\r", "\n", text) if "\r" in text else text

@@ -6,39 +6,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from actstore.ingest.corpus.brackets import Tree
+from actstore.ingest.corpus.sentence import Tree
 from actstore.store.layer import Array
-
-_ESCAPES = {
-    "-LRB-": "(",
-    "-RRB-": ")",
-    "-LSB-": "[",
-    "-RSB-": "]",
-    "-LCB-": "{",
-    "-RCB-": "}",
-    "\\/": "/",
-    "\\*": "*",
-}
 
 
 class Forest:
-    """`step` is 1 where a phrase opens, -1 where one closes, and 0 at a word."""
+    """`step` is 1 where a phrase opens, -1 where one closes, and 0 at a word.
 
-    def __init__(self, trees: Sequence[Tree]) -> None:
-        self.lines = np.array([tree.line for tree in trees])
+    In `code`, words have no brackets of their own and labels have no function tags.
+    """
+
+    def __init__(self, trees: Sequence[Tree], code: bool) -> None:
+        self.code = code
         self.starts = np.cumsum([0, *(len(tree.words) for tree in trees)])
         self.full_label = pa.array([label for tree in trees for label in tree.labels], pa.string())
         self.word = pa.array([word for tree in trees for word in tree.words], pa.string())
-        for escape, character in _ESCAPES.items():
-            self.word = pc.replace_substring(self.word, escape, character)
         closes = np.asarray(self.full_label.is_null())
         self.step: Array = np.where(np.asarray(self.word.is_valid()), 0, np.where(closes, -1, 1))
-
-    def texts(self) -> pa.Array:
-        """Each sentence's words, joined by spaces."""
-        words_before = np.concatenate([[0], np.cumsum(self.step == 0)])
-        offsets = pa.array(words_before[self.starts], pa.int32())
-        return pc.binary_join(pa.ListArray.from_arrays(offsets, self.word.drop_null()), " ")
 
     def phrases(self) -> tuple[Array, Array]:
         """The nodes that open and close each phrase, in the order of opening."""
@@ -50,7 +34,8 @@ class Forest:
 
     def labels(self, opens: Array) -> pa.Array:
         """Without function tags and indices: NP for NP-SBJ-1 and NP=2."""
-        return pc.replace_substring_regex(self.full_label.take(opens), "^([^-=]+).*", r"\1")
+        labels = self.full_label.take(opens)
+        return labels if self.code else pc.replace_substring_regex(labels, "^([^-=]+).*", r"\1")
 
     def innermost(self, opens: Array) -> pa.Array:
         """For each node, the index in `opens` of the innermost phrase still open after it."""

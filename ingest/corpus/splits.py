@@ -9,8 +9,8 @@ from actstore.store.errors import warn
 
 _NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["dev", "devel", "development", "val", "valid", "validation"], "dev"),
-    **dict.fromkeys(["test", "testing"], "test"),
+    **dict.fromkeys(["dev", "devel", "development", "val", "valid", "validation", "testa"], "dev"),
+    **dict.fromkeys(["test", "testing", "testb"], "test"),
 }
 
 
@@ -29,12 +29,16 @@ def own_splits(sources: Sequence[str]) -> list[str] | None:
     return None
 
 
+def named_split(name: object) -> str | None:
+    return _NAMES.get(str(name).strip().lower())
+
+
 def _mark(source: Path) -> str | None:
     parts = [*source.parent.parts, *re.split(r"[^a-z]+", source.name)]
     return next((_NAMES[part] for part in reversed(parts) if part in _NAMES), None)
 
 
-def hashed_split(text: str) -> str:
+def hashed_split(words: Sequence[str]) -> str:
     """80% train, 10% dev, 10% test. Repeats of a sentence stay together, on any machine."""
-    bucket = int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "big") % 10
+    bucket = int.from_bytes(hashlib.sha256(" ".join(words).encode()).digest()[:8], "big") % 10
     return {8: "dev", 9: "test"}.get(bucket, "train")

@@ -50,16 +50,21 @@ class Rows:
         self._opens, self._closes = forest.phrases()
         self._labels = forest.labels(self._opens)
         is_leaf = forest.step == 0
-        per_leaf = 2 + view.words if view.brackets else 1
+        wrapped = view.brackets and not forest.code
+        per_leaf = 2 * wrapped + view.words if view.brackets else 1
         counts = np.where(is_leaf, per_leaf, int(view.brackets))
         self._rows_before = np.concatenate([[0], np.cumsum(counts)])
         self._node = np.repeat(np.arange(len(counts)), counts)
         # Like a node's step, but the brackets of parts of speech count too.
         self._step = forest.step[self._node]
-        if view.brackets:
+        if wrapped:
             self._step[self._rows_before[:-1][is_leaf]] = 1
             self._step[self._rows_before[1:][is_leaf] - 1] = -1
         self.starts = self._rows_before[forest.starts]  # of the sentences, and the end of the last
+
+    def word_numbers(self) -> pa.Array:
+        """For each row, the index of its word among those of the forest; NULL on brackets."""
+        return pa.array(np.cumsum(self._forest.step == 0)[self._node] - 1, mask=self._step != 0)
 
     def symbols(self) -> pa.Array:
         view, step = self._view, self._step
@@ -90,6 +95,8 @@ class Rows:
         if self._view.brackets:
             columns["nesting"] = np.cumsum(self._step, dtype=np.int32)
         columns["depth"] = np.cumsum(forest.step, dtype=np.int32)[self._node]
+        if forest.code:
+            columns["nesting"] = columns["depth"]
         for name, label in depth_labels.items():
             chosen = np.asarray(pc.equal(self._labels, label))
             step = np.zeros(len(forest.step), np.int32)
@@ -97,17 +104,19 @@ class Rows:
             columns[name] = np.cumsum(step, dtype=np.int32)[self._node]
         return columns
 
-    def spans(self, first_sentence: int, first_token: int) -> dict[str, Any]:
+    def spans(self) -> pa.Table:
         forest, opens = self._forest, self._opens
-        return {
-            "sentence_id": first_sentence + np.searchsorted(forest.starts, opens, "right") - 1,
-            "kind": pa.repeat("phrase", len(opens)),
+        first, last = self._rows_before[opens], self._rows_before[self._closes + 1] - 1
+        spans = {
+            "sentence_id": np.searchsorted(forest.starts, opens, "right") - 1,
+            "kind": pa.repeat("list" if forest.code else "phrase", len(opens)),
             "label": self._labels,
             "full_label": forest.full_label.take(opens),
-            "first_token": first_token + self._rows_before[opens],
-            "last_token": first_token + self._rows_before[self._closes + 1] - 1,
+            "first_token": first,
+            "last_token": last,
             "depth": np.cumsum(forest.step, dtype=np.int32)[opens] - 1,
         }
+        return pa.table(spans).filter(first <= last)  # an empty list may have no row
 
     def _words(self) -> pa.Array:
         return self._forest.word.take(pa.array(self._node, mask=self._step != 0))

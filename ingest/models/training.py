@@ -1,4 +1,4 @@
-"""Training a language model on a treebank."""
+"""Training a language model on a corpus."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 import torch
 from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
-from actstore.ingest.corpus.treebank import Treebank
-from actstore.ingest.corpus.views import Rows, View, get_view
+from actstore.ingest.corpus.corpus import Corpus
+from actstore.ingest.corpus.views import View, get_view
 from actstore.ingest.models import saved
 from actstore.ingest.models.lstm import LanguageModel
 from actstore.ingest.models.vocabulary import END, Vocabulary, batch_by_length, model_inputs
@@ -36,6 +37,10 @@ def train(
     vocabulary: int = 5000,
     learning_rate: float = 0.003,
     seed: int = 0,
+    format: str | None = None,
+    field: str | None = None,
+    columns: str | Sequence[str] | None = None,
+    where: str | None = None,
     skip_bad: bool = False,
     encoding: str | None = None,
     overwrite: bool = False,
@@ -45,7 +50,8 @@ def train(
 
     It learns from the `train` split of `corpus`, in `steps` batches of about 1,000 symbols.
     `steps=0` saves the untrained network, the baseline for any finding. Symbols beyond the
-    `vocabulary` most frequent are read as one unknown symbol.
+    `vocabulary` most frequent are read as one unknown symbol. The corpus is read as by
+    `from_corpus`.
     """
     if cell != "lstm":
         raise unknown("cell", cell, ["lstm"])
@@ -55,8 +61,16 @@ def train(
         raise ActstoreError(f"learning_rate is {learning_rate!r}. Give a number above 0, up to 1.")
     folder, reading = local_path(out), get_view(view)
     saved.check_destination(folder, overwrite)
-    treebank = Treebank(corpus, skip_bad=skip_bad, encoding=encoding, progress=progress)
-    symbols, data = _encode(treebank, reading, vocabulary)
+    parsed = Corpus(
+        corpus,
+        format=format,
+        field=field,
+        columns=columns,
+        skip_bad=skip_bad,
+        encoding=encoding,
+        progress=progress,
+    )
+    symbols, data = _encode(parsed, reading, where, vocabulary)
     with torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.enable_grad():
         torch.manual_seed(seed)
         module = LanguageModel(len(symbols), min(units, 64), units)
@@ -78,23 +92,27 @@ def _whole(name: str, value: Any, least: int, most: int) -> int:
     return int(value)
 
 
-def _encode(treebank: Treebank, view: View, size: int) -> tuple[Vocabulary, dict[str, list[Array]]]:
+def _encode(
+    corpus: Corpus, view: View, where: str | None, size: int
+) -> tuple[Vocabulary, dict[str, list[Array]]]:
     """The vocabulary of the train split, and each split's sentences in its ids."""
     counts: Counter[str] = Counter()
-    for forest, known in treebank:
-        rows = Rows(forest, view)
-        learnt = np.repeat(np.asarray(known["split"]) == "train", np.diff(rows.starts))
-        counts.update(rows.symbols().filter(learnt).to_pylist())
+    blocks = []
+    for tokens, sentences, _ in corpus.blocks(view, where):
+        symbols = tokens[view.symbol_column].combine_chunks()
+        counts.update(symbols.filter(pc.equal(tokens["split"], "train")).to_pylist())
+        starts = np.flatnonzero(np.asarray(tokens["position"]) == 0)
+        blocks.append((symbols, starts, sentences["split"].to_pylist()))
     if not counts:
+        total = sum(len(splits) for _, _, splits in blocks)
         raise ActstoreError(
-            f"None of the {treebank.size} sentences falls in the train split. Use a larger corpus."
+            f"None of the {total} sentences falls in the train split. Use a larger corpus."
         )
     vocabulary = Vocabulary.most_frequent(counts, size)
     data = defaultdict(list)
-    for forest, known in treebank:
-        rows = Rows(forest, view)
-        sentences = np.split(vocabulary.encode(rows.symbols()), rows.starts[1:-1])
-        for split, ids in zip(known["split"].to_pylist(), sentences, strict=True):
+    for symbols, starts, splits in blocks:
+        encoded = np.split(vocabulary.encode(symbols), starts[1:])
+        for split, ids in zip(splits, encoded, strict=True):
             data[split].append(ids)
     return vocabulary, data
 

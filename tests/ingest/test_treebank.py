@@ -7,7 +7,7 @@ import pytest
 
 import actstore
 from actstore import ActstoreError, ActstoreWarning
-from actstore.ingest.corpus import files, tables, treebank, views
+from actstore.ingest.corpus import corpus, files, layout, views
 
 WANT = "(ROOT (S (NP (PRP I)) (VP (VBP want) (S (VP (TO to) (VP (VB go)))))))"
 SAMPLE = """\
@@ -39,7 +39,7 @@ def column(dataset, name, table="tokens"):
 
 def test_the_three_tables(ingest):
     dataset = ingest(f"(NP (NN Hi))\n\n{WANT}")
-    assert rows(dataset, "SELECT * EXCLUDE split FROM tokens") == [
+    assert rows(dataset, "SELECT * EXCLUDE (split, char_start, char_end) FROM tokens") == [
         # token, document, sentence, position, word, pos, phrase, depth, and that of VP, NP and S
         (0, 0, 0, 0, "Hi", "NN", "NP", 1, 0, 1, 0),
         (1, 0, 1, 0, "I", "PRP", "NP", 2, 0, 1, 1),
@@ -92,7 +92,7 @@ def test_conventions(ingest, tree, words, depths):
 
 
 def test_labels(ingest, monkeypatch):
-    monkeypatch.setattr(tables, "MAX_DEPTH_COLUMNS", 2)
+    monkeypatch.setattr(layout, "MAX_DEPTH_COLUMNS", 2)
     dataset = ingest("(NP-SBJ-1 (NP=2 (ADVP|PRT (np (RARE (NN a))))) (ADVP|PRT (NN b)))")
     assert rows(dataset, "SELECT COLUMNS('depth_.*') FROM tokens") == [(1, 2), (1, 1)]
     assert rows(dataset, "SELECT label, full_label FROM spans LIMIT 2") == [
@@ -157,7 +157,7 @@ def walk(tree, view, above, out, spans):
 
 @pytest.mark.parametrize("view", views.VIEWS.values(), ids=views.VIEWS)
 def test_views_match_a_recursive_walk(ingest, monkeypatch, view):
-    monkeypatch.setattr(treebank, "BLOCK_NODES", 100)
+    monkeypatch.setattr(corpus, "BLOCK_WORDS", 30)
     trees = [random_tree(random.Random(seed)) for seed in range(25)]
     dataset = ingest("\n".join(map(bracketed, trees)), view=view.name)
     expected, spans, ends = [], [], []
@@ -225,7 +225,7 @@ def test_faults_that_cancel_out_are_both_listed(ingest):
 )
 def test_files_as_people_save_them(ingest, content):
     assert rows(ingest(content), "SELECT text, line FROM sentences") == [
-        ("Zoë left .", 1),
+        ("Zoë left.", 1),
         ("the café", 5),
     ]
 
@@ -246,12 +246,12 @@ def test_other_encodings(ingest):
         (b"<S>(S (NN a))</S>", "outside any tree"),
         (b"PK\x03\x04\x14\0\0\0\x08\0abc", "not a text file"),
         (gzip.compress(SAMPLE.encode())[:-9], "Cannot read"),
-        (gzip.compress(b" " * 2000), "over 1,000 bytes"),
+        (gzip.compress(b"(" * 2000), "line of over 1,000 char"),
     ],
     ids=range(6),
 )
 def test_files_that_are_no_treebank(ingest, monkeypatch, content, message):
-    monkeypatch.setattr(files, "MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr(files, "MAX_LINE", 1000)
     with pytest.raises(ActstoreError, match=message):
         ingest(content)
 
@@ -268,7 +268,7 @@ def test_folders(tmp_path):
     for name, text in contents.items():
         (tmp_path / "bank" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "bank" / name).write_text(text)
-    with pytest.warns(ActstoreWarning, match=r"trees: a\.mrg\.bak, notes\.md\.$"):
+    with pytest.warns(ActstoreWarning, match=r"brackets: a\.mrg\.bak, notes\.md\.$"):
         dataset = actstore.from_corpus([tmp_path / "bank", tmp_path / "bank/a.mrg"], tmp_path / "s")
     assert rows(dataset, "SELECT document_id, source, text FROM sentences") == [
         (0, "bank/a.mrg", "a"),
@@ -294,8 +294,8 @@ def test_a_corpus_with_its_own_splits(tmp_path, pattern):
     for path in paths:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text("(S (NN a))")
-    for corpus in (tmp_path / "bank", paths):
-        dataset = actstore.from_corpus(corpus, tmp_path / "s", overwrite=True)
+    for given in (tmp_path / "bank", paths):
+        dataset = actstore.from_corpus(given, tmp_path / "s", overwrite=True)
         assert column(dataset, "split") == ["test", "train", "dev"]
     (tmp_path / "bank" / "more.mrg").write_text("(S (NN a))")
     with pytest.warns(ActstoreWarning, match="named like a test split"):

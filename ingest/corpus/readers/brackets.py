@@ -1,9 +1,21 @@
-"""Parsing Penn Treebank brackets. docs/treebanks.md gives the conventions."""
+"""Penn Treebank brackets."""
 
 import itertools
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+
+from actstore.ingest.corpus.files import MAX_LINE, File
+from actstore.ingest.corpus.sentence import (
+    MAX_NESTING,
+    TOO_DEEP,
+    Malformed,
+    Options,
+    Reader,
+    Sentence,
+    Tree,
+)
+from actstore.ingest.corpus.text import detokenise
+from actstore.store.errors import ActstoreError
 
 WRAPPERS = ("", "ROOT", "TOP")
 DROPPED = ("-NONE-", "CODE")
@@ -21,79 +33,90 @@ _TOKEN = re.compile(
 )
 _WRAPPER = r"\(\s*+(?:ROOT|TOP)?\s*+\("
 _TREE_START = re.compile(r"\s*(\(\s*[^\s()]*+\s*+)+\([^\s()]+\s+[^\s()]+\s*\)")
-
-
-class Tree(NamedTuple):
-    """A sentence as nodes in reading order, so that no depth can overflow the stack.
-
-    A word has a label (its tag) and a word. A phrase opens with a label alone, and closes with
-    neither.
-    """
-
-    line: int
-    labels: list[str | None]
-    words: list[str | None]
-
-
-class Malformed(NamedTuple):
-    line: int
-    cause: str
+_ESCAPES = {
+    "-LRB-": "(",
+    "-RRB-": ")",
+    "-LSB-": "[",
+    "-RSB-": "]",
+    "-LCB-": "{",
+    "-RCB-": "}",
+    "\\/": "/",
+    "\\*": "*",
+}
 
 
 class _Fault(Exception):
     """Its arguments are the number of the token in its run, and the cause."""
 
 
-def looks_like_trees(start: str) -> bool:
-    return bool(_TREE_START.match(_COMMENT.sub("", start)))
+class Brackets(Reader):
+    SUFFIXES = (".mrg", ".ptb", ".tree", ".trees", ".parse", ".psd", ".penn")
+    UNIT = "tree"
+
+    @staticmethod
+    def recognises(start: str, options: Options) -> bool:
+        return bool(_TREE_START.match(_COMMENT.sub("", start)))
+
+    def read(self, file: File) -> Iterator[Sentence | Malformed]:
+        for line, run in _runs(file):
+            try:
+                trees = list(_trees(run))
+            except _Fault as fault:
+                token, cause = fault.args
+                offset = next(itertools.islice(_line_offsets(run), token, None))
+                last = line + run.rstrip().count("\n")
+                note = f" (this spoils lines {line} to {last})" if last > line else ""
+                yield Malformed(line + offset, cause + note)
+                continue
+            offsets = list(_line_offsets(run)) if trees[1:] else [0]
+            for token, labels, nodes in trees:
+                if words := [word for word in nodes if word]:
+                    tree = Tree(labels, nodes)
+                    yield Sentence(line + offsets[token], words, *detokenise(words), tree=tree)
 
 
-def parse(text: str) -> Iterator[Tree | Malformed]:
-    """Each tree that has words, or the reason why it cannot be read."""
-    for line, run in _runs(_COMMENT.sub("", text)):
-        try:
-            trees = list(_trees(run))
-        except _Fault as fault:
-            token, cause = fault.args
-            offset = next(itertools.islice(_line_offsets(run), token, None))
-            last = line + run.rstrip().count("\n")
-            note = f" (this spoils lines {line} to {last})" if last > line else ""
-            yield Malformed(line + offset, cause + note)
-            continue
-        offsets = list(_line_offsets(run)) if trees[1:] else [0]
-        for token, labels, words in trees:
-            if labels:
-                yield Tree(line + offsets[token], labels, words)
+def _runs(file: File) -> Iterator[tuple[int, str]]:
+    """The text between one start of a tree and the next, and the line that it starts on."""
+    line, rest, margin = 1, "", None
+    for chunk in itertools.chain(file.chunks(), [None]):
+        text, start = rest + _COMMENT.sub("", chunk or ""), 0
+        if margin is None and (first := re.search(r"^\ufeff?([^\S\n]*)\(", text, re.MULTILINE)):
+            margin = len(first[1])
+        for cut in [*_cuts(text, margin or 0), *([len(text)] if chunk is None else [])]:
+            run, start = text[start:cut], cut
+            if content := run.lstrip():
+                yield line + run.count("\n", 0, len(run) - len(content)), content
+            line += run.count("\n")
+        if len(rest := text[start:]) > MAX_LINE:
+            raise ActstoreError(
+                f"{file.path}:{line}: no tree ends within {MAX_LINE:,} characters. Check the "
+                "brackets, and start each tree at the left margin."
+            )
 
 
-def _runs(text: str) -> Iterator[tuple[int, str]]:
-    """Cut the text wherever its layout shows that a tree starts, and number each piece's line.
+def _cuts(text: str, margin: int) -> Iterator[int]:
+    """Wherever the layout shows that a tree starts.
 
     Counting brackets alone would let one missing bracket swallow the trees after it, and one
     extra bracket pass half a tree as whole.
     """
-    first = re.search(r"^\ufeff?([^\S\n]*)\(", text, re.MULTILINE)
-    margin = len(first[1]) if first else 0
     cuts = re.compile(
         rf"^\ufeff?[^\S\n]{{0,{margin}}}(?=[^\s)])|\)[\s\ufeff]*+(?={_WRAPPER})", re.MULTILINE
     )
     wrapper = re.compile(_WRAPPER)
-    line, start, counted, depth, unindented = 1, 0, 0, 0, False
-    for cut in [*(match.end() for match in cuts.finditer(text)), len(text)]:
+    counted, depth, unindented = 0, 0, False
+    for cut in (match.end() for match in cuts.finditer(text)):
         piece = text[counted:cut]
         depth += piece.count("(") - piece.count(")")
         counted, wraps = cut, bool(wrapper.match(text, cut))
-        if depth > 0 and cut < len(text):
+        if depth > 0:
             # A tree needs no indentation if it has a wrapper, or breaks a line after a label.
             unindented |= not piece.rstrip().endswith(")")
             new_line = piece.rstrip(" \t\ufeff").endswith("\n")
             if not new_line or (not wraps and (unindented or text[cut] != "(")):
                 continue
-        run = text[start:cut]
-        if content := run.lstrip():
-            yield line + run.count("\n", 0, len(run) - len(content)), content
-        line += run.count("\n")
-        start, depth, unindented = cut, 0, wraps
+        yield cut
+        depth, unindented = 0, wraps
 
 
 def _line_offsets(run: str) -> Iterator[int]:
@@ -115,9 +138,11 @@ def _trees(run: str) -> Iterator[tuple[int, list[str | None], list[str | None]]]
             if word and label:
                 if not _is_dropped(label, len(stack)):
                     labels.append(label)
-                    words.append(word.rstrip() or word)  # a word may be nothing but a space
+                    words.append(_unescaped(word))
             elif stack and not label and tokens[token + 1 : token + 2] != [("", "", ")")]:
                 raise _Fault(token, "a bracket inside the tree has no label")
+            elif len(stack) == MAX_NESTING:
+                raise _Fault(token, TOO_DEEP)
             else:
                 stack.append((label, token, len(labels)))
                 if len(stack) > 1 or label not in WRAPPERS:
@@ -147,3 +172,10 @@ def _trees(run: str) -> Iterator[tuple[int, list[str | None], list[str | None]]]
 
 def _is_dropped(label: str, depth: int) -> bool:
     return label in DROPPED or (label == "ID" and depth == 1)
+
+
+def _unescaped(word: str) -> str:
+    if "B-" in word or "\\" in word:
+        for escape, character in _ESCAPES.items():
+            word = word.replace(escape, character)
+    return word.rstrip() or word  # a word may be nothing but a space

@@ -1,0 +1,190 @@
+"""A corpus: files in one format, parsed once and then read in blocks of sentences."""
+
+import functools
+import itertools
+import pickle
+import tempfile
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from actstore.ingest.corpus.block import Block
+from actstore.ingest.corpus.faults import MAX_LISTED, Faults
+from actstore.ingest.corpus.files import File
+from actstore.ingest.corpus.finding import find_files
+from actstore.ingest.corpus.formats import FORMATS, check_format
+from actstore.ingest.corpus.layout import Layout
+from actstore.ingest.corpus.sentence import MAX_WORDS, TOO_LONG, Malformed, Options, Sentence
+from actstore.ingest.corpus.splits import hashed_split, own_splits
+from actstore.ingest.corpus.views import View
+from actstore.ingest.corpus.where import chosen_sentences
+from actstore.ingest.progress import progress_bar, say
+from actstore.store.errors import ActstoreError, warn
+from actstore.store.files import PathLike
+
+BLOCK_WORDS = 50_000
+
+
+class Corpus:
+    """Making one parses every file, so that all faults are known before anything is written.
+
+    The parsed sentences wait in a temporary file, which keeps memory flat.
+    """
+
+    def __init__(
+        self,
+        corpus: PathLike | Sequence[PathLike],
+        *,
+        format: str | None = None,
+        field: str | None = None,
+        columns: str | Sequence[str] | None = None,
+        skip_bad: bool = False,
+        encoding: str | None = None,
+        progress: bool = False,
+    ) -> None:
+        names = columns.split(",") if isinstance(columns, str) else columns or []
+        options = Options(field, [name.strip() for name in names] or None)
+        self._files, self.format = find_files(
+            corpus, format and check_format(format), encoding, options
+        )
+        _check_options(options, self.format)
+        self._reader = FORMATS[self.format](self._files, options)
+        self._faults = Faults(self.format, self._reader.UNIT, skip_bad)
+        self._layout = Layout(self.format)
+        self._progress = progress
+        self._spool = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._spool.close)
+        self._offsets: list[int] = []
+        self.size = 0  # in sentences
+        self._keep_all()
+        self._report()
+
+    def blocks(self, view: View, where: str | None = None) -> Iterator[Block]:
+        """The sentences for which the SQL expression `where` holds, with ids from 0.
+
+        The view and the expression are checked at once, and the blocks are made as they are read.
+        """
+        self._layout.check_view(view)
+        if where is None:
+            return self._blocks(view, np.ones(self.size, bool))
+        return self._blocks(view, chosen_sentences(where, self._with_lengths(), self.size))
+
+    def provenance(self) -> dict[str, Any]:
+        return {
+            "format": self.format,
+            **self._reader.guesses,
+            "files": [{"source": file.source, "sha256": file.sha256()} for file in self._files],
+            "skipped": self._faults.places(),
+        }
+
+    def _sentences(self) -> Iterator[tuple[File, Sentence]]:
+        with progress_bar("Reading", len(self._files), self._progress) as advance:
+            for file in self._files:
+                for item in self._reader.read(file):
+                    if isinstance(item, Malformed):
+                        self._faults.add(file, item)
+                    elif len(item.words) > MAX_WORDS:
+                        self._faults.add(file, Malformed(item.line, TOO_LONG))
+                    else:
+                        yield file, item
+                advance(1)
+
+    def _keep_all(self) -> None:
+        sentences: list[Sentence] = []
+        rows: list[tuple[int, str, str]] = []
+        weight = 0
+        documents = itertools.groupby(self._sentences(), lambda pair: (pair[0], pair[1].document))
+        for document, (_, members) in enumerate(documents):
+            for file, sentence in members:
+                split = sentence.split or self._splits.get(file) or hashed_split(sentence.words)
+                sentences.append(sentence)
+                rows.append((document, split, file.source))
+                weight += max(len(sentence.words), len(sentence.text) // 10) + len(sentence.labels)
+                if weight >= BLOCK_WORDS:
+                    self._keep(sentences, rows)
+                    sentences, rows, weight = [], [], 0
+        if sentences:
+            self._keep(sentences, rows)
+
+    @functools.cached_property
+    def _splits(self) -> dict[File, str]:
+        splits = own_splits([file.source for file in self._files])
+        return dict(zip(self._files, splits, strict=True)) if splits else {}
+
+    def _keep(self, sentences: list[Sentence], rows: list[tuple[int, str, str]]) -> None:
+        self._layout.observe(sentences)
+        self._offsets.append(self._spool.tell())
+        pickle.dump((sentences, rows), self._spool)
+        self.size += len(sentences)
+
+    def _report(self) -> None:
+        if assumed := [file.source for file in self._files if file.assumed]:
+            warn(
+                f"Not UTF-8, so read as Windows-1252 (Latin-1): {', '.join(assumed[:MAX_LISTED])}. "
+                "If that is wrong, name the encoding with --encoding."
+            )
+        self._faults.report(self._files, self.size)
+        for message, (count, place) in self._reader.doubts.items():
+            warn(f"{place}{f' and {count - 1:,} more' * (count > 1)}: {message}.")
+        if mixed := self._layout.mixed:
+            warn(f"Stored as text, since their types vary between rows: {', '.join(mixed)}.")
+        notes = [f"{name}: {guess}" for name, guess in self._reader.guesses.items()]
+        notes += [f"{old!r} is stored as {new}" for old, new in self._layout.renamed().items()]
+        line = "; ".join([f"Read {self.size:,} sentences as {self.format}", *notes])
+        say("".join(filter(str.isprintable, line)), self._progress)
+
+    def _batches(self, progress: bool = False) -> Iterator[tuple[list[Sentence], pa.Table]]:
+        """Sentences, and their rows of `sentences` without tokens, counted from 0 each time."""
+        with progress_bar("Making tables", self.size, progress) as advance:
+            for offset in self._offsets:
+                self._spool.seek(offset)
+                sentences, rows = pickle.load(self._spool)
+                documents, splits, sources = zip(*rows, strict=True)
+                known = {
+                    "sentence_id": np.arange(len(rows)),
+                    "document_id": documents,
+                    "split": splits,
+                    "text": [sentence.text for sentence in sentences],
+                    "source": sources,
+                    "line": [sentence.line for sentence in sentences],
+                }
+                yield sentences, pa.table({**known, **self._layout.labels(sentences)})
+                advance(len(rows))
+
+    def _with_lengths(self) -> Iterator[pa.Table]:
+        first = 0
+        for sentences, known in self._batches():
+            known = known.set_column(0, "sentence_id", [first + np.arange(len(known))])
+            if "length" not in map(str.lower, known.column_names):
+                known = known.append_column("length", [[len(s.words) for s in sentences]])
+            yield known
+            first += len(known)
+
+    def _blocks(self, view: View, chosen: Any) -> Iterator[Block]:
+        token = sentence = 0
+        document = old_document = -1
+        for sentences, known in self._batches(self._progress):
+            kept, chosen = chosen[: len(known)], chosen[len(known) :]
+            if not kept.any():
+                continue
+            old = np.asarray(known["document_id"])[kept]
+            new = document + np.cumsum(np.diff(old, prepend=old_document) > 0)
+            known = known.filter(kept).set_column(0, "sentence_id", [np.arange(len(new))])
+            known = known.set_column(1, "document_id", [new])
+            block = self._layout.block(list(itertools.compress(sentences, kept)), known, view)
+            rows = np.arange(len(block.tokens))
+            yield block.renumber(rows, rows, rows, first_token=token, first_sentence=sentence)
+            token, sentence = token + len(rows), sentence + len(new)
+            document, old_document = new[-1], old[-1]
+
+
+def _check_options(options: Options, format: str) -> None:
+    for name, value in options._asdict().items():
+        if value is not None and name not in FORMATS[format].OPTIONS:
+            raise ActstoreError(
+                f"--{name} does not apply to this corpus, which is read as {format}. Leave it out, "
+                "or name another format with --format."
+            )

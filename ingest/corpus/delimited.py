@@ -1,0 +1,226 @@
+"""CSV and TSV files, as spreadsheets and scripts write them. They are read in several passes."""
+
+import csv
+import functools
+import itertools
+import re
+from collections.abc import Collection, Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from actstore.ingest.corpus.files import MAX_LINE, File
+from actstore.ingest.corpus.sentence import Malformed
+from actstore.store.errors import ActstoreError, warn
+from actstore.store.names import check_distinct
+
+BATCH_ROWS = 2048
+DELIMITERS = "\t,;|"  # a file with one column counts as the first
+MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None"]  # among numbers
+ADVICE = (
+    'The first row must name the columns, with no title above it, and a field with " or the '
+    "delimiter in it must be quoted"
+)
+# A number with leading zeros or too many digits is an identifier, and stays text.
+_DECIMAL = r"[-+]?((0|[1-9]\d{0,14})(POINT\d*)?|POINT\d+)([eE][-+]?\d+)?|[-+]?[Ii]nf"
+_PATTERNS = {
+    "integer": r"[-+]?(0|[1-9]\d{0,17})",
+    "boolean": "(?i)true|false",
+    ".": _DECIMAL.replace("POINT", r"\."),
+    ",": _DECIMAL.replace("POINT", ","),
+}
+_SAMPLED = {
+    "comma": r"[-+]?[\d.]+,\d+([eE][-+]?\d+)?",
+    "thousands": r"[-+]?[1-9]\d{0,2}\.\d{3}",
+}
+
+Row = tuple[int, list[str]]  # its line, and its cells
+
+
+def first_row(start: str) -> tuple[str, list[str]]:
+    """The delimiter of a file that starts so, and the cells of its first row."""
+    declared = re.match(r"sep=(.)\n", start)  # as Excel writes it
+    lines = start[declared.end() if declared else 0 :].split("\n")
+    line = next((line for line in lines if line.strip(DELIMITERS + " ")), "")
+    delimiter = declared[1] if declared else max(DELIMITERS, key=re.sub('"[^"]*"', "", line).count)
+    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    return delimiter, [cell.strip() for cell in cells]
+
+
+class Delimited:
+    """`names` are for a file without a header. The `verbatim` columns stay text."""
+
+    def __init__(
+        self, file: File, names: Sequence[str] | None = None, verbatim: Collection[str] = ()
+    ) -> None:
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+        self._file, self._verbatim = file, verbatim
+        self._delimiter, _ = first_row(file.preview())
+        self._quoted = self._delimiter != "\t" or self._tabs_are_quoted()
+        first = next(self._split(self._quoted), None)
+        if first is None:
+            raise ActstoreError(f"{file.path} is empty. Its first row must name the columns.")
+        if isinstance(first, Malformed):
+            raise ActstoreError(f"{file.path}:{first.line}: {first.cause}. {ADVICE}.")
+        header = [cell.strip() for cell in first[1]]
+        self.names = list(names or header)
+        self._has_header = self.names == header
+
+    def batches(self) -> Iterator[tuple[list[int], pa.Table] | Malformed]:
+        """Typed rows with their lines. At least one batch comes, even if it has no rows."""
+        columns = self._columns
+        for batch in self._batches():
+            if isinstance(batch, Malformed):
+                yield batch
+            else:
+                lines, cells = batch
+                yield lines, pa.table({c.name: c.typed(cells[i]) for i, c in columns.items()})
+
+    @functools.cached_property
+    def _columns(self) -> dict[int, "_Column"]:
+        path = self._file.path
+        every = [_Column(name, name in self._verbatim) for name in self.names]
+        for batch in self._batches():
+            if not isinstance(batch, Malformed):
+                for column, cells in zip(every, batch[1], strict=True):
+                    column.observe(cells)
+        columns = {i: column for i, column in enumerate(every) if column.name or column.filled}
+        first = next(iter(columns.values()))
+        first.name = first.name or "index"  # pandas omits one
+        if not all(column.name for column in columns.values()):
+            raise ActstoreError(
+                f"The first row of {path} must name every column. Remove any title."
+            )
+        check_distinct((column.name for column in columns.values()), f"The first row of {path}")
+        if len(columns) == 1 and first.delimited > max(first.filled / 2, 1):
+            warn(
+                f"{path} is read as one column, {first.name!r}, though its rows hold delimiters. "
+                "If that first line is a title, remove it."
+            )
+        point = self._decimal_mark(every)
+        for column in columns.values():
+            column.settle(point, f"Column {column.name!r} of {path}")
+        return columns
+
+    def _decimal_mark(self, columns: list["_Column"]) -> str:
+        """Where semicolons separate fields, it is mostly a comma."""
+        samples = {name: text for column in columns for name, text in column.samples.items()}
+        if self._delimiter == ";" and "comma" in samples:
+            return ","
+        if self._delimiter == ";" and "thousands" in samples:
+            warn(
+                f"In {self._file.path}, {samples['thousands']} is read with a decimal point. "
+                "Remove any thousands marks."
+            )
+        return "."
+
+    def _batches(self) -> Iterator[tuple[list[int], list[pa.Array]] | Malformed]:
+        width, rows = len(self.names), []
+        for row in itertools.islice(self._split(self._quoted), self._has_header, None):
+            if isinstance(row, Malformed):
+                yield row
+            elif len(row[1]) < width or any(map(str.strip, row[1][width:])):
+                cause = f"it has {len(row[1])} fields, and the first row has {width}"
+                yield Malformed(row[0], cause)
+            else:
+                rows.append(row)
+            if len(rows) == BATCH_ROWS:
+                yield _transposed(rows, width)
+                rows = []
+        yield _transposed(rows, width)
+
+    def _split(self, quoted: bool) -> Iterator[Row | Malformed]:
+        reader = csv.reader(
+            (line + "\n" for line in self._file.lines()),
+            delimiter=self._delimiter,
+            quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+            strict=True,
+            skipinitialspace=True,
+        )
+        if re.match(r"sep=.\n", self._file.preview()):
+            next(reader)
+        while True:
+            line = reader.line_num + 1
+            try:
+                cells = next(reader)
+            except StopIteration:
+                return
+            except csv.Error as error:
+                note = f" (this spoils lines {line} to {reader.line_num})"
+                yield Malformed(line, f"{error}{note * (reader.line_num > line)}")
+            else:
+                if any(map(str.strip, cells)):
+                    yield line, cells
+
+    def _tabs_are_quoted(self) -> bool:
+        """In word lists and sentences, " is often just a character."""
+        widths, broken = set(), False
+        for row in self._split(quoted=True):
+            if isinstance(row, Malformed):
+                return False
+            widths.add(len(row[1]))
+            broken = broken or any("\n" in cell for cell in row[1])
+        if not broken:
+            return True
+        return len(widths) < len({len(row[1]) for row in self._split(quoted=False)})
+
+
+def _transposed(rows: list[Row], width: int) -> tuple[list[int], list[pa.Array]]:
+    columns = [pa.array([cells[i] for _, cells in rows], pa.string()) for i in range(width)]
+    return [line for line, _ in rows], columns
+
+
+class _Column:
+    """An empty field is NULL. In a column of words, "NA" and "null" are words."""
+
+    def __init__(self, name: str, verbatim: bool) -> None:
+        self.name, self._verbatim = name, verbatim
+        self.filled = self.delimited = self._values = self._numeric = 0
+        self.samples: dict[str, str] = {}
+        self._misfits: dict[str, str] = {}  # the first value that each pattern fails on
+        self._type, self._point = pa.string(), "."
+
+    def observe(self, cells: pa.Array) -> None:
+        if self._verbatim:
+            return
+        values = _values(cells).drop_null()
+        self.filled += len(cells) - _texts(cells).null_count
+        self.delimited += len(values.filter(_fits(values, ".+[,;|].*|[,;|].+")))
+        self._values += len(values)
+        self._numeric += len(values.filter(_fits(values, r"\W*\d[\d\WeE]*")))
+        for name, pattern in _PATTERNS.items():
+            if name not in self._misfits and (
+                odd := values.filter(pc.invert(_fits(values, pattern)))
+            ):
+                self._misfits[name] = odd[0].as_py()
+        for name, pattern in _SAMPLED.items():
+            if found := values.filter(_fits(values, pattern)):
+                self.samples.setdefault(name, found[0].as_py())
+
+    def settle(self, point: str, place: str) -> None:
+        types = {"integer": pa.int64(), "boolean": pa.bool_(), point: pa.float64()}
+        fitting = [kind for name, kind in types.items() if name not in self._misfits]
+        if self._values and fitting:
+            self._type, self._point = fitting[0], point
+        elif self._numeric >= self.filled / 2 > 0:
+            odd = self._misfits[point]
+            warn(f"{place} is read as text, and sorts as text, because {odd!r} is no plain number.")
+
+    def typed(self, cells: pa.Array) -> pa.Array:
+        if self._type == pa.string():
+            return cells if self._verbatim else _texts(cells)
+        values = pc.replace_substring(_values(cells), self._point, ".")
+        return pc.utf8_ltrim(values, "+").cast(self._type)
+
+
+def _texts(cells: pa.Array, missing: Sequence[str] = ("",)) -> pa.Array:
+    cells = pc.utf8_trim(cells, " \u00a0")
+    return pc.if_else(pc.is_in(cells, pa.array(missing)), None, cells)
+
+
+def _values(cells: pa.Array) -> pa.Array:
+    return pc.replace_substring(_texts(cells, MISSING), "\u2212", "-")
+
+
+def _fits(values: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(values, f"^(?:{pattern})$")

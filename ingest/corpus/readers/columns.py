@@ -1,0 +1,150 @@
+"""Files with a word on each line: CoNLL-2003, WNUT, and the vertical files of corpus managers."""
+
+import html
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from actstore.ingest.corpus.files import File
+from actstore.ingest.corpus.readers.column_names import (
+    MARKUP,
+    WORD_NAMES,
+    Sample,
+    is_comment,
+    split,
+)
+from actstore.ingest.corpus.readers.tags import is_tag, tagged_spans
+from actstore.ingest.corpus.sentence import (
+    MAX_WORDS,
+    TOO_LONG,
+    Malformed,
+    Options,
+    Reader,
+    Sentence,
+)
+from actstore.ingest.corpus.text import detokenise, join
+from actstore.store.errors import ActstoreError
+from actstore.store.names import check_distinct
+
+IGNORED = "_"
+_DOCUMENTS = ("doc", "text", "document", "article")
+_BREAKS = (*_DOCUMENTS, "s", "p", "head", "div", "u")
+_ATTRIBUTE = re.compile(r"""([\w.:-]+)=(?:"([^"]*)"|'([^']*)'|(\S+))""")
+_STOP = re.compile(r"[.!?\u3002\uff01\uff1f]+")
+_TRAILING = re.compile(r"[.!?,;:)\]\u201d\u2019\u00bb]+|''")
+
+
+@dataclass
+class _Run:
+    """The lines of one sentence."""
+
+    labels: dict[str, str]
+    document: int
+    lines: list[int] = field(default_factory=list)
+    rows: list[list[str]] = field(default_factory=list)
+    joined: list[bool] = field(default_factory=list)
+    stopped: bool = False  # by final punctuation
+
+
+class Columns(Reader):
+    SUFFIXES = (".conll", ".vert", ".vrt", ".iob", ".iob2", ".bio", ".bioes")
+    OPTIONS = ("columns",)
+
+    def __init__(self, files: Sequence[File], options: Options) -> None:
+        super().__init__(files, options)
+        sample = next((s for s in (Sample(file.preview()) for file in files) if s.rows), Sample(""))
+        self._names = names = options.columns or sample.names()
+        check_distinct((name for name in names if name != IGNORED), "The columns")
+        words = [index for index, name in enumerate(names) if name.lower() in WORD_NAMES]
+        if not words or (sample.rows and len(names) != sample.width):
+            raise ActstoreError(
+                f"The columns are named {','.join(names)}, but {files[0].path} has "
+                f"{sample.width}. Give --columns a name for each, one of them 'word', and _ for "
+                "any to leave out."
+            )
+        self._word = words[0]
+        self._kept = {n: i for i, n in enumerate(names) if n != IGNORED and i != self._word}
+        self._tagged = [name for name, index in self._kept.items() if sample.tagged(index)]
+        if not options.columns:
+            self.guesses["columns"] = ",".join(names)
+
+    @staticmethod
+    def recognises(start: str, options: Options) -> bool:
+        return Sample(start).is_columns()
+
+    def read(self, file: File) -> Iterator[Sentence | Malformed]:
+        sample = Sample(file.preview())
+        if not sample.has_sentences:
+            self.guesses["sentences"] = "cut after . ! ?"
+        for run in self._runs(file, sample):
+            if run.rows:
+                yield self._fault(run) or self._sentence(run, "g" in sample.tags)
+
+    def _runs(self, file: File, sample: Sample) -> Iterator[_Run]:
+        structures: dict[str, dict[str, str]] = {}
+        run, glued = _Run({}, 0), False
+        for number, line in enumerate(file.lines(), 1):
+            bare = line.strip()
+            markup = MARKUP.fullmatch(bare) if bare[:1] == "<" else None
+            if markup and markup[2] not in _BREAKS:
+                glued |= markup[2] == "g"
+            elif markup or not bare or bare.startswith("-DOCSTART-"):
+                yield run
+                document = run.document + (markup[2] in _DOCUMENTS if markup else bool(bare))
+                if markup:
+                    structures[markup[2]] = _attributes(markup)
+                run = _Run({k: v for s in structures.values() for k, v in s.items()}, document)
+            else:
+                row = split(line, sample.tabs)
+                if not run.rows and (
+                    row == sample.header or is_comment(bare, len(row), sample.width)
+                ):
+                    continue
+                if not sample.has_sentences and self._starts_sentence(run, row, glued):
+                    yield run
+                    run = _Run(run.labels, run.document)
+                self._add(run, number, row, glued)
+                glued = False
+        yield run
+
+    def _starts_sentence(self, run: _Run, row: list[str], glued: bool) -> bool:
+        if not run.stopped or glued or len(row) != len(self._names):
+            return False
+        word = row[self._word]
+        inside = any(row[self._kept[name]][:1] in "IMEL" for name in self._tagged)
+        return not (inside or word[:1].islower() or _TRAILING.fullmatch(word))
+
+    def _add(self, run: _Run, number: int, row: list[str], glued: bool) -> None:
+        word = row[self._word] if self._word < len(row) else ""
+        run.stopped = bool(_STOP.fullmatch(word)) or (run.stopped and not word[:1].isalnum())
+        if len(run.rows) <= MAX_WORDS:
+            run.lines.append(number)
+            run.rows.append(row)
+            run.joined.append(glued)
+
+    def _fault(self, run: _Run) -> Malformed | None:
+        if len(run.rows) > MAX_WORDS:
+            return Malformed(run.lines[0], TOO_LONG)
+        for line, row in zip(run.lines, run.rows, strict=True):
+            if len(row) != len(self._names):
+                names = ",".join(self._names)
+                return Malformed(line, f"it has {len(row)} fields, but the columns are {names}")
+            if not row[self._word]:
+                return Malformed(line, "its word is empty")
+            for name in self._tagged:
+                if not is_tag(tag := row[self._kept[name]]):
+                    return Malformed(line, f"{tag[:40]!r} in {name} is no tag like O or B-PER")
+        return None
+
+    def _sentence(self, run: _Run, has_glue: bool) -> Sentence:
+        words = [row[self._word] for row in run.rows]
+        text = join(words, run.joined) if has_glue or any(run.joined) else detokenise(words)
+        tokens = {name: [row[index] for row in run.rows] for name, index in self._kept.items()}
+        spans = [span for name in self._tagged for span in tagged_spans(name, tokens[name])]
+        return Sentence(run.lines[0], words, *text, tokens, run.labels, spans, None, run.document)
+
+
+def _attributes(markup: re.Match[str]) -> dict[str, str]:
+    """<doc id="a"> gives the sentences inside it the column doc_id."""
+    pairs = _ATTRIBUTE.findall(markup[3])
+    return {f"{markup[2]}_{name}": html.unescape("".join(value)) for name, *value in pairs}

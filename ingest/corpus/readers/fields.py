@@ -1,0 +1,110 @@
+"""Finding the text, the words and the character spans in one record."""
+
+import ast
+import bisect
+import json
+import re
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from actstore.ingest.corpus.readers.tags import span_kind
+from actstore.ingest.corpus.sentence import Span
+
+TEXT_FIELDS = ("text", "sentence", "content", "sent")
+TOKEN_FIELDS = ("tokens", "words")
+_OFFSETS = [
+    ("start", "end"),
+    ("begin", "end"),
+    ("start_offset", "end_offset"),
+    ("start_char", "end_char"),
+    ("char_start", "char_end"),
+]
+_LABELS = ("label", "type", "tag", "entity", "entity_group", "category", "labels")
+_ITEM = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d++(?:\.\d*+)?"""
+_NUMPY_LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM})\s*+)++\]")
+
+
+class Unreadable(Exception):
+    """Why a record is no sentence."""
+
+
+class CharacterSpan(NamedTuple):
+    field: str
+    start: int
+    end: int
+    label: str | None
+    text: Any
+
+
+def find_field(names: Collection[str], wanted: Collection[str]) -> str | None:
+    return next((name for want in wanted for name in names if name.strip().lower() == want), None)
+
+
+def parse_cell(cell: Any) -> Any:
+    """A list that JSON, Python or NumPy wrote into a CSV file. Other cells stay as they are."""
+    if not isinstance(cell, str) or cell[:1] + cell[-1:] != "[]":
+        return cell
+    # NumPy writes no commas, and Python would join the strings.
+    literal = f"[{','.join(re.findall(_ITEM, cell))}]" if _NUMPY_LIST.fullmatch(cell) else cell
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            value = json.loads(json.dumps(parse(literal), ensure_ascii=False).encode().decode())
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+        return value if isinstance(value, list) else cell
+    return cell
+
+
+def character_spans(field: str, value: Any) -> list[CharacterSpan] | None:
+    """From a list of objects, a list of [start, end, label], or an object of lists."""
+    if isinstance(value, dict) and any(set(keys) <= value.keys() for keys in _OFFSETS):
+        if not all(isinstance(column, list) for column in value.values()):
+            return character_spans(field, [value])
+        if len({len(column) for column in value.values()}) > 1:
+            return None
+        value = [dict(zip(value, row, strict=True)) for row in zip(*value.values(), strict=True)]
+    if not isinstance(value, list):
+        return None
+    spans = []
+    for item in value:
+        if isinstance(item, list) and len(item) == 3 and isinstance(item[2], str):
+            item = dict(zip(("start", "end", "label"), item, strict=True))
+        if not isinstance(item, dict) or (span := _span(field, item)) is None:
+            return None
+        spans.append(span)
+    return spans
+
+
+def _span(field: str, item: dict[str, Any]) -> CharacterSpan | None:
+    label = next((item[key] for key in _LABELS if item.get(key) is not None), None)
+    label = ",".join(map(str, label)) if isinstance(label, list) else label
+    for start, end in ((item.get(start), item.get(end)) for start, end in _OFFSETS):
+        if isinstance(start, int) and isinstance(end, int):
+            label = None if label is None else str(label)
+            return CharacterSpan(field, start, end, label, item.get("text"))
+    return None
+
+
+def check_span(span: CharacterSpan, text: str) -> None:
+    found = text[span.start : span.end]
+    if not 0 <= span.start < span.end <= len(text) or not found.strip():
+        problem = f"holds no word of the text's {len(text)} characters, or leaves it"
+    elif isinstance(span.text, str) and span.text != found:
+        problem = f"holds {found[:40]!r}, not {span.text[:40]!r}"
+    else:
+        return
+    raise Unreadable(_about(span, problem))
+
+
+def word_span(span: CharacterSpan, text: str, starts: list[int], ends: list[int]) -> Span:
+    first, last = bisect.bisect_right(ends, span.start), bisect.bisect_left(starts, span.end) - 1
+    if first > last or starts[first] < span.start or ends[last] > span.end:
+        raise Unreadable(_about(span, f"cuts a token at {text[span.start : span.end][:40]!r}"))
+    return Span(span_kind(span.field), span.label, first, last)
+
+
+def _about(span: CharacterSpan, problem: str) -> str:
+    return (
+        f"the span {span.start} to {span.end} in {span.field!r} {problem} (offsets count "
+        "characters from 0, and the end is excluded)"
+    )
