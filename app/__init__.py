@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from actstore._dataset import Dataset, open
     from actstore._demo.run import demo
     from actstore._ingest import from_corpus
+    from actstore._models import list_layers
     from actstore._result import Result
     from actstore.ingest.models.training import train
     from actstore.store.writer import Writer, create
@@ -25,6 +26,7 @@ __all__ = [
     "create",
     "demo",
     "from_corpus",
+    "list_layers",
     "open",
     "train",
 ]
@@ -37,6 +39,7 @@ _HOMES = {
     "create": "actstore.store.writer",
     "demo": "actstore._demo.run",
     "from_corpus": "actstore._ingest",
+    "list_layers": "actstore._models",
     "open": "actstore._dataset",
     "train": "actstore.ingest.models.training",
 }

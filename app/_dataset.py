@@ -101,21 +101,27 @@ class Dataset:
 
     def capture(
         self,
-        model: PathLike,
-        layers: str | Sequence[str] | None = None,
+        model: Any,
+        layers: str | Sequence[str] | Mapping[str, str] | None = None,
         *,
-        prefix: str = "",
-        dtype: str = "float32",
-        progress: bool = False,
+        progress: bool = True,
+        **options: Any,
     ) -> "Dataset":
-        """Run a model from `actstore.train` over the store, add its layers, and return the store.
+        """Run a model over the store's sentences, add its layers, and return the store.
 
-        `layers` is some of h, c, u, f, i, o and g; by default all. With `prefix="a"` they are
-        stored as a_h, a_c and so on, so that several models can share a store.
+        `model` is a name on the Hugging Face Hub, a folder or a torch module. `layers` are names,
+        dotted module paths or globs (see `list_layers`); a dict says what to store each as.
+
+        What is stored: `prefix` for the names, `dtype`, `pool` (last, first or mean of a word's
+        pieces), `surprisal`. What is read: `context` (sentence or document), `window`, `bos`,
+        `eos`, `tokenizer`. The model: `untrained`, `seed`, `revision`, `trust_remote_code`,
+        `allow_pickle`, `forward`. Speed: `device`, `compute_dtype`, `batch_tokens`.
         """
         from actstore.ingest.models.capture import Capture
+        from actstore.ingest.models.options import Options
 
-        Capture(model, layers, prefix, dtype, progress).into(self._store())
+        store, chosen = self._store(), Options.of({"layers": layers, **options})
+        Capture(model, chosen, progress).into(store)
         return self
 
     def to_xarray(

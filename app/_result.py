@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 
@@ -33,6 +33,11 @@ class Result:
             if size > HELD_BYTES:
                 self._complete = False
                 break
+
+    @classmethod
+    def _of(cls, table: pa.Table) -> Self:
+        empty = pa.RecordBatch.from_pylist([], table.schema)
+        return cls(lambda: iter(table.to_batches() or [empty]))
 
     @property
     def columns(self) -> list[str]:

@@ -1,10 +1,15 @@
-"""Progress bars, on standard error."""
+"""Progress bars and notes, on standard error."""
 
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
+import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from actstore.store.destination import check_room, format_size
+from actstore.store.reader import Store
 
 
 @contextmanager
@@ -21,3 +26,18 @@ def progress_bar(title: str, total: float, show: bool) -> Iterator[Callable[[flo
     ) as bar:
         task = bar.add_task(title, total=total)
         yield lambda amount: bar.advance(task, amount)
+
+
+def say(text: str, show: bool) -> None:
+    if show:
+        print(text, file=sys.stderr, flush=True)
+
+
+def announce_layers(store: Store, widths: Mapping[str, int], dtype: str, show: bool) -> None:
+    """Say how large new layers will be, and check that they fit on the disk."""
+    rows, units = store.manifest.rows, sum(widths.values())
+    size = rows * units * np.dtype(dtype).itemsize
+    check_room(store.root, size)
+    names = ", ".join(widths) if len(widths) <= 8 else f"{len(widths)} layers"
+    note = f"Writing {names}: {rows:,} tokens x {units:,} units of {dtype}, {format_size(size)}."
+    say(note, show and bool(widths))

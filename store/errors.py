@@ -3,6 +3,7 @@
 import difflib
 import warnings
 from collections.abc import Iterable
+from numbers import Integral
 from pathlib import Path
 
 
@@ -23,6 +24,17 @@ def damaged(file: Path, cause: str) -> ActstoreError:
         f"The store is damaged: {file} {cause}. Restore the file from a copy, or delete the "
         "store and write it again."
     )
+
+
+def whole_number(name: str, value: object, least: int, most: int = 10**12) -> int:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= most
+    ):
+        bounds = f"from {least:,}" + (" on" if most == 10**12 else f" to {most:,}")
+        raise ActstoreError(f"{name} is {value!r}. Give a whole number {bounds}.")
+    return int(value)
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

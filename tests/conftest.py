@@ -6,6 +6,9 @@ import pytest
 from actstore.store import layer
 from helpers import tiles
 
+# The models here are tiny, and torch's threads would only wait for each other.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 
 @pytest.fixture(autouse=True, scope="session")
 def tiny_tiles():

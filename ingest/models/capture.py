@@ -1,153 +1,172 @@
-"""Running a model over a store's sentences, and storing what it computes as layers."""
+"""Running a model over a store's sentences, and storing what it computes."""
 
-import itertools
-import operator
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
-import torch
+import pyarrow as pa
 
 from actstore.ingest.corpus.views import get_view
-from actstore.ingest.models import saved
-from actstore.ingest.models.lstm import LAYERS, lstm_values
-from actstore.ingest.models.saved import SavedModel
-from actstore.ingest.models.vocabulary import UNKNOWN, batch_by_length, model_inputs
-from actstore.ingest.progress import progress_bar
-from actstore.store.errors import ActstoreError, unknown, warn
-from actstore.store.extension import extending
-from actstore.store.files import PathLike
-from actstore.store.layer import Array
-from actstore.store.layer_group import storage_dtype
+from actstore.ingest.models.alignment import STATUSES, Aligned, align, encoded
+from actstore.ingest.models.choosing import choose
+from actstore.ingest.models.forward import Forward
+from actstore.ingest.models.loading import load
+from actstore.ingest.models.options import Options
+from actstore.ingest.models.sentences import has_piece_rows, in_context, read_sentences
+from actstore.ingest.models.summary import Summary
+from actstore.ingest.models.survey import OUTPUT, survey
+from actstore.ingest.models.windows import Windows, chunks
+from actstore.ingest.progress import announce_layers, progress_bar, say
+from actstore.store.errors import ActstoreError
+from actstore.store.extension import Extension, extending
 from actstore.store.reader import Store
 
-# Sentences are sorted by length within a window, then put back in order and written.
-WINDOW_VALUES = 1 << 22
-BATCHES_PER_WINDOW = 8
+# Windows are sorted by length within a chunk. One chunk is written while the next is computed.
+CHUNK_VALUES = 1 << 26
+CHUNK_ROWS = 1 << 14
+ALIGNMENT_COLUMNS = ("n_pieces", "alignment")
 
 
 class Capture:
-    """A model and what to keep of it. Making one checks the options."""
+    """A model and what to keep of it. Making one loads the model and checks the options."""
 
-    def __init__(
-        self,
-        model: PathLike,
-        layers: str | Sequence[str] | None,
-        prefix: str,
-        dtype: Any,
-        progress: bool,
-    ) -> None:
-        self._model = saved.load(model)
-        self._dtype = storage_dtype(dtype)
-        self._progress = progress
-        prefix = prefix.removesuffix("_") + "_" if prefix else ""
-        self._names = {layer: prefix + layer for layer in _choose_layers(layers)}
-        self.view = self._model.config.view
+    def __init__(self, source: Any, options: Options, progress: bool, *old: Any) -> None:
+        if old:  # SHIM
+            options, progress = Options(layers=options, dtype=old[0]), old[1]
+        self.model = model = load(source, options)
+        self.view = model.view  # SHIM
+        self._options, self._progress = options, progress
+        self._survey = survey(model)
+        self._layers = choose(model, self._survey, options.layers, options.prefix)
+        self._window = self._check_window()
+        self._sites = dict(self._layers)
+        if options.surprisal:
+            if not (model.predicts and self._survey.causal and OUTPUT in self._survey.sites):
+                raise ActstoreError(
+                    f"Surprisal needs a model that predicts each piece from those before it, and "
+                    f"{model.name} does not. Leave --surprisal out."
+                )
+            self._sites[OUTPUT] = self._survey.sites[OUTPUT]
+        if not self._sites:
+            raise ActstoreError("No layer was named. Name some, or leave --layers out.")
 
     def check_view(self, view: str) -> None:
-        if view != self.view:
+        if self.model.view not in (None, view):
             raise ActstoreError(
-                f"The model {self._model.name} reads the {self.view!r} view, not {view!r}. Ingest "
-                f"the corpus with --view {self.view}, or train a model with --view {view}."
+                f"The model {self.model.name} reads the {self.model.view!r} view, not {view!r}. "
+                f"Ingest the corpus with --view {self.model.view}, or train a model with --view "
+                f"{view}."
             )
 
     def into(self, store: Store) -> None:
-        self.check_view(store.manifest.provenance.get("view", self.view))
-        column, columns = get_view(self.view).symbol_column, store.schema("tokens").names
-        if not {"sentence_id", column} <= set(columns) or not store.manifest.rows:
+        model, options, rows = self.model, self._options, store.manifest.rows
+        pool, sentences = self._pool(store), self._sentences(store)
+        described, is_new = self._alignment_columns(store)
+        columns = dict(zip(ALIGNMENT_COLUMNS, described, strict=True)) if is_new else {}
+        columns |= {"surprisal": f"{options.prefix}surprisal"} if options.surprisal else {}
+        forward = Forward(model, self._survey.feeding, self._sites, pool, options.batch_tokens)
+        windows, summary = Windows(self._window, self._survey.causal), Summary()
+        widths = {name: site.units for name, site in self._layers.items()}
+        size = min(CHUNK_ROWS, CHUNK_VALUES // max(sum(widths.values()), 1) + 1)
+        provenance = self._provenance(pool, described)
+        with extending(
+            store, provenance, layers=[*widths], columns=[*columns.values()], dtype=options.dtype
+        ) as extension:
+            announce_layers(store, widths, options.dtype, self._progress)
+            with (
+                progress_bar("Capturing", rows, self._progress) as advance,
+                ThreadPoolExecutor(1) as writer,
+            ):
+                written: Future[None] = writer.submit(lambda: None)
+                for chunk in chunks(windows.of(sentences), size):
+                    values = forward(chunk, summary.rows)
+                    written.result()
+                    written = writer.submit(_write, extension, chunk, values, columns)
+                    advance(summary.add(chunk))
+                written.result()
+        if model.view is None:
+            say(summary.text(pool, described, windows.cuts), self._progress)
+        summary.warn(model.name, forward.peaks)
+
+    def _sentences(self, store: Store) -> Iterator[tuple[Aligned, bool]]:
+        view = store.manifest.provenance.get("view", self.model.view or "words")
+        self.check_view(view)
+        sentences = read_sentences(store, get_view(view).symbol_column)
+        tokeniser, pool = self.model.tokeniser, self._pool(store)
+        return (
+            (align(sentence, pieces, pool, tokeniser.unknown), sentence.before is not None)
+            for sentence, pieces in encoded(in_context(sentences, self._options.context), tokeniser)
+        )
+
+    def _pool(self, store: Store) -> str:
+        by_piece, pool = has_piece_rows(store), self._options.pool
+        if pool is not None and by_piece != (pool == "none"):
             raise ActstoreError(
-                f"The model reads the column {column!r}, one sentence_id at a time, but "
-                f"{store.root} has {store.manifest.rows} tokens with the columns {columns}. Write "
-                "a store that has both."
+                f"{store.root} has a row for each {'piece' if by_piece else 'word'}, which "
+                f"--pool {pool} cannot fill. Ingest the corpus again, with the model and that pool."
             )
-        config = self._model.config
-        provenance = {
-            "model": self._model.name,
-            "cell": config.cell,
-            "weights_sha256": config.weights_sha256,
-            "training": config.training,
+        return pool or ("none" if by_piece else "last")
+
+    def _check_window(self) -> int | None:
+        """How many pieces a window holds, besides special tokens."""
+        model, asked = self.model, self._options.window
+        length = asked or model.max_length
+        specials = len(model.tokeniser.prefix) + len(model.tokeniser.suffix)
+        if length is not None and not specials + 2 <= length <= (model.max_length or length):
+            most = f" to {model.max_length:,}" if model.max_length else " on"
+            raise ActstoreError(
+                f"{model.name} cannot read windows of {length:,} pieces. Give a --window from "
+                f"{specials + 2}{most}."
+            )
+        return None if length is None else length - specials
+
+    def _alignment_columns(self, store: Store) -> tuple[list[str], bool]:
+        """The columns that describe this alignment, and whether they have to be written."""
+        options, fingerprint = self._options, self.model.tokeniser.fingerprint
+        if self.model.view is not None:
+            return [], False
+        if has_piece_rows(store):
+            return list(ALIGNMENT_COLUMNS), False
+        names = [options.prefix + name for name in ALIGNMENT_COLUMNS]
+        for group in store.manifest.columns:
+            made = group.provenance.get("tokenizer"), group.provenance.get("context")
+            if (
+                fingerprint
+                and made == (fingerprint, options.context)
+                and {*names} <= {*group.names}
+            ):
+                return names, False
+        if {*map(str.lower, names)} & {*map(str.lower, store.schema("tokens").names)}:
+            stem = next(iter(self._layers), f"{options.prefix}surprisal")
+            names = [f"{stem}_{name}" for name in ALIGNMENT_COLUMNS]
+        return names, True
+
+    def _provenance(self, pool: str, described: list[str]) -> dict[str, Any]:
+        model, options = self.model, self._options
+        return {
+            **model.provenance,
+            "taps": {name: str(site.tap) for name, site in self._layers.items()},
+            "pool": pool,
+            "context": options.context,
+            "window": options.window or model.max_length,
+            "special_ids": [model.tokeniser.prefix, model.tokeniser.suffix],
+            "tokenizer": model.tokeniser.fingerprint,
+            "alignment_columns": described,
+            "torch": version("torch"),
         }
-        with closing(self._batches(store, column)) as batches:
-            with extending(
-                store, provenance, layers=list(self._names.values()), dtype=self._dtype
-            ) as e:
-                for batch in batches:
-                    e.append_layers(batch)
-
-    def _batches(self, store: Store, column: str) -> Generator[dict[str, torch.Tensor]]:
-        model, rows, unseen = self._model, store.manifest.rows, 0
-        with progress_bar("Capturing", rows, self._progress) as advance:
-            for window in _windows(_sentences(store, column, model), _window_rows(model)):
-                values = _run(model, window, list(self._names))
-                yield {name: values[layer] for layer, name in self._names.items()}
-                unseen += sum(int((ids == UNKNOWN).sum()) for ids in window)
-                advance(sum(map(len, window)))
-        if unseen > rows / 2:
-            warn(
-                f"{unseen / rows:.0%} of the tokens are outside the vocabulary of {model.name}, "
-                "which read them all as one unknown symbol."
-            )
 
 
-def _choose_layers(layers: str | Sequence[str] | None) -> list[str]:
-    names = layers.split(",") if isinstance(layers, str) else LAYERS if layers is None else layers
-    names = list(dict.fromkeys(str(name).strip() for name in names))
-    for name in names or [""]:
-        if name not in LAYERS:
-            raise unknown("LSTM layer", name, LAYERS)
-    return names
-
-
-def _window_rows(model: SavedModel) -> int:
-    return max(WINDOW_VALUES // model.config.units, 1)
-
-
-def _sentences(store: Store, column: str, model: SavedModel) -> Iterator[Array]:
-    """The symbol ids of each run of rows with one sentence_id, in one document."""
-    keys = [key for key in ("document_id", "sentence_id") if key in store.schema("tokens").names]
-
-    def rows() -> Iterator[tuple[tuple[Any, ...], int]]:
-        for batch in store.batches("tokens", [*keys, column]):
-            sentences = zip(*(batch[key].to_pylist() for key in keys), strict=True)
-            yield from zip(sentences, model.vocabulary.encode(batch[column]).tolist(), strict=True)
-
-    seen, token = set(), 0
-    for sentence, members in itertools.groupby(rows(), key=operator.itemgetter(0)):
-        if sentence[-1] is None or sentence in seen:
-            raise ActstoreError(
-                f"Token {token} of {store.root} has the sentence_id {sentence[-1]}, which is "
-                "missing or was used before. Give each sentence its own id and consecutive rows."
-            )
-        seen.add(sentence)
-        ids = np.array([symbol for _, symbol in members])
-        token += len(ids)
-        yield ids
-
-
-def _windows(sentences: Iterator[Array], size: int) -> Iterator[list[Array]]:
-    window: list[Array] = []
-    rows = 0
-    for sentence in sentences:
-        if rows >= size:
-            yield window
-            window, rows = [], 0
-        window.append(sentence)
-        rows += len(sentence)
-    yield window
-
-
-@torch.no_grad()
-def _run(model: SavedModel, sentences: list[Array], layers: list[str]) -> dict[str, torch.Tensor]:
-    """Each layer [row, unit], with the rows in the order of `sentences`."""
-    lengths = np.array([len(sentence) for sentence in sentences])
-    starts = torch.from_numpy(np.cumsum(lengths) - lengths)
-    out = {name: torch.empty(int(lengths.sum()), model.config.units) for name in layers}
-    for batch in batch_by_length(lengths, _window_rows(model) // BATCHES_PER_WINDOW):
-        inputs = model.module.embed(model_inputs([sentences[index] for index in batch]))
-        real = torch.arange(len(inputs) - 1)[:, None] < torch.from_numpy(lengths[batch])
-        position, member = real.nonzero(as_tuple=True)
-        rows = starts[batch][member] + position
-        for name, values in lstm_values(model.module.lstm, inputs, layers).items():
-            out[name][rows] = values[position + 1, member]  # step 0 read the start symbol
-    return out
+def _write(
+    extension: Extension, chunk: list[Aligned], values: dict[str, Any], columns: dict[str, str]
+) -> None:
+    known = {
+        "n_pieces": np.concatenate([window.n_pieces for window in chunk]).astype(np.int32),
+        "alignment": pa.array(STATUSES).take(np.concatenate([window.status for window in chunk])),
+        "surprisal": values.pop(OUTPUT).numpy() if OUTPUT in values else None,
+    }
+    if columns:
+        extension.append_columns({name: known[role] for role, name in columns.items()})
+    if values:
+        extension.append_layers(values)

@@ -1,7 +1,6 @@
 """A trained model on disk: weights as safetensors, all else as JSON."""
 
 import hashlib
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,7 +12,7 @@ from actstore.ingest.models.lstm import LanguageModel
 from actstore.ingest.models.vocabulary import Vocabulary
 from actstore.store.destination import write_errors
 from actstore.store.errors import ActstoreError
-from actstore.store.files import PathLike, is_vacant, local_path, replace_file
+from actstore.store.files import is_vacant, replace_file
 
 FORMAT_VERSION = 1
 CONFIG = "config.json"
@@ -35,24 +34,22 @@ class Config(_Header, kw_only=True):
     symbols: list[str]
 
 
-@dataclass(frozen=True)
-class SavedModel:
-    name: str
-    config: Config
-    module: LanguageModel
-    vocabulary: Vocabulary
+def is_saved(folder: Path) -> bool:
+    try:
+        msgspec.json.decode((folder / CONFIG).read_bytes(), type=_Header)
+    except (OSError, msgspec.DecodeError):
+        return False
+    return True
 
 
 def check_destination(folder: Path, overwrite: bool) -> None:
     if is_vacant(folder):
         return
-    try:
-        msgspec.json.decode((folder / CONFIG).read_bytes(), type=_Header)
-    except (OSError, msgspec.DecodeError):
+    if not is_saved(folder):
         raise ActstoreError(
             f"{folder} already exists and is not a model of `actstore train`, so it is never "
             "overwritten. Choose another path."
-        ) from None
+        )
     if not overwrite:
         raise ActstoreError(
             f"{folder} already holds a model. Choose another path, or replace it with --overwrite "
@@ -82,17 +79,11 @@ def save(
         replace_file(folder / CONFIG, described)
 
 
-def load(path: PathLike) -> SavedModel:
-    if not isinstance(path, str) and not hasattr(path, "__fspath__"):
-        raise ActstoreError(
-            f"The model is a {type(path).__name__}. Pass a folder written by `actstore train`, or "
-            "store your own model's arrays with actstore.create()."
-        )
-    folder = local_path(path)
+def load(folder: Path) -> tuple[Config, LanguageModel, Vocabulary]:
     try:
         content = (folder / CONFIG).read_bytes()
         if msgspec.json.decode(content, type=_Header).version > FORMAT_VERSION:
-            raise ActstoreError(f"The model {path} has a newer format. Please upgrade actstore.")
+            raise ActstoreError(f"The model {folder} has a newer format. Please upgrade actstore.")
         config = msgspec.json.decode(content, type=Config)
         weights = (folder / WEIGHTS).read_bytes()
         if hashlib.sha256(weights).hexdigest() != config.weights_sha256:
@@ -103,6 +94,6 @@ def load(path: PathLike) -> SavedModel:
         module.load_state_dict(safetensors.torch.load(weights))
     except (OSError, ValueError, RuntimeError, msgspec.DecodeError) as error:
         raise ActstoreError(
-            f"Cannot load the model {path}: {error}. Name a folder written by `actstore train`."
+            f"Cannot load the model {folder}: {error}. Name a folder written by `actstore train`."
         ) from None
-    return SavedModel(folder.name, config, module.eval(), vocabulary)
+    return config, module, vocabulary

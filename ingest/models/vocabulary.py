@@ -19,6 +19,7 @@ FIRST_SYMBOL = 3
 class Vocabulary:
     def __init__(self, symbols: Sequence[str]) -> None:
         self.symbols = list(symbols)
+        self._ids = {symbol: id for id, symbol in enumerate(symbols, FIRST_SYMBOL)}
 
     @classmethod
     def most_frequent(cls, counts: Counter[str], size: int) -> "Vocabulary":
@@ -26,6 +27,9 @@ class Vocabulary:
 
     def __len__(self) -> int:
         return FIRST_SYMBOL + len(self.symbols)
+
+    def ids(self, symbols: Sequence[str]) -> list[int]:
+        return [self._ids.get(symbol, UNKNOWN) for symbol in symbols]
 
     def encode(self, symbols: pa.Array) -> Array:
         found = pc.index_in(symbols.cast(pa.string()), pa.array(self.symbols, pa.string()))

@@ -60,9 +60,9 @@ def assert_matches_cell(dataset, model, column):
         np.testing.assert_allclose(arrays[name], values, atol=1e-5, rtol=relative, err_msg=name)
 
 
-@pytest.mark.parametrize("window", [8, 2000, 1 << 22])
-def test_layers_match_an_lstm_cell_at_any_batching(corpus, model, tmp_path, monkeypatch, window):
-    monkeypatch.setattr(capture, "WINDOW_VALUES", window)
+@pytest.mark.parametrize("rows", [1, 40, 1 << 14])
+def test_layers_match_an_lstm_cell_at_any_batching(corpus, model, tmp_path, monkeypatch, rows):
+    monkeypatch.setattr(capture, "CHUNK_ROWS", rows)
     assert_matches_cell(actstore.from_corpus(corpus, tmp_path / "s", model=model), model, "word")
 
 
@@ -109,15 +109,15 @@ def test_several_captures_share_a_store(corpus, model, tmp_path):
 def test_an_interrupted_capture_leaves_the_store_as_it_was(corpus, model, tmp_path, monkeypatch):
     dataset = actstore.from_corpus(corpus, tmp_path / "s", model=model, layers="h")
     before = {path: path.stat().st_size for path in (tmp_path / "s").rglob("*") if path.is_file()}
-    run, calls = capture._run, iter(range(10**6))
+    run, calls = capture._write, iter(range(10**6))
 
     def failing(*arguments):
         if next(calls) % 4 == 3:
             raise KeyboardInterrupt
         return run(*arguments)
 
-    monkeypatch.setattr(capture, "WINDOW_VALUES", 200)
-    monkeypatch.setattr(capture, "_run", failing)
+    monkeypatch.setattr(capture, "CHUNK_ROWS", 25)
+    monkeypatch.setattr(capture, "_write", failing)
     with pytest.raises(KeyboardInterrupt):
         dataset.capture(model, "c")
     with pytest.raises(KeyboardInterrupt):
@@ -153,7 +153,7 @@ def test_mistakes(corpus, model, tmp_path):
     mistakes = {
         "reads the 'words' view, not 'paren'": lambda: paren.capture(model),
         "one sentence_id at a time": lambda: actstore.open(tmp_path / "bare").capture(model),
-        "Unknown LSTM layer 'x'": lambda: actstore.from_corpus(
+        "Unknown layer 'x'": lambda: actstore.from_corpus(
             corpus, out, model=model, layers="x"
         ),
         "Name one with --model": lambda: actstore.from_corpus(corpus, out, layers="h"),

@@ -1,0 +1,23 @@
+"""Grouping sequences of like length."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from actstore.store.layer import Array
+
+
+def batch_by_length(lengths: Array, budget: int, padding: float = math.inf) -> Iterator[list[int]]:
+    """Indices, with at most `budget` tokens to a batch, and at most `padding` of them padding."""
+    batch: list[int] = []
+    real = 0
+    for index in np.argsort(lengths, kind="stable").tolist():
+        length = int(lengths[index])
+        if batch and ((len(batch) + 1) * length > budget or len(batch) * length - real > padding):
+            yield batch
+            batch, real = [], 0
+        batch.append(index)
+        real += length
+    if batch:
+        yield batch

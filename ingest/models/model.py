@@ -1,0 +1,50 @@
+"""A model of any origin, as the capture pipeline sees it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from actstore.ingest.models.taps import Tap
+from actstore.ingest.models.tokenisers import Tokeniser
+from actstore.store.layer import Array
+
+
+class Feeding(NamedTuple):
+    """How a batch goes in. Without padding, its sequences all have one length."""
+
+    padded: bool
+    batch_first: bool = True
+
+
+@dataclass(kw_only=True)
+class Model:
+    name: str
+    module: nn.Module
+    tokeniser: Tokeniser
+    call: Callable[[nn.Module, Tensor, Tensor], Any]  # of the module, the ids and their mask
+    feedings: Sequence[Feeding]  # those that may work, the fastest first
+    sample_ids: Sequence[int]  # some that it is sure to accept
+    named: dict[str, Tap] = field(default_factory=dict)  # besides the dotted paths
+    default_layers: Sequence[str] = ()
+    path_prefix: str = ""  # users may write it before a path, or leave it out
+    max_length: int | None = None
+    predicts: bool = True  # its output may be the logits of the next piece
+    view: str | None = None  # the only one that it can read, with one piece for each row
+    provenance: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.module.parameters(), torch.empty(0)).device
+
+    def run(self, sequences: Sequence[Array], feeding: Feeding) -> None:
+        """Padding goes on the right, where it moves no position."""
+        lengths = np.array([len(ids) for ids in sequences])
+        mask = np.arange(lengths.max()) < lengths[:, None]
+        ids = np.full(mask.shape, self.tokeniser.padding, np.int64)
+        ids[mask] = np.concatenate(sequences)
+        arrays = (array if feeding.batch_first else array.T.copy() for array in (ids, mask))
+        self.call(self.module, *(torch.from_numpy(a).to(self.device, torch.long) for a in arrays))

@@ -1,0 +1,62 @@
+"""What a capture can be told. docs/models.md describes each option."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from actstore.store.errors import unknown, whole_number
+from actstore.store.layer_group import storage_dtype
+
+POOLS = ("last", "first", "mean", "none")
+CONTEXTS = ("sentence", "document")
+COMPUTE_DTYPES = ("float32", "bfloat16", "float16", "float64")
+
+Layers = str | Sequence[str] | Mapping[str, str] | None
+
+
+@dataclass(kw_only=True)
+class Options:
+    layers: Layers = None
+    prefix: str = ""
+    dtype: Any = "float32"
+    pool: str | None = None
+    context: str = "sentence"
+    window: int | None = None
+    bos: bool | int = False
+    eos: bool | int = False
+    surprisal: bool = False
+    untrained: bool = False
+    seed: int = 0
+    device: Any = None
+    compute_dtype: Any = None
+    batch_tokens: int | None = None
+    revision: str | None = None
+    trust_remote_code: bool = False
+    allow_pickle: bool = False
+    tokenizer: Any = None
+    forward: Callable[..., Any] | None = None
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> "Options":
+        known = [field.name for field in dataclasses.fields(cls)]
+        for name in given.keys() - known:
+            raise unknown("option", name, known)
+        return cls(**given)
+
+    def __post_init__(self) -> None:
+        self.dtype = storage_dtype(self.dtype)
+        self.prefix = f"{str(self.prefix).removesuffix('_')}_" if self.prefix else ""
+        self.seed = whole_number("seed", self.seed, 0, 2**63)
+        if self.pool not in (None, *POOLS):
+            raise unknown("pool", self.pool, POOLS)
+        if self.context not in CONTEXTS:
+            raise unknown("context", self.context, CONTEXTS)
+        if self.window is not None:
+            self.window = whole_number("window", self.window, 2)
+        if self.batch_tokens is not None:
+            self.batch_tokens = whole_number("batch_tokens", self.batch_tokens, 1)
+        if self.compute_dtype is not None:
+            self.compute_dtype = str(self.compute_dtype).removeprefix("torch.")
+            if self.compute_dtype not in COMPUTE_DTYPES:
+                raise unknown("compute dtype", self.compute_dtype, COMPUTE_DTYPES)

@@ -1,0 +1,156 @@
+"""Finding out by trial what can be captured from a model, and how to feed it.
+
+Nothing says which axis of a module's output is time, or whether padding leaks into it. So the model
+reads a few tiny batches, and a place counts as a layer only if it gives each token the same values
+whatever else is in the batch.
+"""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from actstore.ingest.models.model import Feeding, Model
+from actstore.ingest.models.taps import Tap, listening, module_taps
+from actstore.store.errors import ActstoreError
+from actstore.store.layer import Array
+
+OUTPUT = ""  # the name of the model's own
+_MIXES = "its values change with the other sentences in a batch"
+
+
+class Site(NamedTuple):
+    """A tap, and where the tokens lie in its tensor. Flat tensors have both on one axis."""
+
+    tap: Tap
+    batch_axis: int
+    time_axis: int
+    units: int
+    time_first: bool = False  # of a flat one
+
+    def arrange(self, values: Tensor, batch: int, time: int) -> Tensor:
+        """[batch, time, ...], as a view."""
+        b, t = self.batch_axis, self.time_axis
+        if b == t:
+            values = values.unflatten(b, (time, batch) if self.time_first else (batch, time))
+            b, t = (b + 1, b) if self.time_first else (b, b + 1)
+        values = values.movedim((b, t), (0, 1))
+        if values.shape[:2] != (batch, time) or math.prod(values.shape[2:]) != self.units:
+            raise ValueError(f"the {self.tap} has the unexpected shape {tuple(values.shape)}")
+        return values
+
+
+@dataclass
+class Survey:
+    feeding: Feeding
+    sites: dict[str, Site]
+    unusable: dict[str, str]  # the reasons
+    causal: bool = True
+
+    @property
+    def is_sound(self) -> bool:
+        return _MIXES not in self.unusable.values()
+
+
+class _Trial(NamedTuple):
+    batch: int
+    time: int
+    heard: dict[str, list[Tensor | None]]
+
+
+def survey(model: Model) -> Survey:
+    taps = {**module_taps(model.module), **model.named, OUTPUT: Tap("")}
+    surveys, errors = [], []
+    for feeding in model.feedings:
+        try:
+            trials = [_trial(model, taps, feeding, batch) for batch in _batches(model, feeding)]
+        except Exception as error:
+            errors.append(error)
+            continue
+        surveys.append(
+            _judge(taps, feeding, trials, _tolerance(model), len(model.tokeniser.suffix))
+        )
+        if surveys[-1].is_sound:
+            return surveys[-1]
+    if not surveys:
+        raise ActstoreError(
+            f"{model.name} fails on a batch of token ids: {errors[0]!r}. If it needs other "
+            "arguments, pass forward=lambda model, ids: model(ids, ...) in Python."
+        ) from errors[0]
+    return max(surveys, key=lambda found: len(found.sites))
+
+
+def _batches(model: Model, feeding: Feeding) -> list[list[Array]]:
+    """Sequence `a` in two batches, once beside a twin with another ending; then a longer batch."""
+    ids, tokeniser = np.array(model.sample_ids), model.tokeniser
+    picks = np.random.default_rng(0).integers(len(ids), size=(3, 7))
+    picks[1:, 0] = picks[0, 0] + 1
+    a, b, long = ids[picks[0, :5]], ids[picks[1, :5] % len(ids)], ids[picks[2] % len(ids)]
+    twin = np.append(a[:-1], ids[(picks[0, 4] + 1) % len(ids)])
+    batches = [[a, b], [long if feeding.padded else b, a, twin], [long, long]]
+    return [[np.array([*tokeniser.prefix, *s, *tokeniser.suffix]) for s in b] for b in batches]
+
+
+def _trial(model: Model, taps: dict[str, Tap], feeding: Feeding, batch: list[Array]) -> _Trial:
+    heard: defaultdict[str, list[Tensor | None]] = defaultdict(list)
+
+    def receive(name: str, values: Tensor | None) -> None:
+        heard[name].append(None if values is None else values.to("cpu", torch.float32, copy=True))
+
+    with listening(model.module, taps, receive):
+        model.run(batch, feeding)
+    return _Trial(len(batch), max(map(len, batch)), heard)
+
+
+def _tolerance(model: Model) -> float:
+    narrow = any(p.is_floating_point() and p.element_size() < 4 for p in model.module.parameters())
+    return 0.1 if narrow else 1e-3
+
+
+def _judge(
+    taps: dict[str, Tap], feeding: Feeding, trials: list[_Trial], tolerance: float, suffix: int
+) -> Survey:
+    found = Survey(feeding, {}, {})
+    length = trials[0].time
+    for name, tap in taps.items():
+        calls = [trial.heard[name] for trial in trials]
+        if {len(heard) for heard in calls} != {1}:
+            found.unusable[name] = "it runs more than once" if any(calls) else "it never runs"
+            continue
+        tensors = [heard[0] for heard in calls if heard[0] is not None]
+        sites = _possible_sites(tap, tensors, trials) if len(tensors) == len(trials) else []
+        found.unusable[name] = _MIXES if sites else "it has no vector for each token"
+        for site in sites:
+            one, two, _ = (site.arrange(v, *t[:2]) for v, t in zip(tensors, trials, strict=True))
+            if _alike(one[0], two[1, :length], tolerance):
+                found.sites[name] = site
+                del found.unusable[name]
+                shared = length - suffix - 1
+                found.causal &= _alike(two[1, :shared], two[2, :shared], tolerance / 10)
+                break
+    return found
+
+
+def _possible_sites(tap: Tap, tensors: list[Tensor], trials: list[_Trial]) -> list[Site]:
+    if len({tensor.ndim for tensor in tensors}) > 1:
+        return []
+    sizes = list(zip(*(tensor.shape for tensor in tensors), strict=True))  # by axis, then trial
+    varying = [size for size in sizes if len(set(size)) > 1]
+    units = math.prod(size[0] for size in sizes if size not in varying)
+    batch, time = tuple(t.batch for t in trials), tuple(t.time for t in trials)
+    if sorted(varying) == sorted([batch, time]) and units:
+        return [Site(tap, sizes.index(batch), sizes.index(time), units)]
+    if varying == [tuple(t.batch * t.time for t in trials)] and units:
+        axis = sizes.index(varying[0])
+        return [Site(tap, axis, axis, units, time_first) for time_first in (False, True)]
+    return []
+
+
+def _alike(a: Tensor, b: Tensor, tolerance: float) -> bool:
+    """Token by token, since one huge position would hide a fault in the others."""
+    a, b = (x.nan_to_num(0, 0, 0).reshape(len(x), -1) for x in (a, b))
+    return bool(((a - b).norm(dim=1) <= tolerance * a.norm(dim=1) + 1e-6).all())

@@ -1,0 +1,93 @@
+"""Listening to a forward pass."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
+
+from actstore.ingest.models.recurrent import GATES, Gate, gate_values
+
+Receiver = Callable[[str, Tensor | None], None]
+
+
+class Tap(NamedTuple):
+    """A place in a model: a module's "output", its "input", or a gate of a recurrent one."""
+
+    path: str
+    part: str | Gate = "output"
+
+    def __str__(self) -> str:
+        if isinstance(self.part, str):
+            return f"{self.part} of {self.path or 'the model'}"
+        return f"{self.part[1]} in layer {self.part[0]} of {self.path}"
+
+
+class Enough(BaseException):
+    """A receiver raises this to end the pass. No model's `except Exception` can catch it."""
+
+
+def module_taps(root: nn.Module) -> dict[str, Tap]:
+    """Each submodule's output by its dotted path, and gates as rnn.c, or rnn.l0.c in a stack."""
+    taps = {}
+    for path, module in list(root.named_modules(remove_duplicate=False))[1:]:
+        taps[path] = Tap(path)
+        if isinstance(module, nn.RNNBase):
+            for layer in range(module.num_layers):
+                stem = f"{path}.l{layer}" if module.num_layers > 1 else path
+                taps |= {f"{stem}.{name}": Tap(path, (layer, name)) for name in GATES[module.mode]}
+    return taps
+
+
+@contextmanager
+def listening(root: nn.Module, taps: Mapping[str, Tap], receive: Receiver) -> Iterator[None]:
+    """Run `root` for inference in the block, and leave it as it was, whatever happens.
+
+    `receive` must copy what it keeps, since the model may go on to change it in place.
+    """
+    by_path: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+    for name, tap in taps.items():
+        by_path[tap.path][name] = tap.part
+    with ExitStack() as undo, torch.no_grad(), suppress(Enough):
+        for module in root.modules():
+            undo.callback(setattr, module, "training", module.training)
+        root.eval()
+        for path, parts in by_path.items():
+            module = root.get_submodule(path)
+            before = functools.partial(_before, parts, receive)
+            after = functools.partial(_after, parts, receive)
+            undo.enter_context(module.register_forward_pre_hook(before, with_kwargs=True))
+            undo.enter_context(module.register_forward_hook(after))
+        yield
+
+
+def _before(parts: dict[str, Any], receive: Receiver, module: Any, args: Any, kwargs: Any) -> None:
+    gates = {name: part for name, part in parts.items() if not isinstance(part, str)}
+    if gates:
+        given = dict(zip(("input", "hx"), args, strict=False)) | kwargs
+        values = gate_values(module, given["input"], given.get("hx"), gates.values())
+        for name, gate in gates.items():
+            receive(name, values[gate])
+    for name, part in parts.items():
+        if part == "input":
+            receive(name, _tensor(args or kwargs))
+
+
+def _after(parts: dict[str, Any], receive: Receiver, module: Any, args: Any, output: Any) -> None:
+    for name, part in parts.items():
+        if part == "output":
+            receive(name, _tensor(output))
+
+
+def _tensor(value: Any) -> Tensor | None:
+    """The tensor itself, or the first in a tuple or dict. Never item 0 of a batch."""
+    if isinstance(value, PackedSequence):
+        return pad_packed_sequence(value, padding_value=float("nan"))[0]
+    if isinstance(value, Mapping | tuple | list):
+        items = value.values() if isinstance(value, Mapping) else value
+        return _tensor(next((item for item in items if item is not None), None))
+    return value if isinstance(value, Tensor) else None
