@@ -24,6 +24,7 @@ from actstore.ingest.corpus.where import chosen_sentences
 from actstore.ingest.progress import progress_bar, say
 from actstore.store.errors import ActstoreError, warn
 from actstore.store.files import PathLike
+from actstore.store.layer import Array
 
 BLOCK_WORDS = 50_000
 
@@ -163,7 +164,7 @@ class Corpus:
             yield known
             first += len(known)
 
-    def _blocks(self, view: View, chosen: Any) -> Iterator[Block]:
+    def _blocks(self, view: View, chosen: Array) -> Iterator[Block]:
         token = sentence = 0
         document = old_document = -1
         for sentences, known in self._batches(self._progress):

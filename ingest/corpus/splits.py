@@ -20,7 +20,7 @@ def own_splits(sources: Sequence[str]) -> list[str] | None:
     splits = [mark for mark in marks if mark]
     if len(splits) == len(marks) and len(set(splits)) > 1:
         return splits
-    if splits:
+    if len(splits) >= len(marks) / 10:  # among many files, test-x.lisp is no split
         warn(
             f"{sources[marks.index(splits[0])]} is named like a {splits[0]} split, but sentences "
             "are split by a hash of their words. To keep a corpus's own splits, give at least two "

@@ -28,12 +28,13 @@ def detokenise(words: Sequence[str]) -> tuple[str, list[int], list[int]]:
     written = list(words)
     joined = [False] * (len(words) + 1)  # whether a word touches the one before it
     open_quotes: set[str] = set()
+    last = {word: index for index, word in enumerate(words) if word in ("'", '"')}
     for index, word in enumerate(words):
         if word.isascii() and word.isalnum() and word not in _SECOND_HALVES:
             continue
         written[index] = _PENN_QUOTES.get(word, word)
         if written[index] in ('"', "'"):
-            joined[index + (not _closes_quote(words, index, open_quotes))] = True
+            joined[index + (not _closes_quote(words, index, open_quotes, last))] = True
         else:
             before, after = _touches(words, index)
             joined[index] |= before
@@ -67,17 +68,19 @@ def locate(words: Sequence[str], text: str) -> tuple[list[int], list[int]] | Non
     return None if text[end:].strip() else (starts, ends)
 
 
-def _closes_quote(words: Sequence[str], index: int, open_quotes: set[str]) -> bool:
+def _closes_quote(
+    words: Sequence[str], index: int, open_quotes: set[str], last: dict[str, int]
+) -> bool:
     word = words[index]
-    mark, rest = _PENN_QUOTES.get(word, word), words[index + 1 :]
+    mark, rest = _PENN_QUOTES.get(word, word), words[index + 1 : index + 2]
     if word in _PENN_QUOTES:
         closes = word == "''"
     elif mark in open_quotes:
         closes = True
     elif mark == "'":  # a possessive, unless it has a partner
-        closes = index > 0 and (words[index - 1].endswith(("s", "S")) or mark not in rest)
+        closes = index > 0 and (words[index - 1].endswith(("s", "S")) or index == last[mark])
     else:  # it may close a quotation that began in an earlier sentence
-        closes = index > 0 and mark not in rest and (not rest or bool(_CLOSES(rest[0])))
+        closes = index > 0 and index == last[mark] and (not rest or bool(_CLOSES(rest[0])))
     (open_quotes.discard if closes else open_quotes.add)(mark)
     return closes
 

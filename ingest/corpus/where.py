@@ -4,6 +4,7 @@ import itertools
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,13 +24,13 @@ def chosen_sentences(where: str, tables: Iterator[pa.Table], size: int) -> Array
         with pa.ipc.new_file(path, first.schema) as writer:
             for table in itertools.chain([first], tables):
                 writer.write_table(table)
-        config = {
+        config: dict[str, Any] = {
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "python_enable_replacements": False,
             "temp_directory": str(Path(folder, "spill")),
         }
-        with duckdb.connect(config=dict(config)) as database:
+        with duckdb.connect(config=config) as database:
             database.register("sentences", pyarrow.dataset.dataset(path, format="arrow"))
             database.execute("SET enable_external_access = false; SET lock_configuration = true")
             try:

@@ -97,7 +97,8 @@ def _sentence(lines: Lines, text: str | None, marks_spaces: bool) -> Sentence | 
 
 def _rows(lines: Lines) -> tuple[list[int], list[list[str]], list[_Token]]:
     """The line and the fields of each word, and the tokens."""
-    numbers, rows, tokens, covered = [], [], [], 0
+    rows: list[list[str]] = []
+    numbers, tokens, covered = [], [], 0
     for number, line in lines:
         if line[0] == "#":
             continue
