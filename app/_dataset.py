@@ -10,6 +10,7 @@ from actstore import _info
 from actstore._result import Result
 from actstore.store.errors import warn
 from actstore.store.files import PathLike, local_path
+from actstore.store.manifest import as_json
 from actstore.store.reader import Store
 
 if TYPE_CHECKING:
@@ -122,6 +123,61 @@ class Dataset:
 
         store, chosen = self._store(), Options.of({"layers": layers, **options})
         Capture(model, chosen, progress).into(store)
+        return self
+
+    def add_layer(
+        self,
+        name: str,
+        values: Any,
+        *,
+        dtype: Any = "float32",
+        provenance: Mapping[str, Any] | None = None,
+        progress: bool = True,
+    ) -> "Dataset":
+        """Store an array [token, unit] as a layer, and return the store.
+
+        `values` is a NumPy, torch, HDF5 or Zarr array with a row for each token, or an iterable of
+        such arrays that cover the tokens in order. NaN marks a missing activation.
+        """
+        from actstore import _additions
+
+        _additions.add_layer(self._store(), name, values, dtype, as_json(provenance), progress)
+        return self
+
+    def annotate(
+        self,
+        columns: Mapping[str, Any] | None = None,
+        *,
+        table: Any = None,
+        on: str | Sequence[str] | None = None,
+        spans: Any = None,
+        kind: str | None = None,
+        skip_bad: bool = False,
+        overwrite: bool = False,
+        progress: bool = True,
+    ) -> "Dataset":
+        """Add token columns or spans, without running any model, and return the store.
+
+        Each of `columns` is an SQL expression, a function from a sentence's words to a value for
+        each, or an array with a value for each token. `table` is a table or file whose rows meet
+        tokens by the key columns `on`. `spans` is a table of spans, or a corpus file that has
+        some; `kind` names their kind. Rows that do not match the store are listed in an error, or
+        with `skip_bad` left out. `overwrite` replaces columns that were added earlier.
+        """
+        from actstore import _additions
+
+        _additions.annotate(
+            self._store(),
+            self._resources,
+            columns,
+            table=table,
+            on=on,
+            spans=spans,
+            kind=kind,
+            skip_bad=skip_bad,
+            overwrite=overwrite,
+            progress=progress,
+        )
         return self
 
     def to_xarray(

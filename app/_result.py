@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import pyarrow as pa
 
 from actstore import _display
+from actstore.store.columns import without_decimals
 
 if TYPE_CHECKING:
     import pandas
@@ -51,7 +52,7 @@ class Result:
     def to_pandas(self) -> "pandas.DataFrame":
         """Each vector is a NumPy array, so `numpy.stack(frame["mean"])` gives a matrix."""
         table = self.to_arrow()
-        columns = [_without_decimals(column) for column in table.columns]
+        columns = [without_decimals(column) for column in table.columns]
         return pa.Table.from_arrays(columns, names=table.column_names).to_pandas()
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
@@ -77,13 +78,3 @@ class Result:
         else:
             rest, self._rest = self._rest, None
             yield from self._run() if rest is None else itertools.chain(self._head, rest)
-
-
-def _without_decimals(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """DuckDB sums integers into decimals, which pandas would hold as Python objects."""
-    if not pa.types.is_decimal(column.type):
-        return column
-    try:
-        return column.cast(pa.float64() if column.type.scale else pa.int64())
-    except pa.ArrowInvalid:
-        return column

@@ -16,7 +16,7 @@ Keys = str | Sequence[str] | None
 
 def correlate(store: Store, layer: str, target: str, where: str | None, by: Keys) -> str:
     width = store.layer(layer).spec.units
-    _, value = _expression(store, target, "target")
+    _, value = expression(store, target, "target")
     keys = _keys(store, by, taken=("unit", "r", "n"))
     tokens = _tokens(store, layer, keys, where, f"({value})::DOUBLE AS __target")
     listed = "".join(f"{quote(name)}, " for name in keys)
@@ -39,7 +39,7 @@ def mean(store: Store, layer: str, where: str | None, by: Keys) -> str:
 
 def _tokens(store: Store, layer: str, keys: dict[str, str], where: str | None, *more: str) -> str:
     """Keys and targets are evaluated before `where`, so lead(pos) is the next token's."""
-    _, keep = _expression(store, "true" if where is None else where, "where")
+    _, keep = expression(store, "true" if where is None else where, "where")
     columns = [f"{quote(store.layer(layer).name)} AS __layer", f"{keep} AS __keep", *more]
     columns += [f"{value} AS {quote(name)}" for name, value in keys.items()]
     return f"(SELECT {', '.join(columns)} FROM tokens) WHERE __keep"
@@ -48,7 +48,7 @@ def _tokens(store: Store, layer: str, keys: dict[str, str], where: str | None, *
 def _keys(store: Store, by: Keys, taken: Sequence[str]) -> dict[str, str]:
     keys: dict[str, str] = {}
     for text in by if isinstance(by, list | tuple) else [] if by is None else [by]:
-        name, value = _expression(store, text, "by")
+        name, value = expression(store, text, "by")
         if name.lower() in (*taken, *map(str.lower, keys)):
             raise ActstoreError(
                 f"The result already has a column {name!r}. Rename the key: '{value} AS other'."
@@ -57,7 +57,7 @@ def _keys(store: Store, by: Keys, taken: Sequence[str]) -> dict[str, str]:
     return keys
 
 
-def _expression(store: Store, text: Any, argument: str) -> tuple[str, str]:
+def expression(store: Store, text: Any, argument: str) -> tuple[str, str]:
     """The name and SQL of one expression. A column's name needs no quotes."""
     if isinstance(text, str) and text in store.schema("tokens").names:
         return text, quote(text)

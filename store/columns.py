@@ -155,3 +155,13 @@ def number_tokens(table: pa.Table, first: int, rows: int) -> pa.Table:
                 "batch. Leave it out and it is added; keep vocabulary ids under another name."
             )
     return pa.table({"token_id": ids, **columns})
+
+
+def without_decimals(column: Any) -> Any:
+    """DuckDB sums integers into decimals, which pandas would hold as Python objects."""
+    if not pa.types.is_decimal(column.type):
+        return column
+    try:
+        return column.cast(pa.float64() if column.type.scale else pa.int64())
+    except pa.ArrowInvalid:
+        return column

@@ -1,5 +1,7 @@
 """manifest.json: the list of what a store holds, and its one commit point."""
 
+import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -67,6 +69,13 @@ class Manifest(_Header, frozen=True, kw_only=True):
     columns: list[ColumnGroup] = []
     layers: dict[Name, LayerSpec]
     provenance: dict[str, Any]
+
+
+def as_json(provenance: Mapping[str, Any] | None) -> dict[str, Any]:
+    try:
+        return json.loads(json.dumps(dict(provenance or {}), allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise ActstoreError(f"`provenance` must be a dict of JSON values: {error}.") from None
 
 
 def is_store(root: Path) -> bool:

@@ -16,7 +16,7 @@ from actstore.store.files import PathLike, local_path, replace_file, sync
 from actstore.store.interrupts import uninterrupted
 from actstore.store.layer_group import LayerGroup, storage_dtype
 from actstore.store.layout import ZARR_GROUP
-from actstore.store.manifest import FORMAT_VERSION, LAYERS, Manifest, TableName, commit
+from actstore.store.manifest import FORMAT_VERSION, LAYERS, Manifest, TableName, as_json, commit
 from actstore.store.names import check_token_names
 from actstore.store.table_writer import TableWriter
 
@@ -34,11 +34,7 @@ def create(
     is finished; other files and folders are never replaced. `provenance` is any JSON that says
     where the data came from.
     """
-    try:
-        notes = json.loads(json.dumps(dict(provenance or {}), allow_nan=False))
-    except (TypeError, ValueError) as error:
-        raise ActstoreError(f"`provenance` must be a dict of JSON values: {error}.") from None
-    root, dtype = local_path(path), storage_dtype(dtype)
+    root, dtype, notes = local_path(path), storage_dtype(dtype), as_json(provenance)
     with write_errors(root):
         return Writer(Destination(root, overwrite), dtype, notes)
 

@@ -1,22 +1,49 @@
-"""The commands that run a model."""
+"""The commands that look at a model, and those that add to a store."""
 
+import sys
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
 import actstore
-from actstore._cli.options import dtype, layers
+from actstore._cli.options import capture_options, loading_options, output_options, pairs, skip_bad
+
+
+@click.command()
+@click.argument("model")
+@click.option("--paths", is_flag=True, help="Also list every module, by its dotted path.")
+@loading_options
+@output_options
+def layers(model: str, format: str, raw: bool, max_rows: int, **options: Any) -> None:
+    """List the layers that can be captured from a model, with their widths."""
+    from actstore._formats import write
+
+    listed = actstore.list_layers(model, **options)
+    write(listed, sys.stdout.buffer, format, raw=raw, max_rows=max(max_rows, len(listed)))
 
 
 @click.command()
 @click.argument("store")
-@click.option("--model", required=True, metavar="DIR", help="A model from `actstore train`.")
-@layers
-@click.option("--prefix", default="", help="Name the layers PREFIX_h, PREFIX_c and so on.")
-@dtype
+@click.option("--model", required=True, help="A name on the Hugging Face Hub, or a folder.")
+@capture_options
 def capture(store: str, **options: Any) -> None:
     """Run a model over a store, and add its layers."""
-    click.echo(actstore.open(store).capture(**options, progress=True), err=True)
+    click.echo(actstore.open(store).capture(**options), err=True)
 
 
-COMMANDS = [capture]
+@click.command()
+@click.argument("store")
+@click.option("--column", multiple=True, metavar="NAME=SQL", help="A new column of tokens.")
+@click.option("--table", metavar="FILE", help="CSV, JSONL or Parquet, with keys and new columns.")
+@click.option("--on", metavar="A,B", help="The table's key columns.  [default: detected]")
+@click.option("--spans", metavar="FILE", help="A table of spans, or a corpus that has some.")
+@click.option("--kind", help="Of those spans.  [default: the file's own]")
+@skip_bad
+@click.option("--overwrite", is_flag=True, help="Replace columns that were added earlier.")
+def annotate(store: str, column: Sequence[str], **options: Any) -> None:
+    """Add token columns or spans to a store, without running a model."""
+    actstore.open(store).annotate(dict(pairs(column, "--column")), **options)
+
+
+COMMANDS = [layers, capture, annotate]

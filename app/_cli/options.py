@@ -1,14 +1,58 @@
 """Options that several commands share."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import click
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda command: functools.reduce(lambda c, add: add(c), reversed(options), command)
+
 
 skip_bad = click.option("--skip-bad", is_flag=True, help="Leave out what is malformed, and go on.")
 encoding = click.option("--encoding", help="Of the files, if not Unicode or Windows-1252.")
 overwrite = click.option("--overwrite", is_flag=True, help="Replace an earlier run's output.")
-layers = click.option("--layers", metavar="A,B", help="Some of h,c,u,f,i,o,g.  [default: all]")
+layers = click.option(
+    "--layers", metavar="A,B", help="Names, paths or globs; see `actstore layers`."
+)
 dtype = click.option("--dtype", default="float32", help="float32, or float16 for half the size.")
+
+loading_options = together(
+    click.option("--revision", help="A branch, tag or commit on the Hub."),
+    click.option("--tokenizer", metavar="NAME", help="If the model has none of its own."),
+    click.option("--trust-remote-code", is_flag=True, help="Run code that comes with the model."),
+    click.option("--allow-pickle", is_flag=True, help="Load weights that are not safetensors."),
+    click.option("--device", help="Such as cpu, cuda:1 or mps.  [default: cuda if there is one]"),
+    click.option("--compute-dtype", metavar="TYPE", help="Such as bfloat16.  [default: float32]"),
+)
+capture_options = together(
+    layers,
+    click.option("--prefix", default="", help="Name the layers PREFIX_block0 and so on."),
+    dtype,
+    click.option("--pool", help="Of a word's pieces: last, first, mean or none.  [default: last]"),
+    click.option("--surprisal", is_flag=True, help="Also store each token's, in nats."),
+    click.option("--context", default="sentence", help="What it reads: sentence or document."),
+    click.option(
+        "--window", type=int, help="The most pieces read at once.  [default: the model's]"
+    ),
+    click.option("--bos", is_flag=True, help="Read a start token, if the tokenizer adds none."),
+    click.option("--eos", is_flag=True, help="Likewise an end token."),
+    click.option("--untrained", is_flag=True, help="Draw new weights, for a baseline."),
+    click.option("--seed", default=0, help="For those weights."),
+    click.option("--batch-tokens", type=int, help="The most pieces in a batch."),
+    loading_options,
+)
+output_options = together(
+    click.option(
+        "--format", type=click.Choice(["table", "csv", "json", "jsonl", "parquet"]), default="table"
+    ),
+    click.option(
+        "--raw", is_flag=True, help="In CSV, do not guard text that looks like a formula."
+    ),
+    click.option("--max-rows", type=click.IntRange(0), default=100, help="Of the table format."),
+)
 
 
 def pairs(options: Sequence[str], flag: str) -> list[tuple[str, str]]:

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import actstore
-from actstore._cli.options import pairs
+from actstore._cli.options import output_options, pairs
 
 
 @click.command()
@@ -25,13 +25,9 @@ def info(store: str, format: str) -> None:
 @click.argument("store")
 @click.argument("query", required=False)
 @click.option("--file", "-f", type=click.Path(path_type=Path), help="Read the query from a file.")
-@click.option(
-    "--format", type=click.Choice(["table", "csv", "json", "jsonl", "parquet"]), default="table"
-)
+@output_options
 @click.option("--param", multiple=True, metavar="NAME=VALUE", help="Bind $NAME to JSON or text.")
 @click.option("--table", multiple=True, metavar="NAME=FILE", help="A CSV or Parquet file to join.")
-@click.option("--raw", is_flag=True, help="In CSV, do not guard text that looks like a formula.")
-@click.option("--max-rows", type=click.IntRange(0), default=100, help="Of the table format.")
 @click.option("--memory-limit", metavar="SIZE", help="Such as 4GB.  [default: 512MiB a core]")
 def sql(
     store: str,

@@ -1,0 +1,137 @@
+"""Adding to a store without a model: columns, spans, and layers from elsewhere."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.dataset
+
+from actstore.ingest import spans as placing
+from actstore.ingest.corpus.user_tables import read_table
+from actstore.ingest.progress import announce_layers, progress_bar, say
+from actstore.queries import annotation
+from actstore.queries.joining import Join
+from actstore.queries.resources import Resources
+from actstore.store.arrays import Activations
+from actstore.store.columns import to_table
+from actstore.store.errors import ActstoreError
+from actstore.store.extension import extending
+from actstore.store.files import local_path
+from actstore.store.layer_group import storage_dtype
+from actstore.store.mismatches import report_mismatches
+from actstore.store.reader import Store
+
+BATCH_ROWS = 1 << 16
+
+
+def annotate(
+    store: Store,
+    resources: Resources,
+    columns: Mapping[str, Any] | None,
+    *,
+    table: Any,
+    on: str | Sequence[str] | None,
+    spans: Any,
+    kind: str | None,
+    skip_bad: bool,
+    overwrite: bool,
+    progress: bool,
+) -> None:
+    if not isinstance(columns, Mapping | None) or not (
+        columns or table is not None or spans is not None
+    ):
+        raise ActstoreError(
+            "Give something to add: columns such as {'is_noun': \"pos = 'NN'\"} (--column "
+            "NAME=SQL), table= (--table) or spans= (--spans)."
+        )
+    sources = dict(columns or {})
+    names = list(sources)
+    streams = [annotation.values_of(store, resources, *item) for item in sources.items()]
+    if table is not None:
+        keys = [key.strip() for key in on.split(",")] if isinstance(on, str) else on
+        join = Join(store, resources, _table(table, "table"), keys)
+        report_mismatches("the table", *join.mismatches(), skip_bad)
+        names += join.columns
+        streams += map(join.values, join.columns)
+    placed = None if spans is None else _spans(store, spans, kind, skip_bad)
+    provenance = {"sql": {name: text for name, text in sources.items() if isinstance(text, str)}}
+    filled = np.zeros(len(names), np.int64)
+    with extending(store, provenance, columns=names, overwrite=overwrite) as extension:
+        for arrays in _side_by_side(streams, names, store.manifest.rows):
+            extension.append_columns(dict(zip(names, arrays, strict=True)))
+            filled += [len(array) - array.null_count for array in arrays]
+        if placed is not None:
+            extension.append_spans(placed)
+    for name, count in zip(names, filled, strict=True):
+        say(f"Added {name!r}: {count:,} of {store.manifest.rows:,} tokens have a value.", progress)
+    if placed is not None:
+        say(f"Added {len(placed):,} spans.", progress)
+
+
+def _side_by_side(
+    streams: list[Iterator[pa.Array]], names: list[str], rows: int
+) -> Iterator[list[pa.Array]]:
+    """Equal slices of streams that come in batches of different lengths."""
+    held = [pa.nulls(0) for _ in streams]
+    done = 0
+    while streams:
+        for number, stream in enumerate(streams):
+            if not len(held[number]):
+                held[number] = next(filter(len, stream), pa.nulls(0))
+            if (done < rows) != bool(len(held[number])):
+                count = f"only {done:,}" if done < rows else f"more than {done:,}"
+                raise ActstoreError(
+                    f"Column {names[number]!r} has {count} values, for {rows:,} tokens. Give it "
+                    "one for each, in order."
+                )
+        if done == rows:
+            return
+        size = min(rows - done, BATCH_ROWS, *map(len, held))
+        yield [array[:size] for array in held]
+        held, done = [array[size:] for array in held], done + size
+
+
+def _table(source: Any, argument: str) -> pa.Table:
+    table = read_table(local_path(source)) if isinstance(source, str | os.PathLike) else source
+    table = table.to_table() if isinstance(table, pyarrow.dataset.Dataset) else table
+    return to_table(table, argument)
+
+
+def _spans(store: Store, source: Any, kind: str | None, skip_bad: bool) -> pa.Table:
+    if isinstance(source, str | os.PathLike):
+        placed, faults = placing.from_path(store, local_path(source), kind, skip_bad)
+    else:
+        placed, faults = placing.from_table(store, _table(source, "spans"), kind)
+    report_mismatches("the source of the spans", faults, len(faults), skip_bad)
+    return placing.new_only(store, placed)
+
+
+def add_layer(
+    store: Store, name: str, values: Any, dtype: Any, provenance: dict[str, Any], progress: bool
+) -> None:
+    dtype, batches = storage_dtype(dtype), _batches(store, name, values)
+    with extending(store, provenance, layers=[name], dtype=dtype) as extension:
+        head = list(itertools.islice(batches, 1))
+        for batch in head:
+            announce_layers(store, {name: Activations(name, batch).units}, dtype, progress)
+        with progress_bar("Writing", store.manifest.rows, progress) as advance:
+            for batch in itertools.chain(head, batches):
+                extension.append_layers({name: batch})
+                advance(len(batch))
+
+
+def _batches(store: Store, name: str, values: Any) -> Iterator[Any]:
+    is_rows = isinstance(values, list | tuple) and all(np.ndim(row) < 2 for row in values[:1])
+    if isinstance(values, Iterable) and not hasattr(values, "shape") and not is_rows:
+        yield from values
+        return
+    whole = Activations(name, values)
+    if whole.rows != store.manifest.rows:
+        raise ActstoreError(
+            f"Layer {name!r} has {whole.rows:,} rows, but {store.root} has {store.manifest.rows:,} "
+            "tokens. Give it one row per token, in order, without padding or special tokens."
+        )
+    yield from whole.chunks()
