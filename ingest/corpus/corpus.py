@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from actstore.ingest.corpus.batch import Batch
 from actstore.ingest.corpus.block import Block
 from actstore.ingest.corpus.faults import MAX_LISTED, Faults
 from actstore.ingest.corpus.files import File
@@ -116,9 +117,10 @@ class Corpus:
         return dict(zip(self._files, splits, strict=True)) if splits else {}
 
     def _keep(self, sentences: list[Sentence], rows: list[tuple[int, str, str]]) -> None:
-        self._layout.observe(sentences)
+        batch = Batch(sentences, rows, code=self.format == "lisp")
+        self._layout.observe(batch)
         self._offsets.append(self._spool.tell())
-        pickle.dump((sentences, rows), self._spool)
+        pickle.dump(batch, self._spool)
         self.size += len(sentences)
 
     def _report(self) -> None:
@@ -137,49 +139,42 @@ class Corpus:
         line = "; ".join([f"Read {self.size:,} sentences as {self.format}", *notes])
         say("".join(filter(str.isprintable, line)), self._progress)
 
-    def _batches(self, progress: bool = False) -> Iterator[tuple[list[Sentence], pa.Table]]:
-        """Sentences, and their rows of `sentences` without tokens, counted from 0 each time."""
-        with progress_bar("Making tables", self.size, progress) as advance:
-            for offset in self._offsets:
-                self._spool.seek(offset)
-                sentences, rows = pickle.load(self._spool)
-                documents, splits, sources = zip(*rows, strict=True)
-                known = {
-                    "sentence_id": np.arange(len(rows)),
-                    "document_id": documents,
-                    "split": splits,
-                    "text": [sentence.text for sentence in sentences],
-                    "source": sources,
-                    "line": [sentence.line for sentence in sentences],
-                }
-                yield sentences, pa.table({**known, **self._layout.labels(sentences)})
-                advance(len(rows))
+    def _batches(self) -> Iterator[Batch]:
+        for offset in self._offsets:
+            self._spool.seek(offset)
+            yield pickle.load(self._spool)
 
     def _with_lengths(self) -> Iterator[pa.Table]:
         first = 0
-        for sentences, known in self._batches():
-            known = known.set_column(0, "sentence_id", [first + np.arange(len(known))])
-            if "length" not in map(str.lower, known.column_names):
-                known = known.append_column("length", [[len(s.words) for s in sentences]])
-            yield known
-            first += len(known)
+        for batch in self._batches():
+            table = self._layout.sentences(batch)
+            table = table.set_column(0, "sentence_id", [first + np.arange(len(table))])
+            if "length" not in map(str.lower, table.column_names):
+                table = table.append_column("length", [np.diff(batch.starts)])
+            yield table
+            first += len(table)
 
     def _blocks(self, view: View, chosen: Array) -> Iterator[Block]:
         token = sentence = 0
         document = old_document = -1
-        for sentences, known in self._batches(self._progress):
-            kept, chosen = chosen[: len(known)], chosen[len(known) :]
-            if not kept.any():
-                continue
-            old = np.asarray(known["document_id"])[kept]
-            new = document + np.cumsum(np.diff(old, prepend=old_document) > 0)
-            known = known.filter(kept).set_column(0, "sentence_id", [np.arange(len(new))])
-            known = known.set_column(1, "document_id", [new])
-            block = self._layout.block(list(itertools.compress(sentences, kept)), known, view)
-            rows = np.arange(len(block.tokens))
-            yield block.renumber(rows, rows, rows, first_token=token, first_sentence=sentence)
-            token, sentence = token + len(rows), sentence + len(new)
-            document, old_document = new[-1], old[-1]
+        with progress_bar("Making tables", self.size, self._progress) as advance:
+            for batch in self._batches():
+                kept, chosen = np.split(chosen, [len(batch.sentences)])
+                advance(len(kept))
+                if not kept.any():
+                    continue
+                old = np.asarray(batch.sentences["document_id"])
+                new = np.zeros_like(old)
+                new[kept] = document + np.cumsum(np.diff(old[kept], prepend=old_document) > 0)
+                batch.sentences = batch.sentences.set_column(1, "document_id", [new])
+                block = self._layout.block(batch, view)
+                keeps = kept[np.asarray(block.tokens["sentence_id"])]
+                rows, places = np.flatnonzero(keeps), np.cumsum(keeps) - 1
+                yield block.renumber(
+                    rows, places, places, first_token=token, first_sentence=sentence
+                )
+                token, sentence = token + len(rows), sentence + int(kept.sum())
+                document, old_document = new[kept][-1], old[kept][-1]
 
 
 def _check_options(options: Options, format: str) -> None:

@@ -47,6 +47,17 @@ def first_row(start: str) -> tuple[str, list[str]]:
     return delimiter, [cell.strip() for cell in cells]
 
 
+def looks_like_table(start: str) -> bool:
+    """Whether most lines have tabs, or follow a header of bare names."""
+    lines = [line.strip() for line in start.split("\n") if line.strip()]
+    delimiter, cells = first_row(start)
+    named = len(cells) > 1 and all(re.fullmatch(r"[\w.-]*", cell) for cell in cells)
+    regular = len(lines) > 1 and sum(delimiter in line for line in lines) > len(lines) / 2
+    if delimiter == "\t" and regular:
+        return True
+    return named and f"{delimiter} " not in lines[0] and delimiter in "".join(lines[1:])
+
+
 class Delimited:
     """`names` are for a file without a header. The `verbatim` columns stay text."""
 
@@ -187,7 +198,7 @@ class _Column:
         self.filled += len(cells) - _texts(cells).null_count
         self.delimited += len(values.filter(_fits(values, ".+[,;|].*|[,;|].+")))
         self._values += len(values)
-        self._numeric += len(values.filter(_fits(values, r"\W*\d[\d\WeE]*")))
+        self._numeric += len(values.filter(_fits(values, r"[^\w\[]*\d[\d\WeE]*")))
         for name, pattern in _PATTERNS.items():
             if name not in self._misfits and (
                 odd := values.filter(pc.invert(_fits(values, pattern)))

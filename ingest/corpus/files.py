@@ -185,4 +185,6 @@ def _unicode_encoding(content: bytes) -> str:
 
 
 def _newlines(text: str) -> str:
-    return re.sub(r"\r+\n|\r", "\n", text) if "\r" in text else text
+    if "\r\r\n" in text:  # converted twice
+        text = re.sub(r"\r++\n", "\n", text)
+    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -2,7 +2,7 @@
 
 import re
 
-from actstore.ingest.corpus.delimited import first_row
+from actstore.ingest.corpus.delimited import looks_like_table
 from actstore.ingest.corpus.files import File
 from actstore.ingest.corpus.readers.brackets import Brackets
 from actstore.ingest.corpus.readers.columns import Columns
@@ -47,7 +47,9 @@ def detect(file: File, options: Options) -> str | None:
     found = next(name for name, reader in FORMATS.items() if reader.recognises(start, options))
     if found in _UNMISTAKABLE or (file.suffix, found) == (".tsv", "columns"):
         return found
-    return named or ("csv" if found == "text" and _is_tabular(start) else found)
+    if not named and found == "text" and looks_like_table(start):
+        return "csv"  # read as plain text, its labels would pass for words
+    return named or found
 
 
 def holds_sentences(file: File, name: str, options: Options) -> bool:
@@ -56,13 +58,4 @@ def holds_sentences(file: File, name: str, options: Options) -> bool:
         wanted = [options.field.split(".")[-1]] if options.field else [*TEXT_FIELDS, *TOKEN_FIELDS]
         names = "|".join(map(re.escape, wanted))
         return bool(re.search(rf'"({names})"\s*:\s*[\["]', file.preview(), re.IGNORECASE))
-    return name != "csv" or Csv.recognises(file.preview(), options)
-
-
-def _is_tabular(start: str) -> bool:
-    """Read as plain text, the labels of a table would pass for words."""
-    lines = [line.strip() for line in start.split("\n") if line.strip()]
-    delimiter, cells = first_row(start)
-    named = len(cells) > 1 and all(re.fullmatch(r"\w*", cell) for cell in cells)
-    regular = sum(delimiter in line for line in lines) > 0.9 * len(lines) > 1
-    return regular and (delimiter == "\t" or (named and f"{delimiter} " not in lines[0]))
+    return name != "csv" or Csv.has_field(file.preview(), options)

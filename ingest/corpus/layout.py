@@ -1,18 +1,15 @@
 """Laying sentences out as the tables `tokens`, `sentences` and `spans`, with one schema."""
 
-import itertools
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from actstore.ingest.corpus.batch import Batch
 from actstore.ingest.corpus.block import Block
-from actstore.ingest.corpus.forest import Forest
-from actstore.ingest.corpus.sentence import Sentence
 from actstore.ingest.corpus.values import Types, free_names
 from actstore.ingest.corpus.views import Rows, View
 from actstore.store.errors import ActstoreError
@@ -24,14 +21,6 @@ _SHARED = ("document_id", "sentence_id", "split", *RESERVED)
 _TOKEN_NAMES = (*_SHARED, "token_id", "position", "word", "symbol", "char_start", "char_end")
 _SENTENCE_NAMES = (*_SHARED, "text", "source", "line", "first_token", "last_token")
 _DEPENDENCIES = {"head": pa.int64(), "dep_depth": pa.int32()}
-_SPANS = pa.schema(
-    {
-        "sentence_id": pa.int64(),
-        **dict.fromkeys(["kind", "label", "full_label"], pa.string()),
-        **dict.fromkeys(["first_token", "last_token"], pa.int64()),
-        "depth": pa.int32(),
-    }
-)
 
 
 class Layout:
@@ -51,14 +40,13 @@ class Layout:
         pairs = [*self._token_names().items(), *self._label_names().items()]
         return {field: name for field, name in pairs if field != name}
 
-    def observe(self, sentences: list[Sentence]) -> None:
-        if self._has_trees:
-            forest = self._forest(sentences)
+    def observe(self, batch: Batch) -> None:
+        if forest := batch.forest:
             self._phrases.update(forest.labels(np.flatnonzero(forest.step > 0)).to_pylist())
-        for field in dict.fromkeys(field for s in sentences for field in s.tokens):
-            self._tokens.observe(field, _token_values(sentences, field))
-        for field in dict.fromkeys(field for s in sentences for field in s.labels):
-            self._labels.observe(field, [s.labels.get(field) for s in sentences])
+        for field, values in batch.tokens.items():
+            self._tokens.observe(field, values)
+        for field, values in batch.labels.items():
+            self._labels.observe(field, values)
 
     def check_view(self, view: View) -> None:
         if self._has_trees and not (self._is_code and view.labels):
@@ -71,26 +59,22 @@ class Layout:
                 f"{' or '.join(views)}, or a treebank."
             )
 
-    def labels(self, sentences: list[Sentence]) -> dict[str, pa.Array]:
-        return {
-            name: self._labels.array(field, [s.labels.get(field) for s in sentences])
-            for field, name in self._label_names().items()
-        }
+    def sentences(self, batch: Batch) -> pa.Table:
+        """Their rows, without the range of their tokens."""
+        table = batch.sentences
+        for field, name in self._label_names().items():
+            values = batch.labels.get(field) or [None] * len(table)
+            table = table.append_column(name, self._labels.array(field, values))
+        return table
 
-    def block(self, sentences: list[Sentence], known: pa.Table, view: View) -> Block:
-        """`known` has the rows of `sentences`, without their tokens."""
-        offsets = {
-            "char_start": pa.array(_joined(s.starts for s in sentences), pa.int32()),
-            "char_end": pa.array(_joined(s.ends for s in sentences), pa.int32()),
-        }
-        if self._has_trees:
-            rows = Rows(self._forest(sentences), view)
+    def block(self, batch: Batch, view: View) -> Block:
+        known, offsets = self.sentences(batch), batch.offsets
+        if batch.forest:
+            rows = Rows(batch.forest, view)
             starts, columns, spans = rows.starts, rows.columns(self._depth_columns()), rows.spans()
             offsets = {name: column.take(rows.word_numbers()) for name, column in offsets.items()}
         else:
-            starts = np.cumsum([0, *(len(s.words) for s in sentences)])
-            columns = self._word_columns(sentences, starts, view)
-            spans = pa.Table.from_pylist(list(_spans(sentences, starts.tolist())), _SPANS)
+            starts, columns, spans = batch.starts, self._word_columns(batch, view), batch.spans
         member = np.repeat(np.arange(len(known)), np.diff(starts))
         tokens = {
             "token_id": np.arange(len(member)),
@@ -104,14 +88,11 @@ class Layout:
         known = known.add_column(place + 1, "last_token", [starts[1:] - 1])
         return Block(pa.table({**tokens, **columns, **offsets}), known, spans)
 
-    def _forest(self, sentences: list[Sentence]) -> Forest:
-        return Forest([s.tree for s in sentences if s.tree], self._is_code)
-
-    def _word_columns(self, sentences: list[Sentence], starts: Any, view: View) -> dict[str, Any]:
-        words = pa.array(_joined(s.words for s in sentences), pa.string())
+    def _word_columns(self, batch: Batch, view: View) -> dict[str, Any]:
+        words, starts = batch.words, batch.starts
         columns = {"word": words, "pos": pa.nulls(len(words), pa.string())}
         for field, name in self._token_names().items():
-            values = _token_values(sentences, field)
+            values = batch.tokens.get(field) or [None] * len(words)
             if name in _DEPENDENCIES:
                 columns[name] = pa.array(values, _DEPENDENCIES[name])
             else:
@@ -141,23 +122,3 @@ class Layout:
             if name and exact and len(columns) < MAX_DEPTH_COLUMNS:
                 columns.setdefault(f"depth_{name}", label)
         return columns
-
-
-def _joined(lists: Iterable[Iterable[Any]]) -> list[Any]:
-    return list(itertools.chain.from_iterable(lists))
-
-
-def _token_values(sentences: list[Sentence], field: str) -> list[Any]:
-    return _joined(s.tokens.get(field) or [None] * len(s.words) for s in sentences)
-
-
-def _spans(sentences: list[Sentence], starts: list[int]) -> Iterator[dict[str, Any]]:
-    """A span's depth counts those of its kind that enclose it."""
-    for number, (sentence, start) in enumerate(zip(sentences, starts, strict=False)):
-        ends: dict[str, list[int]] = defaultdict(list)
-        for kind, label, first, last in sorted(sentence.spans, key=lambda s: (s.first, -s.last)):
-            ends[kind] = [end for end in ends[kind] if end >= first]
-            depth = sum(end >= last for end in ends[kind])
-            ends[kind].append(last)
-            row = number, kind, label, label, start + first, start + last, depth
-            yield dict(zip(_SPANS.names, row, strict=True))

@@ -1,5 +1,7 @@
 """Between words and running text. Offsets count code points, and an end is exclusive."""
 
+import itertools
+import operator
 import re
 from collections.abc import Sequence
 
@@ -30,7 +32,7 @@ def detokenise(words: Sequence[str]) -> tuple[str, list[int], list[int]]:
     open_quotes: set[str] = set()
     last = {word: index for index, word in enumerate(words) if word in ("'", '"')}
     for index, word in enumerate(words):
-        if word.isascii() and word.isalnum() and word not in _SECOND_HALVES:
+        if word.isalnum() and word.isascii() and word not in _SECOND_HALVES:
             continue
         written[index] = _PENN_QUOTES.get(word, word)
         if written[index] in ('"', "'"):
@@ -44,16 +46,10 @@ def detokenise(words: Sequence[str]) -> tuple[str, list[int], list[int]]:
 
 def join(words: Sequence[str], joined: Sequence[bool]) -> tuple[str, list[int], list[int]]:
     """Like `detokenise`, where `joined` says which words touch the one before them."""
-    parts: list[str] = []
-    starts, ends, end = [], [], 0
-    for word, touches in zip(words, joined, strict=False):
-        if parts and not touches:
-            parts.append(" ")
-            end += 1
-        parts.append(word)
-        starts.append(end)
-        ends.append(end := end + len(word))
-    return "".join(parts), starts, ends
+    parts = [word if touches else " " + word for word, touches in zip(words, joined, strict=False)]
+    parts[:1] = words[:1]
+    ends = list(itertools.accumulate(map(len, parts)))
+    return "".join(parts), list(map(operator.sub, ends, map(len, words))), ends
 
 
 def locate(words: Sequence[str], text: str) -> tuple[list[int], list[int]] | None:
@@ -90,6 +86,8 @@ def _touches(words: Sequence[str], index: int) -> tuple[bool, bool]:
     word = words[index]
     before = words[index - 1] if index else ""
     after = words[index + 1] if index + 1 < len(words) else ""
+    if word in (",", "."):
+        return True, False
     if word in ("-", "/"):
         inside = before[-1:].isalnum() and after[:1].isalnum()
         inside &= word == "/" or after[:1].islower()  # before a capital it is mostly a dash

@@ -8,6 +8,7 @@ import pytest
 import actstore
 from actstore import ActstoreError, ActstoreWarning
 from actstore.ingest.corpus import corpus, files, layout, views
+from helpers.corpora import column, ingester, rows, written
 
 WANT = "(ROOT (S (NP (PRP I)) (VP (VBP want) (S (VP (TO to) (VP (VB go)))))))"
 SAMPLE = """\
@@ -21,20 +22,7 @@ SAMPLE = """\
 
 @pytest.fixture
 def ingest(tmp_path):
-    def run(text, **options):
-        path = tmp_path / "trees.mrg"
-        path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return actstore.from_corpus(path, tmp_path / "s", overwrite=True, **options)
-
-    return run
-
-
-def rows(dataset, query):
-    return [tuple(row.values()) for row in dataset.sql(query).to_arrow().to_pylist()]
-
-
-def column(dataset, name, table="tokens"):
-    return [value for (value,) in rows(dataset, f"SELECT {name} FROM {table}")]
+    return ingester(tmp_path, "trees.mrg")
 
 
 def test_the_three_tables(ingest):
@@ -89,6 +77,13 @@ def test_conventions(ingest, tree, words, depths):
     dataset = ingest(tree)
     assert " ".join(column(dataset, "word")) == words
     assert column(dataset, "depth") == depths
+
+
+def test_text_and_character_ranges(ingest):
+    dataset = ingest("(S (`` ``) (VB Do) (RB n't) ('' ''))", view="paren+w")
+    assert column(dataset, "text", "sentences") == ['"Don\'t"']
+    assert [text for text in written(dataset) if text] == ['"', "Do", "n't", '"']
+    assert column(dataset, "bool_and((char_start IS NULL) = (kind <> 'word'))") == [True]
 
 
 def test_labels(ingest, monkeypatch):
@@ -190,6 +185,7 @@ def test_views_match_a_recursive_walk(ingest, monkeypatch, view):
         ("(S (NP (NN x)))))\n  (VP (VB y)))", "2: there is one '\\)' too many"),
         ("(S (NN x)\n  (NP -NONE- *-1))", "3: '-NONE-' in .* spoils lines 2 to 3"),
         ("(S (NN) (NN x))", r"2: \(NN\) has no word"),
+        pytest.param("(X " * 10_001 + "(NN x)" + ")" * 10_001, "2: .* nested over", id="deep"),
         ("(S x (NN y))", "2: 'x' in"),
         ("(S ((NN x)))", "2: a bracket inside the tree has no label"),
     ],

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 from actstore.ingest.corpus import user_tables
-from actstore.ingest.corpus.delimited import Delimited, first_row
+from actstore.ingest.corpus.delimited import Delimited, first_row, looks_like_table
 from actstore.ingest.corpus.files import File
 from actstore.ingest.corpus.readers import fields
+from actstore.ingest.corpus.readers.column_names import Sample
 from actstore.ingest.corpus.readers.fields import (
     TEXT_FIELDS,
     TOKEN_FIELDS,
@@ -238,6 +239,14 @@ class Csv(RecordReader):
 
     @staticmethod
     def recognises(start: str, options: Options) -> bool:
+        if not Csv.has_field(start, options):
+            return False
+        sample = Sample(start)  # a column file may have a header too
+        is_table = any(options) or looks_like_table(start)
+        return is_table and not (sample.has_sentences and sample.is_columns())
+
+    @staticmethod
+    def has_field(start: str, options: Options) -> bool:
         names = options.columns or first_row(start)[1]
         wanted = [options.field.lower()] if options.field else [*TEXT_FIELDS, *TOKEN_FIELDS]
         return find_field(names, wanted) is not None

@@ -1,0 +1,73 @@
+"""Many sentences as columns, before the corpus's schema is known."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from actstore.ingest.corpus.forest import Forest
+from actstore.ingest.corpus.sentence import Sentence
+
+_SPANS = pa.schema(
+    {
+        "sentence_id": pa.int64(),
+        **dict.fromkeys(["kind", "label", "full_label"], pa.string()),
+        **dict.fromkeys(["first_token", "last_token"], pa.int64()),
+        "depth": pa.int32(),
+    }
+)
+
+
+class Batch:
+    """`known` has the document, split and source of each sentence. Ids count from 0."""
+
+    def __init__(
+        self, sentences: list[Sentence], known: list[tuple[int, str, str]], code: bool
+    ) -> None:
+        documents, splits, sources = zip(*known, strict=True)
+        self.sentences = pa.table(
+            {
+                "sentence_id": np.arange(len(sentences)),
+                "document_id": documents,
+                "split": splits,
+                "text": [s.text for s in sentences],
+                "source": sources,
+                "line": [s.line for s in sentences],
+            }
+        )
+        self.starts = np.cumsum([0, *(len(s.words) for s in sentences)])
+        self.words = pa.array(_joined(s.words for s in sentences), pa.string())
+        self.offsets = {
+            "char_start": pa.array(_joined(s.starts for s in sentences), pa.int32()),
+            "char_end": pa.array(_joined(s.ends for s in sentences), pa.int32()),
+        }
+        self.tokens = {
+            field: _joined(s.tokens.get(field) or [None] * len(s.words) for s in sentences)
+            for field in dict.fromkeys(field for s in sentences for field in s.tokens)
+        }
+        self.labels = {
+            field: [s.labels.get(field) for s in sentences]
+            for field in dict.fromkeys(field for s in sentences for field in s.labels)
+        }
+        self.spans = pa.Table.from_pylist(list(_spans(sentences, self.starts.tolist())), _SPANS)
+        trees = [s.tree for s in sentences if s.tree]
+        self.forest = Forest(trees, code) if trees else None
+
+
+def _joined(lists: Iterable[Iterable[Any]]) -> list[Any]:
+    return list(itertools.chain.from_iterable(lists))
+
+
+def _spans(sentences: list[Sentence], starts: list[int]) -> Iterator[dict[str, Any]]:
+    """A span's depth counts those of its kind that enclose it."""
+    for number, (sentence, start) in enumerate(zip(sentences, starts, strict=False)):
+        ends: dict[str, list[int]] = defaultdict(list)
+        for kind, label, first, last in sorted(sentence.spans, key=lambda s: (s.first, -s.last)):
+            ends[kind] = [end for end in ends[kind] if end >= first]
+            depth = sum(end >= last for end in ends[kind])
+            ends[kind].append(last)
+            row = number, kind, label, label, start + first, start + last, depth
+            yield dict(zip(_SPANS.names, row, strict=True))

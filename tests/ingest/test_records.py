@@ -1,0 +1,146 @@
+"""JSONL, CSV and Parquet corpora."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from actstore import ActstoreError, ActstoreWarning
+from actstore.ingest.corpus import corpus, delimited
+from actstore.ingest.corpus.user_tables import read_table
+from helpers.corpora import column, ingester, rows, written
+
+TAGGED = [
+    {"id": 7, "tokens": ["Ann", "'s", "here"], "ner_tags": ["B-PER", "O", "O"], "topics": [1]},
+    {"id": 8, "tokens": ["New", "York"], "ner_tags": ["B-LOC", "I-LOC"], "topics": [1, 2, 3]},
+]
+
+
+@pytest.fixture
+def ingest(tmp_path, monkeypatch):
+    monkeypatch.setattr(corpus, "BLOCK_WORDS", 1)
+    monkeypatch.setattr(delimited, "BATCH_ROWS", 1)
+    return ingester(tmp_path, "corpus")
+
+
+def jsonl(*records):
+    return "\n".join(map(json.dumps, records))
+
+
+def hub_parquet():
+    names = ["O", "B-PER", "B-LOC", "I-LOC"]
+    coded = [{**r, "ner_tags": [names.index(tag) for tag in r["ner_tags"]]} for r in TAGGED]
+    about = {"info": {"features": {"ner_tags": {"feature": {"names": names}}, "id": {}}}}
+    sink = pa.BufferOutputStream()
+    pq.write_table(pa.Table.from_pylist(coded, metadata={"huggingface": json.dumps(about)}), sink)
+    return sink.getvalue().to_pybytes()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        jsonl(*TAGGED),
+        json.dumps(TAGGED, indent=1),
+        hub_parquet(),
+        pd.DataFrame(TAGGED).to_csv(index=False),
+        pd.DataFrame(TAGGED).map(np.array).to_csv(index=False, sep="\t"),
+    ],
+    ids=["jsonl", "json", "parquet", "csv", "numpy"],
+)
+def test_tokens_and_tags(ingest, content):
+    dataset = ingest(content)
+    assert column(dataset, "word") == written(dataset) == ["Ann", "'s", "here", "New", "York"]
+    assert column(dataset, "ner_tags") == ["B-PER", "O", "O", "B-LOC", "I-LOC"]
+    assert rows(dataset, "SELECT text, id, topics FROM sentences") == [
+        ("Ann's here", 7, [1]),
+        ("New York", 8, [1, 2, 3]),
+    ]
+    assert rows(dataset, "SELECT kind, label, first_token, last_token FROM spans") == [
+        ("entity", "PER", 0, 0),
+        ("entity", "LOC", 3, 4),
+    ]
+
+
+@pytest.mark.parametrize(
+    "entities",
+    [
+        [
+            {"start": 2, "end": 10, "label": "A", "text": "New York"},
+            {"start": 6, "end": 10, "type": "B"},
+        ],
+        [[6, 10, "B"], [2, 10, "A"]],
+        {"start": [2, 6], "end": [10, 10], "label": ["A", "B"]},
+    ],
+)
+def test_character_spans(ingest, entities):
+    dataset = ingest(
+        jsonl({"text": "Hi", "entities": []}, {"text": "😀 New York-based", "entities": entities})
+    )
+    assert written(dataset) == ["Hi", "😀", "New", "York", "-based"]
+    assert rows(dataset, "SELECT label, first_token, last_token, depth FROM spans") == [
+        ("A", 2, 3, 0),
+        ("B", 3, 3, 1),
+    ]
+
+
+def test_names_and_types_of_fields(ingest):
+    first = {"text": "a", "split": "validation", "source": "web", "Value": 1, "n": 1, "odd": 1}
+    second = {"text": "b", "split": "test", "n": 2.5, "odd": "x", "meta": {"by": {"id": 3}}}
+    with pytest.warns(ActstoreWarning, match="types vary between rows: odd"):
+        dataset = ingest(jsonl(first, second))
+    names = "split, source, corpus_source, corpus_value, n, odd, meta_by_id"
+    assert rows(dataset, f"SELECT {names} FROM sentences") == [
+        ("dev", "corpus", "web", 1, 1.0, "1", None),
+        ("test", "corpus", None, None, 2.5, "x", 3),
+    ]
+    with pytest.warns(ActstoreWarning, match="'fold1' is not train"):
+        dataset = ingest(jsonl({"text": "a", "split": "fold1"}, {"text": "b", "split": "test"}))
+    assert column(dataset, "corpus_split", "sentences") == ["fold1", "test"]
+
+
+def test_text_beside_tokens(ingest):
+    tokens = [{"text": "a", "pos": "DT"}, {"text": "b", "pos": "NN"}]
+    with pytest.warns(ActstoreWarning, match="corpus:2: the tokens do not spell"):
+        dataset = ingest(jsonl({"text": "ab", "tokens": tokens}, {"text": "A", "tokens": ["a"]}))
+    assert rows(dataset, "SELECT text, corpus_text FROM sentences") == [("ab", None), ("a", "A")]
+    assert column(dataset, "pos") == ["DT", "NN", None]
+
+
+def test_naming_the_field(ingest):
+    table = 'premise,n\n007,1\n"two\nlines",2.5\n'
+    with pytest.raises(ActstoreError, match=r"only \['premise', 'n'\].*--field"):
+        ingest(table)
+    expected = [("007", 2, 1.0), ("two\nlines", 3, 2.5)]
+    assert rows(ingest(table, field="premise"), "SELECT text, line, n FROM sentences") == expected
+    bare = ingest('1\t"No," I said\n0\tIt is\n', columns="label,text")
+    assert rows(bare, "SELECT text, label FROM sentences") == [('"No," I said', 1), ("It is", 0)]
+    assert column(ingest(jsonl({"pair": {"en": "a", "fr": "b"}}), field="pair.fr"), "word") == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('{"tokens": ["a", "b"], "ner": ["O"]}', "2 words, but 1 values in 'ner'"),
+        ('{"tokens": ["a", null]}', "a word that is empty"),
+        ('{"text": "a", "ents": [[0, 2, "X"]]}', "leaves it"),
+        ('{"text": "ab", "ents": [{"start": 0, "end": 1, "text": "ab"}]}', "holds 'a', not 'ab'"),
+        ('{"text": "ab", "tokens": ["ab"], "ents": [[0, 1, "X"]]}', "cuts a token"),
+        ('{"other": 1}', "no field 'tokens'"),
+        ('{"text": "a', "not JSON"),
+        ('{"text": "\\ud83d"}', "surrogate"),
+        ('{"a":' * 200 + "1" + "}" * 200, "nested over 100"),
+    ],
+    ids=range(9),
+)
+def test_faulty_records(ingest, line, message):
+    good = jsonl({"text": "a", "tokens": ["a"], "ner": ["O"]})
+    with pytest.raises(ActstoreError, match=f"1 malformed record:\n.*corpus:2: .*{message}"):
+        ingest(f"{good}\n{line}\n{good}")
+
+
+def test_a_table_from_jsonl(tmp_path):
+    (tmp_path / "t").write_text(jsonl({"a": 1}, {"a": 1.5, "b": {"c": "x"}}))
+    assert read_table(tmp_path / "t").to_pydict() == {"a": [1, 1.5], "b_c": [None, "x"]}
