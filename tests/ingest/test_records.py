@@ -86,6 +86,11 @@ def test_character_spans(ingest, entities):
     ]
 
 
+def test_as_many_spans_as_words(ingest):
+    dataset = ingest(jsonl({"text": "Ann!", "ents": {"start": [0], "end": [3], "label": ["PER"]}}))
+    assert written(dataset) == ["Ann", "!"]
+
+
 def test_names_and_types_of_fields(ingest):
     first = {"text": "a", "split": "validation", "source": "web", "Value": 1, "n": 1, "odd": 1}
     second = {"text": "b", "split": "test", "n": 2.5, "odd": "x", "meta": {"by": {"id": 3}}}
@@ -112,7 +117,7 @@ def test_text_beside_tokens(ingest):
 def test_naming_the_field(ingest):
     table = 'premise,n\n007,1\n"two\nlines",2.5\n'
     with pytest.raises(ActstoreError, match=r"only \['premise', 'n'\].*--field"):
-        ingest(table)
+        ingest(table.replace("007", "a"))
     expected = [("007", 2, 1.0), ("two\nlines", 3, 2.5)]
     assert rows(ingest(table, field="premise"), "SELECT text, line, n FROM sentences") == expected
     bare = ingest('1\t"No," I said\n0\tIt is\n', columns="label,text")

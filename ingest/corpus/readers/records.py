@@ -103,7 +103,8 @@ class RecordReader(Reader):
                 continue
             if text:
                 self._span_fields |= {k for k, v in record.items() if fields.character_spans(k, v)}
-            size, flat = len(words or text.split()), flatten(record)
+            size = len(words or text.split())
+            flat = flatten({k: v for k, v in record.items() if k not in self._span_fields})
             for name, value in flat.items():
                 if isinstance(value, list) and size:
                     fits[name] += 1 if len(value) == size else -1
