@@ -9,7 +9,7 @@ demo: $(INSTALLED)
 	$(BIN)/actstore demo --overwrite
 
 test: lint types
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

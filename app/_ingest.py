@@ -1,8 +1,10 @@
 """From corpus files to an open store."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from actstore._dataset import Dataset
+from actstore.ingest.models.options import Layers, Options
 from actstore.ingest.pipeline import ingest
 from actstore.store.files import PathLike, local_path
 
@@ -11,10 +13,9 @@ def from_corpus(
     corpus: PathLike | Sequence[PathLike],
     out: PathLike,
     *,
-    model: PathLike | None = None,
-    layers: str | Sequence[str] | None = None,
+    model: Any = None,
+    layers: Layers = None,
     view: str | None = None,
-    dtype: str = "float32",
     format: str | None = None,
     field: str | None = None,
     columns: str | Sequence[str] | None = None,
@@ -22,7 +23,8 @@ def from_corpus(
     skip_bad: bool = False,
     encoding: str | None = None,
     overwrite: bool = False,
-    progress: bool = False,
+    progress: bool = True,
+    **options: Any,
 ) -> Dataset:
     """Make a store at `out` from corpus files or folders.
 
@@ -31,16 +33,15 @@ def from_corpus(
     a header. `where` is an SQL expression that chooses sentences, such as "length < 50".
 
     Without `model` it holds only tables, and torch is not imported. With one, `layers` and
-    `dtype` are as in `Dataset.capture`. `view` defaults to the model's, or else to "words".
+    `options` are as in `Dataset.capture`. `view` defaults to the model's, or else to "words".
     Malformed sentences stop the run, unless `skip_bad`.
     """
     ingest(
         corpus,
         local_path(out),
         model=model,
-        layers=layers,
+        options=Options.of({"layers": layers, **options}),
         view=view,
-        dtype=dtype,
         format=format,
         field=field,
         columns=columns,

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from actstore.ingest.corpus.block import span_table
 from actstore.ingest.corpus.corpus import Corpus
 from actstore.ingest.corpus.files import File
-from actstore.ingest.corpus.layout import _SPANS
 from actstore.ingest.corpus.user_tables import read_table
 from actstore.ingest.corpus.views import get_view
 from actstore.store.errors import ActstoreError, warn
@@ -60,17 +60,6 @@ def new_only(store: Store, spans: pa.Table) -> pa.Table:
         )
     new = spans.join(old, keys, join_type="left anti")
     return new.sort_by([("first_token", "ascending"), ("depth", "ascending")])
-
-
-def span_table(spans: list[dict[str, Any]]) -> pa.Table:
-    """A span's depth counts those of its kind that enclose it."""
-    spans = sorted(spans, key=lambda span: (span["first_token"], -span["last_token"]))
-    ends: defaultdict[str, list[int]] = defaultdict(list)
-    for span in spans:
-        around = [end for end in ends[span["kind"]] if end >= span["first_token"]]
-        span["depth"] = sum(end >= span["last_token"] for end in around)
-        ends[span["kind"]] = [*around, span["last_token"]]
-    return pa.Table.from_pylist(spans, _SPANS)
 
 
 def _from_corpus(store: Store, corpus: Corpus, kind: str | None) -> Placed:

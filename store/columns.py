@@ -49,7 +49,8 @@ def _to_array(values: Any, place: str) -> pa.Array:
     try:
         if hasattr(values, "detach"):
             values = values.detach().cpu().tolist()
-        array = pa.array(values, from_pandas=True)
+        is_arrow = isinstance(values, pa.Array | pa.ChunkedArray)
+        array = values if is_arrow else pa.array(values, from_pandas=True)
         if isinstance(array, pa.ChunkedArray):
             array = array.combine_chunks()
         if pa.types.is_dictionary(array.type):

@@ -60,7 +60,8 @@ def test_every_command_and_option_is_documented():
     assert sections.keys() == cli.commands.keys()
     for name, command in cli.commands.items():
         flags = {flag for param in command.params for flag in param.opts if flag.startswith("--")}
-        assert flags <= set(re.findall(r"--[a-z-]+", sections[name]))
+        cited = re.findall(r"options of \W+(\w+)", sections[name])
+        assert flags <= set(re.findall(r"--[a-z-]+", "".join(map(sections.get, [name, *cited]))))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -69,4 +70,4 @@ def test_links(page):
         path = page.parent / target if target else page
         assert path.exists()
         if anchor:
-            assert re.search(rf"(?mi)^#+ {anchor.replace('-', ' ')}$", path.read_text())
+            assert re.search(rf"(?mi)^#+ {anchor.replace('-', '[ -]')}$", path.read_text())

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import actstore
-from actstore._cli.options import dtype, encoding, layers, overwrite, skip_bad
+from actstore._cli.options import capture_options, encoding, overwrite, skip_bad, together
 from actstore._terminal import inert_lines
 
 VIEWS = "words, pos, paren, paren+w, tag or tag+w"
@@ -14,33 +14,27 @@ FORMATS = "brackets, conllu, columns, text, jsonl, csv, parquet or lisp"
 
 corpus_argument = click.argument("corpus", nargs=-1, required=True)
 
-
-def reading_options(command: Any) -> Any:
-    options = [
-        click.option("--format", help=f"{FORMATS}.  [default: detected]"),
-        click.option("--field", metavar="NAME", help="A record's text, or its list of tokens."),
-        click.option("--columns", metavar="A,B", help="Names for a column file, as word,pos,ner."),
-        click.option("--where", metavar="SQL", help='The sentences to keep, as "length < 50".'),
-        skip_bad,
-        encoding,
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+reading_options = together(
+    click.option("--format", help=f"{FORMATS}.  [default: detected]"),
+    click.option("--field", metavar="NAME", help="A record's text, or its list of tokens."),
+    click.option("--columns", metavar="A,B", help="Names for a column file, as word,pos,ner."),
+    click.option("--where", metavar="SQL", help='The sentences to keep, as "length < 50".'),
+    skip_bad,
+    encoding,
+)
 
 
 @click.command()
 @corpus_argument
 @click.option("--out", required=True, metavar="STORE", help="The store to make.")
-@click.option("--model", metavar="DIR", help="A model to capture, from `actstore train`.")
-@layers
+@click.option("--model", help="Also capture it: a name on the Hugging Face Hub, or a folder.")
 @click.option("--view", help=f"{VIEWS}.  [default: the model's, or words]")
-@dtype
 @reading_options
 @overwrite
+@capture_options
 def ingest(**options: Any) -> None:
     """Make a store from corpus files or folders."""
-    click.echo(actstore.from_corpus(**options, progress=True), err=True)
+    click.echo(actstore.from_corpus(**options), err=True)
 
 
 @click.command()
@@ -57,7 +51,7 @@ def ingest(**options: Any) -> None:
 @overwrite
 def train(**options: Any) -> None:
     """Train an LSTM language model on a corpus's train split."""
-    folder = actstore.train(**options, progress=True)
+    folder = actstore.train(**options)
     perplexity = json.loads((folder / "config.json").read_bytes())["training"]["dev_perplexity"]
     score = f" Its perplexity on the dev split is {perplexity:.4g}." if perplexity else ""
     click.echo(inert_lines(f"Saved the model in {options['out']}.{score}"), err=True)

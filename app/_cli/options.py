@@ -14,10 +14,6 @@ def together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
 skip_bad = click.option("--skip-bad", is_flag=True, help="Leave out what is malformed, and go on.")
 encoding = click.option("--encoding", help="Of the files, if not Unicode or Windows-1252.")
 overwrite = click.option("--overwrite", is_flag=True, help="Replace an earlier run's output.")
-layers = click.option(
-    "--layers", metavar="A,B", help="Names, paths or globs; see `actstore layers`."
-)
-dtype = click.option("--dtype", default="float32", help="float32, or float16 for half the size.")
 
 loading_options = together(
     click.option("--revision", help="A branch, tag or commit on the Hub."),
@@ -28,9 +24,9 @@ loading_options = together(
     click.option("--compute-dtype", metavar="TYPE", help="Such as bfloat16.  [default: float32]"),
 )
 capture_options = together(
-    layers,
+    click.option("--layers", metavar="A,B", help="Names, paths or globs; see `actstore layers`."),
     click.option("--prefix", default="", help="Name the layers PREFIX_block0 and so on."),
-    dtype,
+    click.option("--dtype", default="float32", help="float32, or float16 for half the size."),
     click.option("--pool", help="Of a word's pieces: last, first, mean or none.  [default: last]"),
     click.option("--surprisal", is_flag=True, help="Also store each token's, in nats."),
     click.option("--context", default="sentence", help="What it reads: sentence or document."),

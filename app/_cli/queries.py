@@ -27,7 +27,7 @@ def info(store: str, format: str) -> None:
 @click.option("--file", "-f", type=click.Path(path_type=Path), help="Read the query from a file.")
 @output_options
 @click.option("--param", multiple=True, metavar="NAME=VALUE", help="Bind $NAME to JSON or text.")
-@click.option("--table", multiple=True, metavar="NAME=FILE", help="A CSV or Parquet file to join.")
+@click.option("--table", multiple=True, metavar="NAME=FILE", help="CSV, JSONL or Parquet to join.")
 @click.option("--memory-limit", metavar="SIZE", help="Such as 4GB.  [default: 512MiB a core]")
 def sql(
     store: str,

@@ -109,9 +109,7 @@ def _build(folder: Path, corpus: PathLike | None) -> "actstore.Dataset":
         with write_errors(folder):
             corpus.write_text("".join(grammar.generate(SENTENCES, seed=0)))
     sys.stdout.flush()
-    dataset = actstore.from_corpus(
-        corpus, folder / "demo.acts", skip_bad=True, overwrite=True, progress=True
-    )
+    dataset = actstore.from_corpus(corpus, folder / "demo.acts", skip_bad=True, overwrite=True)
     tests = "SELECT count(*) FROM tokens WHERE split = 'test'"
     has_vp = "depth_vp" in dataset.info()["tables"]["tokens"]["columns"]
     if not has_vp or not dataset.sql(tests).to_arrow()[0][0].as_py():
@@ -133,7 +131,7 @@ def _build(folder: Path, corpus: PathLike | None) -> "actstore.Dataset":
                 overwrite=True,
                 progress=not prefix,
             )
-        dataset.capture(model, layers, prefix=prefix, progress=True)
+        dataset.capture(model, layers, prefix=prefix)
     return dataset
 
 

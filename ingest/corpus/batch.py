@@ -1,24 +1,15 @@
 """Many sentences as columns, before the corpus's schema is known."""
 
 import itertools
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from actstore.ingest.corpus.block import span_table
 from actstore.ingest.corpus.forest import Forest
 from actstore.ingest.corpus.sentence import Sentence
-
-_SPANS = pa.schema(
-    {
-        "sentence_id": pa.int64(),
-        **dict.fromkeys(["kind", "label", "full_label"], pa.string()),
-        **dict.fromkeys(["first_token", "last_token"], pa.int64()),
-        "depth": pa.int32(),
-    }
-)
 
 
 class Batch:
@@ -52,7 +43,7 @@ class Batch:
             field: [s.labels.get(field) for s in sentences]
             for field in dict.fromkeys(field for s in sentences for field in s.labels)
         }
-        self.spans = pa.Table.from_pylist(list(_spans(sentences, self.starts.tolist())), _SPANS)
+        self.spans = span_table(_spans(sentences, self.starts.tolist()))
         trees = [s.tree for s in sentences if s.tree]
         self.forest = Forest(trees, code) if trees else None
 
@@ -62,12 +53,7 @@ def _joined(lists: Iterable[Iterable[Any]]) -> list[Any]:
 
 
 def _spans(sentences: list[Sentence], starts: list[int]) -> Iterator[dict[str, Any]]:
-    """A span's depth counts those of its kind that enclose it."""
     for number, (sentence, start) in enumerate(zip(sentences, starts, strict=False)):
-        ends: dict[str, list[int]] = defaultdict(list)
-        for kind, label, first, last in sorted(sentence.spans, key=lambda s: (s.first, -s.last)):
-            ends[kind] = [end for end in ends[kind] if end >= first]
-            depth = sum(end >= last for end in ends[kind])
-            ends[kind].append(last)
-            row = number, kind, label, label, start + first, start + last, depth
-            yield dict(zip(_SPANS.names, row, strict=True))
+        for kind, label, first, last in sentence.spans:
+            ends = {"first_token": start + first, "last_token": start + last}
+            yield {"sentence_id": number, "kind": kind, "label": label, "full_label": label, **ends}

@@ -1,11 +1,22 @@
 """Whole sentences as rows of the three tables."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from actstore.store.layer import Array
+
+_SPANS = pa.schema(
+    {
+        "sentence_id": pa.int64(),
+        **dict.fromkeys(["kind", "label", "full_label"], pa.string()),
+        **dict.fromkeys(["first_token", "last_token"], pa.int64()),
+        "depth": pa.int32(),
+    }
+)
 
 
 class Block(NamedTuple):
@@ -68,6 +79,17 @@ class Block(NamedTuple):
             last_token=moved(self.spans["last_token"], last),
         )
         return Block(tokens, sentences.filter(kept), spans.filter(kept[owners]))
+
+
+def span_table(spans: Iterable[dict[str, Any]]) -> pa.Table:
+    """A span's depth counts those of its kind that enclose it."""
+    spans = sorted(spans, key=lambda span: (span["first_token"], -span["last_token"]))
+    ends: defaultdict[str, list[int]] = defaultdict(list)
+    for span in spans:
+        around = [end for end in ends[span["kind"]] if end >= span["first_token"]]
+        span["depth"] = sum(end >= span["last_token"] for end in around)
+        ends[span["kind"]] = [*around, span["last_token"]]
+    return pa.Table.from_pylist(spans, _SPANS)
 
 
 def _with(table: pa.Table, **columns: Any) -> pa.Table:

@@ -12,11 +12,7 @@ def write_tables(blocks: Iterable[Block], out: PathLike, provenance: dict[str, A
     writer = create(out, provenance=provenance)
     try:
         for block in blocks:
-            tokens, sentences, spans = (
-                {name: table[name].combine_chunks() for name in table.column_names}
-                for table in block
-            )
-            writer.append(tokens, sentences=sentences, spans=spans)
+            writer.append(block.tokens, sentences=block.sentences, spans=block.spans)
     except BaseException:
         writer.discard()  # half a corpus is of no use
         raise

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from actstore.ingest.corpus.block import Block
 from actstore.ingest.corpus.views import get_view
 from actstore.ingest.models.alignment import STATUSES, Aligned, align, encoded
 from actstore.ingest.models.choosing import choose
 from actstore.ingest.models.forward import Forward
 from actstore.ingest.models.loading import load
 from actstore.ingest.models.options import Options
+from actstore.ingest.models.pieces import by_piece
 from actstore.ingest.models.sentences import has_piece_rows, in_context, read_sentences
 from actstore.ingest.models.summary import Summary
 from actstore.ingest.models.survey import OUTPUT, survey
@@ -32,11 +34,8 @@ ALIGNMENT_COLUMNS = ("n_pieces", "alignment")
 class Capture:
     """A model and what to keep of it. Making one loads the model and checks the options."""
 
-    def __init__(self, source: Any, options: Options, progress: bool, *old: Any) -> None:
-        if old:  # SHIM
-            options, progress = Options(layers=options, dtype=old[0]), old[1]
+    def __init__(self, source: Any, options: Options, progress: bool) -> None:
         self.model = model = load(source, options)
-        self.view = model.view  # SHIM
         self._options, self._progress = options, progress
         self._survey = survey(model)
         self._layers = choose(model, self._survey, options.layers, options.prefix)
@@ -59,6 +58,17 @@ class Capture:
                 f"Ingest the corpus with --view {self.model.view}, or train a model with --view "
                 f"{view}."
             )
+
+    def rows_of(self, blocks: Iterator[Block], view: str) -> Iterator[Block]:
+        """The rows that a new store needs for this capture."""
+        if self._options.pool != "none":
+            return blocks
+        if view != "words" or self.model.view is not None:
+            raise ActstoreError(
+                "--pool none is for a tokenizer that cuts words into pieces. Here each row is "
+                "one symbol already, so leave it out."
+            )
+        return by_piece(blocks, self.model.tokeniser, self._options.context)
 
     def into(self, store: Store) -> None:
         model, options, rows = self.model, self._options, store.manifest.rows

@@ -44,6 +44,10 @@ class Options:
             raise unknown("option", name, known)
         return cls(**given)
 
+    def given(self) -> list[str]:
+        """The options that differ from their defaults."""
+        return [name for name, value in vars(Options()).items() if getattr(self, name) != value]
+
     def __post_init__(self) -> None:
         self.dtype = storage_dtype(self.dtype)
         self.prefix = f"{str(self.prefix).removesuffix('_')}_" if self.prefix else ""

@@ -70,6 +70,9 @@ def _recut(block: Block, cut: list[Pieces], tokeniser: Tokeniser, first_token: i
     is_unknown = np.append(pieces.ids == tokeniser.unknown, False)[piece]
     columns["alignment"] = pc.if_else(is_unknown, STATUSES[UNKNOWN], columns["alignment"])
     tokens = new.tokens.drop_columns(OFFSETS)
+    tokens = tokens.rename_columns(
+        [f"corpus_{name}" if name.lower() in columns else name for name in tokens.column_names]
+    )
     for name, offsets in zip(OFFSETS, (pieces.starts, pieces.ends), strict=True):
         tokens = tokens.append_column(name, pa.array(offsets, pa.int32()).take(of_piece))
     for name, column in columns.items():

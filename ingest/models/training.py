@@ -2,9 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from numbers import Integral, Real
+from numbers import Real
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -15,10 +14,11 @@ from torch.nn.utils.rnn import pad_sequence
 from actstore.ingest.corpus.corpus import Corpus
 from actstore.ingest.corpus.views import View, get_view
 from actstore.ingest.models import saved
+from actstore.ingest.models.batching import batch_by_length
 from actstore.ingest.models.lstm import LanguageModel
-from actstore.ingest.models.vocabulary import END, Vocabulary, batch_by_length, model_inputs
+from actstore.ingest.models.vocabulary import END, Vocabulary, model_inputs
 from actstore.ingest.progress import progress_bar
-from actstore.store.errors import ActstoreError, unknown
+from actstore.store.errors import ActstoreError, unknown, whole_number
 from actstore.store.files import PathLike, local_path
 from actstore.store.layer import Array
 
@@ -44,7 +44,7 @@ def train(
     skip_bad: bool = False,
     encoding: str | None = None,
     overwrite: bool = False,
-    progress: bool = False,
+    progress: bool = True,
 ) -> Path:
     """Train a one-layer LSTM to predict the next symbol, save it in the folder `out`, return that.
 
@@ -55,8 +55,11 @@ def train(
     """
     if cell != "lstm":
         raise unknown("cell", cell, ["lstm"])
-    units, steps = _whole("units", units, 1, 16_384), _whole("steps", steps, 0, 10**9)
-    vocabulary, seed = _whole("vocabulary", vocabulary, 1, 10**9), _whole("seed", seed, 0, 2**63)
+    units, steps = whole_number("units", units, 1, 16_384), whole_number("steps", steps, 0, 10**9)
+    vocabulary, seed = (
+        whole_number("vocabulary", vocabulary, 1, 10**9),
+        whole_number("seed", seed, 0, 2**63),
+    )
     if not isinstance(learning_rate, Real) or not 0 < float(learning_rate) <= 1:
         raise ActstoreError(f"learning_rate is {learning_rate!r}. Give a number above 0, up to 1.")
     folder, reading = local_path(out), get_view(view)
@@ -84,12 +87,6 @@ def train(
     }
     saved.save(folder, module, symbols, view, training)
     return folder
-
-
-def _whole(name: str, value: Any, least: int, most: int) -> int:
-    if not isinstance(value, Integral) or not least <= int(value) <= most:
-        raise ActstoreError(f"{name} is {value!r}. Give a whole number from {least} to {most:,}.")
-    return int(value)
 
 
 def _encode(
@@ -145,7 +142,7 @@ def _fit(
 def _shuffled_batches(sentences: list[Array], rng: np.random.Generator) -> Iterator[list[Array]]:
     while True:
         order = [sentences[index] for index in rng.permutation(len(sentences))]
-        batches = list(batch_by_length(np.array([len(s) for s in order]), BATCH_SYMBOLS))
+        batches = list(batch_by_length(np.array([len(s) + 1 for s in order]), BATCH_SYMBOLS))
         for number in rng.permutation(len(batches)):
             yield [order[index] for index in batches[number]]
 
@@ -163,6 +160,6 @@ def _surprisal(module: LanguageModel, sentences: list[Array]) -> torch.Tensor:
 def _perplexity(module: LanguageModel, sentences: list[Array]) -> float | None:
     if not sentences:
         return None
-    batches = batch_by_length(np.array([len(s) for s in sentences]), BATCH_SYMBOLS)
+    batches = batch_by_length(np.array([len(s) + 1 for s in sentences]), BATCH_SYMBOLS)
     losses = [_surprisal(module, [sentences[index] for index in batch]) for batch in batches]
     return float(torch.cat(losses).double().mean().exp())

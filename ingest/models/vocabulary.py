@@ -1,7 +1,7 @@
 """Numbering symbols, and cutting sentences into padded batches."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -34,18 +34,6 @@ class Vocabulary:
     def encode(self, symbols: pa.Array) -> Array:
         found = pc.index_in(symbols.cast(pa.string()), pa.array(self.symbols, pa.string()))
         return np.asarray(found.fill_null(UNKNOWN - FIRST_SYMBOL), np.int64) + FIRST_SYMBOL
-
-
-def batch_by_length(lengths: Array, budget: int) -> Iterator[list[int]]:
-    """Indices of sentences of like length, with at most `budget` symbols once they are padded."""
-    batch: list[int] = []
-    for index in np.argsort(lengths, kind="stable").tolist():
-        if batch and (len(batch) + 1) * (lengths[index] + 1) > budget:
-            yield batch
-            batch = []
-        batch.append(index)
-    if batch:
-        yield batch
 
 
 def model_inputs(sentences: Sequence[Array]) -> torch.Tensor:

@@ -153,9 +153,7 @@ def test_mistakes(corpus, model, tmp_path):
     mistakes = {
         "reads the 'words' view, not 'paren'": lambda: paren.capture(model),
         "one sentence_id at a time": lambda: actstore.open(tmp_path / "bare").capture(model),
-        "Unknown layer 'x'": lambda: actstore.from_corpus(
-            corpus, out, model=model, layers="x"
-        ),
+        "Unknown layer 'x'": lambda: actstore.from_corpus(corpus, out, model=model, layers="x"),
         "Name one with --model": lambda: actstore.from_corpus(corpus, out, layers="h"),
         "Cannot load the model": lambda: actstore.from_corpus(corpus, out, model=tmp_path),
         "Did you mean 'paren'": lambda: actstore.train(corpus, out, view="parens"),

@@ -339,3 +339,70 @@ def test_mistakes(dataset, folder, monkeypatch):
         dataset.capture(folder)
     assert not dataset.layers
     assert [path.name for path in (dataset.path / "tables").glob("tokens*")] == ["tokens"]
+
+
+CONLLU = """\
+# text = cannot  go).
+1-2\tcannot\t_\t_\t_\t_\t_\t_\t_\t_
+1\tcan\t_\tAUX\t_\t_\t3\taux\t_\t_
+2\tnot\t_\tPART\t_\t_\t3\tadvmod\t_\t_
+3\tgo\t_\tVERB\t_\t_\t0\troot\t_\t_
+4\t)\t_\tPUNCT\t_\t_\t3\tpunct\t_\t_
+5\t.\t_\tPUNCT\t_\t_\t4\tpunct\t_\t_
+
+# text = The cat
+1\tThe\t_\tDET\t_\t_\t2\tdet\t_\t_
+2\tcat\t_\tNOUN\t_\t_\t0\troot\t_\t_
+"""
+
+
+@pytest.mark.parametrize("context", ["sentence", "document"])
+def test_a_row_for_each_piece(tmp_path, monkeypatch, context):
+    monkeypatch.setattr("actstore.ingest.corpus.corpus.BLOCK_WORDS", 1)
+    (tmp_path / "a.conllu").write_text(CONLLU)
+    model, tokenizer = make("gpt2")
+    options = {"model": model, "tokenizer": tokenizer, "context": context}
+    dataset = actstore.from_corpus(tmp_path / "a.conllu", tmp_path / "s", pool="none", **options)
+    texts = ["cannot  go).", "The cat"] if context == "sentence" else ["cannot  go). The cat"]
+    ids = [tokenizer(text)["input_ids"] for text in texts]
+    with torch.no_grad():
+        states = torch.cat([model.transformer(torch.tensor([own]))[0][0] for own in ids])
+    assert_close(layer(dataset, "final"), states.numpy())
+    tokens = dataset.sql("SELECT * EXCLUDE (embed, final) FROM tokens").to_pandas()
+    assert tokens.piece_id.tolist() == [id for own in ids for id in own]
+    by_piece = tokens.set_index("piece")
+    assert by_piece.loc["Ġcat", ["word", "pos", "word_id"]].tolist() == ["cat", "NOUN", 6]
+    assert by_piece.loc[").", ["word", "alignment"]].tolist() == [".", "shared"]
+    assert tokens.piece[tokens.word.isna()].tolist() == ["Ġ"] * (2 + (context == "document"))
+    assert set(tokens["head"][tokens.word == "The"]) == {len(tokens) - 1}
+    assert (
+        dataset.sql("SELECT max(last_token) FROM sentences").to_arrow()[0][0].as_py()
+        == len(tokens) - 1
+    )
+    assert_close(
+        layer(dataset.capture(**options, layers="final", prefix="b"), "b_final"), states.numpy()
+    )
+    with pytest.raises(ActstoreError, match="into other pieces"):
+        dataset.capture(model, "mlp0", tokenizer=make_tokenizer(False, size=258))
+
+
+def test_a_word_without_a_piece_keeps_its_row(tmp_path):
+    (tmp_path / "a.mrg").write_text("(S (NP (NN a) (NN b)) (VP (VB b) (NN c)))")
+    net, pieces = torch.nn.Sequential(torch.nn.Embedding(4, 2)), {"a": [1, 2], "b": [], "c": [3]}
+    options = {"model": net, "layers": "0", "tokenizer": lambda words: map(pieces.get, words)}
+    dataset = actstore.from_corpus(tmp_path / "a.mrg", tmp_path / "s", pool="none", **options)
+    assert column(dataset, "word") == ["a", "a", "b", "b", "c"]
+    assert column(dataset, "module_0[0] IS NULL") == [False, False, True, True, False]
+    spans = dataset.sql("SELECT first_token, last_token FROM spans").to_pandas()
+    assert spans.to_numpy().tolist() == [[0, 4], [0, 2], [3, 4]]
+
+
+def test_a_literal_special_token_stays_text_in_a_unigram_vocabulary(tmp_path):
+    vocabulary = [("<unk>", 0), ("</s>", 0), *((letter, -1.0) for letter in "▁a</s>")]
+    core = Tokenizer(models.Unigram(vocabulary, unk_id=0))
+    core.pre_tokenizer = pre_tokenizers.Metaspace()
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token="</s>")
+    assert 1 in tokenizer("a</s>", split_special_tokens=True)["input_ids"]
+    net = torch.nn.Sequential(torch.nn.Embedding.from_pretrained(torch.arange(8.0)[:, None]))
+    dataset = store_of(tmp_path / "s", [["a", "<", "/s", ">"]], ["a</s>"])
+    assert column(dataset.capture(net, "0", tokenizer=tokenizer), "module_0[0]") == [3, 4, 6, 7]
