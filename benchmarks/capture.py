@@ -11,6 +11,7 @@ import tempfile
 import time
 import warnings
 from pathlib import Path
+from statistics import median
 
 import torch
 import transformers
@@ -54,15 +55,17 @@ def speed(corpus, name, folder, rounds):
     batched(model, tokenizer, sample, BUDGETS[0])  # to warm up
     budget = min(BUDGETS, key=lambda size: timed(batched, model, tokenizer, sample, size))
     print(f"{len(dataset):,} words; the bare pass has batches of {budget} pieces")
+    bare, ours = [], []
     for number in range(rounds):
-        bare = timed(batched, model, tokenizer, texts, budget)
+        bare.append(timed(batched, model, tokenizer, texts, budget))
         options = {"tokenizer": tokenizer, "prefix": f"r{number}", "progress": False}
-        ours = timed(dataset.capture, model, **options)
-        loop = timed(one_at_a_time, model, tokenizer, texts)
-        print(
-            f"capture {ours:.1f} s; bare {bare:.1f} s, of whose speed it has {bare / ours:.0%}; "
-            f"one at a time {loop:.1f} s, {loop / ours:.2f} times as long"
-        )
+        ours.append(timed(dataset.capture, model, **options))
+        print(f"bare {bare[-1]:.1f} s, capture {ours[-1]:.1f} s")
+    loop = timed(one_at_a_time, model, tokenizer, texts)
+    print(
+        f"By medians, capture has {median(bare) / median(ours):.0%} of the bare pass's speed. One "
+        f"sentence at a time takes {loop:.1f} s, {loop / median(ours):.2f} times as long."
+    )
 
 
 def peak_memory(copies, name, out):
@@ -86,7 +89,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--model", default="distilbert/distilgpt2")
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     warnings.simplefilter("ignore", actstore.ActstoreWarning)
     with tempfile.TemporaryDirectory() as scratch:

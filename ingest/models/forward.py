@@ -16,10 +16,10 @@ from actstore.ingest.models.taps import Enough, listening
 from actstore.store.errors import ActstoreError
 from actstore.store.layer import Array
 
-BATCH_TOKENS = {"cpu": 2048, "other": 16_384}
+BATCH_TOKENS = {"cpu": 1024, "other": 16_384}
 BATCH_VALUES = 1 << 26  # of the widest layer, which mostly is the logits
 # A new batch costs about as much as this many more tokens of padding would.
-PADDING_TOKENS = {"cpu": 64, "other": 2048}
+PADDING_TOKENS = {"cpu": 32, "other": 2048}
 
 
 class _Picks(NamedTuple):

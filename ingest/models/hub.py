@@ -152,6 +152,9 @@ def _loading(what: str) -> Iterator[None]:
     logging = library().utils.logging
     level = logging.get_verbosity()
     logging.set_verbosity_error()
+    # Its own bars ignore our `progress`. Those of downloads stay. Early releases have no hook.
+    set_hook = getattr(logging, "set_tqdm_hook", lambda hook: None)
+    hook = set_hook(lambda make, given, named: make(*given, **{**named, "disable": True}))
     try:
         yield
     except Exception as error:
@@ -169,3 +172,4 @@ def _loading(what: str) -> Iterator[None]:
         raise ActstoreError(f"Cannot load {what}: {cause}. {remedy}") from error
     finally:
         logging.set_verbosity(level)
+        set_hook(hook)
