@@ -23,8 +23,9 @@ types: $(INSTALLED)
 	MYPYPATH=build/typing $(BIN)/mypy -p actstore
 
 bench: $(INSTALLED)
-	$(BIN)/python benchmarks/queries.py
+	$(BIN)/python benchmarks/aggregates.py
 	$(BIN)/python benchmarks/cookbook.py
+	$(BIN)/python benchmarks/analyses.py
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -11,6 +11,7 @@ from actstore.store.errors import ActstoreError, ActstoreWarning
 if TYPE_CHECKING:
     from actstore._dataset import Dataset, open
     from actstore._demo.run import demo
+    from actstore._fitted import Probe, Projection
     from actstore._ingest import from_corpus
     from actstore._models import list_layers
     from actstore._result import Result
@@ -21,6 +22,8 @@ __all__ = [
     "ActstoreError",
     "ActstoreWarning",
     "Dataset",
+    "Probe",
+    "Projection",
     "Result",
     "Writer",
     "create",
@@ -34,6 +37,8 @@ __all__ = [
 # Imported on first use, so that `actstore --help` does not wait for Arrow, nor a query for torch.
 _HOMES = {
     "Dataset": "actstore._dataset",
+    "Probe": "actstore._fitted",
+    "Projection": "actstore._fitted",
     "Result": "actstore._result",
     "Writer": "actstore.store.writer",
     "create": "actstore.store.writer",

@@ -29,11 +29,7 @@ def as_html(table: pa.Table, complete: bool) -> str:
     columns = []
     for name, cells, numeric in _columns(table, MAX_ROWS):
         style = f'style="text-align: {"right" if numeric else "left"}"'
-        # Jupyter would typeset $x$ as mathematics, unless told not to.
-        texts = [
-            f'<bdi class="tex2jax_ignore mathjax_ignore">{html.escape(t)}</bdi>'
-            for t in [name, *cells]
-        ]
+        texts = list(map(html_text, [name, *cells]))
         columns.append(
             [f"<th {style}>{texts[0]}</th>", *(f"<td {style}>{t}</td>" for t in texts[1:])]
         )
@@ -44,17 +40,22 @@ def as_html(table: pa.Table, complete: bool) -> str:
     )
 
 
+def html_text(text: str) -> str:
+    """Jupyter would typeset $x$ as mathematics, unless told not to."""
+    return f'<bdi class="tex2jax_ignore mathjax_ignore">{html.escape(text)}</bdi>'
+
+
 def _columns(table: pa.Table, max_rows: int) -> list[tuple[str, list[str], bool]]:
     columns = []
     for name, column in zip(table.column_names, table.slice(0, max_rows).columns, strict=True):
         is_ = pa.types
         numeric = any(f(column.type) for f in (is_.is_integer, is_.is_floating, is_.is_decimal))
-        cells = [_shortened(inert(_format(value))) for value in column.to_pylist()]
+        cells = [_shortened(inert(format_value(value))) for value in column.to_pylist()]
         columns.append((inert(name), cells, numeric))
     return columns
 
 
-def _format(value: Any, digits: int = 6) -> str:
+def format_value(value: Any, digits: int = 6) -> str:
     if value is None:
         return "NULL"
     if isinstance(value, bool):
@@ -64,7 +65,7 @@ def _format(value: Any, digits: int = 6) -> str:
     if isinstance(value, list):
         shown = value if len(value) <= MAX_ITEMS else value[:SHOWN_UNITS]
         more = [f"... {len(value) - len(shown)} more"] if len(shown) < len(value) else []
-        return f"[{', '.join([_format(item, 3) for item in shown] + more)}]"
+        return f"[{', '.join([format_value(item, 3) for item in shown] + more)}]"
     return str(value)
 
 

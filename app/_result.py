@@ -8,11 +8,16 @@ import pyarrow as pa
 
 from actstore import _display
 from actstore.store.columns import without_decimals
+from actstore.store.errors import ActstoreError
+from actstore.store.files import PathLike
 
 if TYPE_CHECKING:
     import pandas
+    from matplotlib.figure import Figure
 
 HELD_BYTES = 256 << 20
+
+Draw = Callable[..., None]  # of a figure, the table and any details
 
 
 class Result:
@@ -24,6 +29,7 @@ class Result:
 
     def __init__(self, run: Callable[[], Iterator[pa.RecordBatch]]) -> None:
         self._run = run
+        self._with_plot(None)
         self._head: list[pa.RecordBatch] = []
         self._complete = True
         self._rest: Iterator[pa.RecordBatch] | None = run()
@@ -36,9 +42,13 @@ class Result:
                 break
 
     @classmethod
-    def _of(cls, table: pa.Table) -> Self:
+    def _of(cls, table: pa.Table, draw: Draw | None = None, *details: Any) -> Self:
         empty = pa.RecordBatch.from_pylist([], table.schema)
-        return cls(lambda: iter(table.to_batches() or [empty]))
+        return cls(lambda: iter(table.to_batches() or [empty]))._with_plot(draw, *details)
+
+    def _with_plot(self, draw: Draw | None, *details: Any) -> Self:
+        self._draw, self._details = draw, details
+        return self
 
     @property
     def columns(self) -> list[str]:
@@ -54,6 +64,16 @@ class Result:
         table = self.to_arrow()
         columns = [without_decimals(column) for column in table.columns]
         return pa.Table.from_arrays(columns, names=table.column_names).to_pandas()
+
+    def plot(self, path: PathLike | None = None) -> "Figure":
+        """Draw an analysis as a matplotlib figure, and save it if `path` names a file."""
+        from actstore._plots.canvas import nothing, render
+
+        if (draw := self._draw) is None:
+            raise ActstoreError("Only analyses have a plot. For a query, use .to_pandas().plot().")
+        table = self.to_arrow()
+        draw = draw if len(table) else nothing
+        return render(lambda figure: draw(figure, table, *self._details), path)
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
         reader = pa.RecordBatchReader.from_batches(self._head[0].schema, self._batches())

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from actstore.queries.analyses import expression
+from actstore.queries.analyses.expressions import expression
 from actstore.queries.resources import Resources
 from actstore.queries.sql.engine import run
 from actstore.store.columns import to_table, without_decimals
@@ -37,7 +37,7 @@ def from_sql(store: Store, resources: Resources, name: str, text: str) -> Iterat
         ):
             raise ActstoreError(f"{text!r} does not give one value for each token. Use no unnest.")
         if pa.types.is_fixed_size_list(batch[1].type):
-            raise ActstoreError(f"{text!r} is a vector. Store it as a layer, with add_layer.")
+            raise ActstoreError(f"{text!r} is a vector. Store it as a layer, with derive.")
         yield without_decimals(batch[1])
 
 

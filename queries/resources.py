@@ -44,3 +44,13 @@ class Resources:
                 f"limit of {self.memory:,}. {REMEDY}"
             )
         return max(self.memory // (2 * CPU_COUNT) // max(bytes_per_unit, 1), 1)
+
+    def tasks_at_once(self, state_bytes: int) -> int:
+        """For a state that cannot be cut by unit. A task needs as much again to add to it."""
+        if 2 * state_bytes > self.memory:
+            raise ActstoreError(
+                f"This analysis needs {2 * state_bytes:,} bytes for its tables of unit by unit, "
+                f"over the memory limit of {self.memory:,}. Raise --memory-limit (memory_limit= in "
+                "actstore.open), or choose fewer units."
+            )
+        return min(self.memory // max(2 * state_bytes, 1), CPU_COUNT)

@@ -1,9 +1,10 @@
 """The errors and warnings that users see."""
 
 import difflib
+import math
 import warnings
 from collections.abc import Iterable
-from numbers import Integral
+from numbers import Integral, Real
 from pathlib import Path
 
 
@@ -35,6 +36,13 @@ def whole_number(name: str, value: object, least: int, most: int = 10**12) -> in
         bounds = f"from {least:,}" + (" on" if most == 10**12 else f" to {most:,}")
         raise ActstoreError(f"{name} is {value!r}. Give a whole number {bounds}.")
     return int(value)
+
+
+def positive(name: str, value: object, or_zero: bool = False) -> float:
+    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    if not (0 < number < math.inf or (or_zero and number == 0)):
+        raise ActstoreError(f"{name} is {value!r}. Give a number above 0{', or 0' * or_zero}.")
+    return number
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -3,8 +3,10 @@ from pathlib import Path
 
 import pytest
 
+from actstore.queries.reductions import executor, rows
 from actstore.store import layer
 from helpers import tiles
+from helpers.planted import Planted
 
 # The models here are tiny, and torch's threads would only wait for each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -21,6 +23,18 @@ def tiny_tiles():
 @pytest.fixture
 def real_tiles(monkeypatch):
     tiles.use(tiles.REAL, monkeypatch)
+
+
+@pytest.fixture
+def large_tasks(monkeypatch):
+    """For what makes many passes: still several blocks and tasks, but not hundreds."""
+    monkeypatch.setattr(executor, "TASK_BYTES", 8000)
+    monkeypatch.setattr(rows, "BLOCK_ROWS", 100)
+
+
+@pytest.fixture(scope="session")
+def planted(tmp_path_factory, tiny_tiles):
+    return Planted(tmp_path_factory.mktemp("planted") / "s.acts")
 
 
 @pytest.fixture

@@ -32,7 +32,7 @@ def folder(tmp_path_factory):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
-def test_python_examples(page, folder, monkeypatch):
+def test_python_examples(page, folder, monkeypatch, real_tiles):
     monkeypatch.chdir(folder)
     exec("\n".join(blocks(page, "python")), {})
 
@@ -55,7 +55,7 @@ def test_sql_examples_answer_the_same_both_ways(query, folder):
 
 
 def test_every_command_and_option_is_documented():
-    _, *parts = re.split(r"(?m)^## (\w+)\n", (ROOT / "docs" / "cli.md").read_text())
+    _, *parts = re.split(r"(?m)^## ([\w-]+)\n", (ROOT / "docs" / "cli.md").read_text())
     sections = dict(zip(parts[::2], parts[1::2], strict=True))
     assert sections.keys() == cli.commands.keys()
     for name, command in cli.commands.items():

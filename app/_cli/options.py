@@ -14,6 +14,9 @@ def together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
 skip_bad = click.option("--skip-bad", is_flag=True, help="Leave out what is malformed, and go on.")
 encoding = click.option("--encoding", help="Of the files, if not Unicode or Windows-1252.")
 overwrite = click.option("--overwrite", is_flag=True, help="Replace an earlier run's output.")
+memory_limit = click.option(
+    "--memory-limit", metavar="SIZE", help="Such as 4GB.  [default: 512MiB a core]"
+)
 
 loading_options = together(
     click.option("--revision", help="A branch, tag or commit on the Hub."),

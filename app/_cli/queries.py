@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import actstore
-from actstore._cli.options import output_options, pairs
+from actstore._cli.options import memory_limit, output_options, pairs
 
 
 @click.command()
@@ -28,7 +28,7 @@ def info(store: str, format: str) -> None:
 @output_options
 @click.option("--param", multiple=True, metavar="NAME=VALUE", help="Bind $NAME to JSON or text.")
 @click.option("--table", multiple=True, metavar="NAME=FILE", help="CSV, JSONL or Parquet to join.")
-@click.option("--memory-limit", metavar="SIZE", help="Such as 4GB.  [default: 512MiB a core]")
+@memory_limit
 def sql(
     store: str,
     query: str | None,

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import actstore
 from actstore._demo import grammar
-from actstore._demo.plot import plot_sentence
 from actstore._terminal import inert_lines
 from actstore.store.destination import write_errors
 from actstore.store.errors import ActstoreError
@@ -38,11 +37,9 @@ BY_DEPTH = """
 BY_WORD = """
     SELECT word, count(*) AS n, avg(u) AS u
     FROM tokens GROUP BY word ORDER BY n DESC, word LIMIT 6"""
-SENTENCE = """
-    SELECT word, depth_vp, c[{unit}] AS value FROM tokens WHERE sentence_id = (
-      SELECT sentence_id FROM tokens WHERE split = 'test' GROUP BY sentence_id
-      ORDER BY count(*) > 30, least(max(depth_vp), 4) DESC, sentence_id LIMIT 1
-    ) ORDER BY position LIMIT 60"""
+SENTENCE = """sentence_id = (
+    SELECT sentence_id FROM tokens WHERE split = 'test' GROUP BY sentence_id
+    ORDER BY count(*) > 30, least(max(depth_vp), 4) DESC, sentence_id LIMIT 1)"""
 
 
 def demo(
@@ -71,9 +68,8 @@ def demo(
     best = tracking.to_arrow().to_pylist()[0]
     _ask(dataset, "What does that unit hold at each depth?", BY_DEPTH.format(**best))
     _ask(dataset, "What is the mean update u = i * g for each word?", BY_WORD)
-    rows = dataset.sql(SENTENCE.format(**best)).to_arrow()
-    with write_errors(folder):
-        plot_sentence(rows, best["unit"], best["held_out_r"], folder / "unit.png")
+    rising = f"{'-' * ((best['train_r'] or 0) < 0)}c[{best['unit']}]"
+    dataset.trace([rising, "depth_vp"], where=SENTENCE).plot(folder / "unit.png")
 
     store = shlex.quote(str(shown / "demo.acts"))
     program = shlex.quote(sys.argv[0]) if _is_off_path() else "actstore"

@@ -44,6 +44,16 @@ def module_taps(root: nn.Module) -> dict[str, Tap]:
 
 
 @contextmanager
+def evaluating(root: nn.Module) -> Iterator[None]:
+    """No dropout and no gradients in the block. Each module gets its mode back."""
+    with ExitStack() as undo, torch.no_grad():
+        for module in root.modules():
+            undo.callback(setattr, module, "training", module.training)
+        root.eval()
+        yield
+
+
+@contextmanager
 def listening(root: nn.Module, taps: Mapping[str, Tap], receive: Receiver) -> Iterator[None]:
     """Run `root` for inference in the block, and leave it as it was, whatever happens.
 
@@ -52,10 +62,7 @@ def listening(root: nn.Module, taps: Mapping[str, Tap], receive: Receiver) -> It
     by_path: defaultdict[str, dict[str, Any]] = defaultdict(dict)
     for name, tap in taps.items():
         by_path[tap.path][name] = tap.part
-    with ExitStack() as undo, torch.no_grad(), suppress(Enough):
-        for module in root.modules():
-            undo.callback(setattr, module, "training", module.training)
-        root.eval()
+    with evaluating(root), ExitStack() as undo, suppress(Enough):
         for path, parts in by_path.items():
             module = root.get_submodule(path)
             before = functools.partial(_before, parts, receive)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
 from types import ModuleType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -28,14 +28,26 @@ class Selection(NamedTuple):
 
     rows: Array
     groups: Array
-    targets: Array  # float64: a number to relate the values to, or an id to report
+    targets: Array  # float64: numbers to relate the values to, or an id to report
+
+    @classmethod
+    def of(cls, rows: Array, groups: Array | None = None, targets: Array | None = None) -> Self:
+        return cls(
+            rows,
+            np.zeros(len(rows), np.int64) if groups is None else groups,
+            np.zeros(len(rows)) if targets is None else targets,
+        )
+
+    def part(self, index: slice | Array) -> Self:
+        return type(self)(*(column[index] for column in self))
 
 
 class Reduction(Protocol):
     def bytes_per_unit(self, groups: int, rows: int) -> int:
         """The most memory that the state takes."""
 
-    def start(self, groups: int, units: int) -> Any: ...
+    def start(self, groups: int, units: Array) -> Any:
+        """An empty state for these units of the layer."""
 
     def step(self, state: Any, tile: Array, selection: Selection) -> None:
         """Add one tile to `state`. The rows of `selection` count from the top of the tile."""
@@ -60,8 +72,8 @@ class Sums:
     def bytes_per_unit(self, groups: int, rows: int) -> int:
         return 16 * groups
 
-    def start(self, groups: int, units: int) -> _Totals:
-        shape = groups, units
+    def start(self, groups: int, units: Array) -> _Totals:
+        shape = groups, len(units)
         return _Totals(np.zeros(shape), np.zeros(groups, np.int64), np.zeros(shape, np.int64))
 
     def step(self, state: _Totals, tile: Array, selection: Selection) -> None:
@@ -133,13 +145,12 @@ class Moments:
     def bytes_per_unit(self, groups: int, rows: int) -> int:
         return 48 * groups
 
-    def start(self, groups: int, units: int) -> Array:
-        return np.zeros((groups, len(_Centred._fields), units))
+    def start(self, groups: int, units: Array) -> Array:
+        return np.zeros((groups, len(_Centred._fields), len(units)))
 
     def step(self, state: Array, tile: Array, selection: Selection) -> None:
         if len(state) > 1:  # the kernel is fastest on long runs of one group
-            order = np.argsort(selection.groups, kind="stable")
-            selection = Selection(*(column[order] for column in selection))
+            selection = selection.part(np.argsort(selection.groups, kind="stable"))
         _kernels().add_moments(tile, *selection, state)
 
     def merge(self, earlier: Array, later: Array) -> Array:
@@ -165,8 +176,8 @@ class Top:
     def bytes_per_unit(self, groups: int, rows: int) -> int:
         return 16 * self.k * groups
 
-    def start(self, groups: int, units: int) -> tuple[Array, Array]:
-        shape = groups, self.k, units
+    def start(self, groups: int, units: Array) -> tuple[Array, Array]:
+        shape = groups, self.k, len(units)
         return np.full(shape, -np.inf), np.full(shape, np.nan)
 
     def step(self, state: tuple[Array, Array], tile: Array, selection: Selection) -> None:
@@ -199,8 +210,9 @@ class Quantiles:
     def bytes_per_unit(self, groups: int, rows: int) -> int:
         return 12 * rows + 8 * groups * len(self.levels)
 
-    def start(self, groups: int, units: int) -> _Gathered:
-        return _Gathered(groups, units, [(np.empty(0, np.int64), np.empty((0, units), np.float32))])
+    def start(self, groups: int, units: Array) -> _Gathered:
+        nothing = np.empty(0, np.int64), np.empty((0, len(units)), np.float32)
+        return _Gathered(groups, len(units), [nothing])
 
     def step(self, state: _Gathered, tile: Array, selection: Selection) -> None:
         values = tile[selection.rows, : state.units]
@@ -235,18 +247,77 @@ class Quantiles:
         return below + (ordered[np.ceil(rank).astype(int), units] - below) * (rank % 1)
 
 
+@dataclass(frozen=True, eq=False)
+class Histogram:
+    """`counts` [group, unit, bin]. Bin b holds the values that reach b of the unit's edges."""
+
+    edges: Array  # float64 [unit of the layer, edge], ascending
+
+    def bytes_per_unit(self, groups: int, rows: int) -> int:
+        return 8 * (groups + 2) * (self.edges.shape[1] + 1)
+
+    def start(self, groups: int, units: Array) -> tuple[Array, Array]:
+        count = self.edges.shape[1]
+        padded = np.full((len(units), 2 ** count.bit_length() - 1), np.inf)
+        padded[:, :count] = self.edges[units]
+        return padded, np.zeros((groups, len(units), count + 1), np.uint32)
+
+    def step(self, state: tuple[Array, Array], tile: Array, selection: Selection) -> None:
+        _kernels().add_counts(tile, selection.rows, selection.groups, *state)
+
+    def merge(self, earlier: tuple[Array, ...], later: tuple[Array, ...]) -> tuple[Array, Array]:
+        return earlier[0], earlier[1] + later[1]
+
+    def finish(self, state: tuple[Array, Array], statistic: str) -> Array:
+        return state[1]
+
+
+@dataclass(frozen=True, eq=False)
+class Products:
+    """For rows without gaps, whose groups each lie in one fold, and which have several targets.
+
+    With x a value less its unit's `origin`: the `sums` of x [group, unit], and the `products`
+    [fold, item, unit] of x with each target and lastly with itself.
+    """
+
+    origin: Array  # [unit of the layer]
+    fold_of: Array  # [group]
+    folds: int
+    targets: int
+
+    def bytes_per_unit(self, groups: int, rows: int) -> int:
+        return 24 * groups + 8 * self.folds * (self.targets + 1)
+
+    def start(self, groups: int, units: Array) -> tuple[Array, ...]:
+        products = np.zeros((self.folds, self.targets + 1, len(units)))
+        return self.origin[units].astype(np.float64), np.zeros((groups, len(units))), products
+
+    def step(self, state: tuple[Array, ...], tile: Array, selection: Selection) -> None:
+        _kernels().add_products(tile, *selection, self.fold_of, *state)
+
+    def merge(self, earlier: tuple[Array, ...], later: tuple[Array, ...]) -> tuple[Array, ...]:
+        return earlier[0], earlier[1] + later[1], earlier[2] + later[2]
+
+    def finish(self, state: tuple[Array, ...], statistic: str) -> Array:
+        return state[1 if statistic == "sums" else 2]
+
+
 @dataclass(frozen=True)
 class Transform:
-    """What happens to values before they are reduced: abs, then a test that gives 1 or 0."""
+    """What happens to values before they are reduced: abs, then a test that gives 1 or 0.
+
+    With `signed`, the result has the sign of the value.
+    """
 
     absolute: bool = False
     interval: tuple[float, float] | None = None
     inside: bool = True
+    signed: bool = False
 
     def __call__(self, tile: Array) -> Array:
         if self.interval is not None:
-            tile = _kernels().readable(tile)
-            tile = _kernels().indicate(tile, self.absolute, *self.interval, float(self.inside))
+            test = self.absolute, *self.interval, float(self.inside), self.signed
+            tile = _kernels().indicate(_kernels().readable(tile), *test)
         elif self.absolute:
             tile = np.abs(tile)
         return _kernels().readable(tile)

@@ -1,18 +1,23 @@
 """The one executor: it runs any set of reductions as a dask graph, visiting each tile once."""
 
 import functools
+import itertools
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from dask.base import compute
 from dask.delayed import Delayed, delayed
+from dask.system import CPU_COUNT
 
 from actstore.queries.reductions.declared import Reduction, Selection, Transform
+from actstore.queries.reductions.rows import RowJob, blas_threads
 from actstore.queries.resources import Resources
 from actstore.store.layer import Array, Layer
+from actstore.store.layout import ceil_div
 
 TASK_BYTES = 64 << 20
 READ_PER_STATE = 32
@@ -20,6 +25,9 @@ FAN_IN = 8
 
 # Runs that were interrupted. dask cannot stop a task that has started, so tasks look here.
 _abandoned: set[uuid.UUID] = set()
+
+# From statistics and their units to smaller arrays [row, unit], where the state lies.
+Summary = Callable[[dict[str, Array], Array], dict[str, Array]]
 
 
 @dataclass
@@ -33,8 +41,12 @@ class Job:
     reduction: Reduction
     transform: Transform = field(default_factory=Transform)
     statistics: set[str] = field(default_factory=set)
-    # Filled in by `run`: each statistic, in pieces that cover `units` in order.
+    summary: Summary | None = None
+    # Filled in by `run`: each statistic or summary, in pieces that cover `units` in order.
     results: dict[str, list[Array]] = field(default_factory=dict)
+
+    def result(self, name: str) -> Array:
+        return np.concatenate(self.results[name], axis=1)
 
     @functools.cached_property
     def band_starts(self) -> Array:
@@ -69,18 +81,26 @@ class _Lane:
         return np.flatnonzero(sum(np.diff(job.band_starts) for job, _ in self.members))
 
 
-def run(jobs: Sequence[Job], resources: Resources) -> None:
-    lanes = list(_lanes(jobs, resources))
+def run(jobs: Sequence[Job | RowJob], resources: Resources) -> None:
+    lanes = list(_lanes([job for job in jobs if isinstance(job, Job)], resources))
+    row_jobs = [job for job in jobs if isinstance(job, RowJob)]
     token = uuid.uuid4()
+    graphs = [_graph(lane, token) for lane in lanes] + [_row_graph(j, token) for j in row_jobs]
+    at_once = min((resources.tasks_at_once(job.state_bytes) for job in row_jobs), default=CPU_COUNT)
+    options = {"num_workers": at_once} if at_once < CPU_COUNT else {}
+    busy = min(at_once, sum(map(_row_tasks, row_jobs)))
     try:
-        finished = compute(*(_graph(lane, token) for lane in lanes), optimize_graph=False)
+        with blas_threads(CPU_COUNT // busy) if busy else nullcontext():
+            finished = compute(*graphs, optimize_graph=False, **options)
     except BaseException:
         _abandoned.add(token)
         raise
-    for lane, outputs in zip(lanes, finished, strict=True):
+    for lane, outputs in zip(lanes, finished, strict=False):
         for (job, _), statistics in zip(lane.members, outputs, strict=True):
             for name, piece in statistics.items():
                 job.results.setdefault(name, []).append(piece)
+    for row_job, output in zip(row_jobs, finished[len(lanes) :], strict=True):
+        row_job.accept(output)
 
 
 def count_tiles(jobs: Sequence[Job], resources: Resources) -> int:
@@ -122,11 +142,37 @@ def _graph(lane: _Lane, token: uuid.UUID) -> Delayed:
         scan = functools.partial(_scan, lane.layer, lane.strip, chosen, shares, token)
         states.append(_task(scan)())
     reductions = [job.reduction for job, _ in lane.members]
+    first = lane.strip * lane.layer.spec.tile_units
+    wanted = [(job.statistics, job.summary, first + columns) for job, columns in lane.members]
+    merged = _tree(states, functools.partial(_merge, reductions), FAN_IN)
+    return _task(functools.partial(_finish, reductions, wanted))(merged)
+
+
+def _row_tasks(job: RowJob) -> int:
+    """An even number, unless there is too little to share."""
+    size = 4 * job.width * len(job.selection.rows)
+    most = max(TASK_BYTES, READ_PER_STATE * job.state_bytes)
+    return 2 * ceil_div(size, 2 * most) if size > most // 8 else 1
+
+
+def _row_graph(job: RowJob, token: uuid.UUID) -> Delayed:
+    cuts = np.linspace(0, len(job.selection.rows), _row_tasks(job) + 1).astype(int)
+    parts = [job.part(slice(*ends)) for ends in itertools.pairwise(cuts)]
+    states = [_task(functools.partial(_scan_rows, part, token))() for part in parts]
+    idle = job.part(slice(0))
+    merged = _tree(states, functools.partial(RowJob.merge, idle), 2)  # these states may be large
+    return _task(functools.partial(RowJob.finish, idle))(merged)
+
+
+def _scan_rows(job: RowJob, token: uuid.UUID) -> Any:
+    running = itertools.takewhile(lambda _: token not in _abandoned, job.steps())
+    return functools.reduce(job.absorb, running, None)
+
+
+def _tree(states: list[Delayed], merge: functools.partial[Any], fan_in: int) -> Delayed:
     while len(states) > 1:
-        merge = _task(functools.partial(_merge, reductions))
-        states = [merge(*states[i : i + FAN_IN]) for i in range(0, len(states), FAN_IN)]
-    statistics = [job.statistics for job, _ in lane.members]
-    return _task(functools.partial(_finish, reductions, statistics))(states[0])
+        states = [_task(merge)(*states[i : i + fan_in]) for i in range(0, len(states), fan_in)]
+    return states[0]
 
 
 def _task(function: functools.partial[Any]) -> Any:
@@ -136,14 +182,15 @@ def _task(function: functools.partial[Any]) -> Any:
 
 def _share(job: Job, columns: Array, bands: Array) -> _Share:
     start, end = job.band_starts[[bands[0], bands[-1] + 1]] if len(bands) else (0, 0)
-    selection = Selection(*(column[start:end] for column in job.selection))
+    selection = job.selection.part(slice(start, end))
     return _Share(job.reduction, job.transform, job.groups, columns, selection)
 
 
 def _scan(
     layer: Layer, strip: int, bands: Array, shares: list[_Share], token: uuid.UUID
 ) -> list[Any]:
-    states = [share.reduction.start(share.groups, len(share.columns)) for share in shares]
+    first = strip * layer.spec.tile_units
+    states = [share.reduction.start(share.groups, first + share.columns) for share in shares]
     tile_rows = layer.spec.tile_rows
     # All that can be is worked out beforehand: between kernels, threads queue for Python.
     selections = [_by_tile(share.selection, bands, tile_rows) for share in shares]
@@ -175,10 +222,15 @@ def _merge(reductions: list[Reduction], *parts: list[Any]) -> list[Any]:
 
 
 def _finish(
-    reductions: list[Reduction], statistics: list[set[str]], states: list[Any]
+    reductions: list[Reduction],
+    wanted: list[tuple[set[str], Summary | None, Array]],
+    states: list[Any],
 ) -> list[dict[str, Array]]:
+    outputs = []
     with np.errstate(divide="ignore", invalid="ignore"):
-        return [
-            {name: reduction.finish(state, name) for name in names}
-            for reduction, names, state in zip(reductions, statistics, states, strict=True)
-        ]
+        for reduction, state, (names, summary, units) in zip(
+            reductions, states, wanted, strict=True
+        ):
+            statistics = {name: reduction.finish(state, name) for name in names}
+            outputs.append(summary(statistics, units) if summary else statistics)
+    return outputs

@@ -66,15 +66,18 @@ def _expect(array: Array, rows: Array, i: int) -> None:
 
 
 @kernel
-def indicate(tile: Array, absolute: bool, low: float, high: float, inside: float) -> Array:
+def indicate(
+    tile: Array, absolute: bool, low: float, high: float, inside: float, signed: bool
+) -> Array:
     """`inside` (1 or 0) where a value lies in [low, high], else the other; NaN stays."""
     out = np.empty(tile.shape, np.float32)
     for row in range(tile.shape[0]):
         for unit in range(tile.shape[1]):
             x = _load(tile[row, unit])
+            sign = -1.0 if signed and x < 0 else 1.0
             x = abs(x) if absolute else x
             flag = inside if (low <= x) & (x <= high) else 1 - inside
-            out[row, unit] = flag if x == x else x
+            out[row, unit] = sign * flag if x == x else x
     return out
 
 
@@ -239,3 +242,51 @@ def keep_largest(
                     top[rank, unit], owner[rank, unit] = top[rank - 1, unit], owner[rank - 1, unit]
                     rank -= 1
                 top[rank, unit], owner[rank, unit] = x, ids[i]
+
+
+@kernel
+def add_counts(tile: Array, rows: Array, groups: Array, edges: Array, counts: Array) -> None:
+    """Add to counts [group, unit, bin]. Each unit has 2^k - 1 edges."""
+    units = len(edges)
+    x, bins = np.empty(units), np.empty(units, np.uint64)
+    for i in range(len(rows)):
+        _expect(tile, rows, i)
+        values, own = tile[rows[i]], counts[groups[i]]
+        for unit in range(units):
+            x[unit], bins[unit] = _load(values[unit]), 0
+        # All units' binary searches go in step, so that none waits for its last comparison.
+        step = np.uint64((edges.shape[1] + 1) // 2)
+        while step:
+            below = step - np.uint64(1)
+            for unit in range(units):
+                bins[unit] += step * np.uint64(x[unit] >= edges[unit, bins[unit] + below])
+            step >>= np.uint64(1)
+        for unit in range(units):
+            own[unit, bins[unit]] += x[unit] == x[unit]
+
+
+@kernel
+def add_products(
+    tile: Array,
+    rows: Array,
+    groups: Array,
+    targets: Array,
+    folds: Array,
+    origin: Array,
+    sums: Array,
+    products: Array,
+) -> None:
+    x = np.empty(len(origin))
+    for i in range(len(rows)):
+        _expect(tile, rows, i)
+        values, total, own = tile[rows[i]], sums[groups[i]], products[folds[groups[i]]]
+        squares = own[-1]
+        for unit in range(len(x)):
+            x[unit] = _load(values[unit]) - origin[unit]
+            total[unit] += x[unit]
+            squares[unit] += x[unit] * x[unit]
+        for item in range(targets.shape[1]):
+            target, product = targets[i, item], own[item]
+            if target != 0:  # most are indicators
+                for unit in range(len(x)):
+                    product[unit] += target * x[unit]

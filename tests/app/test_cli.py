@@ -213,3 +213,33 @@ def test_the_prompt(run, tmp_path):
         os.close(ours)
         os.close(theirs)
     assert "nonsense" in (tmp_path / "actstore" / "history").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "call"),
+    [
+        (
+            "rank a,b depth position --control word --top 2",
+            lambda ds: ds.rank("a,b", ["depth", "position"], control="word", top=2),
+        ),
+        (
+            "probe a pos --alpha 2 --alpha 9 --units 4,5 --no-standardise",
+            lambda ds: ds.probe("a", "pos", alpha=[2, 9], units=[4, 5], standardise=False),
+        ),
+        ("neighbours b $x$ cat -k 2", lambda ds: ds.neighbours("b", ["$x$", "cat"], k=2)),
+        ("top-tokens a --units 1 --smallest", lambda ds: ds.top_tokens("a", 1, smallest=True)),
+    ],
+)
+def test_analyses_equal_their_methods(run, planted, tmp_path, large_tasks, arguments, call):
+    command, *rest = arguments.split()
+    printed = run(command, str(planted.ds.path), *rest, "--format", "json", "--plot", "p.svg")
+    assert json.loads(printed) == call(planted.ds).to_arrow().to_pylist()
+    assert "<svg" in (tmp_path / "p.svg").read_text()
+
+
+def test_layers_lists_names_and_widths(run, tmp_path):
+    (tmp_path / "t.mrg").write_text("(S (NN a))")
+    run("train", "t.mrg", "--out", "m", "--units", "4", "--steps", "0")
+    listed = json.loads(run("layers", "m", "--format", "json"))
+    assert listed == actstore.list_layers("m", paths=False).to_arrow().to_pylist()
+    assert {row["layer"]: row["units"] for row in listed}["c"] == 4

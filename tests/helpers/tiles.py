@@ -1,6 +1,6 @@
 """The sizes that decide where data is cut: as shipped, and tiny."""
 
-from actstore.queries.reductions import executor
+from actstore.queries.reductions import executor, rows
 from actstore.store import layer_writer, layout, table_writer
 
 TINY = {
@@ -13,6 +13,7 @@ TINY = {
     (executor, "TASK_BYTES"): 200,
     (executor, "READ_PER_STATE"): 0,
     (executor, "FAN_IN"): 3,
+    (rows, "BLOCK_ROWS"): 20,
 }
 REAL = {(module, name): getattr(module, name) for module, name in TINY}
 

@@ -122,7 +122,7 @@ def test_column_names_need_no_quotes(tmp_path):
         ({"target": "1 / depth"}, "is inf at token"),
         ({"where": "true) OR (true"}, "one SQL expression"),
         ({"where": "true FROM spans"}, "one SQL expression"),
-        ({"by": "word, pos"}, "as a list"),
+        ({"by": "word, pos"}, "give a list"),
         ({"by": "pos AS n"}, "already has a column 'n'"),
     ],
 )

@@ -1,0 +1,120 @@
+"""The methods of a `Dataset` that change its store."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from actstore.store.manifest import as_json
+
+if TYPE_CHECKING:
+    from actstore.queries.analyses.data import Data
+
+
+class Changes:
+    """Each commits all of its work or none, and returns the store."""
+
+    def _writable(self) -> "Data":
+        raise NotImplementedError
+
+    def capture(
+        self,
+        model: Any,
+        layers: str | Sequence[str] | Mapping[str, str] | None = None,
+        *,
+        progress: bool = True,
+        **options: Any,
+    ) -> Self:
+        """Run a model over the store's sentences, add its layers, and return the store.
+
+        `model` is a name on the Hugging Face Hub, a folder or a torch module. `layers` are names,
+        dotted module paths or globs (see `list_layers`); a dict says what to store each as.
+
+        What is stored: `prefix` for the names, `dtype`, `pool` (last, first or mean of a word's
+        pieces), `surprisal`. What is read: `context` (sentence or document), `window`, `bos`,
+        `eos`, `tokenizer`. The model: `untrained`, `seed`, `revision`, `trust_remote_code`,
+        `allow_pickle`, `forward`. Speed: `device`, `compute_dtype`, `batch_tokens`.
+        """
+        from actstore.ingest.models.capture import Capture
+        from actstore.ingest.models.options import Options
+
+        store, chosen = self._writable().store, Options.of({"layers": layers, **options})
+        Capture(model, chosen, progress).into(store)
+        return self
+
+    def add_layer(
+        self,
+        name: str,
+        values: Any,
+        *,
+        dtype: Any = "float32",
+        provenance: Mapping[str, Any] | None = None,
+        progress: bool = True,
+    ) -> Self:
+        """Store an array [token, unit] as a layer, and return the store.
+
+        `values` is a NumPy, torch, HDF5 or Zarr array with a row for each token, or an iterable of
+        such arrays that cover the tokens in order. NaN marks a missing activation.
+        """
+        from actstore import _additions
+
+        _additions.add_layer(
+            self._writable().store, name, values, dtype, as_json(provenance), progress
+        )
+        return self
+
+    def derive(
+        self,
+        name: str,
+        function: Any,
+        layers: str | Sequence[str] | None = None,
+        *,
+        dtype: Any = "float32",
+        overwrite: bool = False,
+        progress: bool = True,
+    ) -> Self:
+        """Store a function of `layers` as a layer, or if it gives single values as a column.
+
+        `function` gets an array [token, unit] of each layer. It may also be a torch module or a
+        method of one, a direction, a matrix, or the result of `probe` or `pca`. Tokens that lack
+        a value are NULL. `overwrite` replaces a column that was added earlier.
+        """
+        from actstore._derived import derive
+
+        derive(self._writable(), name, function, layers, dtype, overwrite, progress)
+        return self
+
+    def annotate(
+        self,
+        columns: Mapping[str, Any] | None = None,
+        *,
+        table: Any = None,
+        on: str | Sequence[str] | None = None,
+        spans: Any = None,
+        kind: str | None = None,
+        skip_bad: bool = False,
+        overwrite: bool = False,
+        progress: bool = True,
+    ) -> Self:
+        """Add token columns or spans, without running any model, and return the store.
+
+        Each of `columns` is an SQL expression, a function from a sentence's words to a value for
+        each, or an array with a value for each token. `table` is a table or file whose rows meet
+        tokens by the key columns `on`. `spans` is a table of spans, or a corpus file that has
+        some; `kind` names their kind. Rows that do not match the store are listed in an error, or
+        with `skip_bad` left out. `overwrite` replaces columns that were added earlier.
+        """
+        from actstore import _additions
+
+        data = self._writable()
+        _additions.annotate(
+            data.store,
+            data.resources,
+            columns,
+            table=table,
+            on=on,
+            spans=spans,
+            kind=kind,
+            skip_bad=skip_bad,
+            overwrite=overwrite,
+            progress=progress,
+        )
+        return self

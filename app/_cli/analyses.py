@@ -1,0 +1,118 @@
+"""The commands that analyse layers."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+import actstore
+from actstore._cli.options import memory_limit, output_options, together
+
+group = click.option(
+    "--group", metavar="SQL", multiple=True, help="Tokens that stay together.  [default: sentences]"
+)
+
+
+def _units(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+    if text is None:
+        return None
+    try:
+        return [int(part) for part in text.split(",")]
+    except ValueError:
+        raise click.BadParameter("give numbers with commas between them, such as 3,17.") from None
+
+
+units = click.option("--units", metavar="A,B", callback=_units, help="Only these units.")
+
+
+def analysis(*own_options: Callable[[Any], Any]) -> Callable[[Any], click.Command]:
+    """A command that calls the method of the decorated function's name, and prints its result."""
+
+    def command(described: Any) -> click.Command:
+        @functools.wraps(described)
+        def run(store: str, plot: str | None, memory_limit: str | None, **options: Any) -> None:
+            from actstore._formats import write
+
+            output = {name: options.pop(name) for name in ("format", "raw", "max_rows")}
+            given = {name: value for name, value in options.items() if value != ()}
+            dataset = actstore.open(store, memory_limit=memory_limit)
+            result = getattr(dataset, described.__name__)(**given)
+            write(result, sys.stdout.buffer, **output)
+            if plot is not None:
+                result.plot(plot)
+
+        return click.command()(
+            together(
+                click.argument("store"),
+                *own_options,
+                click.option("--where", metavar="SQL", help="Only the tokens that fit."),
+                click.option("--plot", metavar="FILE", help="Also draw it, as PNG, PDF or SVG."),
+                output_options,
+                memory_limit,
+            )(run)
+        )
+
+    return command
+
+
+@analysis(
+    click.argument("layers"),
+    click.argument("target", nargs=-1, required=True),
+    click.option("--method", help="pearson, mean_difference, auroc or overlap."),
+    click.option("--control", metavar="SQL", multiple=True, help="Partial r, given this."),
+    click.option("--held-out", metavar="SQL", help="Score these tokens, and rank on the rest."),
+    group,
+    click.option("--bins", type=int, help="For auroc and overlap."),
+    click.option("--top", type=int, help="Keep this many units for each target."),
+)
+def rank() -> None:
+    """Rank the units of some layers against SQL targets."""
+
+
+@analysis(
+    click.argument("layers"),
+    click.argument("target"),
+    click.option("--model", help="ridge, linear, lasso or logistic."),
+    click.option("--penalty", help="Of logistic: l2 or l1."),
+    click.option("--alpha", type=float, multiple=True, help="The penalty's strength; 1 / C."),
+    click.option("--path", type=int, help="Try this many alphas."),
+    click.option("--standardise/--no-standardise", default=True, help="Scale units to variance 1."),
+    units,
+    click.option("--split", metavar="SQL", help="train, dev or test.  [default: the store's]"),
+    group,
+    click.option("--word", metavar="SQL", help="For the word baseline.  [default: word]"),
+    click.option("--control-task", is_flag=True, help="Also probe for random labels of words."),
+    click.option("--seed", default=0, help="For those labels."),
+    click.option("--tolerance", default=1e-6, help="Of the objective, relative."),
+    click.option("--max-iter", type=int, help="The most steps for one fit."),
+)
+def probe() -> None:
+    """Train a linear probe on each layer, beside baselines."""
+
+
+@analysis(
+    click.argument("layer"),
+    click.argument("words", nargs=-1, required=True),
+    click.option("--by", metavar="SQL", default="word", help="What counts as one word type."),
+    click.option("--k", "-k", default=10, help="Neighbours of each word."),
+    click.option("--min-count", default=1, help="Leave out rarer words."),
+    click.option("--threshold", type=float, help="Count values beyond it as 1 or -1, others as 0."),
+)
+def neighbours() -> None:
+    """Find the word types with the nearest mean vectors."""
+
+
+@analysis(
+    click.argument("layer"),
+    units,
+    click.option("--k", "-k", default=10, help="Tokens for each unit."),
+    click.option("--smallest", is_flag=True, help="Instead of the largest."),
+    click.option("--width", default=5, help="Words of context on either side."),
+)
+def top_tokens() -> None:
+    """Show where units are most active, in context."""
+
+
+COMMANDS = [rank, probe, neighbours, top_tokens]

@@ -1,0 +1,89 @@
+"""Plots of how values are spread."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from actstore._plots import style
+from actstore._plots.style import Figure, text
+
+
+def _keys(table: pa.Table, first_own: str) -> tuple[list[str], list[str]]:
+    """The columns that name the layer or unit, and those that name the group."""
+    names = table.column_names[: table.column_names.index(first_own)]
+    place = [name for name in names if name in ("layer", "unit")]
+    return place, names[len(place) :]
+
+
+def _place(key: Sequence[Any]) -> str:
+    return key[0] + "".join(f"[{unit}]" for unit in key[1:])
+
+
+def histograms(figure: Figure, table: pa.Table) -> None:
+    place, by = _keys(table, "low")
+    sizes = {key: np.sum(rows["n"]) for key, rows in style.parts(table, by).items()}
+    largest = set(sorted(sizes, key=lambda key: -sizes[key])[: style.MAX_SERIES])
+    shown, sources = [key for key in sizes if key in largest], style.parts(table, place)
+    for axes, (key, rows) in zip(
+        style.panels(figure, "Histograms", len(sources), (3.6, 2.6)), sources.items(), strict=False
+    ):
+        groups, steps = style.parts(rows, by), []
+        for number, own in enumerate(groups[group] for group in shown):
+            edges = np.append(own["low"], own["high"][-1].as_py())
+            shares = np.nan_to_num(np.asarray(own["share"]))
+            steps.append(
+                axes.stairs(
+                    shares, edges, fill=not by, linewidth=1.3 * bool(by), **style.line(number)
+                )
+            )
+        axes.set(xlabel=_place(key), ylabel="share of the group" if by else "share of values")
+    if by:
+        some = f"\n({len(shown)} largest of {len(sizes):,})" * (len(shown) < len(sizes))
+        labels = [", ".join(text(value, 20) for value in key) for key in shown]
+        style.legend(figure, steps, labels, text(", ".join(by), 24) + some)
+
+
+def quantisation(figure: Figure, table: pa.Table, tolerance: float) -> None:
+    place, by = _keys(table, "level")
+    found = style.parts(table, place + by)
+    keys, levels = list(found)[:40], table["level"].unique().to_pylist()
+    shares = 100 * np.nan_to_num([np.asarray(found[key]["share"]) for key in keys])
+    if len(levels) > len(style.COLOURS):
+        shares, levels = shares.sum(axis=1, keepdims=True), ["any"]
+    figure.set_size_inches(7, max(1.4 + 0.3 * len(keys), 2.4))
+    axes, starts = figure.subplots(), shares.cumsum(axis=1) - shares
+    stacks = [
+        axes.barh(range(len(keys)), *own)
+        for own in zip(shares.T, [0.7] * len(levels), starts.T, strict=True)
+    ]
+    names = [", ".join([_place(key[: len(place)]), *map(text, key[len(place) :])]) for key in keys]
+    axes.set_yticks(range(len(keys)), names)
+    title = f"Values within {tolerance:g} of a level{style.first_of(len(keys), len(found))}"
+    axes.set(xlim=(0, 100), xlabel="% of values", title=title)
+    axes.invert_yaxis()
+    style.legend(figure, stacks, map(text, levels), "level")
+
+
+def profile(figure: Figure, table: pa.Table, value: str) -> None:
+    target, kind = table.column_names[0], table.schema.types[0]
+    is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+    rows = table
+    if not is_number:
+        rows = table.take(np.argsort(-np.asarray(table["n"]), kind="stable")[:50]).sort_by("median")
+        figure.set_size_inches(max(7, 0.22 * len(rows) + 2.5), 4.4)
+    axes, x = figure.subplots(), np.asarray(rows[target]) if is_number else np.arange(len(rows))
+    q1, q3, median, mean = (np.asarray(rows[name]) for name in ("q1", "q3", "median", "mean"))
+    middle = axes.vlines(x, q1, q3, color=style.COLOURS[4], linewidth=5)
+    (medians,) = axes.plot(x, median, "o-" if is_number else "o", color=style.BLUE, markersize=4)
+    (means,) = axes.plot(x, mean, "x", color=style.RED, markersize=5)
+    if is_number:
+        axes.locator_params(axis="x", integer=pa.types.is_integer(kind))
+    else:
+        style.name_ticks(axes, [text(name, 16) for name in rows[target].to_pylist()])
+    some = f" ({len(rows)} commonest of {len(table):,})" * (len(rows) < len(table))
+    axes.set(
+        xlabel=text(target) + some, ylabel=text(value), title=f"{text(value)} by {text(target)}"
+    )
+    style.legend(figure, [medians, means, middle], ["median", "mean", "middle half"])

@@ -1,0 +1,85 @@
+"""What all plots share: colours, harmless text, panels and legends."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import pyarrow as pa
+
+from actstore._display import format_value
+from actstore._terminal import inert
+
+if TYPE_CHECKING:
+    import matplotlib.axes
+    import matplotlib.figure
+
+Axes: TypeAlias = "matplotlib.axes.Axes"
+Figure: TypeAlias = "matplotlib.figure.Figure"
+
+# Okabe and Ito's, which colour-blind readers can tell apart, without the yellow.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#000000")
+BLUE, ORANGE, GREEN, RED = COLOURS[:4]
+GREY, PALE = "#666666", "#DDDDDD"
+MAX_PANELS = 12
+MAX_SERIES = 2 * len(COLOURS)
+
+
+def text(value: Any, width: int = 40) -> str:
+    """Users' text, never mathematics."""
+    shown = inert(format_value(value, 3))
+    shown = shown if len(shown) <= width else shown[: width - 1] + "…"
+    return shown.replace("$", r"\$")
+
+
+def line(number: int) -> dict[str, Any]:
+    turn, place = divmod(number, len(COLOURS))
+    return {"color": COLOURS[place], "linestyle": "-" if turn % 2 == 0 else "--"}
+
+
+def parts(table: pa.Table, columns: Sequence[str]) -> dict[tuple[Any, ...], pa.Table]:
+    """The rows for each value of these columns, in order of first appearance."""
+    rows: dict[tuple[Any, ...], list[int]] = {}
+    keys = zip(*(table[name].to_pylist() for name in columns), strict=True)
+    for number, key in enumerate(keys if columns else [()] * len(table)):
+        rows.setdefault(key, []).append(number)
+    return {key: table.take(numbers) for key, numbers in rows.items()}
+
+
+def panels(
+    figure: Figure, title: str, count: int, size: tuple[float, float], columns: int = 3
+) -> list[Axes]:
+    """Up to MAX_PANELS, each of about this size in inches. The title says if some are left out."""
+    shown = min(count, MAX_PANELS)
+    columns = min(shown, 2 if shown == 4 and columns > 1 else columns)
+    rows = math.ceil(shown / columns)
+    figure.set_size_inches(max(size[0] * columns, 7), max(size[1] * rows + 0.5, 3.5))
+    figure.suptitle(title + first_of(shown, count))
+    return [figure.add_subplot(rows, columns, number + 1) for number in range(shown)]
+
+
+def first_of(shown: int, count: int) -> str:
+    return f" (first {shown} of {count:,})" if shown < count else ""
+
+
+def legend(figure: Figure, handles: Iterable[Any], labels: Iterable[str], title: str = "") -> None:
+    """Beside the panels. A label may start with an underscore."""
+    labels = list(labels)
+    box = figure.legend(list(handles), ["x"] * len(labels), loc="outside right center", title=title)
+    for entry, label in zip(box.get_texts(), labels, strict=True):
+        entry.set_text(label)
+
+
+def name_ticks(axes: Axes, names: Sequence[str]) -> None:
+    """Along x, at 0, 1, 2 and so on."""
+    room = axes.figure.bbox.width / axes.figure.dpi * axes.get_position().width * 9  # characters
+    tilt: Any = {"rotation": 50, "ha": "right", "rotation_mode": "anchor"}
+    is_crowded = len(names) * (max(map(len, names)) + 1) > room
+    axes.set_xticks(range(len(names)), names, **(tilt if is_crowded else {}))
+
+
+def bars(axes: Axes, names: Sequence[str], lengths: Any, base: float = 0) -> None:
+    """From the top down."""
+    axes.barh(range(len(names)), lengths - base, left=base, color=BLUE, height=0.7)
+    axes.set_yticks(range(len(names)), names)
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0)

@@ -1,0 +1,98 @@
+"""Plots of a number for each unit."""
+
+import numpy as np
+import pyarrow as pa
+
+from actstore._plots import style
+from actstore._plots.style import Figure, text
+
+TOP = 15
+SCORES = {
+    "pearson": "Pearson's r",
+    "mean_difference": "mean difference",
+    "auroc": "AUROC",
+    "overlap": "histogram overlap",
+}
+
+
+def ranking(figure: Figure, table: pa.Table, controlled: bool) -> None:
+    by_target = style.parts(table, ["target", "method"])
+    title = "The best units, with 95% intervals"
+    sides = (
+        {"": "ranked on", "held_out_": "held out"}
+        if "held_out_n" in table.schema.names
+        else {"": ""}
+    )
+    for axes, ((target, method), rows) in zip(
+        style.panels(figure, title, len(by_target), (4, 3.6)), by_target.items(), strict=False
+    ):
+        rows, dots = rows[:TOP], []
+        for number, prefix in enumerate(sides):
+            y = np.arange(len(rows)) + 0.3 * (number - (len(sides) - 1) / 2)
+            low, high, score = (
+                np.asarray(rows[prefix + part]) for part in ("low", "high", "score")
+            )
+            axes.hlines(y, low, high, color=style.COLOURS[number])
+            dots += axes.plot(score, y, "os"[number], color=style.COLOURS[number], markersize=4)
+        names = [f"{row['layer']}[{row['unit']}]" for row in rows.to_pylist()]
+        axes.set_yticks(range(len(rows)), names)
+        axes.grid(axis="y", color=style.PALE, linewidth=0.5)
+        axes.set(title=text(target), xlabel="partial r" if controlled else SCORES[method])
+        axes.invert_yaxis()
+    if len(sides) > 1:
+        style.legend(figure, dots, sides.values())
+
+
+def correlations(figure: Figure, table: pa.Table, layer: str, target: str) -> None:
+    groups = style.parts(table, table.column_names[:-3])
+    title = f"Each unit of {layer} against {text(target)}"
+    for axes, (key, rows) in zip(
+        style.panels(figure, title, len(groups), (4, 2.6)), groups.items(), strict=False
+    ):
+        units, r = np.asarray(rows["unit"]), np.asarray(rows["r"])
+        axes.vlines(units, 0, r, color=style.BLUE, linewidth=float(np.clip(200 / len(r), 0.6, 4)))
+        axes.axhline(0, color=style.GREY, linewidth=0.5)
+        if not np.isnan(r).all():
+            best = np.nanargmax(np.abs(r))
+            axes.plot(units[best], r[best], "o", color=style.RED, markersize=4)
+            axes.annotate(f" {units[best]}", (units[best], r[best]), va="center")
+        axes.set(xlabel="unit", ylabel="r", title=", ".join(map(text, key)))
+        axes.locator_params(axis="x", integer=True)
+
+
+def means(figure: Figure, table: pa.Table, layer: str) -> None:
+    by = table.column_names[:-2]
+    rows = table.take(np.sort(np.argsort(-np.asarray(table["n"]), kind="stable")[:40]))
+    matrix = np.array(rows["mean"].to_pylist(), np.float64)
+    limit = np.quantile(np.abs(np.nan_to_num(matrix)), 0.99) or 1
+    figure.set_size_inches(8, 1.6 + 0.2 * len(rows))
+    axes = figure.subplots()
+    image = axes.imshow(
+        matrix, "RdBu_r", aspect="auto", vmin=-limit, vmax=limit, interpolation="nearest"
+    )
+    names = [", ".join(text(row[key], 20) for key in by) for row in rows.select(by).to_pylist()]
+    axes.set_yticks(range(len(names)), names)
+    some = f" ({len(rows)} largest of {len(table):,} groups)" * (len(rows) < len(table))
+    axes.set(xlabel="unit", ylabel=text(", ".join(by)), title=f"The mean of {layer}{some}")
+    axes.locator_params(axis="x", integer=True)
+    figure.colorbar(image, extend="both")
+
+
+def dead(figure: Figure, table: pa.Table, widths: dict[str, int]) -> None:
+    counts = np.array([table["layer"].to_pylist().count(name) for name in widths])
+    figure.set_size_inches(7, 1.3 + 0.3 * len(widths))
+    axes = figure.subplots()
+    style.bars(axes, list(widths), 100 * counts / list(widths.values()))
+    labels = [
+        f"{count:,} of {width:,}" for count, width in zip(counts, widths.values(), strict=True)
+    ]
+    axes.bar_label(axes.containers[0], labels, padding=4)  # type: ignore[arg-type]
+    axes.set(xlabel="% of units", title="Dead units", xlim=(0, max(1, 1.25 * axes.get_xlim()[1])))
+
+
+def matches(figure: Figure, table: pa.Table, layer: str, other: str) -> None:
+    axes = figure.subplots()
+    axes.hist(np.abs(table["r"].drop_null()), bins=40, range=(0, 1), color=style.BLUE)
+    axes.set(xlabel=f"|r| with the best match in {other}", ylabel=f"units of {layer}")
+    axes.set_title("How well units match")
+    axes.locator_params(axis="y", integer=True)

@@ -1,0 +1,117 @@
+"""Pearson's r of each unit with a target, plain or partial, with a jackknife interval."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from actstore.queries.analyses.resampling import FOLDS, interval, leaving_out
+from actstore.queries.analyses.values import add_up
+from actstore.queries.reductions.declared import Moments, Products, Selection
+from actstore.queries.reductions.executor import Job
+from actstore.queries.reductions.rows import Units
+from actstore.store.layer import Array
+
+# Less than this share of a variance is rounding error.
+NOISE = 1e-11
+_MOMENTS = ("regr_count", "regr_avgx", "regr_avgy", "regr_sxx", "regr_syy", "regr_sxy")
+
+
+def pearson(source: Units, rows: Array, folds: Array, y: Array) -> Job:
+    selection = Selection(rows, folds, y)
+    return Job(*source, selection, FOLDS, Moments(), statistics={*_MOMENTS}, summary=_plain)
+
+
+def _plain(statistics: dict[str, Array], units: Array) -> dict[str, Array]:
+    n, x, y, xx, yy, xy = (statistics[name] for name in _MOMENTS)
+    # Around one fold's mean, so that a constant stays exactly constant.
+    x, y = (mean - np.fmax.reduce(mean) for mean in (x, y))
+    count, sx, sy, sxx, syy, sxy = (
+        leaving_out(np.nan_to_num(sums))
+        for sums in (n, n * x, n * y, xx + n * x * x, yy + n * y * y, xy + n * x * y)
+    )
+    centred = sxx - sx * sx / count, syy - sy * sy / count, sxy - sx * sy / count
+    return _scores(*centred, sxx[0], syy[0], n)
+
+
+def _scores(
+    xx: Array, yy: Array, xy: Array, all_xx: Array, all_yy: Array, n: Array
+) -> dict[str, Array]:
+    """From centred sums [1 + fold, unit]. The interval is that of Fisher's z."""
+    varies = (xx > NOISE * all_xx) & (yy > NOISE * all_yy)
+    r = np.where(varies, np.clip(xy / np.sqrt(xx) / np.sqrt(yy), -1, 1), np.nan)
+    low, high = np.tanh(interval(np.arctanh(r * (1 - 1e-15)), n))
+    count = np.broadcast_to(n.sum(axis=0), low.shape)
+    return {"score": r[:1], "low": low[None], "high": high[None], "n": count[None]}
+
+
+class _Cells(NamedTuple):
+    """A cell is the tokens of one category in one fold. Cells are in the order of their folds."""
+
+    folds: Array
+    categories: Array
+    counts: Array
+    sums: Array  # [cell, item] of the target and the numeric controls
+    products: Array  # [fold, item, item] of the same
+
+
+def partial(
+    source: Units, rows: Array, folds: Array, y: Array, controls: Array, categories: Array
+) -> Job:
+    """Given `controls` [row, item] and one category for each row. The rows lack no value."""
+    items = np.column_stack([y, controls])
+    items -= np.median(items[:: len(items) // 1000 + 1], axis=0) if len(items) else 0
+    sizes = np.sqrt(np.einsum("ri,ri->i", items, items))
+    items /= np.where(sizes > 0, sizes, 1)
+    width = int(categories.max(initial=0)) + 1
+    keys, cell, counts = np.unique(
+        folds * width + categories, return_inverse=True, return_counts=True
+    )
+    by_fold = (items[folds == fold] for fold in range(FOLDS))
+    products = np.array([own.T @ own for own in by_fold])
+    cells = _Cells(*np.divmod(keys, width), counts, add_up(items, cell), products)
+    origin = source.layer.read(rows[:1], np.arange(source.layer.spec.units)).sum(axis=0)
+    return Job(
+        *source,
+        Selection(rows, cell, items),
+        len(keys),
+        Products(origin, cells.folds, FOLDS, items.shape[1]),
+        statistics={"sums", "products"},
+        summary=functools.partial(_partial, cells),
+    )
+
+
+def _partial(cells: _Cells, statistics: dict[str, Array], units: Array) -> dict[str, Array]:
+    """Categories are taken out by their means, then the controls by least squares.
+
+    Both are estimated anew without each fold.
+    """
+    own = cells.counts[:, None], cells.sums[: len(cells.counts)], statistics["sums"]
+    totals = [add_up(sums, cells.categories) for sums in own]
+    between = _between(*totals)
+    products = leaving_out(cells.products), leaving_out(statistics["products"])
+    left = []
+    for fold, tt, tx in zip(range(-1, FOLDS), *products, strict=True):
+        here = cells.folds == fold
+        before = [total[cells.categories[here]] for total in totals]
+        after = [total - sums[here] for total, sums in zip(before, own, strict=True)]
+        changes = zip(between, _between(*before), _between(*after), strict=True)
+        explained_tt, explained_tx = (whole - old + new for whole, old, new in changes)
+        left.append(_residuals(tt - explained_tt, tx - explained_tx))
+    xx, yy, xy = map(np.array, zip(*left, strict=True))
+    n = np.bincount(cells.folds, cells.counts, FOLDS)[:, None]
+    return _scores(xx, yy, xy, products[1][0, -1], products[0][0, 0, 0], n)
+
+
+def _between(n: Array, t: Array, x: Array) -> tuple[Array, Array]:
+    """The part of the products that categories with these sums explain."""
+    n = np.maximum(n, 1)
+    return (t / n).T @ t, np.vstack([(t / n).T @ x, np.einsum("cu,cu->u", x / n, x)])
+
+
+def _residuals(tt: Array, tx: Array) -> tuple[Array, Array, Array]:
+    """The sums xx, yy and xy that are left after regression on the controls."""
+    variances, axes = np.linalg.eigh(tt[1:, 1:])
+    whitening = (axes[:, variances > NOISE] / np.sqrt(variances[variances > NOISE])).T
+    x, y = whitening @ tx[1:-1], whitening @ tt[1:, :1]
+    return tx[-1] - (x * x).sum(axis=0), tt[0, :1] - (y * y).sum(), tx[0] - (x * y).sum(axis=0)

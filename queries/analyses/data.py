@@ -1,0 +1,132 @@
+"""What every analysis starts from: layers by name, and expressions evaluated over tokens."""
+
+import fnmatch
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from actstore.queries.analyses.expressions import expression
+from actstore.queries.reductions import executor
+from actstore.queries.reductions.declared import Selection
+from actstore.queries.reductions.executor import Job
+from actstore.queries.reductions.rows import Arrays, RowJob, Units
+from actstore.queries.resources import Resources
+from actstore.queries.sql import engine
+from actstore.queries.sql.dialect import quote
+from actstore.store.columns import without_decimals
+from actstore.store.errors import ActstoreError, unknown, whole_number
+from actstore.store.layer import Array, Layer
+from actstore.store.reader import Store
+
+Layers = str | Sequence[str]
+UnitNumbers = int | slice | Iterable[int] | None
+
+SAMPLE_VALUES = 1 << 24
+
+
+class Tokens(NamedTuple):
+    """The ids of the tokens that passed a filter, ascending, and a value of each for each key."""
+
+    rows: Array
+    values: dict[Any, pa.Array]
+
+
+@dataclass(frozen=True)
+class Data:
+    """One state of a store, and the resources to analyse it with."""
+
+    store: Store
+    resources: Resources
+
+    def layers(self, names: Layers) -> list[Layer]:
+        """`names` may hold globs, and commas between names."""
+        store, found = self.store, []
+        listed = names if isinstance(names, list | tuple) else str(names).split(",")
+        for name in (str(name).strip() for name in listed or [""]):
+            fits = [n for n in store.layers if fnmatch.fnmatchcase(n.lower(), name.lower())]
+            if not fits:
+                raise unknown("layer", name, store.layers)
+            found += fits
+        return [store.layers[name] for name in dict.fromkeys(found)]
+
+    def units(self, layer: Layer | str, units: UnitNumbers = None) -> Units:
+        layer = layer if isinstance(layer, Layer) else self.store.layer(layer)
+        width = layer.spec.units
+        if units is None:
+            return Units.every(layer)
+        given: Any = units.tolist() if hasattr(units, "tolist") else units
+        given = range(width)[given] if isinstance(given, slice) else given
+        given = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        numbers = [whole_number(f"A unit of {layer.name}", unit, 0, width - 1) for unit in given]
+        if not numbers:
+            raise ActstoreError(f"`units` is empty. Name some of the {width:,} of {layer.name}.")
+        return Units(layer, np.unique(numbers))
+
+    def has(self, column: str) -> bool:
+        return column in self.store.schema("tokens").names
+
+    def word(self) -> str | None:
+        """SQL for what the model read at each token, if the store says."""
+        names = [quote(name) for name in ("word", "symbol") if self.has(name)]
+        return f"coalesce({', '.join(names)})" if names else None
+
+    def expression(self, text: Any, argument: str) -> tuple[str, str]:
+        return expression(self.store, text, argument)
+
+    def sql(self, query: str, tables: Mapping[str, Any] | None = None) -> pa.Table:
+        return pa.Table.from_batches(engine.run(self.store, query, self.resources, None, tables))
+
+    def select(self, where: str | None, values: Mapping[Any, str] | None = None) -> Tokens:
+        """`values` are evaluated before `where`, so that lead(pos) is the next token's."""
+        values = values or {}
+        _, keep = self.expression("true" if where is None else where, "where")
+        columns = "".join(f", {sql} AS __value{n}" for n, sql in enumerate(values.values()))
+        inner = f"SELECT token_id, {keep} AS __keep{columns} FROM tokens"
+        table = self.sql(f"SELECT * EXCLUDE (__keep) FROM ({inner}) WHERE __keep")
+        for sql, field in zip(values.values(), list(table.schema)[1:], strict=True):
+            if pa.types.is_nested(field.type):
+                raise ActstoreError(
+                    f"{sql} is a vector or a list. Give one value for each token, such as c[17]."
+                )
+        if not len(table):
+            cause = "The store has no tokens" if where is None else f"No token fits {where!r}"
+            raise ActstoreError(f"{cause}, so there is nothing to analyse.")
+        if (np.diff(table[0]) < 0).any():
+            table = table.sort_by("token_id")
+        rows = np.array(table[0], np.int64)
+        if (np.diff(rows) == 0).any():
+            raise ActstoreError("An expression gives a token several values. Use no unnest.")
+        arrays = (without_decimals(column).combine_chunks() for column in table.columns[1:])
+        return Tokens(rows, dict(zip(values, arrays, strict=True)))
+
+    def run(self, *jobs: Job | RowJob) -> None:
+        executor.run(jobs, self.resources)
+
+    def complete(self, sources: Sequence[Units], rows: Array) -> Array:
+        """Which of these rows lack no value. It is an error if none does."""
+        job = RowJob(sources, Selection.of(rows), _nothing)
+        self.run(job)
+        return require_some(job)
+
+    def sample(self, source: Units, rows: Array, size: int) -> Array:
+        """The values of up to `size` of these rows, always the same ones, gaps and all."""
+        size = min(size, len(rows), max(SAMPLE_VALUES // len(source.units), 256))
+        chosen = np.sort(np.random.default_rng(0).choice(rows, size, replace=False))
+        return source.layer.read(chosen, source.units)
+
+
+def require_some(job: RowJob) -> Array:
+    if not job.whole.any():
+        names = ", ".join(source.layer.name for source in job.sources)
+        raise ActstoreError(
+            f"Each of the {len(job.whole):,} selected tokens lacks a value in {names}, and this "
+            "analysis needs whole vectors. Choose other tokens or units."
+        )
+    return job.whole
+
+
+def _nothing(block: Array, selection: Selection) -> Arrays:
+    return ()

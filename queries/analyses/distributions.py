@@ -1,0 +1,174 @@
+"""How a layer's values are spread: histograms, closeness to levels, and units that never fire."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from actstore.queries.analyses import values
+from actstore.queries.analyses.data import Data, Layers, UnitNumbers
+from actstore.queries.analyses.expressions import Expressions, named
+from actstore.queries.reductions.declared import Histogram, Selection, Sums, Top, Transform
+from actstore.queries.reductions.executor import Job
+from actstore.queries.reductions.rows import Units
+from actstore.store.errors import ActstoreError, positive, whole_number
+from actstore.store.layer import Array
+
+MAX_BINS = 10_000
+
+
+class _Counter:
+    """Counts values between edges, for each group: by unit if `units` is given, else by layer."""
+
+    def __init__(
+        self,
+        data: Data,
+        layers: Layers,
+        units: UnitNumbers,
+        by: Expressions,
+        where: str | None,
+        taken: Sequence[str],
+    ) -> None:
+        self._data, self.pooled = data, units is None
+        self.sources = [data.units(layer, units) for layer in data.layers(layers)]
+        rows, keys = data.select(where, named(data.store, by, "by", ("layer", "unit", *taken)))
+        codes, self._keys, self._groups = values.groups(keys, len(rows))
+        self._selection = Selection.of(rows, codes)
+
+    def extents(self) -> list[Array]:
+        """The least and greatest value [unit or 1, 2] of each layer."""
+        whole = Selection.of(self._selection.rows)
+        jobs = [
+            [Job(*source, whole, 1, Top(1, end), statistics={"values"}) for end in (False, True)]
+            for source in self.sources
+        ]
+        self._data.run(*(job for pair in jobs for job in pair))
+        ends = [np.hstack([job.result("values")[0] for job in pair]) for pair in jobs]
+        if self.pooled:
+            ends = [np.array([[np.fmin.reduce(e[:, 0]), np.fmax.reduce(e[:, 1])]]) for e in ends]
+        return [np.nan_to_num(pair) for pair in ends]
+
+    def counts(self, edges: Sequence[Array]) -> list[Array]:
+        """[unit or 1, group, bin] for each layer's edges [unit or 1, edge]."""
+        jobs = []
+        for source, own in zip(self.sources, edges, strict=True):
+            every = np.zeros((source.layer.spec.units, own.shape[1]))
+            every[source.units] = own
+            summary = functools.partial(_counted, self.pooled)
+            counting, wanted = Histogram(every), {"counts"}
+            jobs.append(
+                Job(
+                    *source,
+                    self._selection,
+                    self._groups,
+                    counting,
+                    statistics=wanted,
+                    summary=summary,
+                )
+            )
+        self._data.run(*jobs)
+        found = (_counted(self.pooled, {"counts": job.result("counts")}) for job in jobs)
+        return [own["counts"].transpose(1, 0, 2) for own in found]
+
+    def table(self, source: Units, columns: dict[str, Array]) -> pa.Table:
+        """The columns broadcast to [unit or 1, group, item]."""
+        arrays = np.broadcast_arrays(*columns.values())
+        unit, group, _ = np.indices(arrays[0].shape).reshape(3, -1)
+        return values.table(
+            {"layer": source.layer.name}
+            | ({} if self.pooled else {"unit": source.units[unit]})
+            | {name: key.take(group) for name, key in self._keys.items()}
+            | {name: array.ravel() for name, array in zip(columns, arrays, strict=True)}
+        )
+
+
+def _counted(pooled: bool, statistics: dict[str, Array], units: Any = None) -> dict[str, Array]:
+    counts = statistics["counts"].astype(np.int64)
+    return {"counts": counts.sum(axis=1, keepdims=True) if pooled else counts}
+
+
+def histogram(
+    data: Data,
+    layers: Layers,
+    units: UnitNumbers,
+    by: Expressions,
+    where: str | None,
+    bins: int,
+    range: Sequence[float] | None,
+) -> pa.Table:
+    bins = whole_number("bins", bins, 1, MAX_BINS)
+    given = None if range is None else _numbers("range", range, 2)
+    counter = _Counter(data, layers, units, by, where, ("low", "high", "n", "share"))
+    extents = counter.extents() if given is None else [given[None]] * len(counter.sources)
+    extents = [ends + [-0.5, 0.5] * (np.diff(ends) == 0) for ends in extents]
+    edges = [np.linspace(ends[:, 0], ends[:, 1], bins + 1, axis=1) for ends in extents]
+    closed = [np.hstack([own[:, :-1], np.nextafter(own[:, -1:], np.inf)]) for own in edges]
+    tables = []
+    for source, own, counts in zip(counter.sources, edges, counter.counts(closed), strict=True):
+        bounds = {"low": own[:, None, :-1], "high": own[:, None, 1:]}
+        tables.append(counter.table(source, bounds | _shares(counts, slice(1, -1))))
+    return values.stacked(tables)
+
+
+def quantisation(
+    data: Data,
+    layers: Layers,
+    levels: Sequence[float],
+    tolerance: float,
+    units: UnitNumbers,
+    by: Expressions,
+    where: str | None,
+) -> pa.Table:
+    centres, tolerance = _numbers("levels", levels), positive("tolerance", tolerance, or_zero=True)
+    edges = np.column_stack([centres - tolerance, np.nextafter(centres + tolerance, np.inf)])
+    if (np.diff(edges.ravel()) < 0).any():
+        raise ActstoreError(
+            f"A value could be within {tolerance:g} of two of these levels. Lower the tolerance."
+        )
+    counter = _Counter(data, layers, units, by, where, ("level", "n", "share", "total"))
+    found, tables = counter.counts([edges.reshape(1, -1)] * len(counter.sources)), []
+    for source, counts in zip(counter.sources, found, strict=True):
+        near = _shares(counts, slice(1, None, 2))
+        total = near["share"].sum(axis=2, keepdims=True)
+        tables.append(counter.table(source, {"level": centres, **near, "total": total}))
+    return values.stacked(tables)
+
+
+def _shares(counts: Array, bins: slice) -> dict[str, Array]:
+    n = counts[:, :, bins]
+    with np.errstate(invalid="ignore"):
+        return {"n": n, "share": n / counts.sum(axis=2, keepdims=True)}
+
+
+def _numbers(name: str, given: Any, count: int | None = None) -> Array:
+    try:
+        numbers = np.array(given, np.float64, ndmin=1)
+    except (TypeError, ValueError):
+        numbers = np.empty(0)
+    fits = numbers.ndim == 1 and 0 < len(numbers) == (count or len(numbers)) <= MAX_BINS
+    if not (fits and np.isfinite(numbers).all() and (np.diff(numbers) > 0).all()):
+        raise ActstoreError(
+            f"`{name}` is {given!r:.80}. Give {count or 'some'} numbers in ascending order."
+        )
+    return numbers
+
+
+def dead_units(
+    data: Data, layers: Layers, threshold: float, max_rate: float, signed: bool, where: str | None
+) -> pa.Table:
+    bound = float(np.float32(positive("threshold", threshold, or_zero=True)))  # as SQL compares
+    max_rate = positive("max_rate", max_rate, or_zero=True)
+    sources = [Units.every(layer) for layer in data.layers(layers)]
+    selection = Selection.of(data.select(where).rows)
+    fires = Transform(not signed, (-np.inf, bound), inside=False)
+    jobs = [Job(*source, selection, 1, Sums(), fires, {"total", "count"}) for source in sources]
+    data.run(*jobs)
+    tables = []
+    for job in jobs:
+        active, n = (job.result(name)[0].astype(np.int64) for name in ("total", "count"))
+        rate = active / np.maximum(n, 1)
+        table = {"layer": job.layer.name, "unit": job.units, "active": active, "n": n, "rate": rate}
+        tables.append(values.table(table).filter((n > 0) & (rate <= max_rate)))
+    return values.stacked(tables)

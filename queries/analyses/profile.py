@@ -1,0 +1,37 @@
+"""One unit, or any number about a token, at each value of a target."""
+
+import numpy as np
+import pyarrow as pa
+
+from actstore.queries.analyses import values
+from actstore.queries.analyses.data import Data
+from actstore.queries.analyses.expressions import named
+from actstore.store.errors import ActstoreError, whole_number
+
+QUARTILES = {"q1": 0.25, "median": 0.5, "q3": 0.75}
+
+
+def profile(data: Data, value: str, target: str, where: str | None, bins: int) -> pa.Table:
+    """A numeric target with more than `bins` values is cut into bins of about equal counts."""
+    bins, (shown, sql) = whole_number("bins", bins, 1), data.expression(value, "value")
+    taken = "n", "mean", "sd", *QUARTILES
+    ((name, key),) = named(data.store, [target], "target", taken).items()
+    rows, columns = data.select(where, {"x": key, "y": sql})
+    y = values.numbers(columns["y"], shown, rows)
+    known = ~np.isnan(y) & np.asarray(columns["x"].is_valid())
+    if not known.any():
+        raise ActstoreError(f"No selected token has a value of both {shown} and {name}.")
+    column, y = columns["x"].filter(known), y[known]
+    codes, labels = values.classes(column)
+    if values.is_number(column) and len(labels) > bins:
+        x = values.numbers(column, name, rows[known])
+        edges = np.quantile(x, np.arange(1, bins) / bins)
+        codes = np.unique(np.searchsorted(edges, x), return_inverse=True)[1]
+        labels = np.bincount(codes, x) / np.bincount(codes)
+    table = data.sql(
+        "SELECT count(*) AS n, avg(y) AS mean, stddev(y) AS sd, "
+        + ", ".join(f"quantile_cont(y, {level}) AS {name}" for name, level in QUARTILES.items())
+        + " FROM pairs GROUP BY code ORDER BY code",
+        {"pairs": pa.table({"code": codes, "y": y})},
+    )
+    return table.add_column(0, name, [labels])

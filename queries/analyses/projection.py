@@ -1,0 +1,179 @@
+"""Principal components, and tokens or groups as points."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import scipy.linalg
+
+from actstore.queries.analyses import values
+from actstore.queries.analyses.data import Data, Tokens, UnitNumbers
+from actstore.queries.analyses.expressions import Expressions, named
+from actstore.queries.analyses.scatter import scatter
+from actstore.queries.reductions.declared import Selection, Sums
+from actstore.queries.reductions.executor import Job
+from actstore.queries.reductions.rows import Units
+from actstore.store.errors import ActstoreError, positive, whole_number
+from actstore.store.layer import Array
+
+MAX_TSNE = 50_000
+
+
+class Groups(NamedTuple):
+    """The groups that have enough tokens, and their coordinates."""
+
+    rows: Array  # their tokens
+    codes: Array  # the group of each of those
+    keys: dict[str, pa.Array]
+    points: Array
+
+
+class Components(NamedTuple):
+    source: Units
+    mean: Array
+    axes: Array  # [component, unit], orthonormal
+    variances: Array
+    total: float  # the variance in all directions
+    n: int
+    groups: Groups | None = None
+
+    def project(self, vectors: Array) -> Array:
+        """From vectors of the source's units."""
+        return (vectors - self.mean) @ self.axes.T
+
+    def table(self) -> pa.Table:
+        shares = self.variances / self.total
+        columns = {"component": np.arange(len(shares)), "variance": self.variances, "share": shares}
+        return values.table({**columns, "cumulative": shares.cumsum(), "axis": self.axes})
+
+
+def pca(
+    data: Data,
+    layer: str,
+    components: int | None,
+    units: UnitNumbers,
+    by: Expressions,
+    min_count: int,
+    first: int | None,
+    where: str | None,
+) -> Components:
+    source, keys = data.units(layer, units), named(data.store, by, "by", ("n",))
+    if not keys and (first is not None or min_count != 1):
+        raise ActstoreError("`first` and `min_count` are for groups. Give by='word', for example.")
+    width = len(source.units)
+    first = None if first is None else whole_number("first", first, 1, width)
+    most = first or width
+    count = min(most, 10) if components is None else whole_number("components", components, 1, most)
+    tokens = data.select(where, keys)
+    if not keys:
+        return _of_tokens(data, source, tokens.rows, count)
+    groups = _means(data, source, tokens, whole_number("min_count", min_count, 0))
+    mean = groups.points.mean(axis=0)
+    basis = None if first is None else _of_tokens(data, source, tokens.rows, first).axes
+    centred = groups.points - mean if basis is None else (groups.points - mean) @ basis.T
+    variances, axes, total = _largest(centred.T @ centred, len(centred), count, basis)
+    found = Components(source, mean, axes, variances, total, len(centred))
+    return found._replace(groups=groups._replace(points=found.project(groups.points)))
+
+
+def _of_tokens(data: Data, source: Units, rows: Array, count: int) -> Components:
+    sums = scatter(data, source, rows)
+    variances, axes, total = _largest(sums.xx, sums.n, count)
+    return Components(source, sums.mean, axes, variances, total, sums.n)
+
+
+def _largest(
+    xx: Array, n: int, count: int, basis: Array | None = None
+) -> tuple[Array, Array, float]:
+    """As in scikit-learn, the largest entry of each axis is positive."""
+    if not xx.trace() > 0:
+        raise ActstoreError(f"The {n:,} vectors do not vary, so they have no components.")
+    sizes, axes = scipy.linalg.eigh(xx, subset_by_index=(len(xx) - count, len(xx) - 1))
+    axes = axes.T[::-1] if basis is None else axes.T[::-1] @ basis
+    signs = np.sign(axes[range(count), np.abs(axes).argmax(axis=1)])
+    return np.maximum(sizes[::-1], 0) / (n - 1), axes * signs[:, None], xx.trace() / (n - 1)
+
+
+def _means(data: Data, source: Units, tokens: Tokens, min_count: int) -> Groups:
+    """Of the tokens that lack no value."""
+    whole = data.complete([source], tokens.rows)
+    kept = {name: column.filter(whole) for name, column in tokens.values.items()}
+    codes, keys, _ = values.groups(kept, int(whole.sum()))
+    is_common = np.bincount(codes) >= min_count
+    if (count := int(is_common.sum())) < 2:
+        raise ActstoreError(
+            f"{count} of the groups have {min_count:,} tokens or more, and two are needed. Lower "
+            "min_count, or group by something else."
+        )
+    rows, codes = tokens.rows[whole][is_common[codes]], codes[is_common[codes]]
+    codes = (is_common.cumsum() - 1)[codes]
+    job = Job(*source, Selection.of(rows, codes), count, Sums(), statistics={"mean"})
+    data.run(job)
+    keys = {name: key.filter(is_common) for name, key in keys.items()}
+    return Groups(rows, codes, keys, job.result("mean"))
+
+
+class Points(NamedTuple):
+    table: pa.Table
+    label: str | None  # the names of columns
+    colour: str | None
+
+
+def group_points(data: Data, groups: Groups, colour: str | None) -> Points:
+    """A group's colour is the commonest among its tokens."""
+    columns = {**groups.keys, "n": np.bincount(groups.codes)}
+    shown = None
+    for shown, sql in named(data.store, colour, "colour", ("n",)).items():
+        codes, labels = values.classes(data.select(None, {0: sql}).values[0].take(groups.rows))
+        known = codes >= 0
+        modes = values.commonest(groups.codes[known], codes[known], len(groups.points))
+        columns[shown] = labels.take(pa.array(modes, mask=modes < 0))
+    return Points(
+        values.table(columns | _components(groups.points)), next(iter(groups.keys)), shown
+    )
+
+
+def token_points(
+    data: Data,
+    source: Units,
+    place: Callable[[Array], dict[str, Array]],
+    where: str | None,
+    label: str | None,
+    colour: str | None,
+    sample: int,
+    seed: int,
+) -> Points:
+    """A sample of the tokens that lack no value, at the coordinates that `place` gives."""
+    sample, seed = whole_number("sample", sample, 1), whole_number("seed", seed, 0, 2**32 - 1)
+    label = label or (f"{word} AS word" if (word := data.word()) else None)
+    shown = [named(data.store, text, "label or colour", ("x", "y")) for text in (label, colour)]
+    rows, columns = data.select(where, shown[0] | shown[1])
+    whole = np.flatnonzero(data.complete([source], rows))
+    chosen = np.sort(np.random.default_rng(seed).permutation(whole)[:sample])
+    columns = {name: column.take(chosen) for name, column in columns.items()}
+    coordinates = place(source.layer.read(rows[chosen], source.units))
+    table = values.table({"token_id": rows[chosen], **columns, **coordinates})
+    return Points(table, *(next(iter(own), None) for own in shown))
+
+
+def projected(components: Components, vectors: Array) -> dict[str, Array]:
+    return _components(components.project(vectors))
+
+
+def _components(points: Array) -> dict[str, Array]:
+    return {f"pc{number}": column for number, column in enumerate(points.T)}
+
+
+def tsne(perplexity: float, seed: int, vectors: Array) -> dict[str, Array]:
+    from sklearn.manifold import TSNE
+
+    if not positive("perplexity", perplexity) < len(vectors) <= MAX_TSNE:
+        raise ActstoreError(
+            f"t-SNE takes more tokens than its perplexity of {perplexity:g}, and at most "
+            f"{MAX_TSNE:,}. The sample has {len(vectors):,}. Change `sample` or `perplexity`."
+        )
+    if vectors.shape[1] < 2 or not np.ptp(vectors, axis=0).any():
+        raise ActstoreError("t-SNE needs two or more units, and vectors that differ.")
+    x, y = TSNE(perplexity=perplexity, random_state=seed).fit_transform(vectors).T
+    return {"x": x, "y": y}

@@ -1,0 +1,215 @@
+"""Ranking the units of some layers against some targets, in one pass."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from actstore.queries.analyses import correlation, resampling, separation, values
+from actstore.queries.analyses.data import Data, Layers, Tokens
+from actstore.queries.analyses.expressions import Expressions, named
+from actstore.queries.reductions.executor import Job
+from actstore.queries.reductions.rows import Units
+from actstore.queries.sql.dialect import literal
+from actstore.store.errors import ActstoreError, unknown, whole_number
+from actstore.store.layer import Array
+
+# How far a score is from saying nothing.
+STRENGTH: dict[str, Callable[[Array], Array]] = {
+    "pearson": np.abs,
+    "mean_difference": lambda score: score,
+    "auroc": lambda score: np.abs(score - 0.5),
+    "overlap": lambda score: 1 - score,
+}
+BINS = {"auroc": 256, "overlap": 32}
+MAX_CLASSES = 1000
+MAX_AGAINST_THE_REST = 200
+MAX_SMALL_CATEGORIES = 100
+SAMPLE_ROWS = 16_384
+
+
+class _Target(NamedTuple):
+    names: dict[int, str]  # for the rows of its job's results that are shown
+    method: str
+    values: Array  # numbers or class codes
+    known: Array
+    classes: int = 0
+
+
+class _Controls(NamedTuple):
+    numbers: Array  # [token, item]
+    categories: Array
+    known: Array
+
+
+def rank(
+    data: Data,
+    layers: Layers,
+    target: Expressions,
+    *,
+    method: str | None,
+    where: str | None,
+    control: Expressions,
+    held_out: str | None,
+    group: Expressions,
+    bins: int | None,
+    top: int | None,
+) -> pa.Table:
+    sources = [Units.every(layer) for layer in data.layers(layers)]
+    method = _check_options(method, bool(control), bins, top)
+    keys = resampling.group_keys(data, group)
+    wanted = {("target", name): sql for name, sql in named(data.store, target, "target").items()}
+    if not wanted:
+        raise ActstoreError("Give a target, such as depth_vp or \"pos = 'NN'\".")
+    given = {("control", name): sql for name, sql in named(data.store, control, "control").items()}
+    _, test = data.expression("false" if held_out is None else held_out, "held_out")
+    tokens = data.select(where, {**wanted, **given, **keys, "held_out": f"{test}::BOOLEAN"})
+    sides = _sides(tokens, held_out)
+    targets = [t for key in wanted for t in _targets(key[1], tokens, method)]
+    controls = _controls([name for _, name in given], tokens) if given else None
+    scorer = _Scorer(data, tokens.rows, resampling.hashed(map(tokens.values.get, keys)), bins)
+    jobs = [
+        [
+            {prefix: scorer.job(source, own, side, controls) for prefix, side in sides.items()}
+            for source in sources
+        ]
+        for own in targets
+    ]
+    data.run(*(job for by_layer in jobs for by_side in by_layer for job in by_side.values()))
+    return values.stacked(
+        [
+            _ranked(own.method, name, row, by_layer)[:top]
+            for own, by_layer in zip(targets, jobs, strict=True)
+            for row, name in own.names.items()
+        ]
+    )
+
+
+def _check_options(
+    method: str | None, controlled: bool, bins: int | None, top: int | None
+) -> str | None:
+    if method not in (None, *STRENGTH):
+        raise unknown("method", method, STRENGTH)
+    if controlled and method not in (None, "pearson"):
+        raise ActstoreError(
+            f"`control` gives a partial correlation, so it cannot go with {method}."
+        )
+    if bins is not None:
+        whole_number("bins", bins, 4, 4096)
+        if method not in BINS:
+            raise ActstoreError("`bins` is for the methods auroc and overlap. Leave it out.")
+    if top is not None:
+        whole_number("top", top, 1)
+    return "pearson" if controlled else method
+
+
+def _sides(tokens: Tokens, held_out: str | None) -> dict[str, Array]:
+    """The tokens that units are ranked on and those that are held out, by their columns' prefix."""
+    test = tokens.values["held_out"]
+    sides = {"": ~np.asarray(test.fill_null(True)), "held_out_": np.asarray(test.fill_null(False))}
+    if held_out is None:
+        return {"": sides[""]}
+    if not all(side.any() for side in sides.values()):
+        share = "none" if sides[""].any() else "all"
+        raise ActstoreError(
+            f"`held_out` leaves out {share} of the selected tokens. Give a condition that holds "
+            "for some, such as \"split = 'test'\"."
+        )
+    return sides
+
+
+def _targets(name: str, tokens: Tokens, method: str | None) -> Iterator[_Target]:
+    column = tokens.values["target", name]
+    method = method or ("pearson" if values.is_quantity(column) else "mean_difference")
+    known = np.asarray(column.is_valid())
+    if not known.any():
+        raise ActstoreError(f"The target {name} is NULL for every selected token. Give another.")
+    if method == "pearson" and values.is_quantity(column):
+        yield _Target({0: name}, method, values.numbers(column, name, tokens.rows), known)
+        return
+    limit = MAX_CLASSES if method == "mean_difference" else MAX_AGAINST_THE_REST
+    codes, labels = values.at_most(values.classes(column), limit, f"The target {name}", method)
+    names = {
+        code: f"{name} = {literal(label) if isinstance(label, str) else label}"
+        for code, label in enumerate(labels.to_pylist())
+    }
+    if method == "mean_difference":
+        yield _Target({0: name}, method, codes, known, len(labels))
+    elif method == "pearson":
+        for code, shown in names.items():
+            yield _Target({0: shown}, method, codes == code, known)
+    else:
+        names = {1: name} if pa.types.is_boolean(column.type) else names
+        yield _Target(names, method, codes, known, len(labels))
+
+
+def _controls(names: list[str], tokens: Tokens) -> _Controls:
+    """The largest categorical is taken out by its means. Others become indicators."""
+    columns = {name: tokens.values["control", name] for name in names}
+    known = np.all([column.is_valid() for column in columns.values()], axis=0)
+    items, categorical = [np.empty((len(known), 0))], []
+    for name, column in columns.items():
+        if values.is_quantity(column):
+            items.append(values.numbers(column, f"The control {name}", tokens.rows))
+        else:
+            categorical.append((name, *values.classes(column)))
+    categorical.sort(key=lambda found: -len(found[2]))
+    for name, codes, labels in categorical[1:]:
+        if len(labels) > MAX_SMALL_CATEGORIES:
+            raise ActstoreError(
+                f"The controls {categorical[0][0]} and {name} both have over "
+                f"{MAX_SMALL_CATEGORIES} categories, and only one may. Leave one out, or join them "
+                "into one: a || ' ' || b."
+            )
+        items.append(codes[:, None] == np.arange(1, len(labels)))
+    categories = categorical[0][1] if categorical else np.zeros(len(known), np.int64)
+    return _Controls(np.column_stack(items), categories, known)
+
+
+class _Scorer:
+    """Makes jobs. What they need to know of a layer beforehand is found once."""
+
+    def __init__(self, data: Data, rows: Array, hashes: Array, bins: int | None) -> None:
+        self._rows, self._folds, self._bins = rows, resampling.folds(hashes), bins
+        self._complete = functools.cache(lambda layer: data.complete([Units.every(layer)], rows))
+        self._edges = functools.cache(
+            lambda layer, bins: separation.quantile_edges(
+                data.sample(Units.every(layer), rows, SAMPLE_ROWS), bins
+            )
+        )
+        self._selections: dict[tuple[int, int], tuple[Array, Array, Array]] = {}
+
+    def job(self, source: Units, target: _Target, side: Array, controls: _Controls | None) -> Job:
+        if controls is not None:
+            kept = side & target.known & controls.known & self._complete(source.layer)
+            given = controls.numbers[kept], controls.categories[kept]
+            return correlation.partial(source, *self._select(target, kept), *given)
+        if (key := (id(target), id(side))) not in self._selections:  # layers share them
+            self._selections[key] = self._select(target, side & target.known)
+        chosen = self._selections[key]
+        if target.method == "pearson":
+            return correlation.pearson(source, *chosen)
+        if target.method == "mean_difference":
+            return separation.mean_difference(source, *chosen, target.classes)
+        edges = self._edges(source.layer, self._bins or BINS[target.method])
+        return separation.against_the_rest(source, *chosen, target.classes, target.method, edges)
+
+    def _select(self, target: _Target, kept: Array) -> tuple[Array, Array, Array]:
+        own = target.values[kept].astype(np.float64 if target.method == "pearson" else np.int64)
+        return self._rows[kept], self._folds[kept], own
+
+
+def _ranked(method: str, name: str, row: int, by_layer: list[dict[str, Job]]) -> pa.Table:
+    tables = []
+    for by_side in by_layer:
+        first = by_side[""]
+        columns = {"target": name, "method": method, "layer": first.layer.name, "unit": first.units}
+        for prefix, job in by_side.items():
+            parts = {part: job.result(part)[row] for part in job.results}
+            parts["n"] = parts["n"].astype(np.int64)
+            columns |= {prefix + part: found for part, found in parts.items()}
+        tables.append(values.table(columns))
+    whole = values.stacked(tables)
+    return whole.take(np.argsort(-STRENGTH[method](np.asarray(whole["score"])), kind="stable"))

@@ -1,0 +1,84 @@
+"""Groups of tokens that stay together, and confidence intervals from leaving them out."""
+
+import hashlib
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+from scipy.special import stdtrit
+
+from actstore.queries.analyses.data import Data
+from actstore.queries.analyses.expressions import Expressions, named
+from actstore.queries.analyses.values import classes
+from actstore.store.errors import ActstoreError
+from actstore.store.layer import Array
+from actstore.store.sentences import key_columns
+
+FOLDS = 50
+CONFIDENCE = 0.95
+
+
+def group_keys(data: Data, group: Expressions) -> dict[tuple[str, str], str]:
+    """The expressions that say which tokens belong together, to pass to `Data.select`."""
+    if not group and not data.has("sentence_id"):
+        raise ActstoreError(
+            "Tokens of one sentence are not independent, so this analysis keeps them together, "
+            f"but {data.store.root} has no sentence_id. Name a column with --group (group= in "
+            "Python); token_id treats each token as independent."
+        )
+    keys = named(data.store, group or key_columns(data.store), "group")
+    return {("group", name): sql for name, sql in keys.items()}
+
+
+def hashed(keys: Iterable[pa.Array]) -> Array:
+    """uint64 for each token. It depends on its keys alone, and is the same in every release."""
+    mixed: Array = np.zeros(1, np.uint64)
+    for column in keys:
+        if pa.types.is_integer(column.type):
+            own = np.asarray(column.cast(pa.int64(), safe=False).fill_null(-1)).view(np.uint64)
+        else:
+            codes, labels = classes(column)
+            texts = (str(label).encode() for label in [*labels.to_pylist(), ""])
+            digests = b"".join(hashlib.blake2b(text, digest_size=8).digest() for text in texts)
+            own = np.frombuffer(digests, "<u8")[codes]
+        mixed = _mix(mixed ^ own)
+    return mixed
+
+
+def _mix(x: Array) -> Array:
+    """One step of the SplitMix64 generator."""
+    x = x + np.uint64(0x9E3779B97F4A7C15)
+    x = (x ^ (x >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> 27)) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> 31)
+
+
+def uniform(keys: Array, seed: int = 0) -> Array:
+    """A number in [0, 1) that depends only on each whole number and the seed."""
+    salt = _mix(np.array([seed], np.uint64))
+    return (_mix(keys.astype(np.uint64) ^ salt) >> 11) * 2.0**-53
+
+
+def folds(hashes: Array) -> Array:
+    return (hashes % FOLDS).astype(np.int64)
+
+
+def leaving_out(sums: Array) -> Array:
+    """From sums [fold, ...] to [1 + fold, ...]: the total, then the total without each fold."""
+    total = sums.sum(axis=0, keepdims=True)
+    return np.concatenate([total, total - sums])
+
+
+def interval(estimates: Array, counts: Array) -> tuple[Array, Array]:
+    """The jackknife's, from estimates [1 + fold, ...] and the tokens in each fold [fold, ...].
+
+    It is NaN where fewer than two folds hold a token, or a statistic needs one fold to exist.
+    """
+    used = np.broadcast_to(counts > 0, estimates[1:].shape)
+    count = used.sum(axis=0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        centre = np.sum(estimates[1:], axis=0, where=used) / count
+        squares = np.sum((estimates[1:] - centre) ** 2, axis=0, where=used)
+        quantiles = stdtrit(np.arange(FOLDS + 1.0) - 1, (1 + CONFIDENCE) / 2)
+        margin = quantiles[count] * np.sqrt(squares * (count - 1) / count)
+    return estimates[0] - margin, estimates[0] + margin

@@ -1,0 +1,89 @@
+"""How well each unit separates classes: by their means, or by their histograms."""
+
+import functools
+
+import numpy as np
+
+from actstore.queries.analyses.resampling import FOLDS, interval, leaving_out
+from actstore.queries.reductions.declared import Histogram, Selection, Sums
+from actstore.queries.reductions.executor import Job
+from actstore.queries.reductions.rows import Units
+from actstore.store.layer import Array
+
+
+def mean_difference(source: Units, rows: Array, folds: Array, codes: Array, count: int) -> Job:
+    selection = Selection.of(rows, folds * count + codes)
+    wanted = {"total", "count"}
+    return Job(*source, selection, FOLDS * count, Sums(), statistics=wanted, summary=_differences)
+
+
+def _differences(statistics: dict[str, Array], units: Array) -> dict[str, Array]:
+    """The sum over pairs of classes of |difference of means|."""
+    sums, n = (statistics[name].reshape(FOLDS, -1, len(units)) for name in ("total", "count"))
+    counts = leaving_out(n)
+    means = leaving_out(sums) / counts
+    means = np.sort(np.where(counts > 0, means, means[0]), axis=1)  # absent classes go last
+    # Of m sorted means, the i-th is the larger in i pairs and the smaller in m - 1 - i.
+    present = (counts[0] > 0).sum(axis=0)
+    times = 2 * np.arange(n.shape[1])[:, None] - present + 1
+    scores = np.where(present > 1, np.nansum(times * (means - means[:, :1]), axis=1), np.nan)
+    low, high = interval(scores, n.sum(axis=1))
+    parts = {"score": scores[0], "low": np.maximum(low, 0), "high": high, "n": n.sum(axis=(0, 1))}
+    return {name: part[None] for name, part in parts.items()}
+
+
+def quantile_edges(sample: Array, bins: int) -> Array:
+    """[unit, edge] for bins of equal counts. A value that fills a bin gets one to itself."""
+    ordered = np.sort(sample.T, axis=1)
+    counts = (~np.isnan(ordered)).sum(axis=1, keepdims=True)
+    edges = np.nan_to_num(np.take_along_axis(ordered, counts * np.arange(1, bins) // bins, axis=1))
+    repeats = np.diff(edges, axis=1, prepend=-np.inf) == 0
+    return np.where(repeats, np.nextafter(edges, np.inf), edges)
+
+
+def against_the_rest(
+    source: Units, rows: Array, folds: Array, codes: Array, count: int, method: str, edges: Array
+) -> Job:
+    """`auroc` or `overlap` of each class. `edges` are float32, for every unit of the layer."""
+    is_exact = np.pad(edges[:, 1:] == np.nextafter(edges[:, :-1], np.inf), [(0, 0), (1, 1)])
+    return Job(
+        *source,
+        Selection.of(rows, folds * count + codes),
+        FOLDS * count,
+        Histogram(edges),
+        statistics={"counts"},
+        summary=functools.partial(_from_histograms, method, is_exact),
+    )
+
+
+def _from_histograms(
+    method: str, is_exact: Array, statistics: dict[str, Array], units: Array
+) -> dict[str, Array]:
+    counts = statistics["counts"].reshape(FOLDS, -1, *statistics["counts"].shape[1:])
+    total = counts.sum(axis=0, dtype=np.float64)  # [class, unit, bin]
+    score = _auroc if method == "auroc" else _overlap
+    scores = np.array([score(total), *(score(total - fold) for fold in counts)])
+    n = counts.sum(axis=(1, 3))
+    low, high = np.clip(interval(scores, n[:, None]), 0, 1)
+    own, rest = (shares * ~is_exact[units] for shares in _shares(total))
+    # Pairs within a bin count as ties. Within a bin, two histograms may not overlap at all.
+    doubt = (own * rest).sum(axis=2) / 2 if method == "auroc" else np.minimum(own, rest).max(axis=2)
+    n = np.broadcast_to(n.sum(axis=0), low.shape)
+    return {"score": scores[0], "low": low, "high": high, "n": n, "tolerance": doubt}
+
+
+def _shares(counts: Array) -> tuple[Array, Array]:
+    rest = counts.sum(axis=0) - counts
+    return counts / counts.sum(axis=2, keepdims=True), rest / rest.sum(axis=2, keepdims=True)
+
+
+def _overlap(counts: Array) -> Array:
+    return np.minimum(*_shares(counts)).sum(axis=2)
+
+
+def _auroc(counts: Array) -> Array:
+    """From the sum of a class's ranks, as in the Mann-Whitney test."""
+    pooled = counts.sum(axis=0)
+    ranks = pooled.cumsum(axis=1) - pooled / 2
+    own = counts.sum(axis=2)
+    return (np.einsum("cub,ub->cu", counts, ranks) - own**2 / 2) / (own * (own.sum(axis=0) - own))

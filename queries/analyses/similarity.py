@@ -1,0 +1,98 @@
+"""How alike two layers are, as wholes and unit by unit."""
+
+import functools
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+
+from actstore.queries.analyses import values
+from actstore.queries.analyses.data import Data, Layers
+from actstore.queries.analyses.scatter import scatter
+from actstore.queries.reductions.declared import Selection
+from actstore.queries.reductions.rows import Arrays, RowJob, Units
+from actstore.store.layer import Array, Layer
+
+
+class _Correlations:
+    """Between the units of these layers, over the tokens that lack no value in any of them."""
+
+    def __init__(self, data: Data, layers: list[Layer], where: str | None) -> None:
+        sources, rows = [*map(Units.every, dict.fromkeys(layers))], data.select(where).rows
+        self._data, self.rows = data, rows[data.complete(sources, rows)]
+        self._sums = {own.layer: scatter(data, own, self.rows, diagonal=True) for own in sources}
+
+    def spread(self, layer: Layer) -> Array:
+        """0 for a constant unit."""
+        return np.sqrt(self._sums[layer].xx / len(self.rows))
+
+    def reduce(self, a: Layer, b: Layer, summary: Callable[[Array], Arrays]) -> Arrays:
+        """`summary` gets the matrix [unit of a, unit of b], with 0 for constant units."""
+        sums = [self._sums[layer] for layer in dict.fromkeys((a, b))]
+        origin = np.concatenate([own.mean for own in sums]).astype(np.float32)
+        factors = np.concatenate([(own.xx > 0) / own.spread for own in sums]).astype(np.float32)
+        job = RowJob(
+            [*map(Units.every, dict.fromkeys((a, b)))],
+            Selection.of(self.rows),
+            functools.partial(_products, origin, factors, a.spec.units, b.spec.units),
+            state_bytes=8 * a.spec.units * b.spec.units,
+            summary=functools.partial(_centred, summary, len(self.rows)),
+        )
+        self._data.run(job)
+        return job.results
+
+
+def _products(origin: Array, factors: Array, a: int, b: int, block: Array, _: Selection) -> Arrays:
+    block -= origin
+    block *= factors
+    return block[:, :a].T @ block[:, -b:], block.sum(axis=0, dtype=np.float64)
+
+
+def _centred(summary: Callable[[Array], Arrays], n: int, totals: Arrays) -> Arrays:
+    products, sums = totals
+    a, b = products.shape
+    return summary(np.clip((products - np.outer(sums[:a] / n, sums[-b:])) / n, -1, 1))
+
+
+def cka(data: Data, layers: Layers, others: Layers | None, where: str | None) -> pa.Table:
+    rows, columns = data.layers(layers), data.layers(layers if others is None else others)
+    correlations = _Correlations(data, rows + columns, where)
+
+    @functools.cache
+    def squares(a: Layer, b: Layer) -> float:
+        """Of the covariances."""
+        if a.name > b.name:
+            return squares(b, a)
+        variances = (correlations.spread(layer) ** 2 for layer in (a, b))
+        return float(correlations.reduce(a, b, functools.partial(_squares, *variances))[0])
+
+    pairs = list(itertools.product(rows, columns))
+    scores = [
+        squares(a, b) / (np.sqrt(squares(a, a)) * np.sqrt(squares(b, b)) or np.nan)
+        for a, b in pairs
+    ]
+    names = {"layer": [a.name for a, _ in pairs], "other": [b.name for _, b in pairs]}
+    return values.table({**names, "cka": np.minimum(scores, 1), "n": len(correlations.rows)})
+
+
+def _squares(a: Array, b: Array, r: Array) -> Arrays:
+    return (a @ r**2 @ b,)
+
+
+def match_units(data: Data, layer: str, other: str, where: str | None) -> pa.Table:
+    a, b = data.store.layer(layer), data.store.layer(other)
+    correlations = _Correlations(data, [a, b], where)
+    best = functools.partial(_best, correlations.spread(b) > 0, a is b)
+    match, r = correlations.reduce(a, b, best)
+    undefined = (correlations.spread(a) == 0) | np.isnan(r)
+    found = {"match": pa.array(match, mask=undefined), "r": pa.array(r, mask=undefined)}
+    return values.table({"unit": np.arange(len(r)), **found, "n": len(correlations.rows)})
+
+
+def _best(varies: Array, is_same_layer: bool, r: Array) -> Arrays:
+    r[:, ~varies] = np.nan
+    if is_same_layer:
+        np.fill_diagonal(r, np.nan)
+    match = np.nan_to_num(np.abs(r), nan=-1).argmax(axis=1)
+    return match, r[range(len(r)), match]

@@ -1,0 +1,111 @@
+"""Finding single tokens, and showing them in context."""
+
+import functools
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+
+from actstore.queries.analyses import values
+from actstore.queries.analyses.data import Data, Layers, UnitNumbers, require_some
+from actstore.queries.reductions.declared import Selection, Top
+from actstore.queries.reductions.executor import Job
+from actstore.queries.reductions.rows import Arrays, RowJob, Units
+from actstore.store.errors import ActstoreError, whole_number
+from actstore.store.layer import Array
+
+MAX_K = 10_000
+
+
+def top_tokens(
+    data: Data,
+    layer: str,
+    units: UnitNumbers,
+    k: int,
+    smallest: bool,
+    where: str | None,
+    width: int,
+) -> pa.Table:
+    source, top = data.units(layer, units), Top(whole_number("k", k, 1, MAX_K), not smallest)
+    rows = data.select(where).rows
+    selection = Selection.of(rows, targets=rows.astype(np.float64))
+    job = Job(*source, selection, 1, top, statistics={"values", "ids"})
+    data.run(job)
+    found, ids = job.result("values")[0], job.result("ids")[0]
+    filled = ~np.isnan(found)
+    columns = {"unit": source.units[filled.nonzero()[0]], "token_id": ids[filled].astype(np.int64)}
+    return _in_context(data, {**columns, "value": found[filled].astype(np.float32)}, width)
+
+
+def outliers(data: Data, layers: Layers, k: int, where: str | None, width: int) -> pa.Table:
+    sources, k = (
+        [Units.every(layer) for layer in data.layers(layers)],
+        whole_number("k", k, 1, MAX_K),
+    )
+    selection, tables = Selection.of(data.select(where).rows), []
+    for source in sources:
+        job = RowJob([source], selection, lambda block, _: (_norms(block),), collect=True)
+        data.run(job)
+        rows, (norms,) = selection.rows[require_some(job)], job.results
+        order = np.argsort(-norms, kind="stable")[:k]
+        vectors = source.layer.read(rows[order], source.units)
+        unit = np.abs(vectors).argmax(axis=1)
+        columns = {"layer": source.layer.name, "token_id": rows[order], "norm": norms[order]}
+        columns["ratio"] = norms[order] / (np.median(norms) or np.nan)
+        tables.append(
+            values.table({**columns, "unit": unit, "value": vectors[range(len(unit)), unit]})
+        )
+    table = values.stacked(tables)
+    return _in_context(data, dict(zip(table.column_names, table.columns, strict=True)), width)
+
+
+def nearest_tokens(
+    data: Data, layer: str, token_id: int | Iterable[int], k: int, where: str | None, width: int
+) -> pa.Table:
+    source, k = data.units(layer), whole_number("k", k, 1, MAX_K)
+    listed = list(token_id) if isinstance(token_id, Iterable) else [token_id]
+    last = data.store.manifest.rows - 1
+    asked = np.array([whole_number("token_id", own, 0, last) for own in listed or [-1]])
+    vectors = source.layer.read(asked, source.units)
+    for bad in asked[~(_norms(vectors) > 0)][:1]:
+        raise ActstoreError(
+            f"Token {bad} has a missing or zero vector in {source.layer.name}, and so no cosine "
+            "with any other. Choose another token."
+        )
+    step = functools.partial(_nearest, asked, vectors / _norms(vectors)[:, None], k)
+    job = RowJob([source], Selection.of(data.select(where).rows), step, collect=True)
+    data.run(job)
+    cosines, ids = (found.T for found in _largest(job.results[0], job.results[1], k))
+    filled = cosines > -np.inf
+    columns = {"query": asked[filled.nonzero()[0]], "token_id": ids[filled]}
+    return _in_context(data, {**columns, "cosine": np.clip(cosines[filled], -1, 1)}, width)
+
+
+def _norms(block: Array) -> Array:
+    return np.sqrt(np.einsum("ru,ru->r", block, block, dtype=np.float64))
+
+
+def _nearest(asked: Array, directions: Array, k: int, block: Array, selection: Selection) -> Arrays:
+    norms, rows = _norms(block)[:, None], selection.rows[:, None]
+    cosines = block @ directions.T / np.where(norms > 0, norms, 1)
+    cosines[(norms == 0) | (rows == asked)] = -np.inf
+    return _largest(cosines, np.broadcast_to(rows, cosines.shape), k)
+
+
+def _largest(scores: Array, ids: Array, k: int) -> Arrays:
+    """Of each column. Earlier rows win ties."""
+    order = np.argsort(-scores, axis=0, kind="stable")[:k]
+    return np.take_along_axis(scores, order, 0), np.take_along_axis(ids, order, 0)
+
+
+def _in_context(data: Data, columns: dict[str, Array], width: int) -> pa.Table:
+    table, width, word = values.table(columns), whole_number("width", width, 0), data.word()
+    if word is None:
+        return table
+    texts = data.sql(
+        f"SELECT token_id, {word} AS word, context(token_id, {width}) AS context FROM tokens "
+        "WHERE token_id IN (SELECT token_id FROM found) ORDER BY token_id",
+        {"found": table.select(["token_id"])},
+    )
+    texts = texts.take(np.searchsorted(texts["token_id"], table["token_id"]))
+    return table.append_column("word", texts["word"]).append_column("context", texts["context"])

@@ -1,0 +1,111 @@
+"""Columns of values as numbers or classes, and back."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import scipy.sparse
+
+from actstore.store.errors import ActstoreError
+from actstore.store.layer import Array
+
+
+class Classes(NamedTuple):
+    codes: Array  # for each token, the place of its value in `labels`; -1 for NULL
+    labels: pa.Array  # ascending
+
+
+def is_number(column: pa.Array) -> bool:
+    is_ = pa.types
+    return any(test(column.type) for test in (is_.is_integer, is_.is_floating, is_.is_decimal))
+
+
+def is_quantity(column: pa.Array) -> bool:
+    return is_number(column) or pa.types.is_boolean(column.type)
+
+
+def numbers(column: pa.Array, name: str, rows: Array) -> Array:
+    """float64, with NaN for NULL."""
+    if not is_quantity(column) and column.null_count < len(column):
+        raise ActstoreError(
+            f"{name} is {column.type}, and a number is needed here. Test it, as in pos = 'NN'."
+        )
+    values = np.array(column.cast(pa.float64(), safe=False), np.float64)
+    for bad in np.flatnonzero(~np.isfinite(values) & np.asarray(column.is_valid()))[:1]:
+        raise ActstoreError(
+            f"{name} is {values[bad]} at token {rows[bad]}. Leave such tokens out, or make it NULL "
+            "there."
+        )
+    return values
+
+
+def classes(column: pa.Array) -> Classes:
+    column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+    labels = column.unique().drop_null().sort()
+    return Classes(np.array(pc.index_in(column, labels).fill_null(-1), np.int64), labels)
+
+
+def at_most(found: Classes, limit: int, name: str, use: str) -> Classes:
+    if not 2 <= len(found.labels) <= limit:
+        raise ActstoreError(
+            f"{name} has {len(found.labels):,} different values among these tokens, and {use} "
+            f"takes from 2 to {limit:,} classes. Change it, or change the filter."
+        )
+    return found
+
+
+def groups(keys: Mapping[str, pa.Array], count: int) -> tuple[Array, dict[str, pa.Array], int]:
+    """Each of `count` tokens' group, each group's keys, and the number of groups.
+
+    As in SQL, NULL is a key. Groups are in the order of their keys, with NULL last.
+    """
+    codes, firsts = np.zeros(count, np.int64), np.zeros(1, np.int64)
+    for column in keys.values():
+        own, labels = classes(column)
+        joint = codes * (len(labels) + 1) + own % (len(labels) + 1)
+        _, firsts, codes = np.unique(joint, return_index=True, return_inverse=True)
+    return codes, {name: column.take(firsts) for name, column in keys.items()}, len(firsts)
+
+
+def commonest(groups: Array, codes: Array, count: int) -> Array:
+    """For each of `count` groups, or -1. Ties go to the code that is commoner overall."""
+    totals = np.bincount(codes, minlength=1)
+    pairs, counts = np.unique(groups * len(totals) + codes, return_counts=True)
+    group, code = np.divmod(pairs, len(totals))
+    order = np.lexsort((code, -totals[code], -counts, group))
+    winners = order[np.diff(group[order], prepend=-1) > 0]
+    modes = np.full(count, -1)
+    modes[group[winners]] = code[winners]
+    return modes
+
+
+def add_up(values: Array, groups: Array, count: int = 1) -> Array:
+    """The sums [group, item] of [row, item], for at least `count` groups."""
+    rows = len(groups)
+    shape = max(groups.max(initial=0) + 1, count), rows
+    return scipy.sparse.csc_array((np.ones(rows), groups, np.arange(rows + 1)), shape) @ values
+
+
+def table(columns: Mapping[str, Any]) -> pa.Table:
+    """Single values are repeated, a matrix is a column of vectors, and NaN is NULL."""
+    lengths = (len(value) for value in columns.values() if _is_column(value))
+    rows = next(lengths, 1)
+    return pa.table({name: _column(value, rows) for name, value in columns.items()})
+
+
+def stacked(tables: Sequence[pa.Table]) -> pa.Table:
+    return pa.concat_tables(tables, promote_options="default")
+
+
+def _is_column(value: Any) -> bool:
+    return hasattr(value, "__len__") and not isinstance(value, str)
+
+
+def _column(value: Any, rows: int) -> Any:
+    if not _is_column(value):
+        return pa.array([value], from_pandas=True).take(np.zeros(rows, np.int64))
+    if isinstance(value, np.ndarray) and value.ndim == 2:
+        return pa.FixedSizeListArray.from_arrays(_column(value.ravel(), 0), value.shape[1])
+    return pa.array(value, from_pandas=True) if isinstance(value, np.ndarray | list) else value

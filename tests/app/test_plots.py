@@ -1,0 +1,84 @@
+import html
+import re
+
+import matplotlib.image
+import pytest
+from matplotlib.text import Text
+
+import actstore
+
+pytestmark = pytest.mark.usefixtures("large_tasks")
+
+# The word $x$ becomes mathematics that cannot be typeset.
+HOSTILE = r"replace(word, 'x', '\frac') AS word"
+
+# Each with some of the text that it must show.
+PLOTS = [
+    (lambda ds: ds.correlate("a", "depth", by="word"), [r"\$x\$"]),
+    (lambda ds: ds.mean("a", by=HOSTILE), [r"\$\frac\$", "<b>"]),
+    (lambda ds: ds.mean("a"), ["The mean of a"]),
+    (lambda ds: ds.rank("a", ["depth", "pos"], held_out="split = 'test'"), ["a[4]", "held out"]),
+    (lambda ds: ds.probe("a,b", "depth", control_task=True), ["word identity", "control task"]),
+    (lambda ds: ds.probe("a,b", "depth", model="lasso"), ["units with a weight"]),
+    (lambda ds: ds.probe("a", "depth", path=3, split="'train'"), ["alpha", "train R²"]),
+    (lambda ds: ds.histogram("a", [0, 3], by=HOSTILE), ["_a", r"\$\frac\$", "a[3]"]),
+    (lambda ds: ds.quantisation("*"), ["noise"]),
+    (lambda ds: ds.dead_units("*", threshold=0.5), ["2 of 8", "0 of 4"]),
+    (lambda ds: ds.dead_units("a"), ["The result has no rows."]),
+    (lambda ds: ds.outliers("a", where="word = '$x$'", width=0), [r"[\$x\$]"]),
+    (lambda ds: ds.top_tokens("a", 0, where="word = '<b>'", width=0), ["[<b>]", "unit 0"]),
+    (lambda ds: ds.nearest_tokens("a", 0), ["cosine"]),
+    (lambda ds: ds.neighbours("a", "the", by=HOSTILE), [r"\$\frac\$"]),
+    (lambda ds: ds.pca("a"), ["cumulative"]),
+    (lambda ds: ds.pca("a", by=HOSTILE).points(colour="pos"), ["the", "NN"]),
+    (lambda ds: ds.pca("a", 1).points(colour="depth", sample=20), ["depth"]),
+    (lambda ds: ds.cka("a,b"), ["1.00"]),
+    (lambda ds: ds.match_units("a", "b"), ["units of a"]),
+    (lambda ds: ds.profile("a[0]", HOSTILE), [r"\$\frac\$"]),
+    (lambda ds: ds.profile("a[0]", "depth"), ["a[0] by depth"]),
+    (lambda ds: ds.trace(["a[0]", "depth"], where="word = '$x$'"), [r"\$x\$", "depth"]),
+    (lambda ds: ds.trace("a[0]", sentences=50), ["Trajectories over 50 sentences"]),
+]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("analyse", "texts"), PLOTS)
+def test_each_analysis_has_a_plot(planted, tmp_path, analyse, texts):
+    figure = analyse(planted.ds).plot(tmp_path / "plot.png")
+    assert matplotlib.image.imread(tmp_path / "plot.png").std() > 0
+    assert set(texts) <= {text.get_text() for text in figure.findobj(Text)}
+
+
+def test_a_plot_draws_the_tables_numbers(planted):
+    sweep = planted.ds.probe("*", "depth")
+    figure = sweep.plot()
+    assert figure.axes[0].lines[0].get_ydata().tolist() == sweep.to_pandas().test.tolist()
+    assert figure._repr_png_().startswith(b"\x89PNG")
+
+
+def test_mistakes(planted, tmp_path):
+    with pytest.raises(actstore.ActstoreError, match="to_pandas"):
+        planted.ds.sql("SELECT 1").plot()
+    for name, message in ("plot.txt", r"\.png"), ("absent/plot.png", "Cannot write"):
+        with pytest.raises(actstore.ActstoreError, match=message):
+            planted.ds.mean("a").plot(tmp_path / name)
+
+
+def test_highlighted_words_stay_text(tmp_path, monkeypatch):
+    words = ["<b>", "$x$", "[red]", "\x1b[2J"]
+    with actstore.create(tmp_path / "s") as writer:
+        writer.append(
+            {"sentence_id": [0] * 4, "word": words}, {"h": [[2], [-2], [0], [float("nan")]]}
+        )
+    shown = actstore.open(tmp_path / "s").highlight("h[0]")
+    spans = re.findall(r"background: (#\w+).*?<bdi.*?>(.*?)</bdi>", shown._repr_html_())
+    inert = [*words[:3], r"\x1b[2J"]
+    colours = ["#e68c00", "#56b4e9", "#ffffff", "#bbbbbb"]
+    assert spans[:4] == list(zip(colours, map(html.escape, inert), strict=True))
+    for name in ("NO_COLOR", "FORCE_COLOR"):
+        monkeypatch.delenv(name, raising=False)
+    assert repr(shown) == r"<b>[2] $x$[-2] [red][0] \x1b[2J[NULL]"
+    for name, value in {"FORCE_COLOR": "1", "COLORTERM": "truecolor", "TERM": "xterm"}.items():
+        monkeypatch.setenv(name, value)
+    assert "48;2;230;140;0m<b>" in repr(shown)
+    assert re.sub(r"\x1b\[[\d;]*m", "", repr(shown)).splitlines()[0] == " ".join(inert)

@@ -1,0 +1,205 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+from sklearn import linear_model, metrics
+
+import actstore
+from actstore.queries.analyses import scatter
+from actstore.queries.probes import likelihood
+from helpers.planted import BY_POSITION, BY_WORD, CONSTANT, NOUN, SIGNAL
+
+pytestmark = pytest.mark.usefixtures("large_tasks")
+
+
+@pytest.fixture(params=["float64", "float32"])
+def precision(request, monkeypatch):
+    """Large inputs are multiplied in float32."""
+    if request.param == "float32":
+        monkeypatch.setattr(scatter, "ALWAYS_DOUBLE", 0)
+        monkeypatch.setattr(likelihood, "ALWAYS_DOUBLE", 0)
+
+
+def scaled(x, standardise):
+    spread = np.where(x.std(axis=0) > 1e-9, x.std(axis=0), 1) if standardise else 1
+    return (x - x.mean(axis=0)) / spread, spread
+
+
+@pytest.mark.parametrize("standardise", [True, False])
+@pytest.mark.parametrize(
+    ("model", "alpha", "peer"),
+    [
+        ("linear", None, linear_model.LinearRegression(tol=1e-9)),
+        ("ridge", 30, linear_model.Ridge(30)),
+        ("lasso", 0.05, linear_model.Lasso(0.05, tol=1e-12)),
+    ],
+)
+def test_regression_equals_scikit_learns(planted, precision, model, alpha, peer, standardise):
+    x, tokens = planted.whole("a", "train")
+    probe = planted.ds.probe("a", "depth", model=model, alpha=alpha, standardise=standardise)
+    z, spread = scaled(x, standardise)
+    ours, row = probe.to_sklearn(), probe.to_pandas().iloc[0]
+    peer.fit(z, tokens.depth)
+    assert type(ours) is type(peer) and row.converged
+    assert_allclose(ours.coef_ * spread, peer.coef_, rtol=1e-4, atol=1e-5)
+    assert_allclose(ours.predict(x), peer.predict(z), atol=1e-4)
+    assert row.units == (np.abs(peer.coef_) > 1e-9).sum()
+    for split in ("train", "dev", "test"):
+        x, tokens = planted.whole("a", split)
+        assert row[split] == pytest.approx(ours.score(x, tokens.depth), abs=1e-6)
+        assert row[f"n_{split}"] == len(x)
+    assert row.r == pytest.approx(stats.pearsonr(ours.predict(x), tokens.depth).statistic)
+    assert row.low < row.test < row.high
+
+
+def test_nearly_collinear_units_get_double_precision(tmp_path, monkeypatch):
+    monkeypatch.setattr(scatter, "ALWAYS_DOUBLE", 0)
+    common, own = np.random.default_rng(0).normal(size=(2, 200))
+    x = np.column_stack([common, common + 1e-4 * own, common]).astype(np.float32)
+    with actstore.create(tmp_path / "s") as writer:
+        writer.append({"sentence_id": np.arange(200), "y": own}, {"h": x})
+    probe = actstore.open(tmp_path / "s").probe("h", "y", model="linear")
+    assert probe.to_pandas().test[0] > 0.9999
+    assert_allclose(probe.to_sklearn().coef_, [-5000, 10000, -5000], rtol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("target", ["pos", "pos = 'NN'"])
+@pytest.mark.parametrize(("penalty", "standardise"), [("l2", True), ("l2", False), ("l1", True)])
+def test_logistic_reaches_scikit_learns_objective(planted, precision, target, penalty, standardise):
+    def labels(tokens):
+        return tokens.pos if target == "pos" else tokens.pos == "NN"
+
+    def objective(model, x, weights):
+        size = np.abs(weights).sum() if penalty == "l1" else (weights**2).sum() / 2
+        return metrics.log_loss(y, model.predict_proba(x), normalize=False) + 3 * size
+
+    x, tokens = planted.whole("a", "train")
+    (z, spread), y = scaled(x, standardise), labels(tokens)
+    solver = {"solver": "saga", "l1_ratio": 1} if penalty == "l1" else {}
+    peer = linear_model.LogisticRegression(C=1 / 3, tol=1e-10, max_iter=5000, **solver).fit(z, y)
+    probe = planted.ds.probe("a", target, penalty=penalty, alpha=3, standardise=standardise)
+    ours, row = probe.to_sklearn(), probe.to_pandas().iloc[0]
+    least = objective(peer, z, peer.coef_)
+    assert objective(ours, x, ours.coef_ * spread) == pytest.approx(least, rel=1e-6)
+    assert ours.classes_.tolist() == peer.classes_.tolist() and not ours.coef_[:, CONSTANT].any()
+    assert row.units == (np.abs(peer.coef_) > 1e-9).any(axis=0).sum()
+    for split in ("train", "dev", "test"):
+        x, tokens = planted.whole("a", split)
+        assert row[split] == pytest.approx(ours.score(x, labels(tokens)))
+
+
+def test_classes_share_a_hessian_if_memory_is_short(planted, monkeypatch):
+    expected = planted.ds.probe("a", "pos").to_sklearn().coef_
+    monkeypatch.setattr(likelihood, "COPIES", 10**9)
+    assert_allclose(planted.ds.probe("a", "pos").to_sklearn().coef_, expected, rtol=0.01, atol=0.02)
+
+
+def test_a_sparse_path_takes_the_planted_units_first(planted):
+    path = planted.ds.probe("a", "pos = 'NN'", penalty="l1", path=8)
+    table = path.to_pandas()
+    assert table.units[0] == 0 and table.units[1] > 0 and table.units.iloc[-1] == 7
+    assert table.test[0] == table.majority[0] < table.test[table.best].item()
+    assert table.best.idxmax() == table.dev.idxmax()
+    assert path.to_sklearn(alpha=table.alpha[1]).coef_[0].nonzero()[0].tolist() == [NOUN]
+    lasso = planted.ds.probe("a", "depth", model="lasso")
+    weights = lasso.to_sklearn(alpha=lasso.to_pandas().alpha[4]).coef_
+    assert weights.nonzero()[0].tolist() == [SIGNAL, BY_POSITION, BY_WORD]
+
+
+def test_a_sweep_finds_the_layer(planted):
+    probe = planted.ds.probe("*", "depth")
+    table = probe.to_pandas().set_index("layer")
+    assert table.best.idxmax() == "a" and table.test["noise"] < 0.05 < 0.9 < table.test["a"]
+    assert probe.to_sklearn().n_features_in_ == 8 and probe.to_sklearn("B").n_features_in_ == 4
+
+
+def test_baselines_use_the_tokens_that_the_layer_has(planted):
+    (_, train), (_, test) = (planted.whole("noise", split) for split in ("train", "test"))
+    row = planted.ds.probe("noise", "pos").to_pandas().iloc[0]
+    assert row.majority == pytest.approx((test.pos == train.pos.mode()[0]).mean())
+    guesses = test.word.map(train.groupby("word").pos.agg(lambda tags: tags.mode()[0]))
+    assert row.word == pytest.approx((guesses == test.pos).mean())
+
+    key = "word || sentence_id % 7 || position"  # some are new in the test split
+    row = planted.ds.probe("noise", "depth", word=key).to_pandas().iloc[0]
+    keys = [
+        t.word + (t.sentence_id % 7).astype(str) + t.position.astype(str) for t in (train, test)
+    ]
+    guesses = keys[1].map(train.depth.groupby(keys[0]).mean())
+    assert guesses.isna().any()
+    mean = train.depth.mean()
+    assert row.word == pytest.approx(metrics.r2_score(test.depth, guesses.fillna(mean)))
+    assert row.majority == pytest.approx(metrics.r2_score(test.depth, [mean] * len(test)))
+
+
+def test_only_a_layer_that_knows_words_learns_the_control_task(tmp_path, real_tiles):
+    rng = np.random.default_rng(0)
+    word = rng.integers(0, 60, 1500)
+    tokens = {"sentence_id": np.arange(1500) // 5, "word": word.astype(str), "tag": word % 3}
+    with actstore.create(tmp_path / "s") as writer:
+        writer.append(tokens, {"words": np.eye(60)[word], "tags": np.eye(3)[word % 3]})
+    ds = actstore.open(tmp_path / "s")
+    runs = [ds.probe("*", "tag", model="logistic", control_task=True, seed=s) for s in (0, 0, 1)]
+    first, again, other = (run.to_pandas().set_index("layer") for run in runs)
+    assert first.test.tolist() == [1, 1] and first.selectivity["words"] == 0
+    assert first.selectivity["tags"] == 1 - first.control["tags"] > 0.4
+    assert first.equals(again) and not first.equals(other)
+
+
+def test_a_class_that_training_lacks_counts_as_wrong(planted):
+    target = "CASE WHEN split = 'test' THEN 'new' ELSE pos END"
+    probe = planted.ds.probe("a", target)
+    assert probe.to_pandas().test[0] == 0 and "new" not in probe.to_sklearn().classes_
+
+
+def test_some_units(planted):
+    x, tokens = planted.whole("a", "train")
+    ours = planted.ds.probe("a", "depth", model="linear", units=[6, 1]).to_sklearn()
+    peer = linear_model.LinearRegression().fit(x[:, [1, 6]], tokens.depth)
+    assert_allclose(ours.predict(x), peer.predict(x[:, [1, 6]]))
+
+
+def test_groups_are_not_cut_by_a_drawn_split(tmp_path, real_tiles):
+    """Each document has its own vector and a random label, so only a leak could predict it."""
+    rng = np.random.default_rng(0)
+    document = np.arange(4000) // 20
+    tokens = {"doc": document, "sentence_id": np.arange(4000), "y": rng.normal(size=200)[document]}
+    with actstore.create(tmp_path / "s") as writer:
+        writer.append(tokens, {"h": np.eye(200)[document]})
+    ds = actstore.open(tmp_path / "s")
+    leaky, clean = (ds.probe("h", "y", group=group).to_pandas().iloc[0] for group in (None, "doc"))
+    assert leaky.test > 0.99 and clean.test <= 0
+    assert clean.n_test % 20 == 0 and leaky.n_test == pytest.approx(400, abs=60)
+
+
+def test_warnings(planted):
+    for options in {"target": "pos"}, {"target": "depth", "model": "lasso", "tolerance": 1e-300}:
+        with pytest.warns(actstore.ActstoreWarning, match="did not converge"):
+            assert not planted.ds.probe("a", max_iter=1, **options).to_pandas().converged.all()
+    with pytest.warns(actstore.ActstoreWarning, match="cuts through 100 sentences"):
+        planted.ds.probe("a", "depth", split="if(position < 3, 'train', 'test')")
+    with pytest.warns(actstore.ActstoreWarning, match="no test scores"):
+        table = planted.ds.probe("a", "pos", where="split = 'train'").to_pandas()
+    assert pd.isna(table.test[0]) and table.best[0]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"model": "svm"}, "ridge"),
+        ({"penalty": "l1"}, "no penalty 'l1'"),
+        ({"model": "linear", "alpha": 1}, "neither"),
+        ({"alpha": 0}, "above 0"),
+        ({"target": "pos", "model": "ridge"}, "a number is needed"),
+        ({"target": "'one'"}, "1 different values"),
+        ({"split": "pos"}, "The split of some tokens is"),
+        ({"where": "split = 'test'"}, "in the split 'train'"),
+        ({"units": [8]}, "A unit of a"),
+        ({"where": "token_id = 13", "split": "'train'"}, "lacks a value"),
+    ],
+)
+def test_mistakes(planted, options, message):
+    with pytest.raises(actstore.ActstoreError, match=message):
+        planted.ds.probe(**{"layers": "a", "target": "depth", **options})
