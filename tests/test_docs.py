@@ -60,7 +60,7 @@ def test_every_command_and_option_is_documented():
     assert sections.keys() == cli.commands.keys()
     for name, command in cli.commands.items():
         flags = {flag for param in command.params for flag in param.opts if flag.startswith("--")}
-        cited = re.findall(r"options of \W+(\w+)", sections[name])
+        cited = re.findall(r"options\s+of\W+(\w+)", sections[name])
         assert flags <= set(re.findall(r"--[a-z-]+", "".join(map(sections.get, [name, *cited]))))
 
 

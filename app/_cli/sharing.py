@@ -1,0 +1,5 @@
+"""The commands that check, copy and export stores."""
+
+import click
+
+COMMANDS: list[click.Command] = []
