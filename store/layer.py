@@ -42,14 +42,15 @@ class Shard:
 
     def _open(self, number: int, bands: int) -> tuple[mmap.mmap, Array]:
         layout, path = self._layout, self._path
-        index, stamp = layout.index(bands), layout.stamp(number)
-        size = layout.offset(bands, 0) + len(index)
+        stamp = layout.stamp(number)
         try:
             with path.open("rb") as file:
                 status = os.fstat(file.fileno())
-                if status.st_size != size:
+                held = layout.bands_held(status.st_size)
+                if held < bands:
+                    size = layout.offset(bands, 0) + layout.index_bytes
                     raise damaged(path, f"has {status.st_size:,} bytes instead of {size:,}")
-                mapped = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
+                mapped = mmap.mmap(file.fileno(), status.st_size, access=mmap.ACCESS_READ)
         except FileNotFoundError:
             raise damaged(path, "is missing") from None
         except OSError as error:
@@ -57,11 +58,11 @@ class Shard:
         prefer_large_pages(mapped)
         if mapped[: len(stamp)] != stamp:
             raise damaged(path, "belongs to another layer or position, or was overwritten")
-        if mapped[-len(index) :] != index:
+        if mapped[-layout.index_bytes :] != layout.index(held):
             raise damaged(path, "has a corrupt index")
         known = _checked.get(path)
         if known is None or known[0] != fingerprint(status):
-            known = _checked[path] = fingerprint(status), np.zeros((bands, layout.strips), bool)
+            known = _checked[path] = fingerprint(status), np.zeros((held, layout.strips), bool)
         return mapped, known[1]
 
     def check(self, wanted: Array) -> None:

@@ -57,12 +57,21 @@ class Layout:
         self.row_bytes = spec.tile_units * self.dtype.itemsize
         self.tile_bytes = spec.tile_rows * self.row_bytes
         self.stride = ceil_div(self.tile_bytes + CHECKSUM.size, ALIGNMENT) * ALIGNMENT
+        self.index_bytes = spec.tile_rows_per_shard * self.strips * 16 + CHECKSUM.size
 
     def path(self, shard: int) -> Path:
         return self.folder / "c" / str(shard) / "0"
 
     def offset(self, band: int, strip: int) -> int:
         return ALIGNMENT + (band * self.strips + strip) * self.stride
+
+    def bands_held(self, size: int) -> int:
+        """The bands in a shard file of `size` bytes, or 0 if no shard has that size.
+
+        They may be more than a manifest lists: a writer can replace a partial shard with a longer.
+        """
+        bands, rest = divmod(size - ALIGNMENT - self.index_bytes, self.strips * self.stride)
+        return bands if not rest and 0 < bands <= self.spec.tile_rows_per_shard else 0
 
     def stamp(self, shard: int) -> bytes:
         """A shard's first bytes. Checksums alone would accept a sound shard in the wrong place."""

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from actstore.store.errors import ActstoreError, damaged
+from actstore.store.errors import ActstoreError
 from actstore.store.files import replace_file
 
 FORMAT_VERSION = 1
@@ -34,6 +34,7 @@ class LayerSpec(msgspec.Struct, frozen=True, kw_only=True):
     tile_rows: Size
     tile_units: Size
     tile_rows_per_shard: Size
+    compression: Literal["zstd"] | None = None  # only `copy` writes such layers
     provenance: dict[str, Any] = {}
 
 
@@ -57,12 +58,12 @@ class ColumnGroup(msgspec.Struct, frozen=True, kw_only=True):
     provenance: dict[str, Any] = {}
 
 
-class _Header(msgspec.Struct, frozen=True, kw_only=True):
+class Header(msgspec.Struct, frozen=True, kw_only=True):
     format: Literal["actstore"]
     version: int
 
 
-class Manifest(_Header, frozen=True, kw_only=True):
+class Manifest(Header, frozen=True, kw_only=True):
     finished: bool
     rows: Count
     tables: dict[TableName, Parts]
@@ -80,37 +81,10 @@ def as_json(provenance: Mapping[str, Any] | None) -> dict[str, Any]:
 
 def is_store(root: Path) -> bool:
     try:
-        msgspec.json.decode((root / MANIFEST).read_bytes(), type=_Header)
+        msgspec.json.decode((root / MANIFEST).read_bytes(), type=Header)
     except (OSError, msgspec.DecodeError):
         return False
     return True
-
-
-def read_manifest(root: Path) -> Manifest:
-    path = root / MANIFEST
-    if not path.is_file():
-        cause = f"it has no {MANIFEST}" if root.exists() else "nothing is there"
-        raise ActstoreError(
-            f"{root} is not a store: {cause}. Check the path, or make a store with "
-            "`actstore ingest` or actstore.create()."
-        )
-    content = path.read_bytes()
-    try:
-        version = msgspec.json.decode(content, type=_Header).version
-        if version > FORMAT_VERSION:
-            raise ActstoreError(
-                f"{root} has format version {version}, and this actstore reads up to "
-                f"{FORMAT_VERSION}. Please upgrade actstore."
-            )
-        manifest = msgspec.json.decode(content, type=Manifest)
-    except msgspec.DecodeError as error:
-        raise damaged(path, f"is no valid manifest ({error})") from None
-    counts = {layer.rows for layer in manifest.layers.values()}
-    for parts in (manifest.tables.get("tokens", []), *(group.parts for group in manifest.columns)):
-        counts.add(sum(part.rows for part in parts))
-    if counts != {manifest.rows}:
-        raise damaged(path, "gives its tokens, columns and layers different numbers of rows")
-    return manifest
 
 
 def commit(root: Path, manifest: Manifest) -> None:

@@ -9,8 +9,9 @@ import pyarrow.dataset
 from actstore.store.errors import damaged, unknown
 from actstore.store.files import checksum, fingerprint
 from actstore.store.layer import Layer
-from actstore.store.manifest import TABLES, Part, TableName, read_manifest
+from actstore.store.manifest import TABLES, Part, TableName
 from actstore.store.table import Files, Table
+from actstore.store.validation import read_manifest
 
 # For each part that passed its checksum in this process: that checksum and its fingerprint.
 _checked: dict[Path, tuple[int, ...]] = {}

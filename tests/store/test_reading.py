@@ -1,11 +1,13 @@
 import json
 import shutil
 
+import msgspec
 import numpy as np
 import pytest
 
 import actstore
 from actstore import ActstoreError
+from actstore.store.layer import Layer
 from actstore.store.reader import Store
 
 VALUES = np.arange(60 * 7, dtype=np.float32).reshape(60, 7)
@@ -53,6 +55,14 @@ def test_damage_is_an_error_that_names_the_file(tmp_path, damage):
         with pytest.raises(ActstoreError, match=r"damaged: .*layers\.zarr/x/c/1/0"):
             read(dataset)
     assert dataset.mean("y").to_pandas()["n"].tolist() == [60]
+
+
+def test_a_shard_may_hold_more_than_the_manifest_lists(tmp_path):
+    long = Store(write(tmp_path / "s")).layer("x")
+    short = Layer(tmp_path / "s", "x", msgspec.structs.replace(long.spec, rows=50))
+    for layer in (short, long):
+        rows = np.arange(layer.spec.rows)
+        np.testing.assert_array_equal(layer.read(rows, np.arange(7)), VALUES[rows])
 
 
 @pytest.mark.parametrize("damage", ["missing", "truncated", "value"])
