@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import actstore
-from actstore._cli.options import memory_limit, output_options, together
+from actstore._cli.options import memory_limit, output_options, scheduler, together
 
 group = click.option(
     "--group", metavar="SQL", multiple=True, help="Tokens that stay together.  [default: sentences]"
@@ -51,6 +51,7 @@ def analysis(*own_options: Callable[[Any], Any]) -> Callable[[Any], click.Comman
                 click.option("--plot", metavar="FILE", help="Also draw it, as PNG, PDF or SVG."),
                 output_options,
                 memory_limit,
+                scheduler,
             )(run)
         )
 

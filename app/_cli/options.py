@@ -18,6 +18,22 @@ memory_limit = click.option(
     "--memory-limit", metavar="SIZE", help="Such as 4GB.  [default: 512MiB a core]"
 )
 
+
+def _connect(context: click.Context, parameter: click.Parameter, address: str | None) -> None:
+    if address is not None:
+        from actstore.queries.reductions.scheduling import connected
+
+        context.with_resource(connected(address))
+
+
+scheduler = click.option(
+    "--scheduler",
+    metavar="ADDRESS",
+    callback=_connect,
+    expose_value=False,
+    help="Work on this dask cluster.",
+)
+
 loading_options = together(
     click.option("--revision", help="A branch, tag or commit on the Hub."),
     click.option("--tokenizer", metavar="NAME", help="If the model has none of its own."),

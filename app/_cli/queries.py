@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import actstore
-from actstore._cli.options import memory_limit, output_options, pairs
+from actstore._cli.options import memory_limit, output_options, pairs, scheduler
 
 
 @click.command()
@@ -29,6 +29,7 @@ def info(store: str, format: str) -> None:
 @click.option("--param", multiple=True, metavar="NAME=VALUE", help="Bind $NAME to JSON or text.")
 @click.option("--table", multiple=True, metavar="NAME=FILE", help="CSV, JSONL or Parquet to join.")
 @memory_limit
+@scheduler
 def sql(
     store: str,
     query: str | None,

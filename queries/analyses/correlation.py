@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from actstore.queries.analyses.data import typical
 from actstore.queries.analyses.resampling import FOLDS, interval, leaving_out
 from actstore.queries.analyses.values import add_up
 from actstore.queries.reductions.declared import Moments, Products, Selection
@@ -70,7 +71,7 @@ def partial(
     by_fold = (items[folds == fold] for fold in range(FOLDS))
     products = np.array([own.T @ own for own in by_fold])
     cells = _Cells(*np.divmod(keys, width), counts, add_up(items, cell), products)
-    origin = source.layer.read(rows[:1], np.arange(source.layer.spec.units)).sum(axis=0)
+    origin = typical(Units.every(source.layer), rows)
     return Job(
         *source,
         Selection(rows, cell, items),

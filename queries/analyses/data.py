@@ -1,7 +1,7 @@
 """What every analysis starts from: layers by name, and expressions evaluated over tokens."""
 
 import fnmatch
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -111,11 +111,23 @@ class Data:
         self.run(job)
         return require_some(job)
 
-    def sample(self, source: Units, rows: Array, size: int) -> Array:
-        """The values of up to `size` of these rows, always the same ones, gaps and all."""
-        size = min(size, len(rows), max(SAMPLE_VALUES // len(source.units), 256))
-        chosen = np.sort(np.random.default_rng(0).choice(rows, size, replace=False))
-        return source.layer.read(chosen, source.units)
+
+def of_sample(source: Units, rows: Array, size: int, function: Callable[[Array], Array]) -> Array:
+    """`function` of the values of up to `size` of these rows, always the same ones."""
+    size = min(size, len(rows), max(SAMPLE_VALUES // len(source.units), 256))
+    chosen = np.sort(np.random.default_rng(0).choice(rows, size, replace=False))
+    return executor.on_rows(source, chosen, function)
+
+
+def typical(source: Units, rows: Array) -> Array:
+    """A value that each unit takes, near its middle. Sums around it lose little to rounding."""
+    return of_sample(source, rows[:4096], 255, _middle)
+
+
+def _middle(sample: Array) -> Array:
+    places = (~np.isnan(sample)).sum(axis=0, keepdims=True) // 2
+    ordered = np.sort(sample, axis=0) if len(sample) else np.zeros(places.shape, sample.dtype)
+    return np.nan_to_num(np.take_along_axis(ordered, places, axis=0)[0])
 
 
 def require_some(job: RowJob) -> Array:

@@ -12,7 +12,7 @@ from actstore.queries.analyses.data import Data, Tokens, UnitNumbers
 from actstore.queries.analyses.expressions import Expressions, named
 from actstore.queries.analyses.scatter import scatter
 from actstore.queries.reductions.declared import Selection, Sums
-from actstore.queries.reductions.executor import Job
+from actstore.queries.reductions.executor import Job, on_rows
 from actstore.queries.reductions.rows import Units
 from actstore.store.errors import ActstoreError, positive, whole_number
 from actstore.store.layer import Array
@@ -152,7 +152,7 @@ def token_points(
     whole = np.flatnonzero(data.complete([source], rows))
     chosen = np.sort(np.random.default_rng(seed).permutation(whole)[:sample])
     columns = {name: column.take(chosen) for name, column in columns.items()}
-    coordinates = place(source.layer.read(rows[chosen], source.units))
+    coordinates = on_rows(source, rows[chosen], place)
     table = values.table({"token_id": rows[chosen], **columns, **coordinates})
     return Points(table, *(next(iter(own), None) for own in shown))
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from actstore.queries.analyses import correlation, resampling, separation, values
-from actstore.queries.analyses.data import Data, Layers, Tokens
+from actstore.queries.analyses.data import Data, Layers, Tokens, of_sample
 from actstore.queries.analyses.expressions import Expressions, named
 from actstore.queries.reductions.executor import Job
 from actstore.queries.reductions.rows import Units
@@ -175,8 +175,11 @@ class _Scorer:
         self._rows, self._folds, self._bins = rows, resampling.folds(hashes), bins
         self._complete = functools.cache(lambda layer: data.complete([Units.every(layer)], rows))
         self._edges = functools.cache(
-            lambda layer, bins: separation.quantile_edges(
-                data.sample(Units.every(layer), rows, SAMPLE_ROWS), bins
+            lambda layer, bins: of_sample(
+                Units.every(layer),
+                rows,
+                SAMPLE_ROWS,
+                functools.partial(separation.quantile_edges, bins=bins),
             )
         )
         self._selections: dict[tuple[int, int], tuple[Array, Array, Array]] = {}

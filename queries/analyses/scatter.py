@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from actstore.queries.analyses.data import Data, require_some
+from actstore.queries.analyses.data import Data, require_some, typical
 from actstore.queries.reductions.declared import Selection
 from actstore.queries.reductions.rows import Arrays, RowJob, Units
 from actstore.store.layer import Array
@@ -39,8 +39,7 @@ def scatter(
     data: Data, source: Units, rows: Array, y: Array | None = None, diagonal: bool = False
 ) -> Scatter:
     width = len(source.units)
-    sample = data.sample(source, rows[:4096], 255)
-    origin = np.nan_to_num(np.sort(sample, axis=0)[len(sample) // 2])
+    origin = typical(source, rows)
     y = np.zeros(len(rows)) if y is None else y - y.mean()
     selection = Selection.of(rows, targets=y)
     for dtype in (np.float32, np.float64):

@@ -9,7 +9,7 @@ import pyarrow as pa
 from actstore.queries.analyses import values
 from actstore.queries.analyses.data import Data, Layers, UnitNumbers, require_some
 from actstore.queries.reductions.declared import Selection, Top
-from actstore.queries.reductions.executor import Job
+from actstore.queries.reductions.executor import Job, on_rows
 from actstore.queries.reductions.rows import Arrays, RowJob, Units
 from actstore.store.errors import ActstoreError, whole_number
 from actstore.store.layer import Array
@@ -48,13 +48,9 @@ def outliers(data: Data, layers: Layers, k: int, where: str | None, width: int) 
         data.run(job)
         rows, (norms,) = selection.rows[require_some(job)], job.results
         order = np.argsort(-norms, kind="stable")[:k]
-        vectors = source.layer.read(rows[order], source.units)
-        unit = np.abs(vectors).argmax(axis=1)
         columns = {"layer": source.layer.name, "token_id": rows[order], "norm": norms[order]}
         columns["ratio"] = norms[order] / (np.median(norms) or np.nan)
-        tables.append(
-            values.table({**columns, "unit": unit, "value": vectors[range(len(unit)), unit]})
-        )
+        tables.append(values.table(columns | on_rows(source, rows[order], _peaks)))
     table = values.stacked(tables)
     return _in_context(data, dict(zip(table.column_names, table.columns, strict=True)), width)
 
@@ -66,7 +62,7 @@ def nearest_tokens(
     listed = list(token_id) if isinstance(token_id, Iterable) else [token_id]
     last = data.store.manifest.rows - 1
     asked = np.array([whole_number("token_id", own, 0, last) for own in listed or [-1]])
-    vectors = source.layer.read(asked, source.units)
+    vectors = on_rows(source, asked, np.asarray)
     for bad in asked[~(_norms(vectors) > 0)][:1]:
         raise ActstoreError(
             f"Token {bad} has a missing or zero vector in {source.layer.name}, and so no cosine "
@@ -79,6 +75,11 @@ def nearest_tokens(
     filled = cosines > -np.inf
     columns = {"query": asked[filled.nonzero()[0]], "token_id": ids[filled]}
     return _in_context(data, {**columns, "cosine": np.clip(cosines[filled], -1, 1)}, width)
+
+
+def _peaks(vectors: Array) -> dict[str, Array]:
+    unit = np.abs(vectors).argmax(axis=1)
+    return {"unit": unit, "value": vectors[range(len(unit)), unit]}
 
 
 def _norms(block: Array) -> Array:

@@ -4,17 +4,16 @@ import functools
 import itertools
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from dask.base import compute
 from dask.delayed import Delayed, delayed
 from dask.system import CPU_COUNT
 
 from actstore.queries.reductions.declared import Reduction, Selection, Transform
-from actstore.queries.reductions.rows import RowJob, blas_threads
+from actstore.queries.reductions.rows import RowJob, Units
+from actstore.queries.reductions.scheduling import compute
 from actstore.queries.resources import Resources
 from actstore.store.layer import Array, Layer
 from actstore.store.layout import ceil_div
@@ -87,11 +86,8 @@ def run(jobs: Sequence[Job | RowJob], resources: Resources) -> None:
     token = uuid.uuid4()
     graphs = [_graph(lane, token) for lane in lanes] + [_row_graph(j, token) for j in row_jobs]
     at_once = min((resources.tasks_at_once(job.state_bytes) for job in row_jobs), default=CPU_COUNT)
-    options = {"num_workers": at_once} if at_once < CPU_COUNT else {}
-    busy = min(at_once, sum(map(_row_tasks, row_jobs)))
     try:
-        with blas_threads(CPU_COUNT // busy) if busy else nullcontext():
-            finished = compute(*graphs, optimize_graph=False, **options)
+        finished = compute(graphs, at_once, min(at_once, sum(map(_row_tasks, row_jobs))))
     except BaseException:
         _abandoned.add(token)
         raise
@@ -101,6 +97,15 @@ def run(jobs: Sequence[Job | RowJob], resources: Resources) -> None:
                 job.results.setdefault(name, []).append(piece)
     for row_job, output in zip(row_jobs, finished[len(lanes) :], strict=True):
         row_job.accept(output)
+
+
+def on_rows(source: Units, rows: Array, function: Callable[[Array], Any]) -> Any:
+    """`function` of the values of a few rows, gaps and all, computed where they are read."""
+    return compute([_task(functools.partial(_on_rows, source, rows, function))()])[0]
+
+
+def _on_rows(source: Units, rows: Array, function: Callable[[Array], Any]) -> Any:
+    return function(source.layer.read(rows, source.units))
 
 
 def count_tiles(jobs: Sequence[Job], resources: Resources) -> int:

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -99,15 +98,3 @@ class RowJob:
 
     def accept(self, finished: tuple[Arrays, Array]) -> None:
         self.results, self.whole = finished
-
-
-def blas_threads(count: int) -> AbstractContextManager[Any]:
-    """Tasks that each used every core would only get in each other's way."""
-    return _controller().limit(limits=count, user_api="blas")
-
-
-@functools.cache
-def _controller() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()

@@ -1,0 +1,100 @@
+import json
+import shutil
+
+import distributed
+import pytest
+
+import actstore
+from actstore._cli import main
+from actstore.queries.reductions import scheduling
+from helpers.cluster import running
+from helpers.oracle import assert_same
+
+pytestmark = pytest.mark.usefixtures("large_tasks")
+
+QUERY = "SELECT pos, avg(a), corr(b[1], depth), median(a[0]) FROM tokens GROUP BY pos ORDER BY pos"
+ON_WORKERS = [
+    lambda ds: ds.sql(QUERY),
+    lambda ds: ds.correlate("a", "depth", by="pos"),
+    lambda ds: ds.mean("a", by="word"),
+    lambda ds: ds.rank("a", "depth", control=["word", "position"]),
+    lambda ds: ds.rank("b", "pos", method="auroc"),
+    lambda ds: ds.probe("a", "depth", model="lasso", path=3),
+    lambda ds: ds.probe("b", "pos"),
+    lambda ds: ds.histogram("a", bins=5),
+    lambda ds: ds.quantisation("a"),
+    lambda ds: ds.dead_units("a", threshold=0.5),
+    lambda ds: ds.outliers("a"),
+    lambda ds: ds.top_tokens("b"),
+    lambda ds: ds.nearest_tokens("a", 5),
+    lambda ds: ds.neighbours("a", "cat"),
+    lambda ds: ds.pca("a", 2, by="word", first=4).points(),
+    lambda ds: ds.pca("a", 2).points(sample=9),
+    lambda ds: ds.cka("a,b"),
+    lambda ds: ds.match_units("a", "b"),
+]
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with running(tmp_path_factory.mktemp("cluster")) as found:
+        yield found
+
+
+@pytest.mark.parametrize("analyse", ON_WORKERS)
+def test_workers_give_the_local_answer_and_the_client_reads_nothing(
+    planted, cluster, tiles_read, monkeypatch, analyse
+):
+    monkeypatch.chdir(planted.ds.path.parent)
+    ds = actstore.open(planted.ds.path.name)
+    with distributed.Client(cluster.address):
+        found = analyse(ds).to_arrow()
+    assert not tiles_read
+    assert_same(found, analyse(ds).to_arrow(), ordered=True)
+    assert tiles_read
+
+
+def test_the_command_line_shows_progress(planted, cluster, monkeypatch, capfd):
+    monkeypatch.setattr(scheduling, "QUIET_SECONDS", 0.001)
+    query = "SELECT max(a[0]) AS top, max(a) AS every FROM tokens"
+    arguments = "sql", str(planted.ds.path), query, "--format", "json"
+    assert main([*arguments, "--scheduler", cluster.address]) == 0
+    out, err = capfd.readouterr()
+    assert json.loads(out) == planted.ds.sql(query).to_arrow().to_pylist()
+    assert "100% Completed" in err
+    assert main([*arguments, "--scheduler", "carrier-pigeon://127.0.0.1:1"]) == 1
+    assert "Cannot reach a scheduler" in capfd.readouterr().err
+
+
+def test_a_workers_error_reaches_the_user(planted, cluster, tmp_path):
+    shutil.copytree(planted.ds.path, tmp_path / "s")
+    (tmp_path / "s/layers.zarr/a/c/3/0").unlink()
+    refused = pytest.raises(actstore.ActstoreError, match=r"is missing.*same path")
+    with distributed.Client(cluster.address), refused:
+        actstore.open(tmp_path / "s").mean("a")
+
+
+def test_a_worker_killed_in_the_middle_of_a_query(planted, cluster):
+    class Fatal(distributed.WorkerPlugin):
+        """It takes some finished states with it."""
+
+        done = 0
+
+        def setup(self, worker):
+            import os
+
+            self.chosen = os.getpid() == victim
+
+        def transition(self, key, start, finish, **details):
+            import os
+
+            self.done += (start, finish) == ("executing", "memory")
+            if self.chosen and self.done == 2:
+                os.kill(os.getpid(), 9)
+
+    victim, expected = cluster.workers[0].pid, planted.ds.sql(QUERY).to_arrow()
+    with distributed.Client(cluster.address) as client:
+        client.register_plugin(Fatal())
+        found = planted.ds.sql(QUERY).to_arrow()
+    assert cluster.workers[0].wait(10) == -9
+    assert found.equals(expected)
