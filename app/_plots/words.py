@@ -35,7 +35,11 @@ def points(
     x, y = (*(np.asarray(table[name]) for name in names), np.zeros(len(table)))[:2]
     figure.set_size_inches(8.5, 6.5)
     axes = figure.subplots()
-    look: dict[str, Any] = {"s": 30 if len(x) < 300 else 10, "linewidths": 0, "alpha": 0.8}
+    look: dict[str, Any] = {
+        "s": 30 if len(x) < 300 else 18 if len(x) < 3000 else 6,
+        "linewidths": 0,
+        "alpha": 0.8,
+    }
     if colour is None:
         axes.scatter(x, y, color=style.COLOURS[4], **look)
     elif pa.types.is_floating(kind := table[colour].type) or pa.types.is_integer(kind):

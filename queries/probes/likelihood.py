@@ -14,7 +14,7 @@ from actstore.queries.reductions.rows import Arrays, RowJob, Units
 from actstore.store.layer import Array
 
 # A Hessian comes from about this many rows for each unit, drawn by how much they bend the loss.
-ROWS_PER_UNIT = 16
+ROWS_PER_UNIT = 12
 LEAST_BEND = 0.005  # of a row, as a share of the mean
 COPIES = 4  # of the Hessians, that must fit in memory
 ALWAYS_DOUBLE = 1 << 20  # values
@@ -44,10 +44,10 @@ class Likelihood:
         (loss, accuracy), slope, bends = self._means(step, 16 * weights.size)
         return Point(weights, loss, slope * self.factors, bends, accuracy)
 
-    def curvature(self, point: Point) -> Array:
-        """Estimates of each output's Hessian, or if they do not fit in memory, of their mean."""
+    def curvature(self, point: Point, shared: bool) -> Array:
+        """Estimates of each output's Hessian; of their mean if `shared`, or if memory is short."""
         outputs, width = point.weights.shape
-        shared = 8 * outputs * width**2 * COPIES > self._data.resources.memory
+        shared |= 8 * outputs * width**2 * COPIES > self._data.resources.memory
         bends = np.maximum(point.bends.mean(keepdims=True) if shared else point.bends, 1e-12)
         rate = ROWS_PER_UNIT * width / len(self._selection.rows)
         weights = point.weights * self.factors

@@ -14,12 +14,16 @@ from actstore.queries.analyses.scatter import scatter
 from actstore.queries.probes.fit import Fit, Settings
 from actstore.queries.probes.likelihood import Likelihood, Point
 from actstore.queries.reductions.rows import Units
+from actstore.queries.reductions.scheduling import blas_threads
 from actstore.store.layer import Array
 
 REMEMBERED = 12  # steps
+# Until a step promises less than this share of the objective, classes share one Hessian. That is
+# cheap, and keeps rare classes from overshooting.
+NEAR = 0.02
 DAMPING = 1e-5
 STALE_AFTER = 20  # steps
-STALE_BEND = 1.3  # the factor by which the mean bend may drift before Hessians are sampled anew
+STALE_BEND = 1.5  # the factor by which the mean bend may drift before Hessians are sampled anew
 SWEEPS = 300
 INEXACT = 1e-4
 
@@ -50,6 +54,7 @@ class _Solver:
         self.point = likelihood.at(weights)
         self._likelihood, self._settings = likelihood, settings
         self._is_l1 = settings.penalty == "l1"
+        self._is_far = len(weights) > 1
         self._history: deque[tuple[Array, Array]] = deque(maxlen=REMEMBERED)
         self._blocks = np.empty((0, 0, 0))
         self._factored: list[tuple[Array, bool]] = []
@@ -57,17 +62,20 @@ class _Solver:
 
     def minimise(self, costs: Array) -> bool:
         """`costs` are those of each unit's |weight|, or of half its square."""
-        self._factored, calm = [], 0
+        self._factored, past = [], []
         for _ in range(self._settings.max_iter):
             self._refresh()
-            start = self.point
-            objective = start.loss + self._penalty(start.weights, costs)
-            step = self._sparse_step(costs) if self._is_l1 else self._smooth_step(costs)
-            change = self._penalty(start.weights + step, costs) - objective + start.loss
-            promised = -(np.vdot(start.slope, step) + change)
-            is_small = promised <= self._settings.tolerance * objective / 4
-            calm = calm + 1 if is_small else 0
-            if calm == 2 or promised <= 1e-14 * objective:
+            objective = self.point.loss + self._penalty(self.point.weights, costs)
+            step, promised = self._step(costs)
+            if self._is_far and promised < NEAR * objective:
+                self._is_far, self._age = False, STALE_AFTER
+                continue
+            enough = self._settings.tolerance * objective
+            is_small = abs(promised) <= enough / 4
+            # The slower the fit has been, the more steps must have gained next to nothing.
+            lately = past[-1 - len(past) // 8] - objective if past else np.inf
+            past.append(objective)
+            if (is_small and lately <= enough) or abs(promised) <= 1e-14 * objective:
                 return True
             if not self._search(step, costs, objective, promised, 1 if is_small else 12):
                 if is_small or not (self._history or self._age):
@@ -75,6 +83,17 @@ class _Solver:
                 self._history.clear()
                 self._age = STALE_AFTER
         return False
+
+    def _step(self, costs: Array) -> tuple[Array, float]:
+        """The next step, and what it would gain if the loss were flat."""
+        weights = self.point.weights
+        with blas_threads(1):  # more only slow such small work
+            step = self._sparse_step(costs) if self._is_l1 else self._smooth_step(costs)
+        if self._is_l1:
+            change = self._penalty(weights + step, costs) - self._penalty(weights, costs)
+        else:
+            change = float(np.vdot(costs * weights, step))
+        return step, -float(np.vdot(self.point.slope, step) + change)
 
     def _penalty(self, weights: Array, costs: Array) -> float:
         return float((np.abs(weights) if self._is_l1 else weights**2 / 2).sum(axis=0) @ costs)
@@ -111,25 +130,38 @@ class _Solver:
         if self._age < STALE_AFTER and 1 / STALE_BEND < self._sampled_at / bend < STALE_BEND:
             return
         self._blocks, self._factored = np.empty((0, 0, 0)), []  # to free their memory first
-        self._blocks = self._likelihood.curvature(self.point)
+        self._blocks = self._likelihood.curvature(self.point, self._is_far)
         for block in self._blocks:
             block[np.diag_indices_from(block)] += DAMPING * block.diagonal().max() + 1e-15
         self._age, self._sampled_at = 0, bend
 
-    def _smooth_step(self, costs: Array) -> Array:
-        """The two-loop recursion."""
+    def _solve(self, vectors: Array, ridge: Array) -> Array:
+        """With the Hessians, and `ridge` added to their diagonal."""
         self._factored = self._factored or [
-            scipy.linalg.cho_factor(block + np.diag(costs), check_finite=False)
+            scipy.linalg.cho_factor(block + np.diag(ridge), check_finite=False)
             for block in self._blocks
         ]
+        parts = zip(self._factored, np.split(vectors, len(self._factored)), strict=True)
+        solved = [scipy.linalg.cho_solve(own, part.T, check_finite=False).T for own, part in parts]
+        return np.vstack(solved)
+
+    def _stiffness(self, ridge: Array) -> float:
+        """How much more the loss bent in the last step than the Hessians say. They are from a
+        sample, and do not know that one class loses what another gains."""
+        if not self._history:
+            return min(len(self.point.weights), 2)
+        moved, turned = self._history[-1]
+        turned = turned + ridge * moved
+        return max(float(np.vdot(turned, self._solve(turned, ridge)) / np.vdot(moved, turned)), 1)
+
+    def _smooth_step(self, costs: Array) -> Array:
+        """The two-loop recursion."""
         pairs = [(moved, turned + costs * moved) for moved, turned in self._history]
         step, amounts = -(self.point.slope + costs * self.point.weights), []
         for moved, turned in reversed(pairs):
             amounts.append(np.vdot(moved, step) / np.vdot(moved, turned))
             step -= amounts[-1] * turned
-        parts = zip(self._factored, np.split(step, len(self._factored)), strict=True)
-        solved = [scipy.linalg.cho_solve(own, part.T, check_finite=False).T for own, part in parts]
-        step = self._recentred(np.vstack(solved))
+        step = self._recentred(self._solve(step, costs)) / self._stiffness(costs)
         for moved, turned in pairs:
             step += (amounts.pop() - np.vdot(turned, step) / np.vdot(moved, turned)) * moved
         return step
@@ -137,15 +169,16 @@ class _Solver:
     def _sparse_step(self, costs: Array) -> Array:
         from actstore.queries.probes.descent import descend
 
-        weights = self.point.weights
+        weights, stiffness = self.point.weights, self._stiffness(0 * costs)
         factors = np.zeros((*weights.shape, 2 * len(self._history)))
         signs = np.tile([-1.0, 1.0], len(self._history))
         for number, (moved, turned) in enumerate(self._history):
+            turned = turned / stiffness
             expected = (self._blocks @ moved[:, :, None])[:, :, 0]
             expected += factors @ (signs * np.tensordot(moved, factors))
             if (bend := np.vdot(moved, expected)) > 0:
                 factors[:, :, 2 * number] = expected / np.sqrt(bend)
                 factors[:, :, 2 * number + 1] = turned / np.sqrt(np.vdot(moved, turned))
-        goal = weights.copy()
-        descend(goal, self.point.slope, self._blocks, factors, signs, costs, SWEEPS, INEXACT)
+        goal, slope = weights.copy(), self.point.slope / stiffness
+        descend(goal, slope, self._blocks, factors, signs, costs / stiffness, SWEEPS, INEXACT)
         return goal - weights

@@ -23,7 +23,7 @@ def compute(graphs: Sequence[Delayed], at_once: int = CPU_COUNT, using_blas: int
     if hasattr(client, "scheduler_info"):
         return _on_cluster(client, graphs)
     options = {"num_workers": at_once} if at_once < CPU_COUNT else {}
-    with _blas_threads(CPU_COUNT // using_blas) if using_blas else nullcontext():
+    with blas_threads(CPU_COUNT // using_blas) if using_blas else nullcontext():
         return list(dask.base.compute(*graphs, optimize_graph=False, **options))
 
 
@@ -80,13 +80,14 @@ def connected(address: str) -> Iterator[None]:
             yield
 
 
-def _blas_threads(count: int) -> Any:
+def blas_threads(count: int) -> Any:
     """Tasks that each used every core would only get in each other's way."""
     return _controller().limit(limits=count, user_api="blas")
 
 
 @functools.cache
 def _controller() -> Any:
+    import scipy.linalg  # noqa: F401 (it brings a BLAS of its own)
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()

@@ -7,7 +7,7 @@ from sklearn import linear_model, metrics
 
 import actstore
 from actstore.queries.analyses import scatter
-from actstore.queries.probes import likelihood
+from actstore.queries.probes import likelihood, logistic
 from helpers.planted import BY_POSITION, BY_WORD, CONSTANT, NOUN, SIGNAL
 
 pytestmark = pytest.mark.usefixtures("large_tasks")
@@ -203,3 +203,29 @@ def test_warnings(planted):
 def test_mistakes(planted, options, message):
     with pytest.raises(actstore.ActstoreError, match=message):
         planted.ds.probe(**{"layers": "a", "target": "depth", **options})
+
+
+@pytest.mark.parametrize("alpha", [0.1, 3, 100])
+def test_converged_means_it_with_many_rare_classes(tmp_path, real_tiles, alpha):
+    rng = np.random.default_rng(0)
+    y = np.minimum(rng.zipf(1.4, 1500), 25)
+    x = (rng.normal(size=(26, 30))[y] + rng.normal(size=(1500, 30))).astype(np.float32)
+    with actstore.create(tmp_path / "s") as writer:
+        writer.append({"sentence_id": np.arange(1500), "y": y}, {"h": x})
+    options = {"model": "logistic", "alpha": alpha, "split": "'train'", "standardise": False}
+    ours = actstore.open(tmp_path / "s").probe("h", "y", **options).to_sklearn()
+    peer = linear_model.LogisticRegression(C=1 / alpha, solver="newton-cg", tol=1e-10)
+    found, least = (
+        metrics.log_loss(y, model.predict_proba(x), normalize=False)
+        + alpha * (model.coef_**2).sum() / 2
+        for model in (ours, peer.fit(x.astype(float), y))
+    )
+    assert found == pytest.approx(least, rel=2e-6)
+
+
+def test_a_step_that_overshoots_is_not_taken_for_convergence(planted, monkeypatch):
+    expected = planted.ds.probe("b", "pos = 'NN'", alpha=100).to_sklearn().coef_
+    step = logistic._Solver._smooth_step
+    monkeypatch.setattr(logistic._Solver, "_smooth_step", lambda *given: 50 * step(*given))
+    found = planted.ds.probe("b", "pos = 'NN'", alpha=100).to_sklearn().coef_
+    assert_allclose(found, expected, atol=1e-3)
