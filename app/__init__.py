@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from actstore._ingest import from_corpus
     from actstore._models import list_layers
     from actstore._result import Result
+    from actstore.ingest.corpus.fetching import fetch
     from actstore.ingest.models.training import train
     from actstore.store.writer import Writer, create
 
@@ -28,6 +29,7 @@ __all__ = [
     "Writer",
     "create",
     "demo",
+    "fetch",
     "from_corpus",
     "list_layers",
     "open",
@@ -43,6 +45,7 @@ _HOMES = {
     "Writer": "actstore.store.writer",
     "create": "actstore.store.writer",
     "demo": "actstore._demo.run",
+    "fetch": "actstore.ingest.corpus.fetching",
     "from_corpus": "actstore._ingest",
     "list_layers": "actstore._models",
     "open": "actstore._dataset",

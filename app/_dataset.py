@@ -10,8 +10,10 @@ from actstore import _info
 from actstore._analyses import Analyses
 from actstore._changes import Changes
 from actstore._result import Result
-from actstore.store.errors import warn
-from actstore.store.files import PathLike, local_path
+from actstore.store.errors import ActstoreError, warn
+from actstore.store.files import PathLike
+from actstore.store.places import locate
+from actstore.store.places.folder import Folder
 from actstore.store.reader import Store
 
 if TYPE_CHECKING:
@@ -21,43 +23,56 @@ if TYPE_CHECKING:
     from actstore.queries.analyses.data import Data
 
 
-def open(path: PathLike, *, memory_limit: int | str | None = None) -> "Dataset":
-    """Open the store at `path`.
+def open(
+    path: PathLike,
+    *,
+    memory_limit: int | str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> "Dataset":
+    """Open the store at `path`: a folder, or a URL such as https://, s3:// or hf://.
 
     `memory_limit`, such as "4GB", bounds a query's working memory. The default is 512 MiB a core.
+    `storage_options` are for the URL's file system, such as {"anon": True}.
     """
-    return Dataset(path, memory_limit=memory_limit)
+    return Dataset(path, memory_limit=memory_limit, storage_options=storage_options)
 
 
 class Dataset(Analyses, Changes):
     """A store; see `open`. Each call sees what was committed when the call began."""
 
-    def __init__(self, path: PathLike, *, memory_limit: int | str | None = None) -> None:
+    def __init__(
+        self,
+        path: PathLike,
+        *,
+        memory_limit: int | str | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
         from actstore.queries.resources import Resources
 
-        self._root = local_path(path)
+        self._place = locate(path, storage_options)
         self._resources = Resources.parse(memory_limit)
         self._store()
 
     @property
-    def path(self) -> Path:
-        return self._root
+    def path(self) -> Path | str:
+        """The folder, or the URL without its credentials."""
+        return self._place.root
 
     @property
     def layers(self) -> dict[str, int]:
         """Each layer's name and number of units."""
-        return {name: layer.spec.units for name, layer in Store(self._root).layers.items()}
+        return {name: layer.spec.units for name, layer in Store(self._place).layers.items()}
 
     def __len__(self) -> int:
         """The number of tokens."""
-        return Store(self._root).manifest.rows
+        return Store(self._place).manifest.rows
 
     def __repr__(self) -> str:
         return _info.as_text(self.info())
 
     def info(self) -> dict[str, Any]:
         """The tables, columns, layers and provenance, as JSON values. Reads no activations."""
-        return _info.collect(Store(self._root))
+        return _info.collect(Store(self._place))
 
     def sql(
         self,
@@ -110,10 +125,10 @@ class Dataset(Analyses, Changes):
         return to_xarray(self._store(), layers, columns)
 
     def _store(self) -> Store:
-        store = Store(self._root)
+        store = Store(self._place)
         if not store.manifest.finished:
             warn(
-                f"{self._root} is unfinished: its writer stopped, or is still going, after "
+                f"{self._place} is unfinished: its writer stopped, or is still going, after "
                 f"{store.manifest.rows:,} tokens. Answers cover only those."
             )
         return store
@@ -124,4 +139,9 @@ class Dataset(Analyses, Changes):
         return Data(self._store(), self._resources)
 
     def _writable(self) -> "Data":
+        if not isinstance(self._place, Folder):
+            raise ActstoreError(
+                f"{self._place} is remote, and so read-only. Download it with `actstore copy`, "
+                "and change the copy."
+            )
         return self._data()

@@ -2,10 +2,10 @@
 
 import difflib
 import math
+import re
 import warnings
 from collections.abc import Iterable
 from numbers import Integral, Real
-from pathlib import Path
 
 
 class ActstoreError(Exception):
@@ -20,11 +20,33 @@ def warn(message: str) -> None:
     warnings.warn(message, ActstoreWarning, stacklevel=3)
 
 
-def damaged(file: Path, cause: str) -> ActstoreError:
-    return ActstoreError(
-        f"The store is damaged: {file} {cause}. Restore the file from a copy, or delete the "
-        "store and write it again."
-    )
+class DamageError(ActstoreError):
+    """A file of a store is not what its manifest says. The arguments are as for `damaged`."""
+
+    def __str__(self) -> str:
+        file, cause, remedy = self.args
+        return f"The store is damaged: {file} {cause}. {remedy}"
+
+    @property
+    def cause(self) -> str:
+        return self.args[1]
+
+
+def damaged(file: object, cause: str, remedy: str | None = None) -> DamageError:
+    if "://" in str(file):
+        remedy = remedy or "If the store was being replaced, try again. If not, tell its owner."
+    remedy = remedy or "Restore the file from a copy, or delete the store and write it again."
+    return DamageError(str(file), printable(cause), remedy)
+
+
+def printable(text: str) -> str:
+    """A stranger's text, made safe to show in a traceback."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:1000])
+
+
+def public_url(url: str) -> str:
+    """Without the user, password and query, any of which may be a credential."""
+    return re.sub(r"://(?:[^/@]*:(?!\d+/)[^@]*@)?(?:[^/]*@)?", "://", url).partition("?")[0]
 
 
 def whole_number(name: str, value: object, least: int, most: int = 10**12) -> int:

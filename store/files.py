@@ -7,7 +7,7 @@ from pathlib import Path
 
 import crc32c
 
-from actstore.store.errors import ActstoreError
+from actstore.store.errors import ActstoreError, public_url
 
 PathLike = str | os.PathLike[str]
 LOCK = ".lock"
@@ -16,7 +16,10 @@ LOCK = ".lock"
 def local_path(path: PathLike) -> Path:
     """The absolute path, so that a change of working directory cannot redirect a store."""
     if "://" in os.fspath(path):
-        raise ActstoreError(f"{path} is a URL, and only local paths are supported. Download it.")
+        raise ActstoreError(
+            f"{public_url(os.fspath(path))} is a URL, and this needs a local path. To move a store "
+            "to or from a URL, use `actstore copy`."
+        )
     return Path(os.path.expanduser(path)).resolve()  # noqa: PTH111 (Path's raises on ~nobody)
 
 

@@ -3,6 +3,7 @@
 import mmap
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,20 @@ import crc32c
 import numpy as np
 from numpy.typing import NDArray
 
-from actstore.store.errors import damaged
+from actstore.store.errors import DamageError
 from actstore.store.files import fingerprint, prefer_large_pages
 from actstore.store.layout import ALIGNMENT, CHECKSUM, Layout, ceil_div
 from actstore.store.manifest import LayerSpec
+from actstore.store.mirror import mirror_of
+from actstore.store.places.base import Place, unreadable
+from actstore.store.places.folder import Folder, confine
+from actstore.store.shard_file import bad_tile, check_bands, check_index, check_stamp
 
 Array = NDArray[Any]
+
+AHEAD_BYTES = 32 << 20
+AHEAD_BANDS = 16
+MANY_CELLS = 1024
 
 # For each shard that this process has opened: its fingerprint, and which tiles passed.
 _checked: dict[Path, tuple[tuple[int, ...], Array]] = {}
@@ -25,44 +34,36 @@ class Shard:
     """A mapped shard file. It is unmapped when the last array that views it is dropped."""
 
     def __init__(self, layout: Layout, number: int) -> None:
-        self._layout = layout
-        self._path = layout.path(number)
-        self._first_row = number * layout.shard_rows
-        spec = layout.spec
-        bands = ceil_div(min(spec.rows - self._first_row, layout.shard_rows), spec.tile_rows)
-        self._map, self._passed = self._open(number, bands)
+        self._layout, self._number = layout, number
+        self._map, self._passed = self._open()
         # [band, row, strip, unit]
         self.values: Array = np.ndarray(
-            (bands, spec.tile_rows, layout.strips, spec.tile_units),
+            (layout.bands(number), layout.spec.tile_rows, layout.strips, layout.spec.tile_units),
             layout.dtype,
             self._map,
             ALIGNMENT,
             (layout.strips * layout.stride, layout.row_bytes, layout.stride, layout.dtype.itemsize),
         )
 
-    def _open(self, number: int, bands: int) -> tuple[mmap.mmap, Array]:
-        layout, path = self._layout, self._path
-        stamp = layout.stamp(number)
-        try:
-            with path.open("rb") as file:
-                status = os.fstat(file.fileno())
-                held = layout.bands_held(status.st_size)
-                if held < bands:
-                    size = layout.offset(bands, 0) + layout.index_bytes
-                    raise damaged(path, f"has {status.st_size:,} bytes instead of {size:,}")
-                mapped = mmap.mmap(file.fileno(), status.st_size, access=mmap.ACCESS_READ)
-        except FileNotFoundError:
-            raise damaged(path, "is missing") from None
-        except OSError as error:
-            raise damaged(path, f"cannot be read ({error.strerror})") from None
-        prefer_large_pages(mapped)
-        if mapped[: len(stamp)] != stamp:
-            raise damaged(path, "belongs to another layer or position, or was overwritten")
-        if mapped[-layout.index_bytes :] != layout.index(held):
-            raise damaged(path, "has a corrupt index")
+    def _open(self) -> tuple[mmap.mmap, Array]:
+        layout, number = self._layout, self._number
+        path = layout.path(number)
         known = _checked.get(path)
+        try:
+            if known is None or known[0] != fingerprint(path.stat()):
+                confine(layout.root, path)
+            with path.open("rb", buffering=0) as file:
+                status = os.fstat(file.fileno())
+                check_bands(layout, number, path, status.st_size)
+                mapped = mmap.mmap(file.fileno(), status.st_size, access=mmap.ACCESS_READ)
+        except OSError as error:
+            raise unreadable(path, error) from None
+        prefer_large_pages(mapped)
+        check_stamp(layout, number, path, mapped[:ALIGNMENT])
+        check_index(layout, path, len(mapped), mapped[-layout.index_bytes :])
         if known is None or known[0] != fingerprint(status):
-            known = _checked[path] = fingerprint(status), np.zeros((held, layout.strips), bool)
+            passed = np.zeros((layout.bands_held(len(mapped)), layout.strips), bool)
+            known = _checked[path] = fingerprint(status), passed
         return mapped, known[1]
 
     def check(self, wanted: Array) -> None:
@@ -73,9 +74,7 @@ class Shard:
             end = start + layout.tile_bytes
             (expected,) = CHECKSUM.unpack_from(self._map, end)
             if crc32c.crc32c(memoryview(self._map)[start:end]) != expected:
-                first = self._first_row + band * layout.spec.tile_rows
-                last = min(first + layout.spec.tile_rows, layout.spec.rows) - 1
-                raise damaged(self._path, f"fails its checksum in tokens {first} to {last}")
+                raise bad_tile(layout, self._number, layout.path(self._number), band)
             self._passed[band, strip] = True
 
     def mark(self, bands: Array | int, strips: Array | int) -> Array:
@@ -85,13 +84,32 @@ class Shard:
         return wanted
 
 
+class _MirroredShard(Shard):
+    """A remote or compressed shard, whose tiles are checked as they are fetched."""
+
+    def __init__(self, place: Place, layout: Layout, number: int) -> None:
+        self._mirror = mirror_of(place, layout, number)
+        super().__init__(layout, number)
+
+    def _open(self) -> tuple[mmap.mmap, Array]:
+        return self._mirror.map(), self._mirror.present
+
+    def check(self, wanted: Array) -> None:
+        for fetch in self._mirror.request(wanted):
+            fetch.result()
+
+
 class Layer:
     """A committed array [token, unit]. It holds no open file, so it can be sent to workers."""
 
-    def __init__(self, root: Path, name: str, spec: LayerSpec) -> None:
+    def __init__(self, where: Path | Place, name: str, spec: LayerSpec) -> None:
         self.name = name
         self.spec = spec
-        self.layout = Layout(root, spec)
+        self.place = where if isinstance(where, Place) else Folder(where)
+        is_local = isinstance(self.place, Folder)
+        self.layout = Layout(self.place.root if is_local else Path(), spec)
+        self._is_mirrored = not is_local or spec.compression is not None
+        self._walked = range(0)  # the bands that the latest reads went through in order
 
     @property
     def nbytes(self) -> int:
@@ -100,10 +118,13 @@ class Layer:
     def tiles(self, bands: Array, strip: int) -> Iterator[Array]:
         """Read-only views [row, unit] of these tiles of one strip, with their padding."""
         number, shard = -1, None
-        for band in bands.tolist():
+        coming = self._expect(bands) if self._is_mirrored and len(bands) else None
+        for done, band in enumerate(bands.tolist()):
+            if coming is not None:
+                self._request(coming[done : done + 1 + self._ahead(1)], np.array([strip]))
             wanted, within = divmod(band, self.spec.tile_rows_per_shard)
             if shard is None or wanted != number:
-                number, shard = wanted, Shard(self.layout, wanted)
+                number, shard = wanted, self._shard(wanted)
             shard.check(shard.mark(within, strip))
             yield shard.values[within, :, strip]
 
@@ -115,7 +136,7 @@ class Layer:
         by_strip = len(units) * 4 >= len(strips) * self.spec.tile_units
         columns = _as_slice(np.searchsorted(strips, strip) * self.spec.tile_units + column)
         out = None
-        for shard, where, band, row in self._by_shard(rows):
+        for shard, where, band, row in self._by_shard(rows, strips):
             shard.check(shard.mark(np.flatnonzero(np.bincount(band))[:, None], strips))
             if by_strip:
                 block = shard.values[band[:, None], row[:, None], strips]
@@ -132,19 +153,61 @@ class Layer:
     def cells(self, rows: Array, units: Array) -> Array:
         """float32 [len(rows)]: the value at each pair of a row and a unit."""
         out = np.empty(len(rows), np.float32)
-        for shard, where, band, row in self._by_shard(rows):
+        # Among many pairs, most that can occur do. A few are fetched only as they are met.
+        many = self._is_mirrored and len(rows) >= MANY_CELLS
+        strips = np.unique(units // self.spec.tile_units) if many else None
+        for shard, where, band, row in self._by_shard(rows, strips):
             strip, column = np.divmod(units[where], self.spec.tile_units)
             shard.check(shard.mark(band, strip))
             out[where] = shard.values[band, row, strip, column]
         return out
 
-    def _by_shard(self, rows: Array) -> Iterator[tuple[Shard, Array, Array, Array]]:
-        """Each shard in turn, with the positions in `rows` that it serves and where they lie."""
+    def _by_shard(
+        self, rows: Array, strips: Array | None = None
+    ) -> Iterator[tuple[Shard, Array, Array, Array]]:
+        """Each shard in turn, with the positions in `rows` that it serves and where they lie.
+
+        If the caller names the `strips` that it reads, remote ones are fetched ahead.
+        """
+        coming = None
+        if self._is_mirrored and strips is not None and len(rows):
+            coming = self._expect(np.unique(rows // self.spec.tile_rows))
         numbers, within = np.divmod(rows, self.layout.shard_rows)
         for number in np.flatnonzero(np.bincount(numbers)).tolist():
             where = np.flatnonzero(numbers == number)
             band, row = np.divmod(within[where], self.spec.tile_rows)
-            yield Shard(self.layout, number), where, band, row
+            if coming is not None and strips is not None:
+                top = number * self.spec.tile_rows_per_shard
+                first, stop = coming.searchsorted([top, top + band.max() + 1])
+                self._request(coming[first : stop + self._ahead(len(strips))], strips)
+            yield self._shard(number), where, band, row
+
+    def _shard(self, number: int) -> Shard:
+        if self._is_mirrored:
+            return _MirroredShard(self.place, self.layout, number)
+        return Shard(self.layout, number)
+
+    def _expect(self, bands: Array) -> Array:
+        """These bands, and as many more as the reads before went through in order."""
+        first, stop, walked = int(bands[0]), int(bands[-1]) + 1, self._walked
+        follows = walked.start <= first <= walked.stop and len(bands) == stop - first
+        self._walked = range(walked.start if follows else first, stop)
+        more = min(first - self._walked.start, AHEAD_BANDS)
+        end = min(stop + more, ceil_div(self.spec.rows, self.spec.tile_rows))
+        return np.concatenate([bands, np.arange(stop, end)])
+
+    def _ahead(self, strips: int) -> int:
+        return min(AHEAD_BYTES // (max(strips, 1) * self.layout.stride), AHEAD_BANDS)
+
+    def _request(self, bands: Array, strips: Array) -> None:
+        """Start to fetch these tiles. A failure is raised only when its tile is read."""
+        numbers, within = np.divmod(bands, self.spec.tile_rows_per_shard)
+        with suppress(DamageError):
+            for number in np.unique(numbers).tolist():
+                mirror = mirror_of(self.place, self.layout, number)
+                wanted = np.zeros_like(mirror.present)
+                wanted[within[numbers == number, None], strips] = True
+                mirror.request(wanted)
 
 
 def _as_slice(indices: Array) -> Array | slice:

@@ -15,6 +15,8 @@ TILE_UNITS = 128
 SHARD_BYTES = 128 << 20
 MAX_TILE_ROWS_PER_SHARD = 256
 
+ZSTD_LEVEL = 3
+
 ALIGNMENT = 64
 CHECKSUM = struct.Struct("<I")
 ZARR_GROUP = {"zarr_format": 3, "node_type": "group"}
@@ -50,6 +52,7 @@ class Layout:
 
     def __init__(self, root: Path, spec: LayerSpec) -> None:
         self.spec = spec
+        self.root = root
         self.folder = root / LAYERS / spec.folder
         self.dtype = np.dtype(spec.dtype).newbyteorder("<")
         self.strips = ceil_div(spec.units, spec.tile_units)
@@ -61,6 +64,23 @@ class Layout:
 
     def path(self, shard: int) -> Path:
         return self.folder / "c" / str(shard) / "0"
+
+    def key(self, shard: int) -> str:
+        """A shard's path within the store."""
+        return self.path(shard).relative_to(self.root).as_posix()
+
+    @property
+    def shards(self) -> int:
+        return ceil_div(self.spec.rows, self.shard_rows)
+
+    def tokens(self, shard: int, band: int | None = None) -> range:
+        """The committed rows of a shard, or of one of its bands."""
+        first = shard * self.shard_rows + (band or 0) * self.spec.tile_rows
+        rows = self.shard_rows if band is None else self.spec.tile_rows
+        return range(first, min(first + rows, self.spec.rows))
+
+    def bands(self, shard: int) -> int:
+        return ceil_div(len(self.tokens(shard)), self.spec.tile_rows)
 
     def offset(self, band: int, strip: int) -> int:
         return ALIGNMENT + (band * self.strips + strip) * self.stride
@@ -78,20 +98,24 @@ class Layout:
         return b"actstore" + bytes.fromhex(self.spec.id) + struct.pack("<Q", shard)
 
     def index(self, bands: int) -> bytes:
-        """The last bytes of a shard that holds `bands` rows of tiles."""
+        """The last bytes of an uncompressed shard that holds `bands` rows of tiles."""
+        starts = ALIGNMENT + np.arange(bands * self.strips) * self.stride
+        return self.index_of(starts, self.tile_bytes + CHECKSUM.size)
+
+    def index_of(self, starts: Any, sizes: Any) -> bytes:
         entries = np.full((self.spec.tile_rows_per_shard * self.strips, 2), 2**64 - 1, "<u8")
-        tiles = bands * self.strips
-        entries[:tiles, 0] = ALIGNMENT + np.arange(tiles) * self.stride
-        entries[:tiles, 1] = self.tile_bytes + CHECKSUM.size
+        entries[: len(starts), 0] = starts
+        entries[: len(starts), 1] = sizes
         content = entries.tobytes()
         return content + CHECKSUM.pack(crc32c.crc32c(content))
 
     def zarr_metadata(self, rows: int) -> dict[str, Any]:
         spec = self.spec
         codecs = [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}]
+        zstd = {"name": "zstd", "configuration": {"level": ZSTD_LEVEL, "checksum": False}}
         sharding = {
             "chunk_shape": [spec.tile_rows, spec.tile_units],
-            "codecs": codecs,
+            "codecs": [codecs[0], zstd, codecs[1]] if spec.compression else codecs,
             "index_codecs": codecs,
             "index_location": "end",
         }

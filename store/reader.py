@@ -1,21 +1,21 @@
 """One committed state of a store."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
-import pyarrow.dataset
 
 from actstore.store.errors import damaged, unknown
-from actstore.store.files import checksum, fingerprint
 from actstore.store.layer import Layer
-from actstore.store.manifest import TABLES, Part, TableName
+from actstore.store.manifest import Part, TableName
+from actstore.store.names import RESERVED
+from actstore.store.part import PartFile
+from actstore.store.places.base import Place
+from actstore.store.places.folder import Folder
 from actstore.store.table import Files, Table
-from actstore.store.validation import read_manifest
-
-# For each part that passed its checksum in this process: that checksum and its fingerprint.
-_checked: dict[Path, tuple[int, ...]] = {}
-
+from actstore.store.validation import read_manifest, repeated
 
 _NO_TOKENS = pa.schema({"token_id": pa.int64()})  # before the first commit
 
@@ -23,10 +23,11 @@ _NO_TOKENS = pa.schema({"token_id": pa.int64()})  # before the first commit
 class Store:
     """What the manifest listed when this object was made. Making one reads nothing else."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self.manifest = read_manifest(root)
-        self.layers = {name: Layer(root, name, spec) for name, spec in self.manifest.layers.items()}
+    def __init__(self, where: Path | Place) -> None:
+        self.place = place = where if isinstance(where, Place) else Folder(where)
+        self.root: Any = place.root  # a Path, or for a remote store only a text for messages
+        self.manifest = manifest = read_manifest(place)
+        self.layers = {name: Layer(place, name, spec) for name, spec in manifest.layers.items()}
         self._tables: dict[TableName, Table] = {}
 
     def layer(self, name: str) -> Layer:
@@ -53,25 +54,27 @@ class Store:
         """Some columns in row order, with no reading ahead."""
         return self.table(table).batches(columns)
 
+    def parts(self, folder: str, parts: list[Part]) -> list[PartFile]:
+        firsts = itertools.accumulate((part.rows for part in parts), initial=0)
+        return [PartFile(self.place, folder, *pair) for pair in zip(parts, firsts, strict=False)]
+
     def _files(self, folder: str, parts: list[Part], names: list[str] | None = None) -> Files:
         if not parts:
-            return Files(_NO_TOKENS, [])
-        paths = [str(self._checked_path(folder, part)) for part in parts]
-        files = pyarrow.dataset.dataset(paths, format="parquet")
-        if missing := set(names or []) - set(files.schema.names):
-            raise damaged(Path(paths[0]), f"lacks the column {min(missing)!r}")
-        schema = pa.schema(map(files.schema.field, names or files.schema.names))
-        return Files(schema, list(files.get_fragments()))
+            return Files(_NO_TOKENS, [], _NO_TOKENS)
+        files = self.parts(folder, parts)
+        schema = files[0].schema
+        if missing := set(names or []) - set(schema.names):
+            raise damaged(files[0].name, f"lacks the column {min(missing)!r}")
+        if folder == "tokens":
+            self._check_tokens(files[0].name, schema)
+        for file in files[1:] if isinstance(self.place, Folder) else []:
+            file.check_schema(schema)
+        chosen = schema if names is None else pa.schema(map(schema.field, names))
+        return Files(chosen, files, schema)
 
-    def _checked_path(self, folder: str, part: Part) -> Path:
-        path = self.root / TABLES / folder / part.file
-        try:
-            state = (part.crc32c, *fingerprint(path.stat()))
-            if _checked.get(path) != state and checksum(path) != part.crc32c:
-                raise damaged(path, "fails its checksum")
-        except FileNotFoundError:
-            raise damaged(path, "is missing") from None
-        except OSError as error:
-            raise damaged(path, f"cannot be read ({error.strerror})") from None
-        _checked[path] = state
-        return path
+    def _check_tokens(self, file: str, schema: pa.Schema) -> None:
+        if list(schema)[:1] != list(_NO_TOKENS):
+            raise damaged(file, "does not start with the column token_id")
+        added = [name for group in self.manifest.columns for name in group.names]
+        if name := repeated([*schema.names, *added, *self.layers, *RESERVED]):
+            raise damaged(file, f"has a column whose name, {name!r}, is taken")

@@ -1,19 +1,30 @@
 """Reading a table whose columns lie in several row-aligned sets of Parquet files."""
 
+import bisect
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.dataset import ParquetFileFragment
+
+from actstore.store.part import PartFile
 
 
 class Files(NamedTuple):
     """Some columns of a table, and the Parquet files that hold them, in row order."""
 
     schema: pa.Schema
-    parts: list[ParquetFileFragment]
+    parts: list[PartFile]
+    stored: pa.Schema  # of the files, which may hold more columns
+
+    def groups(
+        self, schema: pa.Schema, where: pc.Expression | None = None
+    ) -> Iterator[tuple[range, PartFile, ParquetFileFragment]]:
+        for part in self.parts:
+            part.check_schema(self.stored)
+            for rows, group in part.groups(schema, where):
+                yield rows, part, group
 
 
 class Table:
@@ -39,45 +50,37 @@ class Table:
         needed = {*columns, *tested}
         others = [_Cursor(files, needed) for files in self._added if needed & {*files.schema.names}]
         own = [name for name in self._first.schema.names if name in needed]
-        for start, group in self._row_groups(where):
+        for rows, part, group in self._first.groups(self.schema, where):
             if not others:
-                table = group.to_table(self.schema, list(columns), where, use_threads=False)
+                table = part.read(group, self.schema, columns, where, tested)
             else:
-                table = group.to_table(self.schema, own, use_threads=False)
-                end = start + group.row_groups[0].num_rows
-                arrays = dict(zip(own, table.columns, strict=True))
+                arrays = dict(zip(own, part.read(group, self.schema, own).columns, strict=True))
                 for other in others:
-                    arrays |= other.read(start, end)
+                    arrays |= other.read(rows)
                 table = pa.table(arrays)
                 table = (table if where is None else table.filter(where)).select(columns)
             yield from table.to_batches()
-
-    def _row_groups(self, where: pc.Expression | None) -> Iterator[tuple[int, ParquetFileFragment]]:
-        first = 0
-        for part in self._first.parts:
-            starts = np.cumsum([first, *(group.num_rows for group in part.row_groups)]).tolist()
-            for group in part.split_by_row_group(where, self.schema):
-                yield starts[group.row_groups[0].id], group
-            first = starts[-1]
 
 
 class _Cursor:
     """Ascending ranges of rows, which need not match the row groups."""
 
     def __init__(self, files: Files, needed: set[str]) -> None:
-        self._names = [name for name in files.schema.names if name in needed]
-        self._groups = [group for part in files.parts for group in part.split_by_row_group()]
-        self._starts = np.cumsum([0, *(group.row_groups[0].num_rows for group in self._groups)])
+        self._schema = pa.schema(field for field in files.schema if field.name in needed)
+        self._groups = list(files.groups(self._schema))
+        self._starts = [rows.start for rows, _, _ in self._groups]
         self._held: dict[int, pa.Table] = {}
 
-    def read(self, start: int, end: int) -> dict[str, pa.ChunkedArray]:
-        first = min(int(self._starts.searchsorted(start, "right")), len(self._groups)) - 1
-        stop = max(int(self._starts.searchsorted(end)), first + 1)
+    def read(self, rows: range) -> dict[str, pa.ChunkedArray]:
+        first = bisect.bisect_right(self._starts, rows.start) - 1
+        stop = max(bisect.bisect_left(self._starts, rows.stop), first + 1)
         self._held = {number: self._group(number) for number in range(first, stop)}
-        rows = pa.concat_tables(self._held.values()).slice(start - self._starts[first], end - start)
-        return dict(zip(self._names, rows.columns, strict=True))
+        table = pa.concat_tables(self._held.values())
+        table = table.slice(rows.start - self._starts[first], len(rows))
+        return dict(zip(self._schema.names, table.columns, strict=True))
 
     def _group(self, number: int) -> pa.Table:
         if number in self._held:
             return self._held[number]
-        return self._groups[number].to_table(columns=self._names, use_threads=False)
+        _, part, group = self._groups[number]
+        return part.read(group, self._schema, self._schema.names)

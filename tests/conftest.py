@@ -5,7 +5,9 @@ import pytest
 
 from actstore.queries.reductions import executor, rows
 from actstore.store import layer
-from helpers import tiles
+from actstore.store.cache import cache
+from actstore.store.places import remote
+from helpers import servers, tiles
 from helpers.planted import Planted
 
 # The models here are tiny, and torch's threads would only wait for each other.
@@ -45,12 +47,28 @@ def tiles_read(monkeypatch):
 
     def counting(shard, wanted):
         spec = shard._layout.spec
+        first = shard._number * spec.tile_rows_per_shard
         for band, strip in zip(*wanted.nonzero(), strict=True):
-            seen.append((spec.folder, shard._first_row // spec.tile_rows + int(band), int(strip)))
+            seen.append((spec.folder, first + int(band), int(strip)))
         check(shard, wanted)
 
     monkeypatch.setattr(layer.Shard, "check", counting)
     return seen
+
+
+@pytest.fixture
+def web(tmp_path, monkeypatch):
+    """An HTTP server of `tmp_path`, of which nothing is cached. Retries do not pause."""
+    monkeypatch.setattr(remote, "FIRST_PAUSE", 0)
+    cache.reset()
+    with servers.http_server(tmp_path) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def s3():
+    with servers.s3_server() as bucket:
+        yield bucket
 
 
 @pytest.fixture(scope="session")

@@ -21,14 +21,14 @@ TABLES = ("tokens", "sentences", "spans", "activations")
 def build_catalog(session: Session, mentioned: set[str], tables: Mapping[str, Any]) -> None:
     """Define what a query with these words may need. They are in lower case; "f(" is a call."""
     store, connection = session.store, session.connection
-    connection.register(METADATA, Paced(store.table("tokens")))
+    connection.register(METADATA, Paced(store.table("tokens"), session.failures))
     columns = ["*"]
     for source, (name, layer) in enumerate(store.layers.items()):
         vector = Stored(session, source, "token_id", range(layer.spec.units))
         columns.append(f"{vector.packed()} AS {quote(name)}")
     session.execute(f"CREATE TEMP VIEW tokens AS SELECT {', '.join(columns)} FROM {METADATA}")
     for name in store.manifest.tables.keys() - {"tokens"}:
-        connection.register(name, Paced(store.table(name)))
+        connection.register(name, Paced(store.table(name), session.failures))
     if mentioned & {"activations", "show"}:
         every_unit = {n: range(session.sources[n].width) for n in range(len(store.layers))}
         with session.types_only():

@@ -56,7 +56,7 @@ class Session:
         self.units_streamed: defaultdict[int, set[int]] = defaultdict(set)  # by source
         self._functions: list[str] = []
         self._readers: dict[object, str] = {}
-        self._failures: list[BaseException] = []
+        self.failures: list[BaseException] = []
         self._worker = ThreadPoolExecutor(1)
         self.connection = connect(resources)
         self.close = weakref.finalize(self, _close, self.connection, self._functions)
@@ -105,7 +105,7 @@ class Session:
     ) -> str:
         """Make a function of one or two Arrow arrays known to SQL, and return its name."""
         name = self.fresh_name("function")
-        failures = self._failures  # not `self`: DuckDB would keep the session alive
+        failures = self.failures  # not `self`: DuckDB would keep the session alive
 
         def call(*columns: pa.ChunkedArray) -> pa.Array:
             try:
@@ -165,8 +165,8 @@ class Session:
             return future.result()
         except Exception:
             # DuckDB reduces an exception in one of our functions to text; raise the real one.
-            if self._failures:
-                raise self._failures[0] from None
+            if self.failures:
+                raise self.failures[0] from None
             raise
         finally:
             while not future.done():

@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import msgspec
 import numpy as np
@@ -9,41 +8,7 @@ import actstore
 from actstore import ActstoreError
 from actstore.store.layer import Layer
 from actstore.store.reader import Store
-
-VALUES = np.arange(60 * 7, dtype=np.float32).reshape(60, 7)
-READERS = {
-    "pushed": lambda dataset: dataset.mean("x"),
-    "vectors": lambda dataset: dataset.sql("SELECT x FROM tokens"),
-    "lists": lambda dataset: dataset.sql("SELECT list_sum(x) FROM tokens"),
-    "units": lambda dataset: dataset.sql("SELECT x[0], x[token_id % 7] FROM tokens"),
-    "activations": lambda dataset: dataset.sql("SELECT sum(value) FROM activations"),
-    "xarray": lambda dataset: dataset.to_xarray().compute(),
-}
-
-
-def write(path):
-    with actstore.create(path) as writer:
-        writer.append({"a": np.arange(60)}, {"x": VALUES, "y": -VALUES})
-    return path
-
-
-def flip(path, offset):
-    content = bytearray(path.read_bytes())
-    content[offset] ^= 1
-    path.write_bytes(content)
-
-
-DAMAGE = {
-    "missing": lambda shard: shard.unlink(),
-    "empty": lambda shard: shard.write_bytes(b""),
-    "truncated": lambda shard: shard.write_bytes(shard.read_bytes()[:-200]),
-    "zeroed": lambda shard: shard.write_bytes(bytes(shard.stat().st_size)),
-    "value": lambda shard: flip(shard, 70),
-    "checksum": lambda shard: flip(shard, 64 + 8 * 3 * 4),
-    "index": lambda shard: flip(shard, -20),
-    "other shard": lambda shard: shutil.copy(shard.parents[1] / "0" / "0", shard),
-    "other layer": lambda shard: shutil.copy(shard.parents[3] / "y" / "c" / "1" / "0", shard),
-}
+from helpers.stores import DAMAGE, READERS, VALUES, write
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
@@ -97,7 +62,7 @@ def test_opening_what_is_no_store(tmp_path):
     for path, message in [(tmp_path / "typo", "nothing is there"), (tmp_path, "no manifest.json")]:
         with pytest.raises(ActstoreError, match=message):
             actstore.open(path)
-    with pytest.raises(ActstoreError, match="is a URL"):
+    with pytest.raises(ActstoreError, match="memory://store is not a store"):
         actstore.open("memory://store")
     assert not any(tmp_path.iterdir())
 
