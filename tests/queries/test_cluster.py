@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 
 import distributed
@@ -36,7 +37,12 @@ ON_WORKERS = [
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
+def on_s3(planted, s3):
+    return actstore.open(s3.upload(planted.ds.path, "s"), storage_options=s3.options)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory, on_s3):  # workers inherit the server's environment
     with running(tmp_path_factory.mktemp("cluster")) as found:
         yield found
 
@@ -52,6 +58,14 @@ def test_workers_give_the_local_answer_and_the_client_reads_nothing(
     assert not tiles_read
     assert_same(found, analyse(ds).to_arrow(), ordered=True)
     assert tiles_read
+
+
+@pytest.mark.parametrize("analyse", [ON_WORKERS[n] for n in (0, 3, 5)])
+def test_workers_read_from_s3(planted, on_s3, cluster, tiles_read, analyse):
+    with distributed.Client(cluster.address):
+        found = analyse(on_s3).to_arrow()
+    assert not tiles_read
+    assert_same(found, analyse(planted.ds).to_arrow(), ordered=True)
 
 
 def test_the_command_line_shows_progress(planted, cluster, monkeypatch, capfd):
@@ -74,27 +88,27 @@ def test_a_workers_error_reaches_the_user(planted, cluster, tmp_path):
         actstore.open(tmp_path / "s").mean("a")
 
 
-def test_a_worker_killed_in_the_middle_of_a_query(planted, cluster):
+@pytest.mark.parametrize("place", ["local", "s3"])
+def test_a_worker_killed_in_the_middle_of_a_query(planted, on_s3, cluster, place):
     class Fatal(distributed.WorkerPlugin):
         """It takes some finished states with it."""
 
         done = 0
 
         def setup(self, worker):
-            import os
-
-            self.chosen = os.getpid() == victim
+            self.chosen = os.getpid() == pid
 
         def transition(self, key, start, finish, **details):
-            import os
-
             self.done += (start, finish) == ("executing", "memory")
             if self.chosen and self.done == 2:
                 os.kill(os.getpid(), 9)
 
-    victim, expected = cluster.workers[0].pid, planted.ds.sql(QUERY).to_arrow()
+    victim = cluster.workers[-1]
+    pid, expected = victim.pid, planted.ds.sql(QUERY).to_arrow()
     with distributed.Client(cluster.address) as client:
+        client.wait_for_workers(2, timeout=60)
         client.register_plugin(Fatal())
-        found = planted.ds.sql(QUERY).to_arrow()
-    assert cluster.workers[0].wait(10) == -9
+        found = (on_s3 if place == "s3" else planted.ds).sql(QUERY).to_arrow()
+    assert victim.wait(10) == -9
+    cluster.add_worker()
     assert found.equals(expected)
