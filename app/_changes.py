@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 class Changes:
-    """Each commits all of its work or none, and returns the store."""
+    """Each commits all of its work or none, as queries see it, and returns the store."""
 
     def _writable(self) -> "Data":
         raise NotImplementedError
@@ -27,6 +27,7 @@ class Changes:
 
         `model` is a name on the Hugging Face Hub, a folder or a torch module. `layers` are names,
         dotted module paths or globs (see `list_layers`); a dict says what to store each as.
+        If it stops, the same call resumes. Under a dask Client, the workers run the model.
 
         What is stored: `prefix` for the names, `dtype`, `pool` (last, first or mean of a word's
         pieces), `surprisal`. What is read: `context` (sentence or document), `window`, `bos`,
@@ -117,4 +118,22 @@ class Changes:
             overwrite=overwrite,
             progress=progress,
         )
+        return self
+
+    def drop(self, *names: str, progress: bool = True) -> Self:
+        """Delete layers, or columns that were added, and return the store.
+
+        Naming a layer of an unfinished capture gives up that whole capture.
+        """
+        from actstore.ingest.progress import say
+        from actstore.store.extension import drop
+
+        say(f"Dropped {', '.join(drop(self._writable().store, names)) or 'nothing'}.", progress)
+        return self
+
+    def rename(self, old: str, new: str) -> Self:
+        """Give a layer another name, and return the store."""
+        from actstore.store.extension import rename
+
+        rename(self._writable().store, old, new)
         return self

@@ -32,6 +32,12 @@ def collect(store: Store) -> dict[str, Any]:
             }
             for name, layer in store.layers.items()
         },
+        "unfinished": manifest.capture
+        and {
+            "names": manifest.unfinished,
+            "rows_done": manifest.capture.done(manifest.rows),
+            "provenance": manifest.capture.provenance,
+        },
         "provenance": manifest.provenance,
     }
 
@@ -57,4 +63,12 @@ def as_text(info: dict[str, Any]) -> str:
         for name, layer in info["layers"].items()
     ]
     table = _display.as_text(pa.Table.from_pylist(layers), max_rows=len(layers))
-    return "\n".join([*lines, "", table if layers else "no layers"])
+    lines += ["", table if layers else "no layers"]
+    if begun := info["unfinished"]:
+        note = (
+            f"UNFINISHED: {', '.join(begun['names'])}, from {begun['provenance'].get('model')}, "
+            f"with {begun['rows_done']:,} of {info['tables']['tokens']['rows']:,} tokens done. If "
+            "that capture is not running, run it again to finish it, or drop it."
+        )
+        lines += ["", textwrap.fill(inert(note), 100)]
+    return "\n".join(lines)

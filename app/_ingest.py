@@ -34,7 +34,7 @@ def from_corpus(
 
     Without `model` it holds only tables, and torch is not imported. With one, `layers` and
     `options` are as in `Dataset.capture`. `view` defaults to the model's, or else to "words".
-    Malformed sentences stop the run, unless `skip_bad`.
+    Malformed sentences stop the run, unless `skip_bad`. The same call resumes one that stopped.
     """
     ingest(
         corpus,

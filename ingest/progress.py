@@ -33,11 +33,15 @@ def say(text: str, show: bool) -> None:
         print(text, file=sys.stderr, flush=True)
 
 
-def announce_layers(store: Store, widths: Mapping[str, int], dtype: str, show: bool) -> None:
-    """Say how large new layers will be, and check that they fit on the disk."""
+def announce_layers(
+    store: Store, widths: Mapping[str, int], dtype: str, show: bool, done: int = 0
+) -> None:
+    """Say how large new layers will be, and check that the rows not `done` fit on the disk."""
     rows, units = store.manifest.rows, sum(widths.values())
-    size = rows * units * np.dtype(dtype).itemsize
-    check_room(store.root, size)
+    row_bytes = units * np.dtype(dtype).itemsize
+    check_room(store.root, (rows - done) * row_bytes)
     names = ", ".join(widths) if len(widths) <= 8 else f"{len(widths)} layers"
-    note = f"Writing {names}: {rows:,} tokens x {units:,} units of {dtype}, {format_size(size)}."
+    size = format_size(rows * row_bytes)
+    note = f"Writing {names}: {rows:,} tokens x {units:,} units of {dtype}, {size}."
     say(note, show and bool(widths))
+    say(f"Resuming: {done:,} of {rows:,} tokens are done.", show and done > 0)

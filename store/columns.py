@@ -122,10 +122,11 @@ def _cast_exactly(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray
         return column
     # pandas turns integers into floats wherever one is missing, so numbers may change type as
     # long as no value changes.
-    if _is_open(column.type, kind) or (_is_number(kind) and _is_number(column.type)):
+    alike = any(is_(kind) and is_(column.type) for is_ in _FAMILIES)
+    if alike or _is_open(column.type, kind):
         try:
             cast = column.cast(kind)
-            if not _is_number(kind) or cast.cast(column.type).equals(column):
+            if not alike or cast.cast(column.type).equals(column):
                 return cast
         except pa.ArrowInvalid:
             pass
@@ -141,6 +142,10 @@ def _is_open(kind: pa.DataType, other: pa.DataType) -> bool:
 
 def _is_number(kind: pa.DataType) -> bool:
     return pa.types.is_integer(kind) or pa.types.is_floating(kind)
+
+
+# Parquet has no seconds and no date64, so such columns come back from a store as their kin.
+_FAMILIES = _is_number, pa.types.is_date, pa.types.is_time, pa.types.is_timestamp
 
 
 def number_tokens(table: pa.Table, first: int, rows: int) -> pa.Table:

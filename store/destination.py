@@ -1,16 +1,29 @@
-"""Claiming a path for writing, without harming what is there."""
+"""Claiming a path for a new store, without harming what is there."""
 
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import filelock
+from msgspec.structs import replace
 
+from actstore.store.editing import (
+    DRAFT,
+    STAGED,
+    link,
+    link_folder,
+    lock,
+    new_group_folder,
+    remove_staged,
+    tidy,
+    tidy_up,
+)
 from actstore.store.errors import ActstoreError
-from actstore.store.files import LOCK, is_vacant, sync
-from actstore.store.manifest import LAYERS, MANIFEST, TABLES, is_store
+from actstore.store.files import LOCK, sync
+from actstore.store.manifest import LAYERS, MANIFEST, TABLES, Manifest, Part, commit, is_store
+from actstore.store.table_writer import next_number, part_name
+from actstore.store.validation import read_manifest
 
 _SIZES = ("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)
 
@@ -42,20 +55,25 @@ def format_size(size: int) -> str:
     return f"{size / scale:,.1f} {unit}"
 
 
-def lock(root: Path) -> filelock.BaseFileLock:
-    """Become the store's only writer. The system lets go of the lock if the process dies."""
-    held = filelock.FileLock(root / LOCK, thread_local=False)
+def committed(path: Path) -> Manifest | None:
+    """The manifest at `path`, if there is a sound one."""
     try:
-        held.acquire(blocking=False)
-    except filelock.Timeout:
-        raise ActstoreError(
-            f"Another writer has {root} open. Wait for it to end, or close it if it is yours."
-        ) from None
-    return held
+        return read_manifest(path)
+    except ActstoreError:
+        return None
+
+
+def holds_nothing(path: Path) -> bool:
+    """Whether there is at most what a writer leaves that is killed before it commits a row."""
+    if not path.is_dir():
+        return not path.exists()
+    if manifest := committed(path):
+        return not (manifest.finished or manifest.tables)
+    return all(entry.name in (LOCK, DRAFT) for entry in path.iterdir())
 
 
 def check_destination(path: Path, overwrite: bool) -> None:
-    if is_vacant(path):
+    if holds_nothing(path):
         return
     if not is_store(path):
         raise ActstoreError(
@@ -67,59 +85,124 @@ def check_destination(path: Path, overwrite: bool) -> None:
             f"{path} already holds a store. Choose another path, or replace it with --overwrite "
             "(overwrite=True in Python)."
         )
-    for entry in path.iterdir():
-        if entry.name not in (MANIFEST, LAYERS, TABLES, LOCK, f".{MANIFEST}.draft", ".DS_Store"):
-            raise ActstoreError(
-                f"Replacing {path} would delete {entry.name}, which is no part of the store. "
-                "Move it away first."
-            )
 
 
 class Destination:
-    """Where a new store is written. One that replaces another is built beside it until done."""
+    """A locked path, and the `folder` to write a store in.
 
-    def __init__(self, path: Path, overwrite: bool) -> None:
-        check_destination(path, overwrite)
-        self.path = path
-        self.replaces = not is_vacant(path)
+    One that replaces another is built in a folder inside it. With `append`, a store that is there
+    is the one to write. With `resume`, a replacement that was begun earlier is left to go on with.
+    """
+
+    def __init__(
+        self, path: Path, overwrite: bool, *, append: bool = False, resume: bool = False
+    ) -> None:
+        check_destination(path, overwrite or append)
+        self.path = self.folder = path
         self._existed = path.exists()
         path.mkdir(parents=True, exist_ok=True)
         self._lock = lock(path)
-        self.folder = self._sibling("new") if self.replaces else path
-        self.folder.mkdir(exist_ok=True)
+        try:
+            check_destination(path, overwrite or append)  # another writer may just have ended
+            self.is_new = holds_nothing(path)
+            if not (self.is_new or append):
+                self.folder = path / STAGED
+                if not (resume and committed(self.folder)):
+                    remove_staged(path)
+                self.folder.mkdir(exist_ok=True)
+            elif is_store(path):
+                tidy(path)
+            sync(path.parent)
+        except BaseException:
+            self.release()
+            raise
+
+    @property
+    def replaces(self) -> bool:
+        return self.folder != self.path
 
     def publish(self) -> None:
-        if self.replaces:
-            old = self.path.rename(self._sibling("old"))
-            self.folder.rename(self.path)
-            shutil.rmtree(old, ignore_errors=True)
-        sync(self.path.parent)
+        """Make the committed store in `folder` the one at `path`, which is `folder` from now on."""
+        try:
+            if self.replaces:
+                commit(self.path, _linked(self.folder, self.path))
+                self.folder = self.path
+                with suppress(OSError):
+                    remove_staged(self.path)
+        finally:
+            tidy_up(self.path)
+
+    def release(self) -> None:
         self._lock.release()
 
-    def discard(self) -> None:
-        """Leave the path as it was found."""
+    def abandon(self) -> None:
+        """Keep what has been committed at `path`, and remove the rest."""
+        with suppress(OSError):
+            if self.replaces:
+                remove_staged(self.path)
+            elif holds_nothing(self.path):
+                self._remove()
+            else:
+                tidy_up(self.path)
+        self.release()
+
+    def _remove(self) -> None:
         for name in (LAYERS, TABLES):
-            shutil.rmtree(self.folder / name, ignore_errors=True)
-        self._lock.release()
-        for name in (MANIFEST, f".{MANIFEST}.draft", LOCK):
-            (self.folder / name).unlink(missing_ok=True)
-        if (self.replaces or not self._existed) and self.folder.exists() and is_vacant(self.folder):
-            self.folder.rmdir()
-
-    def _sibling(self, role: str) -> Path:
-        return self.path.with_name(f"{self.path.name}.{role}-{uuid.uuid4().hex[:8]}")
+            with suppress(FileNotFoundError):
+                shutil.rmtree(self.path / name)
+        for name in (MANIFEST, DRAFT, LOCK):
+            (self.path / name).unlink(missing_ok=True)
+        if not self._existed:
+            self.path.rmdir()
 
 
 @contextmanager
-def replacing(path: Path, overwrite: bool) -> Iterator[Path]:
-    """Where to build a store in several steps. One at `path` is replaced only if all succeed."""
-    if is_vacant(path):
-        yield path
-        return
-    destination = Destination(path, overwrite)
+def replacing(path: Path) -> Iterator[Path]:
+    """Where to build, in several steps, a store that replaces the one at `path` if all succeed.
+
+    What an earlier attempt had captured is still there.
+    """
+    destination = Destination(path, overwrite=True, resume=True)
     try:
         yield destination.folder
+        destination.publish()
     except BaseException:
-        destination.discard()
+        built = committed(destination.folder)
+        if not (built and (built.capture or built.layers)):
+            destination.abandon()
         raise
-    destination.publish()
+    finally:
+        destination.release()
+
+
+def _linked(staged: Path, root: Path) -> Manifest:
+    """Put the files of `staged` beside those of the store at `root`, under names that are free."""
+    manifest = read_manifest(staged)
+    layers, groups = {}, []
+    for folder in (root / LAYERS, root / TABLES):
+        folder.mkdir(exist_ok=True)
+    if not (root / LAYERS / "zarr.json").exists():
+        link(staged / LAYERS / "zarr.json", root / LAYERS / "zarr.json")
+    for name, spec in manifest.layers.items():
+        is_taken = (root / LAYERS / name).exists()
+        layers[name] = replace(spec, folder=f"new_{uuid.uuid4().hex}" if is_taken else name)
+        link_folder(staged / LAYERS / spec.folder, root / LAYERS / layers[name].folder)
+    for group in manifest.columns:
+        groups.append(replace(group, folder=new_group_folder()))
+        link_folder(staged / TABLES / group.folder, root / TABLES / groups[-1].folder)
+    tables = {
+        name: _linked_parts(staged / TABLES / name, root / TABLES / name, parts)
+        for name, parts in manifest.tables.items()
+    }
+    for folder in (root / LAYERS, root / TABLES, root):
+        sync(folder)
+    return replace(manifest, layers=layers, columns=groups, tables=tables)
+
+
+def _linked_parts(source: Path, target: Path, parts: list[Part]) -> list[Part]:
+    target.mkdir(exist_ok=True)
+    moved = [replace(part, file=part_name(n)) for n, part in enumerate(parts, next_number(target))]
+    for old, new in zip(parts, moved, strict=True):
+        link(source / old.file, target / new.file)
+    sync(target)
+    return moved

@@ -1,19 +1,18 @@
-"""Adding layers, token columns and spans to a store. All are committed together, or none."""
+"""Changing what a store holds for its tokens. Each change is committed whole, or not at all."""
 
-import shutil
-import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
-import msgspec
+from msgspec.structs import replace
 
 from actstore.store.columns import conform, number_tokens, to_table, with_columns
-from actstore.store.destination import lock, write_errors
-from actstore.store.errors import ActstoreError
+from actstore.store.destination import committed, write_errors
+from actstore.store.editing import STAGED, lock, new_group_folder, remove_staged, tidy, tidy_up
+from actstore.store.errors import ActstoreError, unknown
 from actstore.store.interrupts import uninterrupted
 from actstore.store.layer_group import LayerGroup
-from actstore.store.manifest import LAYERS, TABLES, ColumnGroup, Manifest, commit
+from actstore.store.manifest import ColumnGroup, Manifest, commit
 from actstore.store.names import check_token_names
 from actstore.store.reader import Store
 from actstore.store.table_writer import TableWriter
@@ -26,7 +25,7 @@ class Extension:
         self._store = store
         self._provenance = provenance
         self._layers = LayerGroup(store.root, dtype, provenance)
-        self._folder = f"tokens_{uuid.uuid4().hex[:12]}"
+        self._folder = new_group_folder()
         self._columns: TableWriter | None = None
         self._column_rows = 0
         self._spans: TableWriter | None = None
@@ -51,14 +50,14 @@ class Extension:
     def append_spans(self, spans: Any) -> None:
         """Columns of the store's spans that these lack are NULL."""
         store, table = self._store, to_table(spans, "spans")
-        earlier = store.manifest.tables.get("spans", [])
         if self._spans is None:
-            self._spans = TableWriter(store.root, "spans", len(earlier))
-        if schema := store.schema("spans") if earlier else self._spans.schema:
+            self._spans = TableWriter(store.root, "spans", store.manifest.tables.get("spans", []))
+        if schema := self._spans.schema:
             table = conform(with_columns(table, schema), schema, "spans")
         self._spans.write(table)
 
-    def _finish(self, layers: Sequence[str], columns: Sequence[str]) -> Manifest:
+    def finish(self, layers: Sequence[str], columns: Sequence[str]) -> Manifest:
+        """Sync the files of these, and return the manifest to commit."""
         manifest = self._store.manifest
         if layers and (self._layers.rows != manifest.rows or not manifest.rows):
             raise self._misaligned("layers", f"{self._layers.rows:,}")
@@ -74,15 +73,14 @@ class Extension:
             )
             groups.append(group)
         if self._spans is not None:
-            tables["spans"] = [*tables.get("spans", []), *self._spans.finish()]
+            tables["spans"] = self._spans.finish()
         added = {**manifest.layers, **self._layers.finish()}
-        return msgspec.structs.replace(manifest, layers=added, columns=groups, tables=tables)
+        return replace(manifest, layers=added, columns=groups, tables=tables)
 
-    def _close(self) -> None:
+    def close(self) -> None:
         self._layers.close()
         for table in filter(None, (self._columns, self._spans)):
-            with suppress(OSError):
-                table.close()
+            table.close()
 
     def _misaligned(self, kind: str, rows: str) -> ActstoreError:
         return ActstoreError(
@@ -90,6 +88,28 @@ class Extension:
             f"{self._store.manifest.rows:,} tokens. Give them one row per token, in order, "
             "without padding or special tokens."
         )
+
+
+@contextmanager
+def as_only_writer(store: Store) -> Iterator[Store]:
+    """Hold the lock, and give the store as it now is. What is left uncommitted is removed."""
+    root = store.root
+    with write_errors(root):
+        held = lock(root)
+        try:
+            if not ((staged := committed(root / STAGED)) and staged.capture):
+                remove_staged(root)
+            tidy(root)
+            current = Store(root)
+            if current.manifest.tables.get("tokens") != store.manifest.tables.get("tokens"):
+                raise ActstoreError(f"{root} got other tokens a moment ago. Run this again.")
+            try:
+                yield current
+            finally:
+                with uninterrupted():
+                    tidy_up(root)
+        finally:
+            held.release()
 
 
 @contextmanager
@@ -103,26 +123,56 @@ def extending(
     overwrite: bool = False,
 ) -> Iterator[Extension]:
     """Commit at the end of the block. `overwrite` lets columns replace ones added earlier."""
-    with write_errors(store.root), _as_only_writer(store, layers, columns, overwrite) as current:
+    with as_only_writer(store) as current:
+        check_free(current, layers, columns, overwrite)
         extension = Extension(current, dtype, provenance)
         try:
             yield extension
             with uninterrupted():
-                commit(store.root, extension._finish(layers, columns))
+                commit(store.root, extension.finish(layers, columns))
         finally:
-            extension._close()
+            extension.close()
+
+
+def drop(store: Store, names: Sequence[str]) -> list[str]:
+    """Remove layers and added columns, and return their names. A capture goes as a whole."""
+    with as_only_writer(store) as current:
+        manifest = current.manifest
+        added = [name for group in manifest.columns for name in group.names]
+        known = {name.lower(): name for name in (*manifest.layers, *added, *manifest.unfinished)}
+        for name in names:
+            if str(name).lower() not in known:
+                raise unknown("layer or added column", name, known.values())
+        gone = [known[name.lower()] for name in names]
+        if not set(gone).isdisjoint(manifest.unfinished):
+            gone += manifest.unfinished
+            manifest = replace(manifest, capture=None)
+        layers = {name: spec for name, spec in manifest.layers.items() if name not in gone}
+        groups = _without(manifest.columns, gone)
+        commit(store.root, replace(manifest, layers=layers, columns=groups))
+    return list(dict.fromkeys(gone))
+
+
+def rename(store: Store, old: str, new: str) -> None:
+    with as_only_writer(store) as current:
+        _refuse_unfinished(current, [old])
+        old, manifest = current.layer(old).name, current.manifest
+        check_free(current, [new], [])
+        layers = {new if name == old else name: spec for name, spec in manifest.layers.items()}
+        commit(store.root, replace(manifest, layers=layers))
 
 
 def check_free(
     store: Store, layers: Sequence[str], columns: Sequence[str], overwrite: bool = False
 ) -> None:
     """Refuse new names that are taken, or not allowed."""
+    _refuse_unfinished(store, [*layers, *columns])
     added = [name for group in store.manifest.columns for name in group.names]
     replaced = {name.lower() for name in columns} & {name.lower() for name in added if overwrite}
     kept = [name for name in store.schema("tokens").names if name.lower() not in replaced]
     known = {name.lower() for name in (*kept, *store.layers)}
     if taken := [name for name in (*layers, *columns) if str(name).lower() in known]:
-        remedy = "Choose other names; a capture takes --prefix (prefix= in Python)."
+        remedy = "Drop them, or choose other names; a capture takes --prefix (prefix= in Python)."
         if not layers and set(taken) <= set(added):
             remedy = "Choose other names, or replace them with --overwrite (overwrite=True)."
         kind = "layers" if taken[0] in store.layers else "columns"
@@ -130,41 +180,16 @@ def check_free(
     check_token_names([*kept, *columns], [*store.layers, *layers])
 
 
+def _refuse_unfinished(store: Store, names: Sequence[str]) -> None:
+    for name in names:
+        if str(name).lower() in map(str.lower, store.manifest.unfinished):
+            raise ActstoreError(
+                f"{name!r} belongs to an unfinished capture in {store.root}. Run the capture again "
+                "to finish it, or drop it."
+            )
+
+
 def _without(groups: list[ColumnGroup], names: Sequence[str]) -> list[ColumnGroup]:
     gone = {name.lower() for name in names}
     left = ((group, [name for name in group.names if name.lower() not in gone]) for group in groups)
-    return [msgspec.structs.replace(group, names=kept) for group, kept in left if kept]
-
-
-@contextmanager
-def _as_only_writer(
-    store: Store, layers: Sequence[str], columns: Sequence[str], overwrite: bool
-) -> Iterator[Store]:
-    """Hold the lock, and give the store as it now is."""
-    held = lock(store.root)
-    try:
-        current = Store(store.root)
-        if current.manifest.tables["tokens"] != store.manifest.tables["tokens"]:
-            raise ActstoreError(f"{store.root} was replaced a moment ago. Run this again.")
-        check_free(current, layers, columns, overwrite)
-        _sweep(current, layers)  # after a killed writer
-        try:
-            yield current
-        finally:
-            _sweep(Store(store.root), layers)
-    finally:
-        held.release()
-
-
-def _sweep(store: Store, layers: Sequence[str]) -> None:
-    """Delete what writers made and the manifest does not list."""
-    root, manifest = store.root, store.manifest
-    listed = {root / LAYERS / layer.folder for layer in manifest.layers.values()}
-    listed |= {root / TABLES / group.folder for group in manifest.columns}
-    folders = {root / LAYERS / name for name in layers}
-    for folder in {*folders, *(root / TABLES).glob("tokens_" + "[0-9a-f]" * 12)} - listed:
-        shutil.rmtree(folder, ignore_errors=True)
-    parts = {part.file for part in manifest.tables.get("spans", [])}
-    for path in (root / TABLES / "spans").glob("[0-9]" * 6 + ".parquet"):
-        if path.name not in parts:
-            path.unlink()
+    return [replace(group, names=kept) for group, kept in left if kept]

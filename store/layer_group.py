@@ -11,7 +11,7 @@ from actstore.store.arrays import Activations
 from actstore.store.errors import ActstoreError, unknown
 from actstore.store.layer_writer import LayerWriter
 from actstore.store.layout import plan_layer
-from actstore.store.manifest import LayerSpec
+from actstore.store.manifest import LayerSpec, Manifest
 
 DTYPES = ("float32", "float16")
 
@@ -35,6 +35,20 @@ class LayerGroup:
         self._provenance = provenance
         self._writers: dict[str, LayerWriter] | None = None
 
+    def go_on(self, manifest: Manifest) -> None:
+        """Add to the committed layers, which keep their own types."""
+        for name, spec in manifest.layers.items():
+            if spec.compression:
+                raise ActstoreError(
+                    f"The layer {name!r} of {self._root} is compressed, so no rows can be added. "
+                    "Append to an uncompressed copy, which `actstore copy` makes."
+                )
+        self.rows = manifest.rows
+        self._writers = {
+            name: LayerWriter(self._root, spec, goes_on=True)
+            for name, spec in manifest.layers.items()
+        }
+
     def check(self, layers: Mapping[str, Any], rows: int | None) -> dict[str, Activations]:
         """Refuse a batch that does not fit, before any of it is written."""
         if not isinstance(layers, Mapping):
@@ -54,13 +68,13 @@ class LayerGroup:
                     f"Layer {name!r} has {values.rows} rows, but the batch has {rows} tokens. "
                     "Give it one row per token, without padding or special tokens."
                 )
-            units = self._writers[name].layout.spec.units if self._writers else values.units
-            if values.units != units:
+            spec = self._writers[name].layout.spec if self._writers else None
+            if spec and values.units != spec.units:
                 raise ActstoreError(
-                    f"Layer {name!r} has {values.units} units in this batch, but had {units} in "
-                    "earlier ones. Store arrays of another width under another name."
+                    f"Layer {name!r} has {values.units} units in this batch, but had {spec.units} "
+                    "in earlier ones. Store arrays of another width under another name."
                 )
-            values.check_range(self._dtype, self.rows)
+            values.check_range(spec.dtype if spec else self._dtype, self.rows)
         return batch
 
     def write(self, batch: Mapping[str, Activations]) -> None:
@@ -79,5 +93,4 @@ class LayerGroup:
 
     def close(self) -> None:
         for writer in (self._writers or {}).values():
-            with suppress(OSError):
-                writer.close()
+            writer.close()

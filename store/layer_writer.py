@@ -1,8 +1,9 @@
-"""Streaming rows into a layer's shards, writing each byte once."""
+"""Streaming rows into a layer's shards."""
 
 import json
 import mmap
 import os
+import weakref
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -12,7 +13,7 @@ import msgspec
 import numpy as np
 
 from actstore.store.files import prefer_large_pages, replace_file, sync
-from actstore.store.layer import Array
+from actstore.store.layer import Array, Layer
 from actstore.store.layout import CHECKSUM, Layout, ceil_div
 from actstore.store.manifest import LayerSpec
 
@@ -21,22 +22,86 @@ RESERVE_BYTES = 64 << 20
 LARGE_PAGE = 2 << 20
 
 
-class LayerWriter:
-    """Holds at most BUFFER_BYTES: tiles are filled on disk, with running checksums."""
+def place(draft: Path, path: Path) -> None:
+    """Give a whole, synced file its name in the store."""
+    path.parent.mkdir(exist_ok=True)
+    draft.replace(path)
+    sync(path.parent)
+    sync(path.parent.parent)
 
-    def __init__(self, root: Path, spec: LayerSpec) -> None:
-        self.layout = layout = Layout(root, spec)
-        capacity = min(max(BUFFER_BYTES // (layout.strips * layout.row_bytes), 1), spec.tile_rows)
-        self._buffer = np.zeros((layout.strips, capacity, spec.tile_units), layout.dtype)
-        self._buffered = 0
-        self._written = 0
-        self._checksums = [0] * layout.strips
-        self._file: BinaryIO | None = None
-        (layout.folder / "c").mkdir(parents=True)
+
+def describe(layout: Layout, rows: int) -> LayerSpec:
+    """Make a Zarr array of the shards that are in place, and return the entry for the manifest."""
+    metadata = json.dumps(layout.zarr_metadata(rows), indent=2)
+    replace_file(layout.folder / "zarr.json", metadata.encode())
+    sync(layout.folder.parent)
+    return msgspec.structs.replace(layout.spec, rows=rows)
+
+
+class LayerWriter:
+    """Writes a new layer, or with `goes_on` adds rows to a committed one."""
+
+    def __init__(self, root: Path, spec: LayerSpec, goes_on: bool = False) -> None:
+        self.layout = Layout(root, spec)
+        self._root = root
+        self._rows = spec.rows if goes_on else 0
+        self._shard: ShardWriter | None = None
+        (self.layout.folder / "c").mkdir(parents=True, exist_ok=goes_on)
 
     def write(self, values: Array) -> None:
         """Add rows [rows, units] that have been checked to fit the layer's type."""
-        spec = self.layout.spec
+        while len(values):
+            count = min(len(values), self.layout.shard_rows - self._rows % self.layout.shard_rows)
+            (self._shard or self._begin_shard()).write(values[:count])
+            self._rows += count
+            values = values[count:]
+            if self._rows % self.layout.shard_rows == 0:
+                self._end_shard()
+
+    def finish(self) -> LayerSpec:
+        """Complete and sync all files, and return the entry for the manifest. More may follow."""
+        self._end_shard()
+        return describe(self.layout, self._rows)
+
+    def close(self) -> None:
+        if self._shard is not None:
+            self._shard.close()
+
+    def _begin_shard(self) -> "ShardWriter":
+        """A partial shard may be committed, so its rows are copied to the one that replaces it."""
+        layout, spec = self.layout, msgspec.structs.replace(self.layout.spec, rows=self._rows)
+        number = self._rows // layout.shard_rows
+        self._shard = ShardWriter(layout, number, layout.folder / "c" / "draft")
+        earlier, units = Layer(self._root, spec.folder, spec), np.arange(spec.units)
+        step = max(BUFFER_BYTES // (4 * spec.units), 1)
+        for start in range(number * layout.shard_rows, self._rows, step):
+            self._shard.write(earlier.read(np.arange(start, min(start + step, self._rows)), units))
+        return self._shard
+
+    def _end_shard(self) -> None:
+        if self._shard is not None:
+            place(self._shard.finish(), self.layout.path(self._shard.number))
+            self._shard = None
+
+
+class ShardWriter:
+    """Writes one shard to a draft file, each byte once.
+
+    It holds at most BUFFER_BYTES: tiles are filled on disk, with running checksums.
+    """
+
+    def __init__(self, layout: Layout, number: int, draft: Path) -> None:
+        self.number = number
+        self._layout, self._draft, spec = layout, draft, layout.spec
+        capacity = min(max(BUFFER_BYTES // (layout.strips * layout.row_bytes), 1), spec.tile_rows)
+        self._buffer = np.zeros((layout.strips, capacity, spec.tile_units), layout.dtype)
+        self._buffered = self._written = 0
+        self._checksums = [0] * layout.strips
+        self._file = draft.open("x+b")
+        self.close = weakref.finalize(self, _give_up, self._file)
+
+    def write(self, values: Array) -> None:
+        spec = self._layout.spec
         while len(values):
             room = min(self._buffer.shape[1], spec.tile_rows - self._written % spec.tile_rows)
             count = min(len(values), room - self._buffered)
@@ -48,37 +113,26 @@ class LayerWriter:
             if self._buffered == room:
                 self._flush()
 
-    def finish(self) -> LayerSpec:
-        """Complete and sync all files, and return the entry for the manifest."""
-        layout = self.layout
+    def finish(self) -> Path:
+        """Complete and sync the draft, and return it."""
         self._flush()
-        if self._written % layout.spec.tile_rows:
+        if self._written % self._layout.spec.tile_rows:
             self._end_band()
-        self._end_shard()
-        sync(layout.folder / "c")
-        metadata = json.dumps(layout.zarr_metadata(self._written), indent=2)
-        replace_file(layout.folder / "zarr.json", metadata.encode())
-        sync(layout.folder.parent)
-        return msgspec.structs.replace(layout.spec, rows=self._written)
-
-    def close(self) -> None:
-        if self._file is not None:
-            self._file.close()
-            self._file = None
+        self._put(self._layout.offset(self._bands(), 0), self._layout.index(self._bands()))
+        self._file.truncate()  # of what was reserved
+        os.fsync(self._file.fileno())
+        self._file.close()
+        return self._draft
 
     def _flush(self) -> None:
         if not self._buffered:
             return
-        layout = self.layout
-        shard, within = divmod(self._written, layout.shard_rows)
-        if within == 0:
-            layout.path(shard).parent.mkdir()
-            self._file = layout.path(shard).open("x+b")
-        band, row = divmod(within, layout.spec.tile_rows)
+        layout = self._layout
+        band, row = divmod(self._written, layout.spec.tile_rows)
         if row == 0 and self._buffered * layout.row_bytes * layout.strips >= LARGE_PAGE // 2:
             self._reserve(layout.offset(band, 0), layout.offset(band + 1, 0))
-        if within == 0:
-            self._put(0, layout.stamp(shard))
+        if self._written == 0:
+            self._put(0, layout.stamp(self.number))
         for strip, buffer in enumerate(self._buffer):
             content = buffer[: self._buffered].data
             self._checksums[strip] = crc32c.crc32c(content, self._checksums[strip])
@@ -87,12 +141,9 @@ class LayerWriter:
         self._buffered = 0
         if self._written % layout.spec.tile_rows == 0:
             self._end_band()
-        if self._written % layout.shard_rows == 0:
-            self._end_shard()
 
     def _reserve(self, start: int, end: int) -> None:
         """Get this part of the file cached in large pages, which small writes would not bring."""
-        assert self._file is not None
         end = min(end, start + RESERVE_BYTES) + LARGE_PAGE
         self._file.truncate(end)
         with suppress(OSError), mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as pages:
@@ -100,7 +151,7 @@ class LayerWriter:
             _ = pages[start:end:LARGE_PAGE]
 
     def _end_band(self) -> None:
-        layout = self.layout
+        layout = self._layout
         # The rows that pad the last tiles are never written: they are holes, which read as zeros.
         padding = bytes(-self._written % layout.spec.tile_rows * layout.row_bytes)
         for strip, checksum in enumerate(self._checksums):
@@ -108,21 +159,14 @@ class LayerWriter:
             self._put(end, CHECKSUM.pack(crc32c.crc32c(padding, checksum)))
         self._checksums = [0] * layout.strips
 
-    def _end_shard(self) -> None:
-        if self._file is None:
-            return
-        self._put(self.layout.offset(self._bands(), 0), self.layout.index(self._bands()))
-        self._file.truncate()  # of what was reserved
-        os.fsync(self._file.fileno())
-        sync(Path(self._file.name).parent)
-        self.close()
-
     def _bands(self) -> int:
-        """How many rows of tiles the open shard has."""
-        rows = (self._written - 1) % self.layout.shard_rows + 1
-        return ceil_div(rows, self.layout.spec.tile_rows)
+        return ceil_div(self._written, self._layout.spec.tile_rows)
 
     def _put(self, offset: int, content: bytes | memoryview) -> None:
-        assert self._file is not None
         self._file.seek(offset)
         self._file.write(content)
+
+
+def _give_up(file: BinaryIO) -> None:
+    with suppress(OSError):  # what it has buffered may not fit on the disk
+        file.close()

@@ -14,6 +14,7 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 LAYERS = "layers.zarr"
 TABLES = "tables"
+UNFINISHED = "unfinished"  # in TABLES: the columns of an unfinished capture
 
 IDENTIFIER = r"\A[A-Za-z_][A-Za-z0-9_]{0,127}\Z"
 
@@ -58,6 +59,31 @@ class ColumnGroup(msgspec.Struct, frozen=True, kw_only=True):
     provenance: dict[str, Any] = {}
 
 
+class Segment(msgspec.Struct, frozen=True, kw_only=True):
+    """Rows of an unfinished capture that are done: one shard of each layer, and their columns."""
+
+    number: Count
+    input_crc32c: Count  # of all that the model had been given by its end
+    columns: Part | None = None
+
+
+class Unfinished(msgspec.Struct, frozen=True, kw_only=True):
+    """A capture that has not covered all tokens yet. No query sees any of it."""
+
+    segment_rows: Size
+    layers: dict[Name, LayerSpec]
+    columns: dict[str, str]  # the name of each, by what it holds
+    provenance: dict[str, Any]
+    segments: list[Segment] = []
+
+    def span(self, number: int, rows: int) -> range:
+        """The tokens of a segment, in a store of `rows`."""
+        return range(number * self.segment_rows, min((number + 1) * self.segment_rows, rows))
+
+    def done(self, rows: int) -> int:
+        return sum(len(self.span(segment.number, rows)) for segment in self.segments)
+
+
 class Header(msgspec.Struct, frozen=True, kw_only=True):
     format: Literal["actstore"]
     version: int
@@ -70,6 +96,12 @@ class Manifest(Header, frozen=True, kw_only=True):
     columns: list[ColumnGroup] = []
     layers: dict[Name, LayerSpec]
     provenance: dict[str, Any]
+    capture: Unfinished | None = None
+
+    @property
+    def unfinished(self) -> list[str]:
+        """The layers and columns that a capture has begun."""
+        return [*self.capture.layers, *self.capture.columns.values()] if self.capture else []
 
 
 def as_json(provenance: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -1,11 +1,15 @@
 """Streaming rows into a table's Parquet parts."""
 
+import itertools
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from actstore.store.files import checksum, sync
+from actstore.store.layer_writer import place
 from actstore.store.manifest import TABLES, Part
 
 GROUP_ROWS = 65_536
@@ -15,16 +19,19 @@ _MAX_PENDING_BATCHES = 256
 
 
 class TableWriter:
-    """Holds at most one row group in memory. All parts end up with the same schema."""
+    """Adds to the committed `parts`, and never changes one. All end up with the same schema.
 
-    def __init__(self, root: Path, name: str, first_part: int = 0) -> None:
-        self.schema: pa.Schema | None = None
-        self._first_part = first_part
+    It holds at most one row group in memory.
+    """
+
+    def __init__(self, root: Path, name: str, parts: Sequence[Part] = ()) -> None:
         self._folder = root / TABLES / name
-        self._folder.mkdir(parents=True, exist_ok=True)
+        self._parts = list(parts)
+        self.schema = pq.read_schema(self._folder / parts[0].file) if parts else None
+        self._numbers = itertools.count(next_number(self._folder))
         self._pending: list[pa.RecordBatch] = []
         self._pending_rows = self._pending_bytes = 0
-        self._paths: list[Path] = []
+        self._drafts: list[Path] = []
         self._file: pq.ParquetWriter | None = None
         self._groups = 0
 
@@ -43,52 +50,77 @@ class TableWriter:
             elif len(self._pending) >= _MAX_PENDING_BATCHES:
                 self._pending = [pa.concat_batches(self._pending)]
 
-    def finish(self) -> list[Part]:
-        """Complete and sync all files, and return the entry for the manifest."""
+    def finish(self, last: bool = True) -> list[Part]:
+        """Complete and sync all files, and return the entry for the manifest.
+
+        Unless this is the `last` time, columns of NULL may still get their type.
+        """
         assert self.schema is not None
         untyped = [field.name for field in self.schema if pa.types.is_null(field.type)]
-        if untyped:
+        if untyped and last:
             fields = [f.with_type(pa.string()) if f.name in untyped else f for f in self.schema]
             self._retype(pa.schema(fields))
-        if self._pending or not self._paths:
+        if self._pending or not (self._drafts or self._parts):
             self._flush()
-        self.close()
-        for path in [*self._paths, self._folder, self._folder.parent]:
-            sync(path)
-        return [
-            Part(file=path.name, rows=pq.read_metadata(path).num_rows, crc32c=checksum(path))
-            for path in self._paths
-        ]
+        self._end_part()
+        self._parts += [place_part(draft, self._folder, int(draft.stem)) for draft in self._drafts]
+        self._drafts = []
+        return list(self._parts)
 
     def close(self) -> None:
-        if self._file is not None:
-            self._file.close()
-            self._file = None
+        """Give up."""
+        with suppress(OSError):
+            self._end_part()
+
+    def _end_part(self) -> None:
+        file, self._file = self._file, None
+        if file is not None:
+            file.close()
+
+    def _new_draft(self) -> pq.ParquetWriter:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._drafts.append(self._folder / f"{next(self._numbers)}.draft")
+        return _parquet_writer(self._drafts[-1], self.schema)
 
     def _flush(self) -> None:
         if self._file is None:
-            number = self._first_part + len(self._paths)
-            self._paths.append(self._folder / f"{number:06}.parquet")
-            self._file = _parquet_writer(self._paths[-1], self.schema)
-            self._groups = 0
+            self._file, self._groups = self._new_draft(), 0
         self._file.write_table(pa.Table.from_batches(self._pending, self.schema))
         self._pending = []
         self._pending_rows = self._pending_bytes = 0
         self._groups += 1
         if self._groups == GROUPS_PER_PART:
-            self.close()
+            self._end_part()
 
     def _retype(self, schema: pa.Schema) -> None:
-        """Give a type to columns that held only NULL, in the parts written so far too."""
-        self.close()
+        """Give a type to columns that held only NULL, by writing the parts so far anew."""
+        self._end_part()
         self.schema = schema
         self._pending = [batch.cast(schema) for batch in self._pending]
-        for path in self._paths:
-            draft = path.with_suffix(".draft")
-            with pq.ParquetFile(path) as old, _parquet_writer(draft, schema) as new:
+        earlier = [*(self._folder / part.file for part in self._parts), *self._drafts]
+        self._parts, self._drafts = [], []
+        for path in earlier:
+            with pq.ParquetFile(path) as old, self._new_draft() as new:
                 for batch in old.iter_batches(GROUP_ROWS):
                     new.write_batch(batch.cast(schema))
-            draft.replace(path)
+
+
+def part_name(number: int) -> str:
+    return f"{number:06}.parquet"
+
+
+def next_number(folder: Path) -> int:
+    """A part never takes the name of an earlier one, which a running query may yet open."""
+    numbers = [int(path.stem) for path in folder.glob("*.parquet") if path.stem.isdecimal()]
+    return max(numbers, default=-1) + 1
+
+
+def place_part(draft: Path, folder: Path, number: int) -> Part:
+    sync(draft)
+    rows = pq.read_metadata(draft).num_rows
+    part = Part(file=part_name(number), rows=rows, crc32c=checksum(draft))
+    place(draft, folder / part.file)
+    return part
 
 
 def _parquet_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:

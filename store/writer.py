@@ -1,24 +1,32 @@
-"""Making a new store, batch by batch."""
+"""Making a new store, or adding rows to one, batch by batch."""
 
 import json
+import math
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib.metadata import version
+from pathlib import Path
 from types import TracebackType
 from typing import Any, Literal, Self
 
 import pyarrow as pa
 
-from actstore.store.columns import conform, number_tokens, to_table
-from actstore.store.destination import Destination, write_errors
-from actstore.store.errors import ActstoreError
+from actstore.store.columns import number_tokens, to_table
+from actstore.store.destination import Destination, committed, write_errors
+from actstore.store.errors import ActstoreError, warn
 from actstore.store.files import PathLike, local_path, replace_file, sync
 from actstore.store.interrupts import uninterrupted
 from actstore.store.layer_group import LayerGroup, storage_dtype
 from actstore.store.layout import ZARR_GROUP
 from actstore.store.manifest import FORMAT_VERSION, LAYERS, Manifest, TableName, as_json, commit
 from actstore.store.names import check_token_names
-from actstore.store.table_writer import TableWriter
+from actstore.store.reader import Store
+from actstore.store.table_group import TableGroup
+
+COMMIT_SECONDS = 30
+# The next write after a commit copies each layer's partial shard, so wide stores commit less often.
+WORK_PER_COMMIT = 20
 
 
 def create(
@@ -26,37 +34,66 @@ def create(
     *,
     dtype: Any = "float32",
     overwrite: bool = False,
+    append: bool = False,
     provenance: Mapping[str, Any] | None = None,
 ) -> "Writer":
     """Start a new store at `path`, to be used in a `with` block.
 
     `dtype` is "float32" or "float16". `overwrite` replaces a store at `path` once the new one
-    is finished; other files and folders are never replaced. `provenance` is any JSON that says
-    where the data came from.
+    is finished; other files and folders are never replaced. `append` adds rows to the store at
+    `path` if there is one. `provenance` is any JSON that says where the data came from.
     """
     root, dtype, notes = local_path(path), storage_dtype(dtype), as_json(provenance)
+    if overwrite and append:
+        raise ActstoreError("A store is either replaced or appended to. Choose one of the two.")
     with write_errors(root):
-        return Writer(Destination(root, overwrite), dtype, notes)
+        again = not (overwrite or append) and _was_cut_short(root, notes)
+        writer = Writer(Destination(root, overwrite or again, append=append), dtype, notes)
+    if again:
+        warn(
+            f"{root} holds the rows of an unfinished run, which this one will replace when it "
+            "ends. To go on from them instead, pass append=True and start at writer.rows."
+        )
+    return writer
+
+
+def _was_cut_short(root: Path, notes: dict[str, Any]) -> bool:
+    """Whether all that `root` holds is an earlier attempt at the same store."""
+    old = committed(root)
+    if old is None or old.finished or not old.rows or old.columns or old.capture:
+        return False
+    is_same = {**old.provenance, "actstore": None} == {**notes, "actstore": None}
+    return is_same and not any(spec.provenance for spec in old.layers.values())
 
 
 class Writer:
-    """A store being written; see `create`. Its rows become visible when it is closed.
+    """A store being written; see `create`. Its rows become visible when they are committed.
 
     If an exception leaves the `with` block, the batches appended so far are kept and the store
     is marked as unfinished.
     """
 
-    def __init__(self, destination: Destination, dtype: str, provenance: dict[str, Any]) -> None:
-        self._destination = destination
-        self._root = destination.folder
+    def __init__(
+        self, destination: Destination, dtype: str, provenance: dict[str, Any], whole: bool = False
+    ) -> None:
+        """A store that is of use only as a `whole` is not committed on the way."""
+        self._destination, self._dtype = destination, dtype
         self._provenance = {**provenance, "actstore": version("actstore")}
-        self._layers = LayerGroup(self._root, dtype, {})
-        self._tables: dict[TableName, TableWriter] = {}
-        self._rows = 0
         self._state: Literal["open", "closed", "failed"] = "open"
-        (self._root / LAYERS).mkdir()
-        replace_file(self._root / LAYERS / "zarr.json", json.dumps(ZARR_GROUP).encode())
-        self._commit(finished=False)
+        self._due = math.inf if whole or destination.replaces else time.monotonic() + COMMIT_SECONDS
+        self._begin()
+        with self._all_or_nothing():
+            if destination.is_new or destination.replaces:
+                self._lay_out()
+            else:
+                earlier = self._go_on().provenance
+                notes = [*earlier.get("appended", []), {**self._provenance, "from": self._rows}]
+                self._provenance = {**earlier, "appended": notes}
+
+    @property
+    def rows(self) -> int:
+        """How many tokens the store has, with those that are not committed yet."""
+        return self._rows
 
     def append(
         self,
@@ -72,10 +109,7 @@ class Writer:
         Arrays are NumPy or torch, with NaN for a missing activation. The first batch fixes the
         columns, layers and widths. A refused batch changes nothing, and the writer goes on.
         """
-        if self._state != "open":
-            raise ActstoreError(
-                f"The writer of {self._destination.path} is closed. Append inside its `with` block."
-            )
+        self._check_open()
         given: dict[TableName, Any] = {"tokens": tokens, "sentences": sentences, "spans": spans}
         tables = {name: to_table(data, name) for name, data in given.items() if data is not None}
         tables = {name: table for name, table in tables.items() if table.num_columns}
@@ -86,31 +120,59 @@ class Writer:
             activations = self._layers.check({} if layers is None else layers, counted)
             rows = next((values.rows for values in activations.values()), len(columns))
             tables["tokens"] = number_tokens(columns, self._rows, rows)
-            if "tokens" not in self._tables:
+            if not self._tables.has_tokens:
                 check_token_names(tables["tokens"].column_names, activations)
-        for name in tables.keys() & self._tables.keys():
-            tables[name] = conform(tables[name], self._tables[name].schema, name)
+        tables = self._tables.check(tables)
 
         with self._all_or_nothing():
-            self._write(tables)
+            self._tables.write(tables)
             if activations is not None:
                 self._layers.write(activations)
             self._rows += rows
+            self._is_changed = True
+        if time.monotonic() >= self._due:
+            self.commit()
+
+    def commit(self) -> None:
+        """Make the batches so far safe from a crash, and visible to readers.
+
+        This also happens by itself, about every 30 seconds. With `overwrite` it does not, since
+        the first commit replaces the old store.
+        """
+        self._check_open()
+        start, replaces = time.monotonic(), self._destination.replaces
+        with self._all_or_nothing():
+            if self._is_changed:
+                self._commit(finished=False)
+                if replaces:
+                    self._begin()
+                    self._go_on()
+        end = time.monotonic()
+        if not self._destination.replaces:
+            self._due = end + max(COMMIT_SECONDS, WORK_PER_COMMIT * (end - start))
 
     def close(self) -> None:
-        """Commit the store. Leaving the `with` block does this."""
-        self._close(finished=True)
+        """Commit the store as finished. Leaving the `with` block does this."""
+        if self._state == "failed":
+            raise ActstoreError(
+                f"The last batches were not written to {self._destination.path}, because a write "
+                "failed. Remove the cause, and go on from what was committed with append=True."
+            )
+        if self._state == "open":
+            with self._all_or_nothing():
+                if not self._tables.has_tokens:
+                    self._tables.write({"tokens": number_tokens(pa.table({}), 0, 0)})
+                self._commit(finished=True)
+                self._state = "closed"
+                self._destination.release()
 
     def discard(self) -> None:
-        """Give up on a store that is not yet closed, and leave its path as it was found."""
-        if self._state != "open":
-            return
-        self._state = "closed"
-        self._layers.close()
-        for table in self._tables.values():
-            with suppress(OSError):
-                table.close()
-        self._destination.discard()
+        """Give up, and drop the batches that are not committed."""
+        if self._state == "open":
+            self._state = "closed"
+            self._layers.close()
+            self._tables.close()
+            self._destination.abandon()
 
     def __enter__(self) -> Self:
         return self
@@ -123,36 +185,48 @@ class Writer:
     ) -> None:
         if error is None:
             self.close()
-        elif self._rows and not self._destination.replaces:
-            self._close(finished=False)
-        else:
+            return
+        try:
+            if self._state == "open" and self._rows and not self._destination.replaces:
+                self.commit()
+        finally:
             self.discard()
 
-    def _write(self, tables: Mapping[TableName, pa.Table]) -> None:
-        for name, table in tables.items():
-            if name not in self._tables:
-                self._tables[name] = TableWriter(self._root, name)
-            self._tables[name].write(table)
+    def _begin(self) -> None:
+        self._root = self._destination.folder
+        self._layers = LayerGroup(self._root, self._dtype, {})
+        self._tables = TableGroup(self._root)
+        self._rows, self._is_changed = 0, False
 
-    def _close(self, finished: bool) -> None:
-        if finished and self._state == "failed":
+    def _lay_out(self) -> None:
+        """The manifest comes first, so that whatever a kill leaves is a store."""
+        commit(self._root, self._manifest(finished=False))
+        (self._root / LAYERS).mkdir(exist_ok=True)
+        replace_file(self._root / LAYERS / "zarr.json", json.dumps(ZARR_GROUP).encode())
+
+    def _go_on(self) -> Manifest:
+        store = Store(self._root)
+        if store.manifest.capture:
             raise ActstoreError(
-                f"{self._destination.path} was not written, because an earlier write failed. "
-                "Remove the cause and create it again."
+                f"{self._root} has an unfinished capture of {', '.join(store.manifest.unfinished)}"
+                ", so no rows can be added. Run it again to finish it, or drop it."
             )
+        self._tables.go_on(store)
+        if self._tables.has_tokens:
+            self._layers.go_on(store.manifest)
+        self._rows = store.manifest.rows
+        return store.manifest
+
+    def _check_open(self) -> None:
         if self._state != "open":
-            return
-        with self._all_or_nothing():
-            if "tokens" not in self._tables:
-                self._write({"tokens": number_tokens(pa.table({}), 0, 0)})
-            self._commit(finished)
-            self._state = "closed"
-            self._destination.publish()
+            raise ActstoreError(
+                f"The writer of {self._destination.path} is closed. Append inside its `with` block."
+            )
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
-        """After half a write, tables and layers no longer align, so nothing can be kept."""
-        with uninterrupted(), write_errors(self._root):
+        """After half a write, tables and layers no longer align, so only commits can be kept."""
+        with uninterrupted(), write_errors(self._destination.path):
             try:
                 yield
             except BaseException:
@@ -161,14 +235,21 @@ class Writer:
                 raise
 
     def _commit(self, finished: bool) -> None:
-        manifest = Manifest(
+        manifest = self._manifest(finished)
+        sync(self._root)
+        commit(self._root, manifest)
+        self._is_changed = False
+        self._destination.publish()
+
+    def _manifest(self, finished: bool) -> Manifest:
+        tables, columns = self._tables.finish(last=finished)
+        return Manifest(
             format="actstore",
             version=FORMAT_VERSION,
             finished=finished,
             rows=self._rows,
-            tables={name: table.finish() for name, table in self._tables.items()},
+            tables=tables,
+            columns=columns,
             layers=self._layers.finish(),
             provenance=self._provenance,
         )
-        sync(self._root)
-        commit(self._root, manifest)

@@ -6,7 +6,14 @@ from typing import Any
 import click
 
 import actstore
-from actstore._cli.options import capture_options, encoding, overwrite, skip_bad, together
+from actstore._cli.options import (
+    capture_options,
+    encoding,
+    overwrite,
+    scheduler,
+    skip_bad,
+    together,
+)
 from actstore._terminal import inert_lines
 
 VIEWS = "words, pos, paren, paren+w, tag or tag+w"
@@ -32,6 +39,7 @@ reading_options = together(
 @reading_options
 @overwrite
 @capture_options
+@scheduler
 def ingest(**options: Any) -> None:
     """Make a store from corpus files or folders."""
     click.echo(actstore.from_corpus(**options), err=True)

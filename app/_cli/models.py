@@ -7,7 +7,14 @@ from typing import Any
 import click
 
 import actstore
-from actstore._cli.options import capture_options, loading_options, output_options, pairs, skip_bad
+from actstore._cli.options import (
+    capture_options,
+    loading_options,
+    output_options,
+    pairs,
+    scheduler,
+    skip_bad,
+)
 
 
 @click.command()
@@ -27,8 +34,9 @@ def layers(model: str, format: str, raw: bool, max_rows: int, **options: Any) ->
 @click.argument("store")
 @click.option("--model", required=True, help="A name on the Hugging Face Hub, or a folder.")
 @capture_options
+@scheduler
 def capture(store: str, **options: Any) -> None:
-    """Run a model over a store, and add its layers."""
+    """Run a model over a store, and add its layers. Run again, it resumes."""
     click.echo(actstore.open(store).capture(**options), err=True)
 
 

@@ -48,7 +48,7 @@ class Corpus:
         progress: bool = False,
     ) -> None:
         names = columns.split(",") if isinstance(columns, str) else columns or []
-        options = Options(field, [name.strip() for name in names] or None)
+        self._options = options = Options(field, [name.strip() for name in names] or None)
         self._files, self.format = find_files(
             corpus, format and check_format(format), encoding, options
         )
@@ -77,6 +77,7 @@ class Corpus:
     def provenance(self) -> dict[str, Any]:
         return {
             "format": self.format,
+            **{name: value for name, value in self._options._asdict().items() if value},
             **self._reader.guesses,
             "files": [{"source": file.source, "sha256": file.sha256()} for file in self._files],
             "skipped": self._faults.places(),

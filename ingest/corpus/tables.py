@@ -1,19 +1,20 @@
 """Writing blocks of sentences as a new store."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from actstore.ingest.corpus.block import Block
-from actstore.store.files import PathLike
-from actstore.store.writer import create
+from actstore.store.destination import Destination
+from actstore.store.writer import Writer
 
 
-def write_tables(blocks: Iterable[Block], out: PathLike, provenance: dict[str, Any]) -> None:
-    writer = create(out, provenance=provenance)
+def write_tables(blocks: Iterable[Block], out: Path, provenance: dict[str, Any]) -> None:
+    """Half a corpus is of no use, so there is one commit."""
+    writer = Writer(Destination(out, overwrite=False), "float32", provenance, whole=True)
     try:
         for block in blocks:
             writer.append(block.tokens, sentences=block.sentences, spans=block.spans)
-    except BaseException:
-        writer.discard()  # half a corpus is of no use
-        raise
-    writer.close()
+        writer.close()
+    finally:
+        writer.discard()

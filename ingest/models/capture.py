@@ -1,33 +1,37 @@
 """Running a model over a store's sentences, and storing what it computes."""
 
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+import dataclasses
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
 from importlib.metadata import version
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
+from torch import nn
 
 from actstore.ingest.corpus.block import Block
 from actstore.ingest.corpus.views import get_view
-from actstore.ingest.models.alignment import STATUSES, Aligned, align, encoded
+from actstore.ingest.models import resuming
+from actstore.ingest.models.alignment import Aligned, align, encoded
 from actstore.ingest.models.choosing import choose
-from actstore.ingest.models.forward import Forward
+from actstore.ingest.models.cluster import current_client, on_cluster
+from actstore.ingest.models.jobs import Background, Cutter, Done, Job, Runner
 from actstore.ingest.models.loading import load
 from actstore.ingest.models.options import Options
 from actstore.ingest.models.pieces import by_piece
 from actstore.ingest.models.sentences import has_piece_rows, in_context, read_sentences
-from actstore.ingest.models.summary import Summary
 from actstore.ingest.models.survey import OUTPUT, survey
-from actstore.ingest.models.windows import Windows, chunks
+from actstore.ingest.models.windows import Windows
 from actstore.ingest.progress import announce_layers, progress_bar, say
 from actstore.store.errors import ActstoreError
-from actstore.store.extension import Extension, extending
+from actstore.store.extension import as_only_writer, check_free
+from actstore.store.layout import plan_layer
+from actstore.store.manifest import Unfinished, as_json
 from actstore.store.reader import Store
+from actstore.store.segments import Ledger, plan_capture
 
-# Windows are sorted by length within a chunk. One chunk is written while the next is computed.
-CHUNK_VALUES = 1 << 26
-CHUNK_ROWS = 1 << 14
+# Weights times rows in a segment, which keeps that of a large model to minutes on a CPU.
+SEGMENT_WORK = 5 * 10**13
 ALIGNMENT_COLUMNS = ("n_pieces", "alignment")
 
 
@@ -35,12 +39,15 @@ class Capture:
     """A model and what to keep of it. Making one loads the model and checks the options."""
 
     def __init__(self, source: Any, options: Options, progress: bool) -> None:
-        self.model = model = load(source, options)
-        self._options, self._progress = options, progress
+        self._recipe, self._options, self._progress = (source, options), options, progress
+        self._client = current_client()
+        # With a cluster the device is the workers', and the model here runs only a few trials.
+        here = dataclasses.replace(options, device=None if isinstance(source, nn.Module) else "cpu")
+        self.model = model = load(source, options if self._client is None else here)
         self._survey = survey(model)
-        self._layers = choose(model, self._survey, options.layers, options.prefix)
+        self.layers = choose(model, self._survey, options.layers, options.prefix)
         self._window = self._check_window()
-        self._sites = dict(self._layers)
+        self._sites = dict(self.layers)
         if options.surprisal:
             if not (model.predicts and self._survey.causal and OUTPUT in self._survey.sites):
                 raise ActstoreError(
@@ -71,34 +78,89 @@ class Capture:
         return by_piece(blocks, self.model.tokeniser, self._options.context)
 
     def into(self, store: Store) -> None:
-        model, options, rows = self.model, self._options, store.manifest.rows
-        pool, sentences = self._pool(store), self._sentences(store)
+        """Begin, go on from where an earlier run stopped, or find that all is done."""
+        with as_only_writer(store) as store:
+            if self.is_in(store):
+                say(f"{store.root} already holds this capture.", self._progress)
+                return
+            capture, begun = self._plan(store), store.manifest.capture
+            if begun is None:
+                check_free(store, [*capture.layers], [*capture.columns.values()])
+            else:
+                resuming.check_resumable(store.root, begun, capture, self._survey.tolerance)
+            self._capture(store, begun or capture)
+
+    def is_in(self, store: Store) -> bool:
+        """Whether the store holds all of this capture, as it would be made now."""
+        capture, cutter = self._plan(store), Cutter()
+        inputs = resuming.finished_inputs(store.manifest, capture, self._survey.tolerance)
+        if inputs is not None:
+            windows = Windows(self._window, self._survey.causal).of(self._sentences(store))
+            deque(cutter.jobs(windows, capture.segment_rows, store.manifest.rows), maxlen=0)
+        return inputs == {cutter.checksum}
+
+    def _capture(self, store: Store, capture: Unfinished) -> None:
+        rows, ledger, cutter = store.manifest.rows, Ledger(store, capture), Cutter()
+        windows, summary = Windows(self._window, self._survey.causal), cutter.summary
+        jobs = cutter.jobs(windows.of(self._sentences(store)), capture.segment_rows, rows)
+        widths = {name: spec.units for name, spec in capture.layers.items()}
+        done = ledger.capture.done(rows)
+        announce_layers(store, widths, self._options.dtype, self._progress, done)
+        jobs = resuming.remaining(store.root, capture, ledger.done, jobs)
+
+        def accept(result: Done) -> None:
+            ledger.add(result.drafts, result.input_crc32c)
+            summary.add_peaks(result.peaks)
+
+        runner = Runner(ledger.plan, self._survey.feeding, self._sites, self._options.batch_tokens)
+        try:
+            ledger.begin()
+            with progress_bar("Capturing", rows, self._progress) as advance:
+                advance(done)
+                self._run(runner, jobs, accept, advance)
+        except BaseException:
+            with suppress(OSError):  # the disk may be too full even for this
+                ledger.save()
+            if done := ledger.capture.done(rows):
+                say(f"Stopped at {done / rows:.0%}. The same command goes on.", self._progress)
+            raise
+        ledger.finish(cutter.checksum)
+        if self.model.view is None:
+            pool, described = (capture.provenance[key] for key in ("pool", "alignment_columns"))
+            say(summary.text(pool, described, windows.cuts), self._progress)
+        summary.warn(self.model.name)
+
+    def _run(
+        self,
+        runner: Runner,
+        jobs: Iterator[Job],
+        accept: Callable[[Done], None],
+        advance: Callable[[int], None],
+    ) -> None:
+        if self._client is None:
+            with Background() as background:
+                for job in jobs:
+                    runner.run(self.model, job, background, accept, advance)
+                background.wait()
+            return
+        plan, results = runner.plan, on_cluster(self._client, runner, *self._recipe, jobs)
+        with closing(results):
+            for result in results:
+                accept(result)
+                advance(len(plan.capture.span(result.drafts.number, plan.rows)))
+
+    def _plan(self, store: Store) -> Unfinished:
+        options, pool = self._options, self._pool(store)
         described, is_new = self._alignment_columns(store)
         columns = dict(zip(ALIGNMENT_COLUMNS, described, strict=True)) if is_new else {}
         columns |= {"surprisal": f"{options.prefix}surprisal"} if options.surprisal else {}
-        forward = Forward(model, self._survey.feeding, self._sites, pool, options.batch_tokens)
-        windows, summary = Windows(self._window, self._survey.causal), Summary()
-        widths = {name: site.units for name, site in self._layers.items()}
-        size = min(CHUNK_ROWS, CHUNK_VALUES // max(sum(widths.values()), 1) + 1)
-        provenance = self._provenance(pool, described)
-        with extending(
-            store, provenance, layers=[*widths], columns=[*columns.values()], dtype=options.dtype
-        ) as extension:
-            announce_layers(store, widths, options.dtype, self._progress)
-            with (
-                progress_bar("Capturing", rows, self._progress) as advance,
-                ThreadPoolExecutor(1) as writer,
-            ):
-                written: Future[None] = writer.submit(lambda: None)
-                for chunk in chunks(windows.of(sentences), size):
-                    values = forward(chunk, summary.rows)
-                    written.result()
-                    written = writer.submit(_write, extension, chunk, values, columns)
-                    advance(summary.add(chunk))
-                written.result()
-        if model.view is None:
-            say(summary.text(pool, described, windows.cuts), self._progress)
-        summary.warn(model.name, forward.peaks)
+        provenance = as_json(self._provenance(pool, described))
+        layers = {
+            name: plan_layer(name, site.units, options.dtype, provenance | {"tap": str(site.tap)})
+            for name, site in self.layers.items()
+        }
+        weights = sum(weight.numel() for weight in self.model.module.parameters())
+        return plan_capture(store, layers, columns, provenance, SEGMENT_WORK // max(weights, 1))
 
     def _sentences(self, store: Store) -> Iterator[tuple[Aligned, bool]]:
         view = store.manifest.provenance.get("view", self.model.view or "words")
@@ -149,7 +211,7 @@ class Capture:
             ):
                 return names, False
         if {*map(str.lower, names)} & {*map(str.lower, store.schema("tokens").names)}:
-            stem = next(iter(self._layers), f"{options.prefix}surprisal")
+            stem = next(iter(self.layers), f"{options.prefix}surprisal")
             names = [f"{stem}_{name}" for name in ALIGNMENT_COLUMNS]
         return names, True
 
@@ -157,7 +219,7 @@ class Capture:
         model, options = self.model, self._options
         return {
             **model.provenance,
-            "taps": {name: str(site.tap) for name, site in self._layers.items()},
+            "sample": self._survey.sample,
             "pool": pool,
             "context": options.context,
             "window": options.window or model.max_length,
@@ -166,17 +228,3 @@ class Capture:
             "alignment_columns": described,
             "torch": version("torch"),
         }
-
-
-def _write(
-    extension: Extension, chunk: list[Aligned], values: dict[str, Any], columns: dict[str, str]
-) -> None:
-    known = {
-        "n_pieces": np.concatenate([window.n_pieces for window in chunk]).astype(np.int32),
-        "alignment": pa.array(STATUSES).take(np.concatenate([window.status for window in chunk])),
-        "surprisal": values.pop(OUTPUT).numpy() if OUTPUT in values else None,
-    }
-    if columns:
-        extension.append_columns({name: known[role] for role, name in columns.items()})
-    if values:
-        extension.append_layers(values)

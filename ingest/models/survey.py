@@ -50,6 +50,8 @@ class Survey:
     sites: dict[str, Site]
     unusable: dict[str, str]  # the reasons
     causal: bool = True
+    sample: float = 0.0  # the size of its values in a trial, which tells models apart
+    tolerance: float = 0.0  # of rounding, relative
 
     @property
     def is_sound(self) -> bool:
@@ -114,8 +116,8 @@ def _tolerance(model: Model) -> float:
 def _judge(
     taps: dict[str, Tap], feeding: Feeding, trials: list[_Trial], tolerance: float, suffix: int
 ) -> Survey:
-    found = Survey(feeding, {}, {})
-    length = trials[0].time
+    found = Survey(feeding, {}, {}, tolerance=tolerance)
+    length, sizes = trials[0].time, {}
     for name, tap in taps.items():
         calls = [trial.heard[name] for trial in trials]
         if {len(heard) for heard in calls} != {1}:
@@ -131,7 +133,9 @@ def _judge(
                 del found.unusable[name]
                 shared = length - suffix - 1
                 found.causal &= _alike(two[1, :shared], two[2, :shared], tolerance / 10)
+                sizes[name] = float(one.nan_to_num(0, 0, 0).double().abs().mean())
                 break
+    found.sample = sizes.get(OUTPUT, math.fsum(sizes.values()))
     return found
 
 

@@ -57,14 +57,14 @@ class Windows:
         return Window(content, self._begun > self._completed)
 
 
-def chunks(windows: Iterable[Window], rows: int) -> Iterator[list[Aligned]]:
+def chunks(windows: Iterable[Window], rows: int) -> Iterator[list[Window]]:
     """Runs of windows that complete about this many rows, and leave none half done."""
-    chunk: list[Aligned] = []
+    chunk: list[Window] = []
     held = 0
-    for content, is_open in windows:
-        chunk.append(content)
-        held += len(content.status)
-        if held >= rows and not is_open:
+    for window in windows:
+        chunk.append(window)
+        held += len(window.content.status)
+        if held >= rows and not window.is_open:
             yield chunk
             chunk, held = [], 0
     if chunk:

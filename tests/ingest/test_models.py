@@ -8,7 +8,8 @@ import torch
 import actstore
 from actstore import ActstoreError, ActstoreWarning
 from actstore._demo import grammar
-from actstore.ingest.models import capture
+from actstore.ingest.models import jobs
+from actstore.store.segments import SegmentWriter
 
 OPTIONS = {"units": np.int64(8), "vocabulary": 100, "learning_rate": np.float64(0.01)}
 
@@ -62,7 +63,7 @@ def assert_matches_cell(dataset, model, column):
 
 @pytest.mark.parametrize("rows", [1, 40, 1 << 14])
 def test_layers_match_an_lstm_cell_at_any_batching(corpus, model, tmp_path, monkeypatch, rows):
-    monkeypatch.setattr(capture, "CHUNK_ROWS", rows)
+    monkeypatch.setattr(jobs, "CHUNK_ROWS", rows)
     assert_matches_cell(actstore.from_corpus(corpus, tmp_path / "s", model=model), model, "word")
 
 
@@ -106,18 +107,18 @@ def test_several_captures_share_a_store(corpus, model, tmp_path):
     np.testing.assert_array_equal(arrays["half_c"], arrays["c"].values.astype(np.float16))
 
 
-def test_an_interrupted_capture_leaves_the_store_as_it_was(corpus, model, tmp_path, monkeypatch):
+def test_a_capture_stopped_at_once_leaves_no_trace(corpus, model, tmp_path, monkeypatch):
     dataset = actstore.from_corpus(corpus, tmp_path / "s", model=model, layers="h")
     before = {path: path.stat().st_size for path in (tmp_path / "s").rglob("*") if path.is_file()}
-    run, calls = capture._write, iter(range(10**6))
+    run, calls = SegmentWriter.write, iter(range(10**6))
 
     def failing(*arguments):
-        if next(calls) % 4 == 3:
+        if next(calls) % 2:
             raise KeyboardInterrupt
         return run(*arguments)
 
-    monkeypatch.setattr(capture, "CHUNK_ROWS", 25)
-    monkeypatch.setattr(capture, "_write", failing)
+    monkeypatch.setattr(jobs, "CHUNK_ROWS", 1)
+    monkeypatch.setattr(SegmentWriter, "write", failing)
     with pytest.raises(KeyboardInterrupt):
         dataset.capture(model, "c")
     with pytest.raises(KeyboardInterrupt):

@@ -12,7 +12,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
 
 import actstore
 from actstore import ActstoreError
-from actstore.ingest.models import capture
+from actstore.ingest.models import jobs
 from helpers.models import (
     assert_close,
     column,
@@ -134,7 +134,7 @@ def test_named_layers_of_each_architecture(dataset, name):
 @pytest.mark.parametrize("pool", ["first", "last"])
 @pytest.mark.parametrize("batch_tokens", [1, 40, None])
 def test_pools_at_any_batch_size(dataset, monkeypatch, pool, batch_tokens):
-    monkeypatch.setattr(capture, "CHUNK_ROWS", 10)
+    monkeypatch.setattr(jobs, "CHUNK_ROWS", 10)
     model, tokenizer = make("bert")
     tokenizer.padding_side = "left"
     dataset.capture(model, "block0", tokenizer=tokenizer, pool=pool, batch_tokens=batch_tokens)
@@ -157,7 +157,7 @@ def test_alignment_can_be_queried(dataset, folder, capsys):
 @pytest.mark.parametrize("window", [6, 11, 400])
 @pytest.mark.parametrize("pool", ["last", "mean"])
 def test_windows_across_a_document(dataset, monkeypatch, name, window, pool):
-    monkeypatch.setattr(capture, "CHUNK_ROWS", 1)
+    monkeypatch.setattr(jobs, "CHUNK_ROWS", 1)
     model, tokenizer = make(name)
     causal = name == "gpt2"
     options = {"window": window, "pool": pool, "context": "document", "surprisal": causal}
@@ -243,7 +243,7 @@ def test_paths_globs_and_names(dataset, folder):
     assert listed.units[["embed", "mlp1", "transformer.h.0.attn.c_attn"]].tolist() == [8, 12, 24]
 
 
-def test_the_pass_ends_after_the_last_layer_needed(dataset):
+def test_the_pass_ends_after_the_last_layer_needed(dataset, real_tiles):
     model, tokenizer = make("gpt2")
     calls = {"block0": 0, "block1": 0}
     for name, block in zip(calls, model.transformer.h, strict=True):

@@ -1,0 +1,137 @@
+"""Cutting a capture into segments, and computing one.
+
+A segment's batches depend only on the text around its rows, so its values are the same whenever
+and wherever it is computed. A sentence or window that crosses an edge is read on both sides.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import crc32c
+import numpy as np
+import pyarrow as pa
+from torch import Tensor
+
+from actstore.ingest.models.alignment import STATUSES, Aligned
+from actstore.ingest.models.forward import Forward, Peaks
+from actstore.ingest.models.model import Feeding, Model
+from actstore.ingest.models.summary import Summary
+from actstore.ingest.models.survey import OUTPUT, Site
+from actstore.ingest.models.windows import Window, chunks
+from actstore.store.interrupts import uninterrupted
+from actstore.store.layout import ceil_div
+from actstore.store.segments import Drafts, Plan, SegmentWriter
+
+# Windows are sorted by length within a chunk. One chunk is written while the next is computed.
+CHUNK_VALUES = 1 << 26
+CHUNK_ROWS = 1 << 14
+
+
+class Job(NamedTuple):
+    """The windows of a segment. Their rows may reach beyond it on both sides."""
+
+    number: int
+    rows: range
+    windows: list[Window]
+    input_crc32c: int
+
+
+class Done(NamedTuple):
+    drafts: Drafts
+    input_crc32c: int
+    peaks: dict[str, Peaks]
+
+
+class Cutter:
+    """Sees every window once, and so knows the checksum and the summary of all the input."""
+
+    def __init__(self) -> None:
+        self.summary, self.checksum = Summary(), 0
+
+    def jobs(self, windows: Iterable[Window], size: int, rows: int) -> Iterator[Job]:
+        """Segments of `size` rows."""
+        held: list[Window] = []
+        number = first = end = counted = 0
+        for run in chunks(windows, 1):
+            for window in run:
+                for array in (window.content.ids, window.content.n_pieces):
+                    self.checksum = crc32c.crc32c(array.astype("<i8").data, self.checksum)
+            start, end = end, end + _rows(run)
+            held += run
+            while number * size < rows and end >= min((number + 1) * size, rows):
+                self.summary.add([window.content for window in held[counted:]])
+                yield Job(number, range(first, end), held, self.checksum)
+                number += 1
+                first, held = (start, [*run]) if end > number * size else (end, [])
+                counted = len(held)
+
+
+class Background(ThreadPoolExecutor):
+    """A thread that is never more than one step behind."""
+
+    def __init__(self) -> None:
+        super().__init__(1)
+        self._last: Future[None] = self.submit(lambda: None)
+
+    def then(self, step: Callable[..., None], *arguments: Any) -> None:
+        self.wait()
+        self._last = self.submit(step, *arguments)
+
+    def wait(self) -> None:
+        self._last.result()
+
+    def __exit__(self, *error: Any) -> None:
+        with uninterrupted():  # its step must not outlive the store's lock
+            self.shutdown()
+
+
+@dataclass
+class Runner:
+    """All that a process needs, besides the model, to turn jobs into files."""
+
+    plan: Plan
+    feeding: Feeding
+    sites: dict[str, Site]
+    batch_tokens: int | None
+
+    def run(
+        self,
+        model: Model,
+        job: Job,
+        background: Background,
+        accept: Callable[[Done], None],
+        advance: Callable[[int], None] = lambda rows: None,
+    ) -> None:
+        """The last chunk is still being written when this returns. Then `accept` is called."""
+        capture, writer = self.plan.capture, SegmentWriter(self.plan, job.number)
+        pool, span = capture.provenance["pool"], capture.span(job.number, self.plan.rows)
+        forward = Forward(model, self.feeding, self.sites, pool, self.batch_tokens)
+
+        def write(rows: range, chunk: list[Aligned], values: dict[str, Tensor]) -> None:
+            arrays = {name: tensor.numpy() for name, tensor in values.items()}
+            writer.write(rows, arrays, _columns(capture.columns, chunk, arrays.get(OUTPUT)))
+            if rows.stop == job.rows.stop:
+                accept(Done(writer.finish(), job.input_crc32c, forward.peaks))
+
+        units = max(sum(spec.units for spec in capture.layers.values()), 1)
+        count = ceil_div(len(span), min(CHUNK_ROWS, CHUNK_VALUES // units + 1))
+        rows = job.rows[:0]
+        for windows in chunks(job.windows, ceil_div(len(job.rows), count)):
+            rows, chunk = range(rows.stop, rows.stop + _rows(windows)), [w.content for w in windows]
+            background.then(write, rows, chunk, forward(chunk, rows.start))
+            advance(min(rows.stop, span.stop) - max(rows.start, span.start))
+
+
+def _rows(windows: list[Window]) -> int:
+    return sum(len(window.content.status) for window in windows)
+
+
+def _columns(names: dict[str, str], chunk: list[Aligned], surprisal: Any) -> pa.Table:
+    known = {
+        "n_pieces": np.concatenate([window.n_pieces for window in chunk]).astype(np.int32),
+        "alignment": pa.array(STATUSES).take(np.concatenate([window.status for window in chunk])),
+        "surprisal": surprisal,
+    }
+    return pa.table({name: known[role] for role, name in names.items()})
