@@ -11,10 +11,12 @@ from actstore.store.errors import ActstoreError, ActstoreWarning
 if TYPE_CHECKING:
     from actstore._dataset import Dataset, open
     from actstore._demo.run import demo
+    from actstore._export import export
     from actstore._fitted import Probe, Projection
     from actstore._ingest import from_corpus
     from actstore._models import list_layers
     from actstore._result import Result
+    from actstore._sharing import Verification, copy, verify
     from actstore.ingest.corpus.fetching import fetch
     from actstore.ingest.models.training import train
     from actstore.store.writer import Writer, create
@@ -26,14 +28,18 @@ __all__ = [
     "Probe",
     "Projection",
     "Result",
+    "Verification",
     "Writer",
+    "copy",
     "create",
     "demo",
+    "export",
     "fetch",
     "from_corpus",
     "list_layers",
     "open",
     "train",
+    "verify",
 ]
 
 # Imported on first use, so that `actstore --help` does not wait for Arrow, nor a query for torch.
@@ -42,14 +48,18 @@ _HOMES = {
     "Probe": "actstore._fitted",
     "Projection": "actstore._fitted",
     "Result": "actstore._result",
+    "Verification": "actstore._sharing",
     "Writer": "actstore.store.writer",
+    "copy": "actstore._sharing",
     "create": "actstore.store.writer",
     "demo": "actstore._demo.run",
+    "export": "actstore._export",
     "fetch": "actstore.ingest.corpus.fetching",
     "from_corpus": "actstore._ingest",
     "list_layers": "actstore._models",
     "open": "actstore._dataset",
     "train": "actstore.ingest.models.training",
+    "verify": "actstore._sharing",
 }
 
 

@@ -8,8 +8,8 @@ import resource
 import shutil
 import tempfile
 import threading
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator
+from collections import OrderedDict, deque
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import IO, Any, Generic, Protocol, TypeVar
@@ -108,6 +108,16 @@ class Once(Generic[T]):
 
 cache = Cache()
 os.register_at_fork(after_in_child=cache.reset)
+
+
+def in_order(jobs: Iterable[Callable[[], T]]) -> Iterator[T]:
+    """The results of jobs that run in the background, a few at a time."""
+    pending: deque[Future[T]] = deque()
+    for job in jobs:
+        pending.append(cache.in_background(job))
+        if len(pending) == FETCHERS // 2:
+            yield pending.popleft().result()
+    yield from (future.result() for future in pending)
 
 
 def _budget(held: int) -> int:

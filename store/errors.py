@@ -28,6 +28,10 @@ class DamageError(ActstoreError):
         return f"The store is damaged: {file} {cause}. {remedy}"
 
     @property
+    def file(self) -> str:
+        return self.args[0]
+
+    @property
     def cause(self) -> str:
         return self.args[1]
 

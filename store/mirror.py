@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from actstore.store.cache import Once, cache, check_temporary_room, temporary_errors
 from actstore.store.layout import Layout
 from actstore.store.places.base import Place
-from actstore.store.shard_file import ShardFile, bad_tile, runs
+from actstore.store.shard_file import ShardFile, bad_tile, longest_run, runs
 
 
 def mirror_of(place: Place, layout: Layout, number: int) -> "Mirror":
@@ -53,7 +53,7 @@ class Mirror:
             absent = np.flatnonzero(wanted > self.present).tolist()
             if new := [tile for tile in absent if tile not in self._pending]:
                 check_temporary_room(len(new) * self._layout.stride)
-            for run in runs(self._layout, new):
+            for run in runs(new, longest_run(self._layout)):
                 future = cache.in_background(functools.partial(self._fetch, run))
                 self._pending |= dict.fromkeys(run, future)
             return {self._pending[tile] for tile in absent}

@@ -1,10 +1,9 @@
 """One Parquet file of a table, checked against the manifest before its rows are used."""
 
 import functools
+import operator
 import tempfile
-from collections import deque
-from collections.abc import Hashable, Iterator, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import crc32c
@@ -14,7 +13,7 @@ import pyarrow.compute as pc
 from pyarrow.dataset import ParquetFileFormat, ParquetFileFragment
 from pyarrow.fs import LocalFileSystem
 
-from actstore.store.cache import Once, cache, check_temporary_room, temporary_errors
+from actstore.store.cache import Once, cache, check_temporary_room, in_order, temporary_errors
 from actstore.store.errors import damaged
 from actstore.store.manifest import TABLES, Part
 from actstore.store.parquet import check_chunk, group_starts, parquet_errors, read_footer
@@ -23,7 +22,6 @@ from actstore.store.places.folder import Folder
 
 MAX_PART_BYTES = 64 << 30
 BLOCK_BYTES = 2 << 20
-BLOCKS_AT_ONCE = 8
 
 
 class PartFile:
@@ -37,7 +35,7 @@ class PartFile:
         self.key = f"{TABLES}/{folder}/{part.file}"
         self.name = place.name(self.key)
         self.rows = range(first, first + part.rows)
-        self._numbers_tokens = folder not in ("sentences", "spans")
+        self.of_tokens = folder not in ("sentences", "spans")
 
     @property
     def schema(self) -> pa.Schema:
@@ -92,7 +90,7 @@ class PartFile:
     def _check(self, content: "_Content", group: ParquetFileFragment, name: str) -> None:
         number, column = group.row_groups[0].id, content.schema.get_field_index(name)
         check_chunk(content.source, content.metadata, number, column, self.name)
-        if name == "token_id" and self._numbers_tokens:  # they are used as rows of the layers
+        if name == "token_id" and self.of_tokens:  # they are used as rows of the layers
             found = group.to_table(columns=[name], use_threads=False)[0]
             expected = self.rows.start + np.arange(*content.starts[number : number + 2])
             if not found.equals(pa.chunked_array([expected])):
@@ -118,7 +116,7 @@ class PartFile:
         file = self._open()
         check_temporary_room(file.size)
         with temporary_errors(), tempfile.NamedTemporaryFile() as copy:
-            for block in _checked_blocks(file, self._part, _fetched(file)):
+            for block in _checked_blocks(file, self._part, in_order(_reads(file))):
                 copy.write(block)
             copy.flush()
             with pa.memory_map(copy.name) as mapped:
@@ -151,22 +149,14 @@ class _Mapped(File):
 @functools.lru_cache(4096)
 def _local_content(root: Any, key: str, part: Part, *identity: Hashable) -> _Content:
     file = Folder(root).open(key, MAX_PART_BYTES)
-    deque(_checked_blocks(file, part, (file.read(*span) for span in _spans(file))), maxlen=0)
+    for _ in _checked_blocks(file, part, map(operator.call, _reads(file))):
+        pass
     return _Content(file, part, file.name)
 
 
-def _spans(file: File) -> Iterator[tuple[int, int]]:
+def _reads(file: File) -> Iterator[Callable[[], bytes]]:
     for start in range(0, file.size, BLOCK_BYTES):
-        yield start, min(start + BLOCK_BYTES, file.size)
-
-
-def _fetched(file: File) -> Iterator[bytes]:
-    pending: deque[Future[bytes]] = deque()
-    for span in _spans(file):
-        pending.append(cache.in_background(functools.partial(file.read, *span)))
-        if len(pending) == BLOCKS_AT_ONCE:
-            yield pending.popleft().result()
-    yield from (block.result() for block in pending)
+        yield functools.partial(file.read, start, min(start + BLOCK_BYTES, file.size))
 
 
 def _checked_blocks(file: File, part: Part, blocks: Iterator[bytes]) -> Iterator[bytes]:

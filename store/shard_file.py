@@ -1,5 +1,6 @@
 """Reading a shard's tiles by byte range, from any place, with every check."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 
 import crc32c
@@ -21,15 +22,15 @@ class ShardFile:
 
     def __init__(self, place: Place, layout: Layout, number: int) -> None:
         self._layout, self._number = layout, number
-        self.count = layout.bands(number) * layout.strips
+        self._count = layout.bands(number) * layout.strips
         most = layout.offset(layout.spec.tile_rows_per_shard, 0) + layout.index_bytes
         self.file = place.open(layout.key(number), 2 * most)
         if layout.spec.compression:
             self._starts, self._sizes = self._read_index()
         else:
             check_bands(layout, number, self.file.name, self.file.size)
-            self._starts = ALIGNMENT + np.arange(self.count) * layout.stride
-            self._sizes = np.full(self.count, layout.tile_bytes + CHECKSUM.size)
+            self._starts = ALIGNMENT + np.arange(self._count) * layout.stride
+            self._sizes = np.full(self._count, layout.tile_bytes + CHECKSUM.size)
         self._check_stamp()
 
     def check_index(self) -> None:
@@ -38,6 +39,9 @@ class ShardFile:
         if not layout.spec.compression:
             index = file.read(file.size - layout.index_bytes, file.size)
             check_index(layout, file.name, file.size, index)
+
+    def runs(self) -> Iterator[range]:
+        return runs(range(self._count), longest_run(self._layout))
 
     def read(self, run: range) -> list[Tile | None]:
         """The values of each tile, or None if it is damaged. Padding may be left out."""
@@ -82,7 +86,7 @@ class ShardFile:
         end = file.size - layout.index_bytes
         if end > ALIGNMENT:
             index = file.read(end, file.size)
-            sizes = np.frombuffer(index, "<i8", 2 * self.count)[1::2]
+            sizes = np.frombuffer(index, "<i8", 2 * self._count)[1::2]
             starts = ALIGNMENT + np.cumsum(sizes) - sizes
             plausible = CHECKSUM.size < sizes.min() and sizes.max() <= 2 * layout.stride
             fills = plausible and ALIGNMENT + sizes.sum() == end
@@ -95,18 +99,17 @@ class ShardFile:
         check_stamp(self._layout, self._number, self.file.name, self.file.read(0, size))
 
 
-def runs(layout: Layout, tiles: Iterable[int]) -> Iterator[range]:
-    """Ascending tiles, as runs of neighbours that are each worth one request."""
-    longest, run = max(RUN_BYTES // layout.stride, 1), range(0)
-    for tile in tiles:
-        if run and tile == run.stop and len(run) < longest:
-            run = range(run.start, tile + 1)
-        else:
-            if run:
-                yield run
-            run = range(tile, tile + 1)
-    if run:
-        yield run
+def longest_run(layout: Layout) -> int:
+    """How many neighbouring tiles are read with one request."""
+    return max(RUN_BYTES // layout.stride, 1)
+
+
+def runs(numbers: Iterable[int], longest: int) -> Iterator[range]:
+    """Ascending numbers, as runs of neighbours."""
+    for _, pairs in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
+        run = [number for _, number in pairs]
+        for start in run[::longest]:
+            yield range(start, min(start + longest, run[-1] + 1))
 
 
 def check_bands(layout: Layout, number: int, name: object, size: int) -> None:

@@ -1,5 +1,49 @@
 """The commands that check, copy and export stores."""
 
+from typing import Any
+
 import click
 
-COMMANDS: list[click.Command] = []
+import actstore
+from actstore._cli.analyses import units
+from actstore._cli.options import overwrite, together
+
+subset_options = together(
+    click.option("--layers", metavar="A,B", help="Names or globs; '' for none.  [default: all]"),
+    units,
+    click.option("--where", metavar="SQL", help="Only the tokens that fit."),
+)
+
+
+@click.command()
+@click.argument("store")
+def verify(store: str) -> int:
+    """Check every tile and table, and name each damaged file."""
+    found = actstore.verify(store)
+    click.echo(found)
+    return 0 if found.ok else 1
+
+
+@click.command()
+@click.argument("source")
+@click.argument("destination")
+@subset_options
+@click.option("--dtype", help="float16 for half the size.  [default: as stored]")
+@click.option("--compress", is_flag=True, help="With zstd: a little smaller, and slower to read.")
+@click.option("--licence", "--license", help="For the dataset card, such as cc-by-4.0.")
+def copy(**options: Any) -> None:
+    """Publish or download a store, or a part of it. Run again, it resumes."""
+    click.echo(actstore.copy(**options))
+
+
+@click.command()
+@click.argument("store")
+@click.argument("out")
+@subset_options
+@overwrite
+def export(**options: Any) -> None:
+    """Write a store as OUT: a .parquet, .duckdb, .npy or .npz file."""
+    actstore.export(**options)
+
+
+COMMANDS = [verify, copy, export]

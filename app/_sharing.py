@@ -1,0 +1,135 @@
+"""Checking a store, and copying it to or from other people."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from actstore._dataset import Dataset
+from actstore._terminal import inert
+from actstore.ingest.progress import progress_bar
+from actstore.queries.analyses.data import Data, UnitNumbers
+from actstore.store.errors import ActstoreError, unknown, warn
+from actstore.store.files import PathLike
+from actstore.store.layer import Array
+from actstore.store.layer_group import storage_dtype
+from actstore.store.places import locate
+from actstore.store.reader import Store
+from actstore.store.sharing.copying import Copy, Request
+from actstore.store.sharing.verifying import Damage, find_damage
+
+Options = Mapping[str, Any] | None
+Layers = str | Sequence[str] | None
+Units = UnitNumbers | Mapping[str, UnitNumbers]
+
+
+@dataclass(frozen=True, repr=False)
+class Verification:
+    """What `verify` found. It prints as a report, and is true if nothing is damaged.
+
+    Each of `damage` has a `file`, `first_token`, `last_token` and `problem`. `unfinished` names
+    the layers and columns of a capture that has yet to end, which were not checked.
+    """
+
+    store: str
+    damage: list[Damage]
+    finished: bool
+    unfinished: list[str]
+
+    @property
+    def ok(self) -> bool:
+        return not self.damage
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        lines = [
+            f"{file}{'' if first is None else f' (tokens {first} to {last})'} {problem}."
+            for file, first, last, problem in self.damage
+        ]
+        count = len({damage.file for damage in self.damage})
+        state = f"has {count:,} damaged file{'s' * (count > 1)}" if count else "is sound"
+        lines.append(
+            f"{self.store} {state}, and is {'finished' if self.finished else 'UNFINISHED'}."
+        )
+        if self.unfinished:
+            lines.append(
+                f"Not checked, as their capture is unfinished: {', '.join(self.unfinished)}."
+            )
+        return "\n".join(map(inert, lines))
+
+
+def verify(
+    store: PathLike | Dataset, *, storage_options: Options = None, progress: bool = True
+) -> Verification:
+    """Read and check every tile and table of a store, local or remote, and report all damage.
+
+    Only a store that cannot be reached, or whose manifest is damaged, raises an error.
+    """
+    opened = Store(store._place if isinstance(store, Dataset) else locate(store, storage_options))
+    size = sum(layer.nbytes for layer in opened.layers.values())
+    with progress_bar("Verifying", size, progress and size > 0) as advance:
+        damage = find_damage(opened, advance)
+    if damage and Store(opened.place).manifest != opened.manifest:
+        warn(f"{opened.root} changed while it was checked, so it may be sound. Check it again.")
+    begun: list[str] = []
+    return Verification(str(opened.root), damage, opened.manifest.finished and not begun, begun)
+
+
+def copy(
+    source: PathLike | Dataset,
+    destination: PathLike,
+    *,
+    layers: Layers = None,
+    units: Units = None,
+    where: str | None = None,
+    dtype: Any = None,
+    compress: bool = False,
+    licence: str | None = None,
+    storage_options: Options = None,
+    destination_options: Options = None,
+    progress: bool = True,
+) -> Dataset:
+    """Copy a store to a new folder or URL, with a dataset card, and return the copy.
+
+    The same call resumes. `layers` are names or globs, `units` are for each of them or a dict by
+    layer, and `where` chooses tokens; units and tokens then count from 0 again. `dtype` "float16"
+    halves the size, `compress` uses zstd, and `licence` goes on the card. `storage_options` are for
+    the source's URL, and `destination_options` for the other.
+    """
+    if not isinstance(licence, str | None):
+        raise ActstoreError(f"`licence` is {licence!r}. Give a text such as 'cc-by-4.0'.")
+    data, place = data_of(source, storage_options), locate(destination, destination_options)
+    stored = None if dtype is None else storage_dtype(dtype)
+    chosen, rows = chosen_units(data, layers, units), chosen_tokens(data, where)
+    work = Copy(data.store, Request(chosen, rows, where, stored, bool(compress), licence))
+    with progress_bar("Copying", work.values, progress and work.values > 0) as advance:
+        work.to(place, advance)
+    return Dataset(destination, storage_options=destination_options)
+
+
+def data_of(store: PathLike | Dataset, options: Options) -> Data:
+    return (
+        store if isinstance(store, Dataset) else Dataset(store, storage_options=options)
+    )._data()
+
+
+def chosen_units(data: Data, layers: Layers, units: Units) -> dict[str, Array]:
+    """The ascending units of each chosen layer."""
+    chosen = list(data.store.layers.values())
+    if layers is not None:
+        chosen = data.layers(layers) if len(layers) else []
+    names = [layer.name for layer in chosen]
+    if isinstance(units, Mapping):
+        by_name = {data.store.layer(name).name: numbers for name, numbers in units.items()}
+        for name in by_name.keys() - set(names):
+            raise unknown("layer in `units`", name, names)
+    else:
+        by_name = dict.fromkeys(names, list(units) if isinstance(units, Iterator) else units)
+    return {name: data.units(name, by_name.get(name)).units for name in names}
+
+
+def chosen_tokens(data: Data, where: str | None) -> Array | None:
+    """Their ascending ids, or None for all."""
+    rows = None if where is None else data.select(where).rows
+    return None if rows is None or len(rows) == data.store.manifest.rows else rows

@@ -1,0 +1,1 @@
+"""Checking a store, and copying it for other people."""

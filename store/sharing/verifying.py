@@ -1,0 +1,130 @@
+"""Checking every file of a store, and going on after each fault."""
+
+import functools
+import json
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from actstore.store.cache import in_order
+from actstore.store.errors import DamageError, damaged
+from actstore.store.layer import Layer
+from actstore.store.layout import ZARR_GROUP, Layout
+from actstore.store.manifest import LAYERS, TABLES
+from actstore.store.part import PartFile
+from actstore.store.places.base import Place
+from actstore.store.reader import Store
+from actstore.store.shard_file import ShardFile, runs
+
+MAX_METADATA_BYTES = 1 << 20
+
+Advance = Callable[[float], None]
+Json = dict[str, Any]
+
+
+class Damage(NamedTuple):
+    """A file, by its path within the store. The range is of tokens, if it holds any."""
+
+    file: str
+    first_token: int | None
+    last_token: int | None
+    problem: str
+
+
+def _damage(file: str, tokens: range, problem: str) -> Damage:
+    first, last = (tokens[0], tokens[-1]) if tokens else (None, None)
+    return Damage(file, first, last, problem)
+
+
+def find_damage(store: Store, advance: Advance) -> list[Damage]:
+    """Nothing that an earlier check or query saw is trusted. `advance` gets bytes of layers."""
+    found = [*_tables(store), *_metadata(store.place, f"{LAYERS}/zarr.json", lambda _: ZARR_GROUP)]
+    for layer in store.layers.values():
+        expected = functools.partial(_array_metadata, layer)
+        found += _metadata(store.place, f"{LAYERS}/{layer.spec.folder}/zarr.json", expected)
+        for number in range(layer.layout.shards):
+            found += _shard(layer, number)
+            advance(layer.nbytes * len(layer.layout.tokens(number)) / layer.spec.rows)
+    return found
+
+
+def _tables(store: Store) -> Iterator[Damage]:
+    manifest, is_sound = store.manifest, True
+    for folder, parts in (
+        *manifest.tables.items(),
+        *((g.folder, g.parts) for g in manifest.columns),
+    ):
+        schema = None
+        for part in store.parts(folder, parts):
+            try:
+                schema = _part(part, schema)
+            except DamageError as error:
+                is_sound, rows = False, part.rows
+                where = f", in rows {rows[0]} to {rows[-1]}" if rows and not part.of_tokens else ""
+                yield _damage(part.key, rows if part.of_tokens else range(0), error.cause + where)
+    try:
+        if is_sound:
+            store.table("tokens")
+    except DamageError as error:  # the names of columns, which depend on several files
+        key = error.file[error.file.rindex(f"/{TABLES}/") + 1 :]
+        yield _damage(key, range(manifest.rows), error.cause)
+
+
+def _part(part: PartFile, schema: Any) -> Any:
+    part.forget()
+    schema = part.schema if schema is None else schema
+    part.check_schema(schema)
+    for _, group in part.groups(schema):
+        part.read(group, schema, schema.names)
+    return schema
+
+
+def _metadata(place: Place, key: str, expected: Callable[[Json], Json]) -> Iterator[Damage]:
+    """actstore never reads these files, but other programs rely on them."""
+    try:
+        try:
+            found = json.loads(place.read(key, MAX_METADATA_BYTES))
+        except (ValueError, RecursionError):
+            found = None
+        if not isinstance(found, dict) or any(
+            found.get(name) != value
+            for name, value in expected(found).items()
+            if name != "attributes"
+        ):
+            raise damaged(key, "disagrees with the manifest, and would mislead Zarr readers")
+    except DamageError as error:
+        yield _damage(key, range(0), error.cause)
+
+
+def _array_metadata(layer: Layer, found: Json) -> Json:
+    """An append writes its shards and then the longer shape, just before it commits them."""
+    rows = layer.spec.rows
+    with suppress(LookupError, TypeError, DamageError):
+        if isinstance(longer := found["shape"][0], int) and longer > rows:
+            layout = Layout(Path(), replace(layer.spec, rows=longer))
+            ShardFile(layer.place, layout, layout.shards - 1)
+            rows = longer
+    return layer.layout.zarr_metadata(rows)
+
+
+def _shard(layer: Layer, number: int) -> Iterator[Damage]:
+    layout = layer.layout
+    try:
+        shard = ShardFile(layer.place, layout, number)
+        shard.check_index()
+        checks = (functools.partial(_bad_bands, shard, layout, run) for run in shard.runs())
+        bands = sorted(set().union(*in_order(checks)))
+    except DamageError as error:
+        yield _damage(layout.key(number), layout.tokens(number), error.cause)
+        return
+    for run in runs(bands, len(bands)):
+        tokens = range(layout.tokens(number, run[0]).start, layout.tokens(number, run[-1]).stop)
+        yield _damage(layout.key(number), tokens, "fails its checksum")
+
+
+def _bad_bands(shard: ShardFile, layout: Layout, run: range) -> set[int]:
+    tiles = zip(run, shard.read(run), strict=True)
+    return {tile // layout.strips for tile, values in tiles if values is None}
