@@ -72,7 +72,7 @@ def verify(
         damage = find_damage(opened, advance)
     if damage and Store(opened.place).manifest != opened.manifest:
         warn(f"{opened.root} changed while it was checked, so it may be sound. Check it again.")
-    begun: list[str] = []
+    begun = opened.manifest.unfinished
     return Verification(str(opened.root), damage, opened.manifest.finished and not begun, begun)
 
 

@@ -19,6 +19,7 @@ ZSTD_LEVEL = 3
 
 ALIGNMENT = 64
 CHECKSUM = struct.Struct("<I")
+STAMP = struct.Struct("<8s16sQQ")
 ZARR_GROUP = {"zarr_format": 3, "node_type": "group"}
 
 
@@ -93,9 +94,10 @@ class Layout:
         bands, rest = divmod(size - ALIGNMENT - self.index_bytes, self.strips * self.stride)
         return bands if not rest and 0 < bands <= self.spec.tile_rows_per_shard else 0
 
-    def stamp(self, shard: int) -> bytes:
-        """A shard's first bytes. Checksums alone would accept a sound shard in the wrong place."""
-        return b"actstore" + bytes.fromhex(self.spec.id) + struct.pack("<Q", shard)
+    def stamp(self, shard: int, rows: int = 0) -> bytes:
+        """A shard's first bytes. Checksums alone would accept a sound shard in the wrong place,
+        or one from before an append, whose padding would pass for rows. 0 `rows` says nothing."""
+        return STAMP.pack(b"actstore", bytes.fromhex(self.spec.id), shard, rows)
 
     def index(self, bands: int) -> bytes:
         """The last bytes of an uncompressed shard that holds `bands` rows of tiles."""

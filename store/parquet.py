@@ -18,6 +18,7 @@ MAX_FOOTER_BYTES = 256 << 20
 MAX_GROUP_ROWS = 1 << 22
 MAX_CHUNK_VALUES = 1 << 28
 MAX_CHUNK_BYTES = 2 << 30
+SNAPPY_AT_BEST = 22  # to 1, whatever size a file claims for what it packed
 
 # Arrow keeps its schema in the footer in base64, where a text can look three ways.
 _EXTENSION = [base64.b64encode(b"ARROW:extension:name"[n : n + 18]) for n in range(3)]
@@ -65,14 +66,12 @@ def _plain(field: pa.Field, name: str) -> pa.DataType:
 def check_chunk(source: Any, metadata: Any, group: int, column: int, name: str) -> None:
     """Refuse a column of a row group that would swell beyond all reason, before it is read."""
     chunk = metadata.row_group(group).column(column)
-    size = chunk.total_uncompressed_size
-    # Snappy cannot pack more than about 21 to 1, whatever the file claims.
     known = chunk.compression in ("SNAPPY", "UNCOMPRESSED")
     if not known or "DELTA_BYTE_ARRAY" in chunk.encodings:
         raise damaged(name, "is compressed in a way that no store is")
-    values = chunk.num_values
-    sound = values <= MAX_CHUNK_VALUES and size <= MAX_CHUNK_BYTES
-    if sound and chunk.physical_type == "BYTE_ARRAY" and size * values > MAX_CHUNK_BYTES:
+    values, most = chunk.num_values, chunk.total_compressed_size * SNAPPY_AT_BEST
+    sound = values <= MAX_CHUNK_VALUES and chunk.total_uncompressed_size <= MAX_CHUNK_BYTES
+    if sound and chunk.physical_type == "BYTE_ARRAY" and most * values > MAX_CHUNK_BYTES:
         # A dictionary lets every row repeat one long text for free.
         path = chunk.path_in_schema
         with pq.ParquetFile(source, metadata=metadata, read_dictionary=[path]) as file:

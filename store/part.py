@@ -4,7 +4,8 @@ import functools
 import operator
 import tempfile
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from pathlib import Path
+from typing import TypeVar
 
 import crc32c
 import numpy as np
@@ -19,6 +20,8 @@ from actstore.store.manifest import TABLES, Part
 from actstore.store.parquet import check_chunk, group_starts, parquet_errors, read_footer
 from actstore.store.places.base import File, Place
 from actstore.store.places.folder import Folder
+
+T = TypeVar("T")
 
 MAX_PART_BYTES = 64 << 30
 BLOCK_BYTES = 2 << 20
@@ -51,8 +54,7 @@ class PartFile:
         with parquet_errors(self.name):
             groups = content.fragment.split_by_row_group(where, schema)
         for group in groups:
-            start, stop = content.starts[group.row_groups[0].id :][:2]
-            yield range(self.rows.start + start, self.rows.start + stop), group
+            yield self._rows_of(content, group.row_groups[0].id), group
 
     def read(
         self,
@@ -92,9 +94,12 @@ class PartFile:
         check_chunk(content.source, content.metadata, number, column, self.name)
         if name == "token_id" and self.of_tokens:  # they are used as rows of the layers
             found = group.to_table(columns=[name], use_threads=False)[0]
-            expected = self.rows.start + np.arange(*content.starts[number : number + 2])
-            if not found.equals(pa.chunked_array([expected])):
+            rows = self._rows_of(content, number)
+            if not found.equals(pa.chunked_array([np.arange(rows.start, rows.stop)])):
                 raise damaged(self.name, "has a token_id that is not its row's number")
+
+    def _rows_of(self, content: "_Content", group: int) -> range:
+        return self.rows[content.starts[group] : content.starts[group + 1]]
 
     def _content(self) -> "_Content":
         if isinstance(self._place, Folder):
@@ -102,7 +107,7 @@ class PartFile:
             return _local_content(root, self.key, self._part, self.rows, version)
         return self._cached("content", self._download)
 
-    def _cached(self, role: str, make: Any) -> Any:
+    def _cached(self, role: str, make: Callable[[], T]) -> T:
         key = self._identity(role)
         return cache.get(key, lambda: Once(make, key)).value()
 
@@ -147,7 +152,7 @@ class _Mapped(File):
 
 
 @functools.lru_cache(4096)
-def _local_content(root: Any, key: str, part: Part, *identity: Hashable) -> _Content:
+def _local_content(root: Path, key: str, part: Part, *identity: Hashable) -> _Content:
     file = Folder(root).open(key, MAX_PART_BYTES)
     for _ in _checked_blocks(file, part, map(operator.call, _reads(file))):
         pass

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from actstore.store.errors import damaged, unknown
+from actstore.store.errors import ActstoreError, damaged, unknown
 from actstore.store.layer import Layer
 from actstore.store.manifest import Part, TableName
 from actstore.store.names import RESERVED
@@ -35,7 +35,15 @@ class Store:
         for layer in self.layers.values():
             if layer.name.lower() == str(name).lower():
                 return layer
+        self.refuse_unfinished(name)
         raise unknown("layer", name, self.layers)
+
+    def refuse_unfinished(self, name: str) -> None:
+        if str(name).lower() in map(str.lower, self.manifest.unfinished):
+            raise ActstoreError(
+                f"{name!r} belongs to an unfinished capture in {self.root}. Wait for it to end, or "
+                "run it again to resume it."
+            )
 
     def schema(self, table: TableName) -> pa.Schema:
         return self.table(table).schema

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from actstore.store.errors import DamageError, damaged
-from actstore.store.layout import ALIGNMENT, CHECKSUM, Layout
+from actstore.store.layout import ALIGNMENT, CHECKSUM, STAMP, Layout
 from actstore.store.places.base import Place
 
 RUN_BYTES = 8 << 20
@@ -95,8 +95,7 @@ class ShardFile:
         raise damaged(file.name, "has a corrupt index")
 
     def _check_stamp(self) -> None:
-        size = len(self._layout.stamp(self._number))
-        check_stamp(self._layout, self._number, self.file.name, self.file.read(0, size))
+        check_stamp(self._layout, self._number, self.file.name, self.file.read(0, STAMP.size))
 
 
 def longest_run(layout: Layout) -> int:
@@ -119,8 +118,11 @@ def check_bands(layout: Layout, number: int, name: object, size: int) -> None:
 
 
 def check_stamp(layout: Layout, number: int, name: object, head: bytes) -> None:
-    if not head.startswith(layout.stamp(number)):
+    rows = STAMP.unpack_from(head)[-1]
+    if not head.startswith(layout.stamp(number, rows)):
         raise damaged(name, "belongs to another layer or position, or was overwritten")
+    if 0 < rows < len(layout.tokens(number)):
+        raise damaged(name, "is older than the manifest, and lacks rows that were appended")
 
 
 def check_index(layout: Layout, name: object, size: int, index: bytes) -> None:

@@ -77,6 +77,7 @@ def _faults(manifest: Manifest) -> Iterator[str]:
         counts.add(sum(part.rows for part in parts))
     if counts != {manifest.rows}:
         yield "gives its tokens, columns and layers different numbers of rows"
+    begun = manifest.capture.layers if manifest.capture else {}
     added = [name for group in manifest.columns for name in group.names]
     tables = [
         *manifest.tables.items(),
@@ -84,13 +85,13 @@ def _faults(manifest: Manifest) -> Iterator[str]:
     ]
     for kind, names in {
         "name": ["token_id", *RESERVED, *manifest.layers, *added],
-        "folder": [layer.folder for layer in manifest.layers.values()],
+        "folder": [layer.folder for layer in (*manifest.layers.values(), *begun.values())],
         "table": [*get_args(TableName), *(group.folder for group in manifest.columns)],
         "file": [f"{folder}/{part.file}" for folder, parts in tables for part in parts],
     }.items():
         if (name := repeated(names)) is not None:
             yield f"uses the {kind} {name!r} for two things"
-    for name, spec in manifest.layers.items():
+    for name, spec in (*manifest.layers.items(), *begun.items()):
         yield from (f"gives the layer {name} {excess}" for excess in _excesses(spec))
     if len(manifest.layers) > 100_000 or manifest.rows > 1 << 36:
         yield "lists an absurd number of layers or tokens"

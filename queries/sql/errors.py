@@ -45,6 +45,7 @@ def _explained(message: str, session: Session, query: str) -> str:
         )
     if column := re.search(r'(?:Referenced column|have a column named) "(.+?)"', first):
         store = session.store
+        store.refuse_unfinished(column[1])
         names = [name for table in store.manifest.tables for name in store.schema(table).names]
         guess = did_you_mean(column[1], [*store.layers, *names, "layer", "unit", "value"])
         if column[1].lower() in (*RESERVED, *map(str.lower, store.layers)):

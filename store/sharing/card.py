@@ -82,11 +82,13 @@ def _provenance(manifest: Manifest, notes: dict[str, Any]) -> Iterator[str]:
     alike: dict[str, list[str]] = {}
     for names, provenance in made + [(group.names, group.provenance) for group in manifest.columns]:
         alike.setdefault(json.dumps(provenance), []).extend(names)
-    sections = [("How the store was made", notes)]
-    sections += [(f"How {', '.join(map(_code, n))} came", json.loads(p)) for p, n in alike.items()]
+    sections = [("Provenance of the store", notes)]
+    sections += [
+        (f"Provenance of {', '.join(map(_code, n))}", json.loads(p)) for p, n in alike.items()
+    ]
     for title, facts in sections:
         rows = [[_code(key), _code(value)] for key, value in facts.items()]
-        yield from _table(title, ["", "value"], rows)
+        yield from _table(title, ["fact", "value"], rows)
     yield from _table("Corpus files", ["file", "SHA-256 of its text"], files)
 
 

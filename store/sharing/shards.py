@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +11,18 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
+from actstore.store.destination import check_room
 from actstore.store.errors import ActstoreError, DamageError
 from actstore.store.layer import Array, Layer
+from actstore.store.layer_writer import ShardWriter
 from actstore.store.layout import ALIGNMENT, CHECKSUM, ZSTD_LEVEL, Layout, plan_layer
 from actstore.store.manifest import LayerSpec
 from actstore.store.places.base import Place
 from actstore.store.shard_file import ShardFile
 from actstore.store.sharing.privacy import scrubbed
 
-READ_BYTES = 32 << 20
+READ_VALUES = 1 << 20
+FLOAT16_OVERFLOW = 65520  # the least that rounds to infinity
 
 
 def digest(*values: Any) -> str:
@@ -45,8 +48,9 @@ class LayerCopy:
         spec = replace(old, folder=self.source.name, provenance=scrubbed(old.provenance))
         if len(units) < old.units:
             earlier = old.provenance.get("original_units")
-            is_usable = isinstance(earlier, list) and len(earlier) == old.units
-            numbers = [earlier[unit] for unit in units] if is_usable else units.tolist()  # type: ignore[index]
+            if not isinstance(earlier, list) or len(earlier) != old.units:
+                earlier = range(old.units)
+            numbers = [earlier[unit] for unit in units]
             spec = replace(spec, provenance={**spec.provenance, "original_units": numbers})
         if len(units) < old.units or dtype != old.dtype:
             spec = plan_layer(spec.folder, len(units), dtype, spec.provenance)
@@ -66,50 +70,41 @@ class LayerCopy:
         return True
 
     def write(self, number: int, draft: Path, advance: Callable[[float], None]) -> None:
-        layout, starts, sizes, end = self.layout, [], [], ALIGNMENT
-        codec = pa.Codec("zstd", ZSTD_LEVEL) if self.spec.compression else None
-        with draft.open("wb") as file:
-            file.write(layout.stamp(number))
-            for tile in self._tiles(number, advance):
-                content = tile.reshape(-1).view(np.uint8).data
-                padding = bytes(layout.tile_bytes - len(content))
-                if codec:
-                    content, padding = codec.compress(b"".join([content, padding]), True), b""
-                starts.append(file.seek(end))
-                file.write(content)
-                file.seek(len(padding), 1)  # a hole
-                file.write(CHECKSUM.pack(crc32c.crc32c(padding, crc32c.crc32c(content))))
-                sizes.append(file.tell() - end)
-                end += sizes[-1] if codec else layout.stride
-            file.seek(end)
-            file.write(layout.index_of(starts, sizes))
+        tokens, step = self.layout.tokens(number), max(READ_VALUES // self.spec.units, 1)
+        check_room(draft, self.layout.offset(self.layout.bands(number), 0))
+        plain = draft.with_suffix(".plain") if self.spec.compression else draft
+        writer = ShardWriter(self.layout, number, plain)
+        try:
+            for start in tokens[::step]:
+                rows = np.arange(start, min(start + step, tokens.stop))
+                writer.write(self._values(rows if self._rows is None else self._rows[rows]))
+                advance(len(rows) * self.spec.units)
+            writer.finish()
+        finally:
+            writer.close()
+        if self.spec.compression:
+            _compress(self.layout, number, plain, draft)
+            plain.unlink()
 
-    def _tiles(self, number: int, advance: Callable[[float], None]) -> Iterator[Array]:
-        """In the order of the file, with padding on the right but not below."""
-        layout, width = self.layout, self.spec.tile_units
-        step = max(READ_BYTES // (4 * self.spec.tile_rows * width), 1) * width
-        for band in range(layout.bands(number)):
-            span = layout.tokens(number, band)
-            rows = np.arange(span.start, span.stop)
-            rows = rows if self._rows is None else self._rows[rows]
-            for first in range(0, self.spec.units, step):
-                block = self._converted(rows, self._units[first : first + step])
-                for start in range(0, block.shape[1], width):
-                    tile = block[:, start : start + width]
-                    yield np.pad(tile, [(0, 0), (0, width - tile.shape[1])])
-                advance(block.size)
-
-    def _converted(self, rows: Array, units: Array) -> Array:
-        values = self.source.read(rows, units)
-        if self.spec.dtype == "float32":
-            return values
-        with np.errstate(over="ignore"):
-            block = values.astype(self.layout.dtype)
-        if (is_infinite := block.view(np.uint16) & 0x7FFF == 0x7C00).any():
-            row, unit = np.argwhere(is_infinite)[0]
+    def _values(self, rows: Array) -> Array:
+        values = self.source.read(rows, self._units)
+        is_narrowed = self.spec.dtype == "float16" != self.source.spec.dtype
+        if is_narrowed and (is_too_large := np.abs(values) >= FLOAT16_OVERFLOW).any():
+            row, unit = np.argwhere(is_too_large)[0]
             raise ActstoreError(
                 f"Layer {self.source.name} has the value {values[row, unit]:g} at token "
-                f"{rows[row]}, unit {units[unit]}, and float16 holds only up to 65504. Delete "
-                "the unfinished copy, and leave out --dtype or that unit."
+                f"{rows[row]}, unit {self._units[unit]}, and float16 holds only up to 65504. "
+                "Delete the unfinished copy, and leave out --dtype or that unit."
             )
-        return block
+        return values
+
+
+def _compress(layout: Layout, number: int, plain: Path, packed: Path) -> None:
+    codec, starts, sizes = pa.Codec("zstd", ZSTD_LEVEL), [], []
+    with plain.open("rb") as source, packed.open("wb") as file:
+        file.write(source.read(ALIGNMENT))
+        for _ in range(layout.bands(number) * layout.strips):
+            tile = codec.compress(source.read(layout.stride)[: layout.tile_bytes], asbytes=True)
+            starts.append(file.tell())
+            sizes.append(file.write(tile + CHECKSUM.pack(crc32c.crc32c(tile))))
+        file.write(layout.index_of(starts, sizes))

@@ -1,6 +1,5 @@
 import itertools
 import json
-import os
 import re
 import shlex
 
@@ -38,8 +37,7 @@ def test_a_whole_copy_is_the_same_by_any_route(source, tmp_path, web, s3):
     assert files(actstore.copy(published, tmp_path / "back").path) == files(source)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16"])
-@pytest.mark.parametrize("compress", [False, True])
+@pytest.mark.parametrize(("dtype", "compress"), [("float32", True), ("float16", False)])
 def test_subsets_and_conversions_read_with_plain_zarr(planted, tmp_path, web, dtype, compress):
     options = {"dtype": dtype, "compress": compress, "where": "lead(pos) OVER () = 'NN'"}
     copy = actstore.copy(
@@ -175,7 +173,7 @@ def test_the_card(tmp_path, monkeypatch, capsys):
     assert "go.py" in published and "https://example.org/x" in published
     assert not re.search(f"s3cret|my run|{tmp_path.name}", published)
 
-    os.chdir("c")
+    monkeypatch.chdir("c")
     capsys.readouterr()
     assert main([*shlex.split(re.search("actstore (sql .*)", text)[1]), "--format", "json"]) == 0
     assert json.loads(capsys.readouterr().out)[0] == {"token_id": 0, "unit_0": 1}

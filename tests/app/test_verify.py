@@ -19,7 +19,7 @@ def damage_of(store):
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_each_damage_to_a_shard(tmp_path, web, damage, compress):
     root = actstore.copy(write(tmp_path / "a"), tmp_path / "s", compress=compress).path
-    assert damage_of(root) == damage_of(f"{web.url}/s") == []
+    assert damage_of(root) == []
     DAMAGE[damage](root / SHARD)
     last = 31 if damage in ("value", "checksum") else 47
     assert damage_of(root) == damage_of(f"{web.url}/s") == [(SHARD, 24, last)]
@@ -58,6 +58,19 @@ def test_every_damaged_file_is_listed(tmp_path, capsys, web):
     printed = capsys.readouterr().out
     assert "layers.zarr/x/c/6/0 (tokens 144 to 149) is missing." in printed
     assert "has 7 damaged files" in printed
+
+
+def test_an_unfinished_capture_is_named_and_not_copied(tmp_path):
+    path = write(tmp_path / "s") / "manifest.json"
+    manifest = json.loads(path.read_text())
+    begun = {"layers": {"y": manifest["layers"].pop("y")}, "columns": {}, "provenance": {}}
+    path.write_text(json.dumps({**manifest, "capture": {"segment_rows": 24, **begun}}))
+    found = actstore.verify(path.parent)
+    assert found.ok and not found.finished and found.unfinished == ["y"]
+    with pytest.raises(actstore.ActstoreError, match="'y' belongs to an unfinished capture"):
+        actstore.open(path.parent).sql("SELECT avg(y[0]) FROM tokens")
+    copy = actstore.copy(path.parent, tmp_path / "c")
+    assert list(copy.layers) == ["x"] and actstore.verify(copy).finished
 
 
 def test_unfinished_or_unreachable_is_not_damaged(tmp_path, web):

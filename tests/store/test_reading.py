@@ -30,6 +30,15 @@ def test_a_shard_may_hold_more_than_the_manifest_lists(tmp_path):
         np.testing.assert_array_equal(layer.read(rows, np.arange(7)), VALUES[rows])
 
 
+def test_a_shard_from_before_an_append_is_refused(tmp_path, web):
+    layout = Store(write(tmp_path / "s")).layer("x").layout
+    with layout.path(2).open("r+b") as shard:
+        shard.write(layout.stamp(2, rows=11))
+    for store in (tmp_path / "s", f"{web.url}/s"):
+        with pytest.raises(ActstoreError, match="older than the manifest"):
+            actstore.open(store).mean("x")
+
+
 @pytest.mark.parametrize("damage", ["missing", "truncated", "value"])
 def test_a_damaged_table_is_an_error(tmp_path, damage):
     dataset = actstore.open(write(tmp_path / "s"))

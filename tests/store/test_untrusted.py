@@ -115,15 +115,11 @@ def test_an_absurd_number_of_rows(root):
 
 @pytest.mark.parametrize("name", [*FILES, "layers.zarr", "tables/tokens"])
 def test_links_may_not_lead_out(root, tmp_path, name):
-    actstore.open(root).sql(QUERY)
-    (root / name).symlink_to((root / name).rename(root / "inside"))
-    assert len(actstore.open(root).sql(QUERY)) == 60
-    (root / "inside").symlink_to((root / "inside").rename(tmp_path / "outside"))
-    if (tmp_path / "outside").is_dir():  # files that passed before, and are unchanged, still may
-        root = root.rename(tmp_path / "fresh")
-        (root / name).unlink()
-        (root / name).symlink_to(tmp_path / "outside")
+    (root / name).symlink_to((root / name).rename(tmp_path / "outside"))
     refused(root, "leads out of the store.*hf download --local-dir")
+    (root / name).unlink()
+    (root / name).symlink_to((tmp_path / "outside").rename(root / "inside"))
+    assert len(actstore.open(root).sql(QUERY)) == 60
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -144,7 +140,8 @@ def test_a_pipe_is_never_opened(root, name):
         ({"token_id": IDS, "b": IDS, "B": IDS}, {}, "collide"),
         ({"token_id": IDS, "b\x1b": [{"c": 1}] * 60}, {}, "which no store has"),
         ({"token_id": IDS}, {"compression": "zstd"}, "compressed in a way"),
-        ({"token_id": IDS, "b": ["x" * 5000] * 60}, {}, "absurd size in 'b'"),
+        ({"token_id": IDS, "b": ["a", *["x" * 5000] * 59]}, {}, "absurd size in 'b'"),
+        ({"token_id": IDS, "b": [None, *["x" * 5000] * 59]}, {}, "absurd size in 'b'"),
         ({"token_id": IDS, "b": [["x" * 2500] * 2] * 60}, {}, "absurd size in 'b"),
     ],
 )
@@ -154,6 +151,12 @@ def test_tables(root, web, monkeypatch, table, options, message):
     refused(root, message)
     refused(f"{web.url}/s", message)
     assert [damage.file for damage in actstore.verify(root, progress=False).damage] == [PART]
+
+
+def test_one_long_text_is_no_bomb(root, monkeypatch):
+    monkeypatch.setattr(parquet, "MAX_CHUNK_BYTES", 100_000)
+    forge(root, {"token_id": IDS, "b": ["x" * 5000, *["a"] * 59]})
+    assert len(actstore.open(root).sql(QUERY)) == 60
 
 
 def test_parts_must_agree(tmp_path):
