@@ -118,7 +118,7 @@ def chosen_units(data: Data, layers: Layers, units: Units) -> dict[str, Array]:
     """The ascending units of each chosen layer."""
     chosen = list(data.store.layers.values())
     if layers is not None:
-        chosen = data.layers(layers) if len(layers) else []
+        chosen = [] if layers in ("", [], ()) else data.layers(layers)
     names = [layer.name for layer in chosen]
     if isinstance(units, Mapping):
         by_name = {data.store.layer(name).name: numbers for name, numbers in units.items()}

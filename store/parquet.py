@@ -28,7 +28,7 @@ _EXTENSION = [base64.b64encode(b"ARROW:extension:name"[n : n + 18]) for n in ran
 def parquet_errors(name: str) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError, UnicodeError) as error:
+    except (pa.ArrowException, OSError, UnicodeError, RecursionError) as error:
         raise damaged(name, f"is no valid Parquet ({str(error).strip()})") from None
 
 

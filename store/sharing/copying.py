@@ -33,6 +33,7 @@ _LOSSES = {
     "sentences": "{:,} sentences keep only some of their tokens, but all of their text",
     "spans": "{:,} spans that would lack tokens are left out",
     "heads": "{:,} tokens lose their head, which becomes NULL as at a root (see original_head)",
+    "guess": "`head` is taken to hold token ids, and is renumbered",
 }
 
 Advance = Callable[[float], None]

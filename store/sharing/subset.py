@@ -60,6 +60,8 @@ class Subset:
                 old = table[name]
                 start, stop = self._within(old, old)
                 self.losses["heads"] += len(old) - old.null_count - int((stop > start).sum())
+                if name == "head" and "corpus" not in self._store.manifest.provenance:
+                    self.losses["guess"] = 1
                 table = _replaced(table, name, pa.array(start, mask=stop == start))
                 is_free = f"original_{name}" not in map(str.lower, taken)
                 if is_free and (is_first or name == "head"):

@@ -70,7 +70,7 @@ def test_token_ids_in_all_tables_follow_a_subset(tmp_path):
             | {"last_token": [1, 4, 4, 6]},
         )
     whole = actstore.open(tmp_path / "s").annotate({"upper": "upper(word)"})
-    with pytest.warns(ActstoreWarning, match="1 sentences .* 1 spans .* 1 tokens lose their head"):
+    with pytest.warns(ActstoreWarning, match="1 sentences .* 1 spans .* 1 tokens lose .* is taken"):
         copy = actstore.copy(whole, tmp_path / "c", where="word NOT IN ('a', 'b', 'd')")
     assert rows(copy, "SELECT word, upper, head, original_head FROM tokens") == [
         ("c", "C", None, 3),
