@@ -46,8 +46,9 @@ class Bucket(Remote):
             raise TransientError(cause) from None
 
     def _connect(self) -> tuple[Any, str]:
-        # A cached listing would hide that a store has changed.
-        options = {"use_listings_cache": False, **self._options}
+        # A cached listing would hide that a store has changed, and a cached instance that the
+        # environment's credentials have.
+        options = {"use_listings_cache": False, "skip_instance_cache": True, **self._options}
         try:
             files, folder = fsspec.url_to_fs(self._url, **options)
         except Exception as error:
