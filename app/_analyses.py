@@ -75,6 +75,7 @@ class Analyses:
         overlap. `control` makes r partial. Tokens that fit `held_out` are not ranked on, and are
         scored in columns of their own. The 95% interval resamples sentences, or each `group`.
         """
+        from actstore.queries.analyses.expressions import listed
         from actstore.queries.analyses.ranking import rank
 
         table = rank(
@@ -89,7 +90,7 @@ class Analyses:
             bins=bins,
             top=top,
         )
-        return Result._of(table, _plots.units.ranking, bool(control))
+        return Result._of(table, _plots.units.ranking, bool(listed(control)))
 
     def probe(
         self,
@@ -241,7 +242,7 @@ class Analyses:
         layer: str,
         words: Any,
         *,
-        by: str = "word",
+        by: str | None = None,
         k: int = 10,
         min_count: int = 1,
         threshold: float | None = None,

@@ -126,21 +126,49 @@ def _outputs(recipe: _Recipe, name: str, rows: int) -> Iterator[tuple[Array | No
     """The function's values, and which rows they are for. It sees no row that lacks a value."""
     cuts = np.cumsum([len(source.units) for source in recipe.sources])[:-1]
     start, size, shape = 0, FIRST_ROWS, None
+
+    def apply(block: Array) -> Array:
+        try:
+            return _as_array(recipe.function(*np.split(block, cuts, axis=1)))
+        except Exception as error:
+            names = ", ".join(source.layer.name for source in recipe.sources)
+            raise ActstoreError(
+                f"The function for {name!r} failed from token {start:,} on: {error!r}. It gets one "
+                f"array [token, unit] for each of {names}."
+            ) from error
+
     while start < rows:
         for _, whole, block in blocks(recipe.sources, np.arange(start, min(start + size, rows))):
             output = None
             if len(block):
-                output = _as_array(recipe.function(*np.split(block, cuts, axis=1)))
+                halves = [] if shape is not None else [h.copy() for h in np.array_split(block, 2)]
+                output = apply(block)
                 shape = output.shape[1:2] if shape is None else shape
-                if output.shape != (len(block), *shape):
+                if output.shape != (len(block), *shape) or output.dtype.kind == "c":
                     raise ActstoreError(
-                        f"The function for {name!r} returned the shape {output.shape} for "
-                        f"{len(block):,} tokens from {start:,} on. It must always return one "
-                        "array, with a value or a vector of one length for each token."
+                        f"The function for {name!r} returned the shape {output.shape} of "
+                        f"{output.dtype} for {len(block):,} tokens from {start:,} on. It must "
+                        "always return one array, with a value or a vector for each token."
                     )
+                if len(block) > 1 and halves:
+                    _check_alike(name, output, np.concatenate([apply(half) for half in halves]))
                 size = max(OUTPUT_VALUES // max(output[:1].size, 64), 1)
             yield output, whole
             start += len(whole)
+
+
+def _check_alike(name: str, whole: Array, in_halves: Array) -> None:
+    """With room for the rounding of narrow types."""
+    if whole.dtype.kind == "f":
+        whole, in_halves = (np.nan_to_num(own, posinf=0, neginf=0) for own in (whole, in_halves))
+        differs = np.abs(whole - in_halves).sum() > 0.02 * np.abs(whole).sum()
+    else:
+        differs = np.mean(whole != in_halves) > 0.05
+    if differs:
+        raise ActstoreError(
+            f"The function for {name!r} gives a token other values beside other tokens. It gets "
+            "them in blocks, so it must treat each alone: work out means and the like beforehand."
+        )
 
 
 def _as_array(values: Any) -> Array:

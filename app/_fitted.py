@@ -51,7 +51,7 @@ class Probe(Result):
 
         table, trained = self._probes.table, self._probes.trained
         names = table["layer"].to_pylist()
-        rows = [n for n, name in enumerate(names) if (layer or name).lower() == name.lower()]
+        rows = [n for n, name in enumerate(names) if str(layer or name).lower() == name.lower()]
         if not rows:
             raise unknown("probed layer", layer, dict.fromkeys(names))
         alphas = [trained[n].fit.alpha for n in rows]

@@ -85,7 +85,7 @@ def rank() -> None:
     group,
     click.option("--word", metavar="SQL", help="For the word baseline.  [default: word]"),
     click.option("--control-task", is_flag=True, help="Also probe for random labels of words."),
-    click.option("--seed", default=0, help="For those labels."),
+    click.option("--seed", default=0, help="For those labels, and for a drawn split."),
     click.option("--tolerance", default=1e-6, help="Of the objective, relative."),
     click.option("--max-iter", type=int, help="The most steps for one fit."),
 )
@@ -96,7 +96,7 @@ def probe() -> None:
 @analysis(
     click.argument("layer"),
     click.argument("words", nargs=-1, required=True),
-    click.option("--by", metavar="SQL", default="word", help="What counts as one word type."),
+    click.option("--by", metavar="SQL", help="What counts as one word type.  [default: word]"),
     click.option("--k", "-k", default=10, help="Neighbours of each word."),
     click.option("--min-count", default=1, help="Leave out rarer words."),
     click.option("--threshold", type=float, help="Count values beyond it as 1 or -1, others as 0."),

@@ -24,7 +24,9 @@ def _place(key: Sequence[Any]) -> str:
 def histograms(figure: Figure, table: pa.Table) -> None:
     place, by = _keys(table, "low")
     sizes = {key: np.sum(rows["n"]) for key, rows in style.parts(table, by).items()}
-    largest = set(sorted(sizes, key=lambda key: -sizes[key])[: style.MAX_SERIES])
+    # The spikes of a tiny group would flatten the rest.
+    common = [key for key, size in sizes.items() if size >= max(sizes.values()) / 100]
+    largest = set(sorted(common, key=lambda key: -sizes[key])[: style.MAX_SERIES])
     shown, sources = [key for key in sizes if key in largest], style.parts(table, place)
     for axes, (key, rows) in zip(
         style.panels(figure, "Histograms", len(sources), (3.6, 2.6)), sources.items(), strict=False

@@ -18,7 +18,7 @@ Figure: TypeAlias = "matplotlib.figure.Figure"
 
 # Okabe and Ito's, which colour-blind readers can tell apart, without the yellow.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#000000")
-BLUE, ORANGE, GREEN, RED = COLOURS[:4]
+BLUE, ORANGE, _, RED = COLOURS[:4]
 GREY, PALE = "#666666", "#DDDDDD"
 MAX_PANELS = 12
 MAX_SERIES = 2 * len(COLOURS)

@@ -63,7 +63,9 @@ def correlations(figure: Figure, table: pa.Table, layer: str, target: str) -> No
 def means(figure: Figure, table: pa.Table, layer: str) -> None:
     by = table.column_names[:-2]
     rows = table.take(np.sort(np.argsort(-np.asarray(table["n"]), kind="stable")[:40]))
-    matrix = np.array(rows["mean"].to_pylist(), np.float64)
+    matrix = np.array(
+        np.broadcast_arrays(*(np.array(v or [None], float) for v in rows["mean"].to_pylist()))
+    )
     limit = np.quantile(np.abs(np.nan_to_num(matrix)), 0.99) or 1
     figure.set_size_inches(8, 1.6 + 0.2 * len(rows))
     axes = figure.subplots()

@@ -29,9 +29,14 @@ def lists(figure: Figure, table: pa.Table, title: str, per: str, label: str, sco
 
 
 def points(
-    figure: Figure, table: pa.Table, title: str, label: str | None, colour: str | None
+    figure: Figure,
+    table: pa.Table,
+    title: str,
+    coordinates: list[str],
+    label: str | None,
+    colour: str | None,
 ) -> None:
-    names = [name for name in ("pc0", "pc1", "x", "y") if name in table.column_names][:2]
+    names = coordinates[:2]
     x, y = (*(np.asarray(table[name]) for name in names), np.zeros(len(table)))[:2]
     figure.set_size_inches(8.5, 6.5)
     axes = figure.subplots()

@@ -1,9 +1,10 @@
 """Pearson's r of each unit with a target, plain or partial, with a jackknife interval."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse
 
 from actstore.queries.analyses.data import typical
 from actstore.queries.analyses.resampling import FOLDS, interval, leaving_out
@@ -52,31 +53,54 @@ class _Cells(NamedTuple):
     folds: Array
     categories: Array
     counts: Array
-    sums: Array  # [cell, item] of the target and the numeric controls
+    sums: Any  # sparse [cell, item] of the target, the numeric controls and the indicators
     products: Array  # [fold, item, item] of the same
+    sizes: Array  # by which each item was divided
 
 
-def partial(
-    source: Units, rows: Array, folds: Array, y: Array, controls: Array, categories: Array
-) -> Job:
-    """Given `controls` [row, item] and one category for each row. The rows lack no value."""
-    items = np.column_stack([y, controls])
-    items -= np.median(items[:: len(items) // 1000 + 1], axis=0) if len(items) else 0
-    sizes = np.sqrt(np.einsum("ri,ri->i", items, items))
-    items /= np.where(sizes > 0, sizes, 1)
+class Design(NamedTuple):
+    """The targets of `selection` are the numeric items, then which indicators are 1."""
+
+    selection: Selection
+    numeric: int
+    cells: _Cells
+
+
+def design(
+    rows: Array, folds: Array, y: Array, controls: Array, small: Array, categories: Array
+) -> Design:
+    """Given numeric `controls` and `small` codes [row, item], and one category for each row."""
+    numbers = np.column_stack([y, controls])
+    numbers -= np.median(numbers[:: len(rows) // 1000 + 1], axis=0) if len(rows) else 0
+    numeric = numbers.shape[1]
+    starts = np.cumsum([numeric, *(small.max(axis=0, initial=0) + 1)])
+    ones = small + starts[:-1]
+    places = np.column_stack([np.broadcast_to(np.arange(numeric), numbers.shape), ones])
+    values = np.column_stack([numbers, np.ones(ones.shape)])
+    sizes = np.sqrt(np.bincount(places.ravel(), values.ravel() ** 2, starts[-1]))
+    sizes = np.where(sizes > 0, sizes, 1)
+    entries = (values / sizes[places]).ravel(), places.ravel()
+    ends = np.arange(len(rows) + 1) * places.shape[1]
+    items = scipy.sparse.csr_array((*entries, ends), (len(rows), starts[-1]))
     width = int(categories.max(initial=0)) + 1
     keys, cell, counts = np.unique(
         folds * width + categories, return_inverse=True, return_counts=True
     )
-    by_fold = (items[folds == fold] for fold in range(FOLDS))
-    products = np.array([own.T @ own for own in by_fold])
-    cells = _Cells(*np.divmod(keys, width), counts, add_up(items, cell), products)
-    origin = typical(Units.every(source.layer), rows)
+    by_fold = (items[np.flatnonzero(folds == fold)] for fold in range(FOLDS))
+    products = np.array([(own.T @ own).toarray() for own in by_fold])
+    cells = _Cells(*np.divmod(keys, width), counts, add_up(items, cell), products, sizes)
+    return Design(Selection(rows, cell, np.column_stack([numbers, ones])), numeric, cells)
+
+
+def partial(source: Units, design: Design) -> Job:
+    """The design's rows lack no value."""
+    selection, numeric, cells = design
+    origin = typical(Units.every(source.layer), selection.rows)
     return Job(
         *source,
-        Selection(rows, cell, items),
-        len(keys),
-        Products(origin, cells.folds, FOLDS, items.shape[1]),
+        selection,
+        len(cells.counts),
+        Products(origin, cells.folds, FOLDS, numeric, len(cells.sizes)),
         statistics={"sums", "products"},
         summary=functools.partial(_partial, cells),
     )
@@ -87,10 +111,13 @@ def _partial(cells: _Cells, statistics: dict[str, Array], units: Array) -> dict[
 
     Both are estimated anew without each fold.
     """
-    own = cells.counts[:, None], cells.sums[: len(cells.counts)], statistics["sums"]
+    own = cells.counts[:, None], cells.sums.toarray()[: len(cells.counts)], statistics["sums"]
     totals = [add_up(sums, cells.categories) for sums in own]
     between = _between(*totals)
-    products = leaving_out(cells.products), leaving_out(statistics["products"])
+    products = (
+        leaving_out(cells.products),
+        leaving_out(statistics["products"] / np.append(cells.sizes, 1)[:, None]),
+    )
     left = []
     for fold, tt, tx in zip(range(-1, FOLDS), *products, strict=True):
         here = cells.folds == fold

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from actstore.queries.analyses.expressions import expression
+from actstore.queries.analyses.expressions import expression, listed
 from actstore.queries.reductions import executor
 from actstore.queries.reductions.declared import Selection
 from actstore.queries.reductions.executor import Job
@@ -44,8 +44,13 @@ class Data:
     def layers(self, names: Layers) -> list[Layer]:
         """`names` may hold globs, and commas between names."""
         store, found = self.store, []
-        listed = names if isinstance(names, list | tuple) else str(names).split(",")
-        for name in (str(name).strip() for name in listed or [""]):
+        for name in listed(names.split(",") if isinstance(names, str) else names) or [""]:
+            name = str(name).strip()
+            if "[" in name and name.partition("[")[0].lower() in map(str.lower, store.layers):
+                raise ActstoreError(
+                    f"{name} names units, and a layer is needed here. Leave the brackets out, "
+                    "and choose units with units= (--units)."
+                )
             fits = [n for n in store.layers if fnmatch.fnmatchcase(n.lower(), name.lower())]
             if not fits:
                 raise unknown("layer", name, store.layers)
@@ -57,21 +62,23 @@ class Data:
         width = layer.spec.units
         if units is None:
             return Units.every(layer)
-        given: Any = units.tolist() if hasattr(units, "tolist") else units
-        given = range(width)[given] if isinstance(given, slice) else given
-        given = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        given = listed(range(width)[units] if isinstance(units, slice) else units)
         numbers = [whole_number(f"A unit of {layer.name}", unit, 0, width - 1) for unit in given]
         if not numbers:
             raise ActstoreError(f"`units` is empty. Name some of the {width:,} of {layer.name}.")
         return Units(layer, np.unique(numbers))
 
     def has(self, column: str) -> bool:
-        return column in self.store.schema("tokens").names
+        return column in map(str.lower, self.store.schema("tokens").names)
 
     def word(self) -> str | None:
-        """SQL for what the model read at each token, if the store says."""
+        """SQL for the text to show for each token, if the store has any."""
         names = [quote(name) for name in ("word", "symbol") if self.has(name)]
         return f"coalesce({', '.join(names)})" if names else None
+
+    def symbol(self) -> str | None:
+        """SQL for what the model read at each token."""
+        return "symbol" if self.has("symbol") else self.word()
 
     def expression(self, text: Any, argument: str) -> tuple[str, str]:
         return expression(self.store, text, argument)
@@ -87,9 +94,10 @@ class Data:
         inner = f"SELECT token_id, {keep} AS __keep{columns} FROM tokens"
         table = self.sql(f"SELECT * EXCLUDE (__keep) FROM ({inner}) WHERE __keep")
         for sql, field in zip(values.values(), list(table.schema)[1:], strict=True):
-            if pa.types.is_nested(field.type):
+            if pa.types.is_nested(field.type) or pa.types.is_interval(field.type):
                 raise ActstoreError(
-                    f"{sql} is a vector or a list. Give one value for each token, such as c[17]."
+                    f"{sql} is a vector, a list or an interval. Give one plain value for each "
+                    "token, such as c[17]."
                 )
         if not len(table):
             cause = "The store has no tokens" if where is None else f"No token fits {where!r}"

@@ -1,6 +1,6 @@
 """The SQL expressions that analyses take as targets, keys and filters."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from sqlglot import exp
@@ -38,12 +38,20 @@ def expression(store: Store, text: Any, argument: str) -> tuple[str, str]:
     return item.alias or (item.name if isinstance(item, exp.Column) else text.strip()), f"({value})"
 
 
+def listed(given: Any) -> list[Any]:
+    """None, one value, or any sort of list or array of them."""
+    for method in ("to_pylist", "tolist"):
+        given = getattr(given, method)() if hasattr(given, method) else given
+    is_several = isinstance(given, Iterable) and not isinstance(given, str | bytes)
+    return list(given) if is_several else [] if given is None else [given]
+
+
 def named(
     store: Store, texts: Expressions, argument: str, taken: Sequence[str] = ()
 ) -> dict[str, str]:
     """None, one or several expressions, by their names. `taken` names are the result's own."""
     found: dict[str, str] = {}
-    for text in texts if isinstance(texts, list | tuple) else [] if texts is None else [texts]:
+    for text in listed(texts):
         name, value = expression(store, text, argument)
         if name.lower() in map(str.lower, taken) or any(
             name == other or (name.isidentifier() and name.lower() == other.lower())

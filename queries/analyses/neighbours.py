@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from actstore.queries.analyses import values
 from actstore.queries.analyses.data import Data
-from actstore.queries.analyses.expressions import named
+from actstore.queries.analyses.expressions import listed, named
 from actstore.queries.reductions.declared import Selection, Sums, Transform
 from actstore.queries.reductions.executor import Job
 from actstore.store.errors import ActstoreError, did_you_mean, positive, whole_number
@@ -19,7 +19,7 @@ def neighbours(
     data: Data,
     layer: str,
     words: Any,
-    by: str,
+    by: str | None,
     k: int,
     min_count: int,
     threshold: float | None,
@@ -30,6 +30,7 @@ def neighbours(
     if threshold is not None:
         bound = float(np.float32(positive("threshold", threshold)))  # as SQL compares
         transform = Transform(True, (0, bound), inside=False, signed=True)
+    by = f"{data.word() or 'word'} AS word" if by is None else by
     ((name, key),) = named(data.store, [by], "by", ("query", "cosine", "n")).items()
     rows, columns = data.select(where, {name: key})
     codes, labels = values.classes(columns[name])
@@ -68,16 +69,14 @@ def neighbours(
 
 def _places(words: Any, labels: pa.Array, name: str) -> Array:
     """Values are matched as text, so that a command line can give numbers."""
-    listed = words.tolist() if hasattr(words, "tolist") else words
-    listed = listed if isinstance(listed, list | tuple) else [listed]
     places = {str(label): place for place, label in enumerate(labels.to_pylist())}
-    for word in map(str, listed or [""]):
+    for word in map(str, listed(words) or [""]):
         if word not in places:
             raise ActstoreError(
                 f"No selected token has the {name} {word!r:.40}.{did_you_mean(word, places)} To "
                 "ignore case, group by lower(word)."
             )
-    return np.array([places[str(word)] for word in listed])
+    return np.array([places[str(word)] for word in listed(words)])
 
 
 def _products(directions: Array, statistics: dict[str, Array], units: Array) -> dict[str, Array]:

@@ -1,7 +1,7 @@
 """Principal components, and tokens or groups as points."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -116,22 +116,36 @@ def _means(data: Data, source: Units, tokens: Tokens, min_count: int) -> Groups:
 
 class Points(NamedTuple):
     table: pa.Table
-    label: str | None  # the names of columns
+    # The names of its columns.
+    coordinates: list[str]
+    label: str | None
     colour: str | None
 
 
 def group_points(data: Data, groups: Groups, colour: str | None) -> Points:
-    """A group's colour is the commonest among its tokens."""
-    columns = {**groups.keys, "n": np.bincount(groups.codes)}
+    """A group's colour is its tokens' mean, or for anything but fractions the commonest value."""
+    columns, count = {**groups.keys, "n": np.bincount(groups.codes)}, len(groups.points)
     shown = None
     for shown, sql in named(data.store, colour, "colour", ("n",)).items():
-        codes, labels = values.classes(data.select(None, {0: sql}).values[0].take(groups.rows))
-        known = codes >= 0
-        modes = values.commonest(groups.codes[known], codes[known], len(groups.points))
-        columns[shown] = labels.take(pa.array(modes, mask=modes < 0))
-    return Points(
-        values.table(columns | _components(groups.points)), next(iter(groups.keys)), shown
-    )
+        column = data.select(None, {0: sql}).values[0].take(groups.rows)
+        known = np.asarray(column.is_valid())
+        if pa.types.is_floating(column.type):
+            numbers = values.numbers(column, shown, groups.rows)[known]
+            sums, n = (np.bincount(groups.codes[known], own, count) for own in (numbers, None))
+            columns[shown] = sums / np.where(n > 0, n, np.nan)
+        else:
+            codes, labels = values.classes(column)
+            modes = values.commonest(groups.codes[known], codes[known], count)
+            columns[shown] = labels.take(pa.array(modes, mask=modes < 0))
+    return _points(columns, _components(groups.points), next(iter(groups.keys)), shown)
+
+
+def _points(
+    columns: dict[str, Any], coordinates: dict[str, Array], label: str | None, colour: str | None
+) -> Points:
+    for name in columns.keys() & coordinates.keys():
+        raise ActstoreError(f"{name} is a coordinate here. Rename yours: '{name} AS other'.")
+    return Points(values.table(columns | coordinates), list(coordinates), label, colour)
 
 
 def token_points(
@@ -147,14 +161,14 @@ def token_points(
     """A sample of the tokens that lack no value, at the coordinates that `place` gives."""
     sample, seed = whole_number("sample", sample, 1), whole_number("seed", seed, 0, 2**32 - 1)
     label = label or (f"{word} AS word" if (word := data.word()) else None)
-    shown = [named(data.store, text, "label or colour", ("x", "y")) for text in (label, colour)]
+    shown = [named(data.store, text, "label or colour", ("n",)) for text in (label, colour)]
     rows, columns = data.select(where, shown[0] | shown[1])
     whole = np.flatnonzero(data.complete([source], rows))
     chosen = np.sort(np.random.default_rng(seed).permutation(whole)[:sample])
     columns = {name: column.take(chosen) for name, column in columns.items()}
     coordinates = on_rows(source, rows[chosen], place)
-    table = values.table({"token_id": rows[chosen], **columns, **coordinates})
-    return Points(table, *(next(iter(own), None) for own in shown))
+    label, colour = (next(iter(own), None) for own in shown)
+    return _points({"token_id": rows[chosen], **columns}, coordinates, label, colour)
 
 
 def projected(components: Components, vectors: Array) -> dict[str, Array]:

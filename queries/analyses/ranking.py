@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from actstore.queries.analyses import correlation, resampling, separation, values
 from actstore.queries.analyses.data import Data, Layers, Tokens, of_sample
-from actstore.queries.analyses.expressions import Expressions, named
+from actstore.queries.analyses.expressions import Expressions, listed, named
 from actstore.queries.reductions.executor import Job
 from actstore.queries.reductions.rows import Units
 from actstore.queries.sql.dialect import literal
-from actstore.store.errors import ActstoreError, unknown, whole_number
+from actstore.store.errors import ActstoreError, unknown, warn, whole_number
 from actstore.store.layer import Array
 
 # How far a score is from saying nothing.
@@ -24,7 +24,6 @@ STRENGTH: dict[str, Callable[[Array], Array]] = {
     "overlap": lambda score: 1 - score,
 }
 BINS = {"auroc": 256, "overlap": 32}
-MAX_CLASSES = 1000
 MAX_AGAINST_THE_REST = 200
 MAX_SMALL_CATEGORIES = 100
 SAMPLE_ROWS = 16_384
@@ -40,6 +39,7 @@ class _Target(NamedTuple):
 
 class _Controls(NamedTuple):
     numbers: Array  # [token, item]
+    small: Array  # [token, item] codes
     categories: Array
     known: Array
 
@@ -58,7 +58,7 @@ def rank(
     top: int | None,
 ) -> pa.Table:
     sources = [Units.every(layer) for layer in data.layers(layers)]
-    method = _check_options(method, bool(control), bins, top)
+    method = _check_options(method, bool(listed(control)), bins, top)
     keys = resampling.group_keys(data, group)
     wanted = {("target", name): sql for name, sql in named(data.store, target, "target").items()}
     if not wanted:
@@ -69,7 +69,10 @@ def rank(
     sides = _sides(tokens, held_out)
     targets = [t for key in wanted for t in _targets(key[1], tokens, method)]
     controls = _controls([name for _, name in given], tokens) if given else None
-    scorer = _Scorer(data, tokens.rows, resampling.hashed(map(tokens.values.get, keys)), bins)
+    hashes = resampling.hashed(map(tokens.values.get, keys))
+    if held_out is not None:
+        _check_sides(hashes, targets, sides[""], sides["held_out_"])
+    scorer = _Scorer(data, tokens.rows, hashes, bins)
     jobs = [
         [
             {prefix: scorer.job(source, own, side, controls) for prefix, side in sides.items()}
@@ -120,6 +123,18 @@ def _sides(tokens: Tokens, held_out: str | None) -> dict[str, Array]:
     return sides
 
 
+def _check_sides(hashes: Array, targets: list[_Target], used: Array, held_out: Array) -> None:
+    resampling.warn_if_cut(hashes, used, held_out)
+    for own in (target for target in targets if target.method == "mean_difference"):
+        here, there = ({*np.unique(own.values[side & own.known])} for side in (used, held_out))
+        if here != there:
+            warn(
+                f"{own.names[0]} has {len(here):,} classes where units are ranked and "
+                f"{len(there):,} in the held-out tokens, so the two scores sum over other pairs. "
+                "To compare them, leave out the rare classes."
+            )
+
+
 def _targets(name: str, tokens: Tokens, method: str | None) -> Iterator[_Target]:
     column = tokens.values["target", name]
     method = method or ("pearson" if values.is_quantity(column) else "mean_difference")
@@ -129,7 +144,7 @@ def _targets(name: str, tokens: Tokens, method: str | None) -> Iterator[_Target]
     if method == "pearson" and values.is_quantity(column):
         yield _Target({0: name}, method, values.numbers(column, name, tokens.rows), known)
         return
-    limit = MAX_CLASSES if method == "mean_difference" else MAX_AGAINST_THE_REST
+    limit = values.MAX_CLASSES if method == "mean_difference" else MAX_AGAINST_THE_REST
     codes, labels = values.at_most(values.classes(column), limit, f"The target {name}", method)
     names = {
         code: f"{name} = {literal(label) if isinstance(label, str) else label}"
@@ -149,7 +164,8 @@ def _controls(names: list[str], tokens: Tokens) -> _Controls:
     """The largest categorical is taken out by its means. Others become indicators."""
     columns = {name: tokens.values["control", name] for name in names}
     known = np.all([column.is_valid() for column in columns.values()], axis=0)
-    items, categorical = [np.empty((len(known), 0))], []
+    items, small = [np.empty((len(known), 0))], [np.empty((len(known), 0), np.int64)]
+    categorical = []
     for name, column in columns.items():
         if values.is_quantity(column):
             items.append(values.numbers(column, f"The control {name}", tokens.rows))
@@ -163,9 +179,9 @@ def _controls(names: list[str], tokens: Tokens) -> _Controls:
                 f"{MAX_SMALL_CATEGORIES} categories, and only one may. Leave one out, or join them "
                 "into one: a || ' ' || b."
             )
-        items.append(codes[:, None] == np.arange(1, len(labels)))
+        small.append(codes)
     categories = categorical[0][1] if categorical else np.zeros(len(known), np.int64)
-    return _Controls(np.column_stack(items), categories, known)
+    return _Controls(np.column_stack(items), np.column_stack(small), categories, known)
 
 
 class _Scorer:
@@ -182,13 +198,16 @@ class _Scorer:
                 functools.partial(separation.quantile_edges, bins=bins),
             )
         )
+        self._designs: dict[tuple[int, int, bytes], correlation.Design] = {}
         self._selections: dict[tuple[int, int], tuple[Array, Array, Array]] = {}
 
     def job(self, source: Units, target: _Target, side: Array, controls: _Controls | None) -> Job:
         if controls is not None:
             kept = side & target.known & controls.known & self._complete(source.layer)
-            given = controls.numbers[kept], controls.categories[kept]
-            return correlation.partial(source, *self._select(target, kept), *given)
+            if (own := (id(target), id(side), np.packbits(kept).tobytes())) not in self._designs:
+                given = (part[kept] for part in controls[:3])
+                self._designs[own] = correlation.design(*self._select(target, kept), *given)
+            return correlation.partial(source, self._designs[own])
         if (key := (id(target), id(side))) not in self._selections:  # layers share them
             self._selections[key] = self._select(target, side & target.known)
         chosen = self._selections[key]

@@ -5,12 +5,13 @@ from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy.special import stdtrit
 
 from actstore.queries.analyses.data import Data
 from actstore.queries.analyses.expressions import Expressions, named
 from actstore.queries.analyses.values import classes
-from actstore.store.errors import ActstoreError
+from actstore.store.errors import ActstoreError, warn
 from actstore.store.layer import Array
 from actstore.store.sentences import key_columns
 
@@ -20,13 +21,14 @@ CONFIDENCE = 0.95
 
 def group_keys(data: Data, group: Expressions) -> dict[tuple[str, str], str]:
     """The expressions that say which tokens belong together, to pass to `Data.select`."""
-    if not group and not data.has("sentence_id"):
+    keys = named(data.store, group, "group")
+    if not keys and "sentence_id" not in key_columns(data.store):
         raise ActstoreError(
             "Tokens of one sentence are not independent, so this analysis keeps them together, "
             f"but {data.store.root} has no sentence_id. Name a column with --group (group= in "
             "Python); token_id treats each token as independent."
         )
-    keys = named(data.store, group or key_columns(data.store), "group")
+    keys = keys or named(data.store, key_columns(data.store), "group")
     return {("group", name): sql for name, sql in keys.items()}
 
 
@@ -61,6 +63,15 @@ def uniform(keys: Array, seed: int = 0) -> Array:
 
 def folds(hashes: Array) -> Array:
     return (hashes % FOLDS).astype(np.int64)
+
+
+def warn_if_cut(hashes: Array, used: Array, held_out: Array) -> None:
+    if cut := int(np.isin(pc.unique(hashes[held_out]), pc.unique(hashes[used])).sum()):
+        warn(
+            f"The split cuts through {cut:,} sentences or groups, so held-out tokens are not "
+            "independent of the rest, and their scores may be too good. If that is meant, name "
+            "what is kept together (group=, --group)."
+        )
 
 
 def leaving_out(sums: Array) -> Array:

@@ -24,7 +24,7 @@ def trace(data: Data, shown: Expressions, where: str | None, sentences: int) -> 
     """The first sentences in which some token fits `where`."""
     count, keys = whole_number("sentences", sentences, 1, MAX_SENTENCES), key_columns(data.store)
     wanted = named(data.store, shown, "values", (*keys, "token_id", "word"))
-    if not wanted or not data.has("sentence_id"):
+    if not wanted or "sentence_id" not in keys:
         raise ActstoreError(
             "Give something to show, such as c[17], and a store with the column sentence_id."
         )

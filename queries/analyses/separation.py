@@ -28,8 +28,31 @@ def _differences(statistics: dict[str, Array], units: Array) -> dict[str, Array]
     times = 2 * np.arange(n.shape[1])[:, None] - present + 1
     scores = np.where(present > 1, np.nansum(times * (means - means[:, :1]), axis=1), np.nan)
     low, high = interval(scores, n.sum(axis=1))
+    low = low - _noise_in_differences(sums, n)
     parts = {"score": scores[0], "low": np.maximum(low, 0), "high": high, "n": n.sum(axis=(0, 1))}
     return {name: part[None] for name, part in parts.items()}
+
+
+def _noise_in_differences(sums: Array, n: Array) -> Array:
+    """From each class's variance between folds, or if that is less, the variance of all classes."""
+    counts, cells = n.sum(axis=0), (n > 0).sum(axis=0)
+    means = sums.sum(axis=0) / counts
+    squares = np.nansum((sums - n * means) ** 2 / n, axis=0)
+    pooled = squares.sum(axis=0) / np.maximum(cells - 1, 0).sum(axis=0)
+    variances = np.maximum(squares / np.maximum(cells - 1, 1), pooled) / counts
+    pairs = (
+        _noise(means[k] - means[:k], variances[k] + variances[:k]).sum(axis=0)
+        for k in range(1, len(means))
+    )
+    return sum(pairs, np.zeros(means.shape[1]))
+
+
+def _noise(differences: Array, variances: Array) -> Array:
+    """The most that noise adds, on average, to the size of each difference.
+
+    Sizes are never negative, so it adds up rather than cancels, and the jackknife misses it.
+    """
+    return np.where(differences**2 < 9 * variances, np.sqrt(2 / np.pi * variances), 0)
 
 
 def quantile_edges(sample: Array, bins: int) -> Array:
@@ -64,7 +87,10 @@ def _from_histograms(
     score = _auroc if method == "auroc" else _overlap
     scores = np.array([score(total), *(score(total - fold) for fold in counts)])
     n = counts.sum(axis=(1, 3))
-    low, high = np.clip(interval(scores, n[:, None]), 0, 1)
+    low, high = interval(scores, n[:, None])
+    if method == "overlap":
+        high = high + _noise_in_overlap(counts, total)
+    low, high = np.clip([low, high], 0, 1)
     own, rest = (shares * ~is_exact[units] for shares in _shares(total))
     # Pairs within a bin count as ties. Within a bin, two histograms may not overlap at all.
     doubt = (own * rest).sum(axis=2) / 2 if method == "auroc" else np.minimum(own, rest).max(axis=2)
@@ -75,6 +101,16 @@ def _from_histograms(
 def _shares(counts: Array) -> tuple[Array, Array]:
     rest = counts.sum(axis=0) - counts
     return counts / counts.sum(axis=2, keepdims=True), rest / rest.sum(axis=2, keepdims=True)
+
+
+def _noise_in_overlap(counts: Array, total: Array) -> Array:
+    """From the jackknife's variance in each bin, or if that is less, that of independent tokens."""
+    differences = np.subtract(*_shares(total))
+    changes = (np.subtract(*_shares(total - fold)) - differences for fold in counts)
+    sizes = total.sum(axis=2, keepdims=True)
+    pooled = total.sum(axis=0) / sizes.sum(axis=0)
+    least = pooled * (1 - pooled) * (1 / sizes + 1 / (sizes.sum(axis=0) - sizes))
+    return _noise(differences, np.fmax(sum(change**2 for change in changes), least)).sum(axis=2) / 2
 
 
 def _overlap(counts: Array) -> Array:

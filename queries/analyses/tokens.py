@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from actstore.queries.analyses import values
 from actstore.queries.analyses.data import Data, Layers, UnitNumbers, require_some
+from actstore.queries.analyses.expressions import listed
 from actstore.queries.reductions.declared import Selection, Top
 from actstore.queries.reductions.executor import Job, on_rows
 from actstore.queries.reductions.rows import Arrays, RowJob, Units
@@ -59,9 +60,8 @@ def nearest_tokens(
     data: Data, layer: str, token_id: int | Iterable[int], k: int, where: str | None, width: int
 ) -> pa.Table:
     source, k = data.units(layer), whole_number("k", k, 1, MAX_K)
-    listed = list(token_id) if isinstance(token_id, Iterable) else [token_id]
     last = data.store.manifest.rows - 1
-    asked = np.array([whole_number("token_id", own, 0, last) for own in listed or [-1]])
+    asked = np.array([whole_number("token_id", own, 0, last) for own in listed(token_id) or [-1]])
     vectors = on_rows(source, asked, np.asarray)
     for bad in asked[~(_norms(vectors) > 0)][:1]:
         raise ActstoreError(

@@ -11,6 +11,8 @@ import scipy.sparse
 from actstore.store.errors import ActstoreError
 from actstore.store.layer import Array
 
+MAX_CLASSES = 1000
+
 
 class Classes(NamedTuple):
     codes: Array  # for each token, the place of its value in `labels`; -1 for NULL

@@ -21,6 +21,7 @@ REMEMBERED = 12  # steps
 # Until a step promises less than this share of the objective, classes share one Hessian. That is
 # cheap, and keeps rare classes from overshooting.
 NEAR = 0.02
+LEVEL = 0.05
 DAMPING = 1e-5
 STALE_AFTER = 20  # steps
 STALE_BEND = 1.5  # the factor by which the mean bend may drift before Hessians are sampled anew
@@ -71,15 +72,15 @@ class _Solver:
                 self._is_far, self._age = False, STALE_AFTER
                 continue
             enough = self._settings.tolerance * objective
-            is_small = abs(promised) <= enough / 4
+            is_small = abs(promised) <= enough / 4 and self._is_level(costs, objective)
             # The slower the fit has been, the more steps must have gained next to nothing.
             lately = past[-1 - len(past) // 8] - objective if past else np.inf
             past.append(objective)
-            if (is_small and lately <= enough) or abs(promised) <= 1e-14 * objective:
+            if is_small and (lately <= enough or abs(promised) <= 1e-14 * objective):
                 return True
             if not self._search(step, costs, objective, promised, 1 if is_small else 12):
                 if is_small or not (self._history or self._age):
-                    return bool(is_small)
+                    return is_small
                 self._history.clear()
                 self._age = STALE_AFTER
         return False
@@ -95,6 +96,14 @@ class _Solver:
             change = float(np.vdot(costs * weights, step))
         return step, -float(np.vdot(self.point.slope, step) + change)
 
+    def _is_level(self, costs: Array, objective: float) -> bool:
+        """A check on the slope alone, since a poor model of the curvature also promises little."""
+        weights, slope, costs = self.point.weights[:, :-1], self.point.slope[:, :-1], costs[:-1]
+        if not self._is_l1:  # this bounds what is left to gain
+            return bool(((slope + costs * weights) ** 2 / costs).sum() / 2 <= LEVEL * objective)
+        left = np.abs(slope + costs * np.sign(weights)) - costs * (weights == 0)
+        return bool((left <= LEVEL * costs).all())
+
     def _penalty(self, weights: Array, costs: Array) -> float:
         return float((np.abs(weights) if self._is_l1 else weights**2 / 2).sum(axis=0) @ costs)
 
@@ -103,7 +112,7 @@ class _Solver:
     ) -> bool:
         """Take as much of the step as pays."""
         start, length = self.point, 1.0
-        for _ in range(tries):
+        for _ in range(tries if promised > 0 else 0):
             point: Point = self._likelihood.at(self._recentred(start.weights + length * step))
             gained = objective - point.loss - self._penalty(point.weights, costs)
             if gained > 1e-4 * length * promised:

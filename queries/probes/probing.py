@@ -1,6 +1,5 @@
 """Training a probe on each of some layers, and tabulating how it does."""
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +7,7 @@ import pyarrow as pa
 
 from actstore.queries.analyses import resampling, values
 from actstore.queries.analyses.data import Data, Layers, UnitNumbers
-from actstore.queries.analyses.expressions import Expressions
+from actstore.queries.analyses.expressions import Expressions, listed
 from actstore.queries.probes import scoring, splits
 from actstore.queries.probes.fit import PATH_STEPS, Fit, Settings
 from actstore.queries.probes.logistic import classify
@@ -26,7 +25,6 @@ PENALTIES: dict[str, list[str | None]] = {
     "logistic": ["l2", "l1"],
 }
 MAX_ITER = {"lasso": 10_000, "logistic": 300}
-MAX_CLASSES = 1000
 
 
 class Trained(NamedTuple):
@@ -82,9 +80,9 @@ def probe(
     name, wanted = data.expression(target, "target")
     keys = resampling.group_keys(data, group)
     chosen: dict[Any, str] = {"target": wanted, **keys}
-    if split is not None or (not group and data.has("split")):
+    if split is not None or (not listed(group) and data.has("split")):
         chosen["split"] = data.expression("split" if split is None else split, "split")[1]
-    if identity := data.word() if word is None else data.expression(word, "word")[1]:
+    if identity := data.symbol() if word is None else data.expression(word, "word")[1]:
         chosen["word"] = identity
     elif control_task:
         raise ActstoreError("A control task labels words. Say which column has them (word=).")
@@ -92,21 +90,24 @@ def probe(
     hashes = resampling.hashed(columns[key] for key in keys)
     model = model or ("ridge" if values.is_number(columns["target"]) else "logistic")
     settings = _settings(model, **options)
-    task, kept = _task(name, rows, columns, hashes, model)
+    seed = whole_number("seed", seed, 0)
+    task, kept = _task(name, rows, columns, hashes, model, seed)
     if split is None and not (task.parts == TEST).any():
         warn("None of the selected tokens is in the test split, so there are no test scores.")
     control = None
     if control_task:
-        words, seed = resampling.hashed([columns["word"]])[kept], whole_number("seed", seed, 0)
+        words = resampling.hashed([columns["word"]])[kept]
         y = scoring.control_task(words, task.y, task.parts == TRAIN, seed)
         control = task._replace(name=f"the control task for {name}", y=y)
     swept = [_on_layer(data, source, task, control, settings) for source in sources]
     table = values.stacked([table for table, _ in swept])
     table = table.append_column("best", [np.arange(len(table)) == best_row(table)])
+    if split is None and len(table) > 1 and table["dev"].null_count == len(table):
+        warn("There are no dev scores, so `best` goes by training scores and may have overfitted.")
     if stopped := table["converged"].to_pylist().count(False):
         warn(
             f"{stopped} of {len(table)} fits did not converge; see the column `converged`. Raise "
-            "max_iter (--max-iter) or alpha."
+            "max_iter (--max-iter) or alpha, or leave out outlier tokens."
         )
     return Probes(table, name, settings, [row for _, rows in swept for row in rows])
 
@@ -131,8 +132,7 @@ def _settings(
     if (alpha is not None) + (path is not None) > (penalty is not None):
         raise ActstoreError("Give either `alpha` or `path`, and neither for the model linear.")
     if alpha is not None:
-        listed = list(alpha) if isinstance(alpha, Iterable) and not isinstance(alpha, str) else []
-        alphas = sorted({positive("alpha", own) for own in listed or [alpha]}, reverse=True)
+        alphas = sorted({positive("alpha", own) for own in listed(alpha) or [alpha]}, reverse=True)
     else:
         alphas = [0.0] if penalty is None else [1.0] if penalty == "l2" and path is None else []
     return Settings(
@@ -147,9 +147,11 @@ def _settings(
 
 
 def _task(
-    name: str, rows: Array, columns: dict[Any, pa.Array], hashes: Array, model: str
+    name: str, rows: Array, columns: dict[Any, pa.Array], hashes: Array, model: str, seed: int
 ) -> tuple[_Task, Array]:
-    parts = splits.given(columns["split"], hashes) if "split" in columns else splits.drawn(hashes)
+    parts = (
+        splits.given(columns["split"], hashes) if "split" in columns else splits.drawn(hashes, seed)
+    )
     kept = (parts >= 0) & np.asarray(columns["target"].is_valid())
     if not (kept & (parts == TRAIN)).any():
         raise ActstoreError(
@@ -206,7 +208,9 @@ def _outcome(data: Data, source: Units, task: _Task, settings: Settings) -> _Out
         seen = np.unique(y[train[whole]])
         y = np.where(np.isin(y, seen), np.searchsorted(seen, y), -1)
         found = values.Classes(y, labels.take(seen))
-        _, labels = values.at_most(found, MAX_CLASSES, f"In training, {task.name}", "a probe")
+        _, labels = values.at_most(
+            found, values.MAX_CLASSES, f"In training, {task.name}", "a probe"
+        )
         fits = classify(data, source, task.rows[train[whole]], y[train[whole]], settings)
     parts[train[~whole]] = -1
     held = np.flatnonzero(parts > TRAIN)

@@ -28,7 +28,7 @@ def regress(
     if settings.penalty == "l1":
         solved = list(_lasso(xx, xy, yy, [alpha * costs for alpha in alphas], settings))
     else:
-        solved = [(_least_squares(xx, xy, alpha / n * costs**2), True) for alpha in alphas]
+        solved = [(_least_squares(xx, xy, alpha / n, costs), True) for alpha in alphas]
     fits = []
     for alpha, (weights, converged) in zip(alphas, solved, strict=True):
         explained = min(weights @ (2 * xy - xx @ weights) / yy, 1) if yy else np.nan
@@ -37,8 +37,9 @@ def regress(
     return fits, sums.whole
 
 
-def _least_squares(xx: Array, xy: Array, ridge: Array) -> Array:
-    """Where several solutions fit equally well, the smallest."""
+def _least_squares(xx: Array, xy: Array, alpha: float, costs: Array) -> Array:
+    """Where several solutions fit equally well, the one that costs least."""
+    ridge = alpha * costs**2
     matrix = xx + np.diag(ridge)
     if ridge.min() > 1e-9:
         return scipy.linalg.cho_solve(scipy.linalg.cho_factor(matrix), xy)
@@ -46,6 +47,8 @@ def _least_squares(xx: Array, xy: Array, ridge: Array) -> Array:
     variances, axes = np.linalg.eigh(matrix / np.outer(sizes, sizes))
     kept = variances > CUTOFF * variances.max()
     weights = axes[:, kept] @ ((xy / sizes) @ axes[:, kept] / variances[kept]) / sizes
+    free = axes[:, ~kept] / sizes[:, None]
+    weights -= free @ np.linalg.lstsq(free * costs[:, None], weights * costs)[0]
     return weights * (xx.diagonal() > 0)
 
 

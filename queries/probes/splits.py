@@ -4,17 +4,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from actstore.queries.analyses.resampling import FOLDS
-from actstore.store.errors import ActstoreError, warn
+from actstore.queries.analyses.resampling import uniform, warn_if_cut
+from actstore.store.errors import ActstoreError
 from actstore.store.layer import Array
 
 SPLITS = ("train", "dev", "test")
 TRAIN, DEV, TEST = range(3)
 
 
-def drawn(hashes: Array) -> Array:
-    """Eight tenths of the groups, a tenth and a tenth."""
-    return np.maximum((hashes // FOLDS % 10).astype(np.int64) - 7, TRAIN)
+def drawn(hashes: Array, seed: int) -> Array:
+    """A tenth of the groups for test, a tenth for dev, and the rest for training."""
+    distinct, groups = np.unique(hashes, return_inverse=True)
+    places = uniform(distinct, seed).argsort().argsort()
+    tenth = max(round(len(distinct) / 10), int(len(distinct) > 2))
+    return np.select([places < tenth, places < 2 * tenth], [TEST, DEV], TRAIN)[groups]
 
 
 def given(column: pa.Array, hashes: Array) -> Array:
@@ -26,11 +29,5 @@ def given(column: pa.Array, hashes: Array) -> Array:
             f"The split of some tokens is {stray!r:.40}. Give an expression (split=, --split) that "
             "is 'train', 'dev', 'test' or NULL, or name groups to split by (group=, --group)."
         )
-    trained, held = (pc.unique(hashes[side]) for side in (parts == TRAIN, parts > TRAIN))
-    if cut := int(np.isin(held, trained).sum()):
-        warn(
-            f"The split cuts through {cut:,} sentences or groups, so test tokens have neighbours "
-            "in training and scores may be too good. If that is meant, name what is kept together "
-            "(group=, --group)."
-        )
+    warn_if_cut(hashes, parts == TRAIN, parts > TRAIN)
     return parts

@@ -277,23 +277,24 @@ class Products:
     """For rows without gaps, whose groups each lie in one fold, and which have several targets.
 
     With x a value less its unit's `origin`: the `sums` of x [group, unit], and the `products`
-    [fold, item, unit] of x with each target and lastly with itself.
+    [fold, item, unit] of x with each item and lastly with itself.
     """
 
     origin: Array  # [unit of the layer]
     fold_of: Array  # [group]
     folds: int
-    targets: int
+    numeric: int  # the targets after these are the numbers of the items that are 1
+    items: int
 
     def bytes_per_unit(self, groups: int, rows: int) -> int:
-        return 24 * groups + 8 * self.folds * (self.targets + 1)
+        return 24 * groups + 8 * self.folds * (self.items + 1)
 
     def start(self, groups: int, units: Array) -> tuple[Array, ...]:
-        products = np.zeros((self.folds, self.targets + 1, len(units)))
+        products = np.zeros((self.folds, self.items + 1, len(units)))
         return self.origin[units].astype(np.float64), np.zeros((groups, len(units))), products
 
     def step(self, state: tuple[Array, ...], tile: Array, selection: Selection) -> None:
-        _kernels().add_products(tile, *selection, self.fold_of, *state)
+        _kernels().add_products(tile, *selection, self.fold_of, self.numeric, *state)
 
     def merge(self, earlier: tuple[Array, ...], later: tuple[Array, ...]) -> tuple[Array, ...]:
         return earlier[0], earlier[1] + later[1], earlier[2] + later[2]

@@ -272,6 +272,7 @@ def add_products(
     groups: Array,
     targets: Array,
     folds: Array,
+    numeric: int,
     origin: Array,
     sums: Array,
     products: Array,
@@ -286,7 +287,7 @@ def add_products(
             total[unit] += x[unit]
             squares[unit] += x[unit] * x[unit]
         for item in range(targets.shape[1]):
-            target, product = targets[i, item], own[item]
-            if target != 0:  # most are indicators
-                for unit in range(len(x)):
-                    product[unit] += target * x[unit]
+            target = targets[i, item]
+            factor, product = (target, own[item]) if item < numeric else (1.0, own[int(target)])
+            for unit in range(len(x)):
+                product[unit] += factor * x[unit]

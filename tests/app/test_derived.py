@@ -80,6 +80,8 @@ def test_a_store_that_starts_with_missing_vectors(tmp_path, monkeypatch):
         (("x", lambda a: a[1:], "a"), "returned the shape"),
         (("x", lambda a: (a, a), "a"), "returned the shape"),
         (("x", lambda a: np.full(a.shape, np.inf), "a"), "Infinite"),
+        (("x", lambda a: a - a.mean(axis=0), "b"), "treat each alone"),
+        (("x", lambda a: a, "*"), "for each of a, b, noise"),
         (("b", np.square, "a"), "already has"),
     ],
 )

@@ -40,6 +40,8 @@ def test_pca_of_word_means(planted, first):
     assert points.index.tolist() == means.index.tolist() and len(points) < 10
     ours, theirs = points[["pc0", "pc1"]].to_numpy(), peer.transform(means)
     assert_allclose(ours * np.sign(ours[0] * theirs[0]), theirs, atol=1e-9)
+    shades = found.points(colour="a[6] AS shade").to_pandas().shade
+    assert_allclose(shades, pd.Series(x[:, 6]).groupby(tokens.word.to_numpy()).mean()[points.index])
     assert points.pos["cat"] == "NN" and points.n["cat"] == (tokens.word == "cat").sum()
 
 
@@ -83,6 +85,7 @@ def test_matching_units(planted):
         (lambda ds: ds.pca("a", first=3), "for groups"),
         (lambda ds: ds.pca("a", units=CONSTANT), "do not vary"),
         (lambda ds: ds.pca("a", by="word", min_count=500), "two are needed"),
+        (lambda ds: ds.pca("a").points(colour="depth AS pc0"), "is a coordinate"),
         (lambda ds: ds.tsne("a", sample=20), "perplexity"),
     ],
 )

@@ -229,3 +229,42 @@ def test_a_step_that_overshoots_is_not_taken_for_convergence(planted, monkeypatc
     monkeypatch.setattr(logistic._Solver, "_smooth_step", lambda *given: 50 * step(*given))
     found = planted.ds.probe("b", "pos = 'NN'", alpha=100).to_sklearn().coef_
     assert_allclose(found, expected, atol=1e-3)
+
+
+def test_a_fit_that_outliers_stall_does_not_claim_convergence(tmp_path, real_tiles):
+    rng = np.random.default_rng(2)
+    x = rng.normal(size=(1500, 12))
+    y = (x @ rng.normal(size=(12, 4)) + rng.gumbel(size=(1500, 4))).argmax(axis=1)
+    x[::20] += 1e5 * rng.normal(size=12)
+    with actstore.create(tmp_path / "s") as writer:
+        writer.append({"sentence_id": np.arange(1500), "y": y.astype(str)}, {"h": x})
+    options = {
+        "penalty": "l1",
+        "alpha": 1,
+        "standardise": False,
+        "split": "'train'",
+        "max_iter": 60,
+    }
+    with pytest.warns(actstore.ActstoreWarning, match="outlier"):
+        actstore.open(tmp_path / "s").probe("h", "y", **options)
+
+
+def test_more_units_than_tokens_and_columns_in_capitals(tmp_path, real_tiles):
+    rng = np.random.default_rng(0)
+    x = (rng.normal(size=(40, 50)) * np.geomspace(0.1, 10, 50)).astype(np.float32).astype(float)
+    tokens = {"sentence_id": np.arange(40), "Split": ["train", "test"] * 20, "y": x[:, -1]}
+    with actstore.create(tmp_path / "s") as writer:
+        writer.append(tokens | {"Word": ["w"] * 40, "symbol": x[:, -1] > 0}, {"h": x})
+    probe = actstore.open(tmp_path / "s").probe("h", "y", model="linear", standardise=False)
+    peer = linear_model.LinearRegression().fit(x[::2], x[::2, -1])
+    assert_allclose(probe.to_sklearn().coef_, peer.coef_, atol=1e-8)
+    assert probe.to_pandas().word[0] > 0.3  # by the symbol, which is what a model reads
+
+
+def test_ten_groups_split_as_promised(planted):
+    tables = [
+        planted.ds.probe("b", "depth", group="sentence_id // 10", seed=s).to_pandas()
+        for s in (0, 1)
+    ]
+    assert tables[0][["n_train", "n_dev", "n_test"]].values.tolist() == [[480, 60, 60]]
+    assert tables[0].test[0] != tables[1].test[0]

@@ -49,7 +49,9 @@ def test_a_unit_with_gaps_uses_the_tokens_that_it_has(planted):
     assert found.n.tolist() == x.count().tolist()
 
 
-@pytest.mark.parametrize("control", [["position"], ["word"], ["position", "word", "pos"]])
+@pytest.mark.parametrize(
+    "control", [["position"], ["word"], np.array(["position", "word", "pos", "split"])]
+)
 def test_partial_correlation_is_that_of_residuals(planted, control):
     x, tokens = planted.whole("a")
     design = pd.get_dummies(tokens[control]).assign(one=1).to_numpy(float)
@@ -88,6 +90,28 @@ def test_intervals_cover_the_truth_when_a_sentences_tokens_are_alike(tmp_path, r
         assert least < ((found.low < 0) & (found.high > 0)).mean() < most
 
 
+@pytest.mark.parametrize(
+    ("target", "method", "truth"),
+    [("y", "mean_difference", 0), ("y = 1", "overlap", 1), ("y = 9", "overlap", 1)],
+)
+def test_intervals_of_biased_scores_cover_the_truth(tmp_path, real_tiles, target, method, truth):
+    rng = np.random.default_rng(0)
+    tokens = {"sentence_id": np.arange(4000) // 10, "y": np.minimum(rng.zipf(1.6, 4000), 20)}
+    with actstore.create(tmp_path / "s") as writer:
+        writer.append(tokens, {"h": rng.normal(size=(4000, 100))})
+    found = actstore.open(tmp_path / "s").rank("h", target, method=method).to_pandas()
+    assert ((found.low <= truth) & (truth <= found.high)).mean() >= 0.93
+
+
+def test_held_out_tokens_that_cannot_be_compared(planted):
+    with pytest.warns(actstore.ActstoreWarning, match="cuts through 100"):
+        planted.ds.rank("b", "depth", held_out="position = 0")
+    with pytest.warns(actstore.ActstoreWarning, match="4 classes .* and 3"):
+        planted.ds.rank(
+            "b", "pos", held_out="split = 'test'", where="split <> 'test' OR pos <> 'X'"
+        )
+
+
 def test_mean_difference(planted):
     x, tokens = planted.whole("a")
 
@@ -98,7 +122,8 @@ def test_mean_difference(planted):
     found = planted.ds.rank("a", "pos")
     assert found.to_pandas().unit[0] == NOUN
     expected = np.maximum(jackknife(score, tokens), 0)
-    assert_allclose(by_unit(found)[["score", "low", "high"]].T, expected, atol=1e-9)
+    assert_allclose(by_unit(found)[["score", "high"]].T, expected[[0, 2]], atol=1e-9)
+    assert (by_unit(found).low <= expected[1] + 1e-9).all() and by_unit(found).low[NOUN] > 4
 
 
 @pytest.mark.parametrize("bins", [4, 32, None, 4096])
@@ -155,6 +180,8 @@ def test_a_target_is_evaluated_before_the_filter(planted):
     ("options", "message"),
     [
         ({"layers": "z*"}, "Unknown layer"),
+        ({"layers": "a[1]"}, "units="),
+        ({"target": "to_days(position::INT)"}, "interval"),
         ({"method": "spearman"}, "pearson"),
         ({"method": "auroc", "control": "word"}, "partial correlation"),
         ({"target": "a"}, "is a vector"),
