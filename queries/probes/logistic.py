@@ -63,7 +63,8 @@ class _Solver:
 
     def minimise(self, costs: Array) -> bool:
         """`costs` are those of each unit's |weight|, or of half its square."""
-        self._factored, past = [], []
+        self._factored = []
+        past: list[float] = []
         for _ in range(self._settings.max_iter):
             self._refresh()
             objective = self.point.loss + self._penalty(self.point.weights, costs)
