@@ -81,14 +81,13 @@ class Writer:
         self._provenance = {**provenance, "actstore": version("actstore")}
         self._state: Literal["open", "closed", "failed"] = "open"
         self._due = math.inf if whole or destination.replaces else time.monotonic() + COMMIT_SECONDS
+        self._earlier: Manifest | None = None
         self._begin()
         with self._all_or_nothing():
             if destination.is_new or destination.replaces:
                 self._lay_out()
             else:
-                earlier = self._go_on().provenance
-                notes = [*earlier.get("appended", []), {**self._provenance, "from": self._rows}]
-                self._provenance = {**earlier, "appended": notes}
+                self._earlier = self._go_on()
 
     @property
     def rows(self) -> int:
@@ -243,6 +242,10 @@ class Writer:
 
     def _manifest(self, finished: bool) -> Manifest:
         tables, columns = self._tables.finish(last=finished)
+        provenance = self._earlier.provenance if self._earlier else self._provenance
+        if self._earlier and self._rows > self._earlier.rows:
+            note = {**self._provenance, "from": self._earlier.rows}
+            provenance = {**provenance, "appended": [*provenance.get("appended", []), note]}
         return Manifest(
             format="actstore",
             version=FORMAT_VERSION,
@@ -251,5 +254,5 @@ class Writer:
             tables=tables,
             columns=columns,
             layers=self._layers.finish(),
-            provenance=self._provenance,
+            provenance=provenance,
         )

@@ -6,6 +6,7 @@ The client cuts the text into pieces and commits. A worker gets piece ids, and r
 import dataclasses
 import os
 import pickle
+import sys
 import threading
 import warnings
 from collections import Counter
@@ -24,6 +25,8 @@ JOBS_PER_WORKER = 2  # one runs while the next arrives
 
 
 def current_client() -> Any:
+    if "distributed" not in sys.modules:  # asking dask would import it
+        return None
     import dask.base
 
     client = getattr(dask.base.get_scheduler(), "__self__", None)

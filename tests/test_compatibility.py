@@ -1,0 +1,48 @@
+"""Files in format version 1, which every later release must read. Never write them anew."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import actstore
+from helpers.models import column, layer
+
+FIXTURES = Path(__file__).with_name("fixtures")
+WORDS = ["the", "cat", "sleeps", "a", "dog", "sees", "the", "cat", "dogs", "bark"]
+VALUES = np.arange(40).reshape(10, 4) / 4
+VALUES[3, 1] = np.nan
+# The model's cell state in the first sentence, by the LSTM's formulas in NumPy.
+CELLS = [[0.322875, -0.050534], [0.770101, -0.039978], [1.090776, -0.141459]]
+
+
+@pytest.fixture
+def dataset(tmp_path):
+    return actstore.open(shutil.copytree(FIXTURES / "store", tmp_path / "s"))
+
+
+def test_a_store(dataset):
+    assert column(dataset, "word") == WORDS
+    assert column(dataset, "letters") == list(map(len, WORDS))
+    assert column(dataset, "span_depth(token_id, 'NP')") == [1, 1, 0, 0, 0, 0, 1, 1, 0, 0]
+    assert dataset.sql("SELECT text FROM sentences").to_pandas().text[2] == "dogs bark"
+    np.testing.assert_array_equal(layer(dataset, "x"), VALUES)
+    np.testing.assert_array_equal(layer(dataset, "half"), -VALUES[:, :2])
+
+
+def test_it_can_be_appended_to(dataset):
+    with actstore.create(dataset.path, append=True) as writer:
+        tokens = {"sentence_id": [3], "word": ["go"], "letters": [2]}
+        writer.append(tokens, {"x": VALUES[:1], "half": VALUES[:1, :2]})
+    np.testing.assert_array_equal(layer(dataset, "x"), VALUES[[*range(10), 0]])
+
+
+def test_a_saved_model(dataset, tmp_path):
+    model = shutil.copytree(FIXTURES / "model", tmp_path / "m")
+    np.testing.assert_allclose(layer(dataset.capture(model, "c"), "c")[:3], CELLS, atol=1e-5)
+    config = json.loads((model / "config.json").read_text())
+    (model / "config.json").write_text(json.dumps(config | {"version": 2}))
+    with pytest.raises(actstore.ActstoreError, match="upgrade actstore"):
+        dataset.capture(model, "h")
