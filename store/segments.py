@@ -36,7 +36,7 @@ from actstore.store.table_writer import place_part
 
 COMMIT_SECONDS = 1  # at least, between commits
 # The rows of tiles in a segment. A small store has smaller segments, to have about SEGMENTS.
-FEWEST_BANDS, MOST_BANDS, SEGMENTS = 4, 16, 16
+FEWEST_BANDS, MOST_BANDS, SEGMENTS = 3, 16, 16
 
 
 def plan_capture(

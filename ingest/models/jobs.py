@@ -116,7 +116,8 @@ class Runner:
                 accept(Done(writer.finish(), job.input_crc32c, forward.peaks))
 
         units = max(sum(spec.units for spec in capture.layers.values()), 1)
-        count = ceil_div(len(span), min(CHUNK_ROWS, CHUNK_VALUES // units + 1))
+        # Chunks are equal, and a little too large rather than small, which would add padding.
+        count = ceil_div(len(span), min(CHUNK_ROWS, CHUNK_VALUES // units + 1) * 5 // 4)
         rows = job.rows[:0]
         for windows in chunks(job.windows, ceil_div(len(job.rows), count)):
             rows, chunk = range(rows.stop, rows.stop + _rows(windows)), [w.content for w in windows]
