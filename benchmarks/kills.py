@@ -119,7 +119,8 @@ def state(root):
 
 
 def undisturbed(name, root):
-    """The states that it commits, in order."""
+    """The states that it may commit, in order. Ctrl-C commits after any batch."""
+    writer.COMMIT_SECONDS = writer.WORK_PER_COMMIT = 0
     states, replace = [state(root)], os.replace
 
     def noting(source, target):
@@ -156,12 +157,16 @@ def attempt(command, root, seconds=None, number=None):
 
     def run():
         try:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
             command(root)
+            os._exit(0)
         except KeyboardInterrupt:
             os._exit(128 + signal.SIGINT)
 
     process = FORK.Process(target=run)
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])  # until the command begins
     process.start()
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     process.join(seconds)
     if process.exitcode is None:
         os.kill(process.pid, number)

@@ -155,7 +155,6 @@ def drop(store: Store, names: Sequence[str]) -> list[str]:
 
 def rename(store: Store, old: str, new: str) -> None:
     with as_only_writer(store) as current:
-        _refuse_unfinished(current, [old])
         old, manifest = current.layer(old).name, current.manifest
         check_free(current, [new], [])
         layers = {new if name == old else name: spec for name, spec in manifest.layers.items()}
@@ -166,7 +165,8 @@ def check_free(
     store: Store, layers: Sequence[str], columns: Sequence[str], overwrite: bool = False
 ) -> None:
     """Refuse new names that are taken, or not allowed."""
-    _refuse_unfinished(store, [*layers, *columns])
+    for name in (*layers, *columns):
+        store.refuse_unfinished(name)
     added = [name for group in store.manifest.columns for name in group.names]
     replaced = {name.lower() for name in columns} & {name.lower() for name in added if overwrite}
     kept = [name for name in store.schema("tokens").names if name.lower() not in replaced]
@@ -178,15 +178,6 @@ def check_free(
         kind = "layers" if taken[0] in store.layers else "columns"
         raise ActstoreError(f"{store.root} already has the {kind} {', '.join(taken)}. {remedy}")
     check_token_names([*kept, *columns], [*store.layers, *layers])
-
-
-def _refuse_unfinished(store: Store, names: Sequence[str]) -> None:
-    for name in names:
-        if str(name).lower() in map(str.lower, store.manifest.unfinished):
-            raise ActstoreError(
-                f"{name!r} belongs to an unfinished capture in {store.root}. Run the capture again "
-                "to finish it, or drop it."
-            )
 
 
 def _without(groups: list[ColumnGroup], names: Sequence[str]) -> list[ColumnGroup]:

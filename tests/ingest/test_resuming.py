@@ -170,7 +170,7 @@ def test_an_unfinished_capture_answers_nothing_and_can_be_dropped(begun, tmp_pat
         lambda: begun.mean("embed"),
         lambda: begun.to_xarray("embed"),
     ):
-        with pytest.raises(ActstoreError, match=r"embed|surprisal"):
+        with pytest.raises(ActstoreError, match="unfinished capture"):
             mistake()
     for mistake in (
         lambda: begun.annotate({"Surprisal": "1"}),

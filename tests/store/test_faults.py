@@ -81,6 +81,11 @@ def quick(monkeypatch):
         yield
 
 
+def stride(name):
+    """An ingest is a create or an overwrite, and a capture, each of which is tried in full."""
+    return 4 if "ingest" in name else 1
+
+
 def outline(snapshot):
     """Equal for those that differ only in random ids, or in how much a draft holds."""
     described = {name: name.endswith(".json") and content for name, content in snapshot.items()}
@@ -120,9 +125,10 @@ class Trial:
 @pytest.mark.parametrize("name", CHANGES)
 def test_death_before_each_operation(tmp_path, name):
     trial, seen = Trial(tmp_path / "s", name), []
-    for state in trial.states():
+    for number, state in enumerate(trial.states()):
         seen.append(state)
-        trial.recover()
+        if number % stride(name) == 0:
+            trial.recover()
     steps = [state for state, _ in itertools.groupby([*seen, trial.end])]
     rows = [len(state.get("tokens", {}).get("word", [])) for state in steps]
     expected = {"create": [0, 5, 10], "append": [10, 12, 14], "ingest": [0, 9, 9]}
@@ -137,8 +143,7 @@ def test_a_full_disk_at_each_operation(tmp_path, name):
     trial = Trial(root := tmp_path / "s", name)
     states = [state for state, _ in itertools.groupby([*trial.states(), trial.end])]
     reached, recovered = [], set()
-    # An ingest is a create or an overwrite, and a capture, which are tried in full.
-    for first in itertools.count(step=7 if "ingest" in name else 1):
+    for first in itertools.count(step=stride(name) ** 2):
         restore(root, trial.start)
         with faults.full_disk(first, stays_full=first % 3 > 0) as tried:
             try:
