@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 
 from actstore.store.errors import ActstoreError
+from actstore.store.interrupts import uninterrupted
 from actstore.store.manifest import IDENTIFIER
 
 RESERVED = ("layer", "unit", "value")
@@ -50,5 +51,5 @@ def _keywords() -> frozenset[str]:
     import duckdb
 
     query = "FROM duckdb_keywords() WHERE keyword_category IN ('reserved', 'type_function')"
-    with duckdb.connect() as connection:
+    with uninterrupted(), duckdb.connect() as connection:  # it turns Ctrl-C into a RuntimeError
         return frozenset(row[0] for row in connection.execute(query).fetchall())
