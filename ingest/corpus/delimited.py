@@ -29,6 +29,7 @@ _PATTERNS = {
     ".": _DECIMAL.replace("POINT", r"\."),
     ",": _DECIMAL.replace("POINT", ","),
 }
+_SEVERAL = r"(-?\d[\d.]* )+-?\d\d?(\.\d+)?( -?\d[\d.]*)*"  # unlike 1 000
 _SAMPLED = {
     "comma": r"[-+]?[\d.]+,\d+([eE][-+]?\d+)?",
     "thousands": r"[-+]?[1-9]\d{0,2}\.\d{3}",
@@ -88,9 +89,9 @@ class Delimited:
                 yield lines, pa.table({c.name: c.typed(cells[i]) for i, c in columns.items()})
 
     @functools.cached_property
-    def _columns(self) -> dict[int, "_Column"]:
+    def _columns(self) -> dict[int, "Column"]:
         path = self._file.path
-        every = [_Column(name, name in self._verbatim) for name in self.names]
+        every = [Column(name, name in self._verbatim) for name in self.names]
         for batch in self._batches():
             if not isinstance(batch, Malformed):
                 for column, cells in zip(every, batch[1], strict=True):
@@ -113,7 +114,7 @@ class Delimited:
             column.settle(point, f"Column {column.name!r} of {path}")
         return columns
 
-    def _decimal_mark(self, columns: list["_Column"]) -> str:
+    def _decimal_mark(self, columns: list["Column"]) -> str:
         """Where semicolons separate fields, it is mostly a comma."""
         samples = {name: text for column in columns for name, text in column.samples.items()}
         if self._delimiter == ";" and "comma" in samples:
@@ -181,7 +182,7 @@ def _transposed(rows: list[Row], width: int) -> tuple[list[int], list[pa.Array]]
     return [line for line, _ in rows], columns
 
 
-class _Column:
+class Column:
     """An empty field is NULL. In a column of words, "NA" and "null" are words."""
 
     def __init__(self, name: str, verbatim: bool) -> None:
@@ -191,6 +192,10 @@ class _Column:
         self._misfits: dict[str, str] = {}  # the first value that each pattern fails on
         self._type, self._point = pa.string(), "."
 
+    @property
+    def is_text(self) -> bool:
+        return bool(self._type == pa.string())
+
     def observe(self, cells: pa.Array) -> None:
         if self._verbatim:
             return
@@ -198,7 +203,8 @@ class _Column:
         self.filled += len(cells) - _texts(cells).null_count
         self.delimited += len(values.filter(_fits(values, ".+[,;|].*|[,;|].+")))
         self._values += len(values)
-        self._numeric += len(values.filter(_fits(values, r"[^\w\[]*\d[\d\WeE]*")))
+        numeric = values.filter(_fits(values, r"[^\w\[]*\d[\d\WeE]*"))
+        self._numeric += len(numeric) - len(numeric.filter(_fits(numeric, _SEVERAL)))
         for name, pattern in _PATTERNS.items():
             if name not in self._misfits and (
                 odd := values.filter(pc.invert(_fits(values, pattern)))
@@ -218,7 +224,7 @@ class _Column:
             warn(f"{place} is read as text, and sorts as text, because {odd!r} is no plain number.")
 
     def typed(self, cells: pa.Array) -> pa.Array:
-        if self._type == pa.string():
+        if self.is_text:
             return cells if self._verbatim else _texts(cells)
         values = pc.replace_substring(_values(cells), self._point, ".")
         return pc.utf8_ltrim(values, "+").cast(self._type)

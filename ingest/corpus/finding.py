@@ -7,6 +7,7 @@ from pathlib import Path
 
 from actstore.ingest.corpus.files import File
 from actstore.ingest.corpus.formats import detect, holds_sentences
+from actstore.ingest.corpus.readers.column_names import Sample
 from actstore.ingest.corpus.sentence import Options
 from actstore.store.errors import ActstoreError, warn
 from actstore.store.files import PathLike, local_path
@@ -40,6 +41,11 @@ def find_files(
         elif path.is_file():
             files = [_file(path, base, encoding)]
             kind = format or detect(files[0], options) or "text"
+            if not format and kind == "text" and Sample(files[0].preview()).may_be_columns():
+                warn(
+                    f"{path} is read as a sentence on each line, but may have a word and its tags "
+                    "on each. Say which with --format text or --format columns."
+                )
         elif path.exists():
             raise ActstoreError(f"{name} is no regular file. Save it as one first.")
         else:

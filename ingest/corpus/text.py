@@ -3,6 +3,7 @@
 import itertools
 import operator
 import re
+import unicodedata
 from collections.abc import Sequence
 
 # Scripts that are written without spaces: Thai, Lao, Khmer, Chinese, Japanese, and their marks.
@@ -62,6 +63,14 @@ def locate(words: Sequence[str], text: str) -> tuple[list[int], list[int]] | Non
         starts.append(start)
         ends.append(end := start + len(word))
     return None if text[end:].strip() else (starts, ends)
+
+
+def is_inside_word(text: str, offset: int) -> bool:
+    """Whether it lies between two letters or digits of a script that is written with spaces."""
+    pair = text[max(offset - 1, 0) : offset + 1]
+    return len(pair) == 2 and all(
+        unicodedata.category(letter)[0] in "LMN" and not _IS_UNSPACED(letter) for letter in pair
+    )
 
 
 def _closes_quote(

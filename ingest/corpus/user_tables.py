@@ -21,7 +21,8 @@ MAX_JSON_NESTING = 100
 Records = Iterator[tuple[int, dict[str, Any]] | Malformed]  # with their lines
 
 _DECODER = json.JSONDecoder(strict=False)
-_BETWEEN_RECORDS = re.compile(r"[\s,\[\]]*")
+_RECORD, _VALUE = re.compile(r"[^\s,\[\]]"), re.compile(r"[^\s,]")  # where the next one starts
+_LIST_OF_TEXTS = re.compile(r"""\s*(\[\s*)+("([^"\\]|\\.)*+"|'([^'\\]|\\.)*+')\s*[,\]]""")
 
 
 def read_table(path: Path) -> Any:
@@ -67,21 +68,47 @@ def csv_records(table: Delimited) -> Records:
 
 
 def looks_like_json(start: str) -> bool:
-    return bool(re.match(r'\s*(\[\s*)?\{\s*"', start))
+    """So do Python's lists and dicts, which are then refused rather than read as words."""
+    return bool(re.match(r"""\s*(\[\s*)*\{\s*["']""", start) or _LIST_OF_TEXTS.match(start))
 
 
 def json_records(file: File) -> Records:
-    """One object a line. An array of objects, or objects spread over lines, is read whole."""
-    if re.match(r"\s*(\[|\{\s*\n)", file.preview()):
+    """One object a line. An array, or objects spread over lines, is read whole."""
+    if _LIST_OF_TEXTS.match(file.preview()):
+        yield from _json_document(_without_outer_list(file.text()), 1, bare=True)
+    elif re.match(r"\s*(\[|\{\s*\n)", file.preview()):
         yield from _json_document(file.text(), 1)
-        return
-    for number, line in enumerate(file.lines(), 1):
-        yield from _json_document(line.strip(), number)
+    else:
+        for number, line in enumerate(file.lines(), 1):
+            yield from _json_document(line.strip(), number)
 
 
-def _json_document(text: str, first_line: int) -> Records:
+def _without_outer_list(text: str) -> str:
+    """Unless there is a list on each line."""
+    text = text.rstrip()
+    if re.match(r"\s*\[.*\] *\n\s*\[", text):
+        return text
+    return text.replace("[", " ", 1).removesuffix("]")
+
+
+def _as_record(value: Any) -> Any:
+    """A text, a list of words, or a text and its annotation as spaCy pairs them."""
+    match value:
+        case str():
+            return {"text": value}
+        case [str() as text, dict() as others]:
+            return {**others, "text": text}
+        case list() if all(isinstance(word, str) for word in value):
+            return {"tokens": value}
+    return value
+
+
+def _json_document(text: str, first_line: int, bare: bool = False) -> Records:
+    """`bare` is for values that need not be objects."""
     line, counted, end = first_line, 0, 0
-    while (start := _skip(text, end)) < len(text):
+    content = _VALUE if bare else _RECORD
+    while found := content.search(text, end):
+        start = found.start()
         line, counted = line + text.count("\n", counted, start), start
         try:
             record, end = _DECODER.raw_decode(text, start)
@@ -94,13 +121,9 @@ def _json_document(text: str, first_line: int) -> Records:
         except (RecursionError, ValueError):
             yield Malformed(line, "the JSON is nested too deeply, or has an endless number")
             return
+        record = _as_record(record) if bare else record
         cause = _flaw(record, text[start:end])
         yield Malformed(line, cause) if cause else (line, record)
-
-
-def _skip(text: str, start: int) -> int:
-    match = _BETWEEN_RECORDS.match(text, start)
-    return match.end() if match else start
 
 
 def _flaw(record: Any, source: str) -> str:

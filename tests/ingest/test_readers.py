@@ -246,3 +246,41 @@ def test_real_corpora(corpora, tmp_path, real_tiles, name, sentences, words, mea
     )
     assert rest == [words, value]
     assert sentences in (found, None)
+
+
+@pytest.mark.parametrize("separator", ["\t", " "])
+def test_numbers_in_a_column_file(ingest, separator):
+    text = "word freq rt\nAnn 10 300.5\n1 _ 1250\n\nHe 100 NA\nfell 2 90\n".replace(" ", separator)
+    assert rows(ingest(text), "SELECT word, freq, rt FROM tokens") == [
+        ("Ann", 10, 300.5),
+        ("1", None, 1250),
+        ("He", 100, None),
+        ("fell", 2, 90),
+    ]
+    with pytest.warns(ActstoreWarning, match="'rt'.* sorts as text, because '90ms'"):
+        ingest(text.replace("90", "90ms"))
+
+
+@pytest.mark.parametrize(
+    ("text", "first"),
+    [
+        ("word\tgloss\nle\tthe\n\nchat\tcat\n", "le"),
+        ("item\tms\nle\t1\n\nchat\t2\n", "le"),
+        ("Form\tNN\nit\tPRP\n\nGo\tVB\n", "Form"),
+        ("form\tnoun\nit\tpronoun\n\ncat\tnoun\n", "form"),
+        ("The\tNA\ncat\t2.5\n\nGo\t1\n", "The"),
+        ("Go\troot\non\t1\nnow\t1\n\nGo\troot\non\t1\n", "Go"),
+    ],
+    ids=range(6),
+)
+@pytest.mark.filterwarnings("ignore:Column 'x'")
+def test_a_header_is_told_from_a_word(ingest, text, first):
+    assert column(ingest(text, columns="word,x", format="columns"), "word")[0] == first
+
+
+def test_groups_of_lines_are_no_columns(ingest):
+    with pytest.warns(ActstoreWarning, match="--format text or --format columns"):
+        dataset = ingest("I like Paris\nWe love London\n\nThey hate Rome\n")
+    assert column(dataset, "text", "sentences")[:2] == ["I like Paris", "We love London"]
+    assert len(column(ingest("我喜欢你。\n他来了。\n\n我们走吧。\n"), "text", "sentences")) == 3
+    assert column(ingest("I PRP\nran VBD\n\nGo VB\n"), "pos") == ["PRP", "VBD", "VB"]

@@ -149,3 +149,98 @@ def test_faulty_records(ingest, line, message):
 def test_a_table_from_jsonl(tmp_path):
     (tmp_path / "t").write_text(jsonl({"a": 1}, {"a": 1.5, "b": {"c": "x"}}))
     assert read_table(tmp_path / "t").to_pydict() == {"a": [1, 1.5], "b_c": [None, "x"]}
+
+
+WORD_ROWS = pd.DataFrame(
+    {
+        "sentence_id": [7, 7, 7, 9, 9],
+        "words": ["Harry", "Potter", "1", "NA", "[]"],
+        "labels": ["B-PER", "I-PER", "O", "O", "B-X"],
+    }
+)
+KAGGLE = WORD_ROWS.assign(sentence_id=["Sentence: 1", "", "", "Sentence: 2", ""])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        WORD_ROWS.to_csv(index=False),
+        WORD_ROWS.to_csv(index=False, header=["sentence", "word", "tag"]),
+        WORD_ROWS.to_csv(index=False, header=["sent_id", "text", "tag"]),
+        WORD_ROWS.to_csv(index=False, header=["sentence_id", "word", "tag"], sep="\t"),
+        WORD_ROWS.to_csv(index=False, header=["sentence_id", "word", "tag"], sep=" "),
+        KAGGLE.to_csv(index=False, header=["Sentence #", "Word", "Tag"]),
+        WORD_ROWS.to_json(orient="records", lines=True),
+        WORD_ROWS.to_parquet(),
+    ],
+    ids=range(8),
+)
+def test_a_word_in_each_row(ingest, content):
+    dataset = ingest(content)
+    assert column(dataset, "word") == list(WORD_ROWS.words)
+    assert column(dataset, "sentence_id") == [0, 0, 0, 1, 1]
+    assert rows(dataset, "SELECT label, first_token, last_token FROM spans") == [
+        ("PER", 0, 1),
+        ("X", 4, 4),
+    ]
+
+
+def test_a_malformed_row_spoils_its_sentence(ingest):
+    with pytest.warns(ActstoreWarning, match="corpus:3: it has 2 fields"):
+        dataset = ingest("sent_id,word,n\n1,a,1\n1,b\n1,c,1\n2,d,1\n2,e,1\n", skip_bad=True)
+    assert column(dataset, "word") == ["d", "e"]
+
+
+def test_sentences_of_one_word_must_be_asked_for(ingest):
+    table = "item,text,tag\n1,Harry,B-PER\n1,ran,O\n2,He,O\n"
+    with pytest.raises(ActstoreError, match=r"one word or a number.*--field text"):
+        ingest(table)
+    assert column(ingest(table, field="text"), "sentence_id") == [0, 1, 2]
+    targets = ingest("sent_id,sentence,word\n1,He ran,He\n1,He ran,ran\n2,Go on,Go\n")
+    assert column(targets, "text", "sentences") == ["He ran", "He ran", "Go on"]
+
+
+def test_a_span_that_cuts_a_word_is_reported(ingest):
+    cut = {"text": "Harry Potter ran", "entities": [[0, 11, "PER"]]}
+    with pytest.warns(ActstoreWarning, match="corpus:2 and 1 more: a span starts or ends inside"):
+        ingest(jsonl({"text": "我在北京", "entities": [[2, 4, "LOC"]]}, cut, cut))
+
+
+def test_annotation_is_not_demoted_in_silence(ingest):
+    for tags in (["B-PER", "O", "O"], [1, 0, 0], "B-PER O O"):
+        with pytest.raises(ActstoreError, match="2 words, but 3 values in 'ner_tags'"):
+            ingest(jsonl({"tokens": ["Ann", "ran"], "ner_tags": tags}))
+    with pytest.warns(ActstoreWarning, match="'entities' gives no spans"):
+        ingest(jsonl({"tokens": ["Ann"], "entities": [{"start": 0, "end": 1, "type": "PER"}]}))
+    dataset = ingest(
+        "tokens,tags,rt,note\nAnn Lee ran,B-PER I-PER O,9 10 2.5,a b c\nGo on,O O,3 4,d\n"
+    )
+    assert column(dataset, "rt") == [9, 10, 2.5, 3, 4]
+    assert column(dataset, "note", "sentences") == ["a b c", "d"]
+    assert rows(dataset, "SELECT label, first_token, last_token FROM spans") == [("PER", 0, 1)]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '["a b", "c d"]',
+        json.dumps([["a", "b"], ["c", "d"]], indent=1),
+        '[["a", "b"],\n["c", "d"]]',
+        '["a", "b"]\n["c", "d"]\n',
+        '[["a b", {"entities": [[0, 1, "X"]]}], ["c d", {"entities": []}]]',
+        "n,tokens\n1,\"('a', 'b')\"\n2,\"('c', 'd')\"\n",
+        "n,tokens\n1,\"[np.str_('a'), np.str_('b')]\"\n2,\"array(['c', 'd'], dtype='<U1')\"\n",
+        "n,sentence\n1,\"['a', 'b']\"\n2,\"['c', 'd']\"\n",
+    ],
+    ids=range(8),
+)
+def test_the_marks_of_a_list_are_no_words(ingest, content):
+    dataset = ingest(content)
+    assert column(dataset, "text", "sentences") == ["a b", "c d"]
+    assert column(dataset, "label", "spans") == ["X"] * ("entities" in content)
+
+
+@pytest.mark.parametrize("content", ["['a', 'b']\n['c']\n", "n,tokens\n1,['a' 'b' ... 'z']\n"])
+def test_a_list_that_cannot_be_read_is_refused(ingest, content):
+    with pytest.raises(ActstoreError, match="malformed record"):
+        ingest(content)

@@ -4,13 +4,18 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from actstore.ingest.corpus.readers.tags import are_tags
+from actstore.ingest.corpus.delimited import MISSING
+from actstore.ingest.corpus.readers.tags import are_tags, is_tag
+from actstore.ingest.corpus.readers.word_rows import WORD_NAMES, sentence_ids
 
-WORD_NAMES = ("word", "token", "form", "words", "tokens")
+BLANKS = ("_", "-")  # among numbers
 MARKUP = re.compile(r"<(/?)([A-Za-z][\w.:-]*)((?: [^\t]*?)?)(/?)>|<[?!][^\t]*>")
 _COMMENT = re.compile(r"# ?[\w.]+( id)? ?= |# [^\t]*\t")
 _USUAL_NAMES = {"pos", "upos", "xpos", "tag", "tags", "ner", "label", "lemma", "chunk", "bio"}
 _CHUNKS = {"NP", "VP", "PP", "NC", "VC", "PC"}
+_NUMBER = re.compile(r"[-+\u2212]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
+_POS = re.compile(r"[A-Z][A-Z\d$][^=]*|[A-Z]|Noun|Verb|Ad[jv]|Det|Pron|Prep|Conj|Punct?")
+_PROSE = re.compile(r".{25,}|.{3,}[\u3002\uff01\uff1f]")  # in a script without spaces
 
 
 def split(line: str, tabs: bool) -> list[str]:
@@ -40,8 +45,8 @@ class Sample:
         self._regular = len(self.rows) > 0.6 * len(rows)
         self.has_sentences = "s" in self.tags or "\n\n" in "\n".join(lines).strip()
         self.header = None
-        if rows and _is_header([name.lower() for name in rows[0]]):
-            self.header, self.rows = rows[0], self.rows[1:]
+        if rows and _is_header(rows[0], self.rows[1:]):
+            self.header, self.rows = rows[0], [row for row in self.rows if row != rows[0]]
         declared = re.match(r"\s*# global\.columns = (.*)", start)
         self._own_names = declared[1].split() if declared else self.header
 
@@ -50,7 +55,18 @@ class Sample:
             return False
         if self.tabs or self.tags & {"s", "g"} or any(map(are_tags, self._columns()[1:])):
             return True
-        return self.has_sentences and (self.width == 1 or _is_pos(self._columns()[-1]))
+        if self.header and self.width > 1 and set(map(str.lower, self.header)) & set(WORD_NAMES):
+            return self.has_sentences or bool(sentence_ids(self.header))
+        last = [row[-1] for row in self.rows]
+        if self.width == 1:
+            return self.has_sentences and not _mostly(_PROSE, last)
+        return self.has_sentences and _mostly(_POS, last)
+
+    def may_be_columns(self) -> bool:
+        """Lines of one length that end in a capitalised word, or in a number."""
+        last = [row[-1] for row in self.rows]
+        is_regular = self._regular and self.has_sentences and self.width > 1
+        return is_regular and (_is_pos(last) or _are_numbers(last))
 
     def names(self) -> list[str]:
         if self._own_names:
@@ -71,12 +87,49 @@ class Sample:
     def tagged(self, index: int) -> bool:
         return index < self.width and are_tags(row[index] for row in self.rows)
 
+    def may_be_numbers(self, index: int) -> bool:
+        values = _known([row[index] for row in self.rows])
+        return not values or _are_numbers(values)
+
     def _columns(self) -> list[tuple[str, ...]]:
         return list(zip(*self.rows, strict=True))
 
 
-def _is_header(names: list[str]) -> bool:
-    return bool(set(names) & set(WORD_NAMES) and set(names) & _USUAL_NAMES)
+def _is_header(first: list[str], rows: list[list[str]]) -> bool:
+    """By its names, or because it differs from the rows below it."""
+    names = [name.lower() for name in first]
+    has_word = bool(set(names) & set(WORD_NAMES))
+    if has_word and (set(names) & _USUAL_NAMES or sentence_ids(names)):
+        return True
+    rows = rows[1:] if rows[:1] == [first] else rows
+    below = list(zip(first, zip(*rows, strict=True), strict=False))
+    others = [(name, values) for name, values in below if name.lower() not in WORD_NAMES]
+    if not all(_is_name(name) and name not in values for name, values in others[not has_word :]):
+        return False
+    if any(_are_numbers(values) for _, values in others) and all(map(_is_name, first)):
+        return True
+    return (
+        has_word
+        and 0 < len(others) == len(first) - 1
+        and not any(_POS.fullmatch(name) for name, _ in others)
+    )
+
+
+def _is_name(cell: str) -> bool:
+    is_value = cell in MISSING or cell.lower() in ("inf", "none") or is_tag(cell)
+    return cell[:1].isalpha() and not is_value
+
+
+def _known(values: Sequence[str]) -> list[str]:
+    return [value for value in values if value not in MISSING and value not in BLANKS]
+
+
+def _are_numbers(values: Sequence[str]) -> bool:
+    return _mostly(_NUMBER, _known(values))
+
+
+def _mostly(pattern: re.Pattern[str], values: Sequence[str]) -> bool:
+    return sum(bool(pattern.fullmatch(value)) for value in values) > len(values) / 2
 
 
 def _guess(values: Sequence[str], words: Sequence[str]) -> str:

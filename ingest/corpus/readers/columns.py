@@ -1,19 +1,24 @@
 """Files with a word on each line: CoNLL-2003, WNUT, and the vertical files of corpus managers."""
 
 import html
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+import pyarrow as pa
+
+from actstore.ingest.corpus.delimited import BATCH_ROWS, Column
 from actstore.ingest.corpus.files import File
 from actstore.ingest.corpus.readers.column_names import (
+    BLANKS,
     MARKUP,
-    WORD_NAMES,
     Sample,
     is_comment,
     split,
 )
 from actstore.ingest.corpus.readers.tags import is_tag, tagged_spans
+from actstore.ingest.corpus.readers.word_rows import WORD_NAMES, sentence_ids
 from actstore.ingest.corpus.sentence import (
     MAX_WORDS,
     TOO_LONG,
@@ -65,6 +70,9 @@ class Columns(Reader):
         self._word = words[0]
         self._kept = {n: i for i, n in enumerate(names) if n != IGNORED and i != self._word}
         self._tagged = [name for name, index in self._kept.items() if sample.tagged(index)]
+        ids = sentence_ids(self._kept)
+        self._id = self._kept[ids[0]] if ids else None
+        self._numbers = self._typed(files, sample)
         if not options.columns:
             self.guesses["columns"] = ",".join(names)
 
@@ -74,11 +82,30 @@ class Columns(Reader):
 
     def read(self, file: File) -> Iterator[Sentence | Malformed]:
         sample = Sample(file.preview())
-        if not sample.has_sentences:
+        if self._id is not None:
+            self.guesses["sentences"] = f"cut where {self._names[self._id]} changes"
+        elif not sample.has_sentences:
             self.guesses["sentences"] = "cut after . ! ?"
         for run in self._runs(file, sample):
             if run.rows:
                 yield self._fault(run) or self._sentence(run, "g" in sample.tags)
+
+    def _typed(self, files: Sequence[File], sample: Sample) -> dict[str, Column]:
+        """The columns of numbers, as in a CSV file. Finding them takes a pass of its own."""
+        names = [name for name, index in self._kept.items() if sample.may_be_numbers(index)]
+        columns = {name: Column(name, verbatim=False) for name in names}
+        runs = (run for file in files for run in self._runs(file, Sample(file.preview())))
+        rows = (row for run in runs if not self._fault(run) for row in run.rows)
+        while columns and (batch := list(itertools.islice(rows, BATCH_ROWS))):
+            for name, column in columns.items():
+                column.observe(self._cells(batch, name))
+        for name, column in columns.items():
+            column.settle(".", f"Column {name!r} of {files[0].path}")
+        return {name: column for name, column in columns.items() if not column.is_text}
+
+    def _cells(self, rows: list[list[str]], name: str) -> pa.Array:
+        cells = (row[self._kept[name]] for row in rows)
+        return pa.array(["" if cell in BLANKS else cell for cell in cells], pa.string())
 
     def _runs(self, file: File, sample: Sample) -> Iterator[_Run]:
         structures: dict[str, dict[str, str]] = {}
@@ -100,15 +127,19 @@ class Columns(Reader):
                     row == sample.header or is_comment(bare, len(row), sample.width)
                 ):
                     continue
-                if not sample.has_sentences and self._starts_sentence(run, row, glued):
+                if self._starts_sentence(run, row, glued or sample.has_sentences):
                     yield run
                     run = _Run(run.labels, run.document)
                 self._add(run, number, row, glued)
                 glued = False
         yield run
 
-    def _starts_sentence(self, run: _Run, row: list[str], glued: bool) -> bool:
-        if not run.stopped or glued or len(row) != len(self._names):
+    def _starts_sentence(self, run: _Run, row: list[str], only_by_id: bool) -> bool:
+        if not run.rows or len(row) != len(self._names):
+            return False
+        if self._id is not None:  # it may be given only on a sentence's first line
+            return row[self._id] not in ("", *BLANKS, *run.rows[0][self._id : self._id + 1])
+        if not run.stopped or only_by_id:
             return False
         word = row[self._word]
         inside = any(row[self._kept[name]][:1] in "IMEL" for name in self._tagged)
@@ -141,7 +172,12 @@ class Columns(Reader):
         text = join(words, run.joined) if has_glue or any(run.joined) else detokenise(words)
         tokens = {name: [row[index] for row in run.rows] for name, index in self._kept.items()}
         spans = [span for name in self._tagged for span in tagged_spans(name, tokens[name])]
-        return Sentence(run.lines[0], words, *text, tokens, run.labels, spans, None, run.document)
+        for name, column in self._numbers.items():
+            tokens[name] = column.typed(self._cells(run.rows, name)).to_pylist()
+        labels = dict(run.labels)
+        if self._id is not None:
+            labels[self._names[self._id]] = tokens.pop(self._names[self._id])[0]
+        return Sentence(run.lines[0], words, *text, tokens, labels, spans, None, run.document)
 
 
 def _attributes(markup: re.Match[str]) -> dict[str, str]:

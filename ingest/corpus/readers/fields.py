@@ -4,6 +4,7 @@ import ast
 import bisect
 import json
 import re
+import warnings
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from actstore.ingest.corpus.sentence import Span
 
 TEXT_FIELDS = ("text", "sentence", "content", "sent")
 TOKEN_FIELDS = ("tokens", "words")
+DOCUMENT_FIELDS = ("document_id", "doc_id")
 _OFFSETS = [
     ("start", "end"),
     ("begin", "end"),
@@ -19,9 +21,12 @@ _OFFSETS = [
     ("start_char", "end_char"),
     ("char_start", "char_end"),
 ]
-_LABELS = ("label", "type", "tag", "entity", "entity_group", "category", "labels")
-_ITEM = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d++(?:\.\d*+)?"""
+LABEL_FIELDS = ("label", "type", "tag", "entity", "entity_group", "category", "labels")
+_ITEM = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d++(?:\.\d*+)?(?:e[-+]\d++)?|nan"""
 _NUMPY_LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM})\s*+)++\]")
+_LIST_START = re.compile(r"""(array\()?[\[(]((np|numpy)\.str_\()?(['"]).+?\4\)?(,| ['"])""")
+_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?")
+_NAMED = {"nan": None, "True_": True, "False_": False}
 
 
 class Unreadable(Exception):
@@ -41,18 +46,55 @@ def find_field(names: Collection[str], wanted: Collection[str]) -> str | None:
 
 
 def parse_cell(cell: Any) -> Any:
-    """A list that JSON, Python or NumPy wrote into a CSV file. Other cells stay as they are."""
-    if not isinstance(cell, str) or cell[:1] + cell[-1:] != "[]":
+    """A list or tuple that JSON, Python or NumPy wrote as text. Other cells stay as they are."""
+    if not isinstance(cell, str) or cell.removeprefix("array")[:1] + cell[-1:] not in ("[]", "()"):
         return cell
     # NumPy writes no commas, and Python would join the strings.
     literal = f"[{','.join(re.findall(_ITEM, cell))}]" if _NUMPY_LIST.fullmatch(cell) else cell
-    for parse in (json.loads, ast.literal_eval):
+    for parse in (json.loads, _python_literal):
         try:
             value = json.loads(json.dumps(parse(literal), ensure_ascii=False).encode().decode())
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
-        return value if isinstance(value, list) else cell
+        return value if isinstance(value, list) and cell != "()" else cell
     return cell
+
+
+def _python_literal(text: str) -> Any:
+    with warnings.catch_warnings(action="ignore"):  # about what would be odd in a program
+        return ast.literal_eval(_WithoutNumpy().visit(ast.parse(text, mode="eval")))
+
+
+class _WithoutNumpy(ast.NodeTransformer):
+    """np.str_('a') becomes 'a'. Nothing is run."""
+
+    def visit(self, node: ast.AST) -> Any:
+        match node:
+            case ast.Call(ast.Name("array") | ast.Attribute(ast.Name("np" | "numpy")), [inner]):
+                return self.visit(inner)
+            case ast.Name(name) | ast.Attribute(ast.Name("np"), name) if name in _NAMED:
+                return ast.Constant(_NAMED[name])
+        return self.generic_visit(node)
+
+
+def listed(value: Any) -> Any:
+    """The values of a text that is a list, or that has spaces between them."""
+    value = parse_cell(value)
+    if not isinstance(value, str):
+        return value
+    values = value.split()
+    return list(map(json.loads, values)) if all(map(_NUMBER.fullmatch, values)) else values
+
+
+def listed_words(value: Any, name: str | None) -> list[Any]:
+    if isinstance(value, str) and not value.startswith("( "):  # a word, and no tuple
+        value = parse_cell(value)
+    if isinstance(value, str) and _LIST_START.match(value):
+        raise Unreadable(f"its field {name!r} starts like a list, but is none: {value[:40]!r}")
+    words = value.split() if isinstance(value, str) else value or []
+    if not isinstance(words, list):
+        raise Unreadable(f"its field {name!r} is no list")
+    return words
 
 
 def character_spans(field: str, value: Any) -> list[CharacterSpan] | None:
@@ -76,7 +118,7 @@ def character_spans(field: str, value: Any) -> list[CharacterSpan] | None:
 
 
 def _span(field: str, item: dict[str, Any]) -> CharacterSpan | None:
-    label = next((item[key] for key in _LABELS if item.get(key) is not None), None)
+    label = next((item[key] for key in LABEL_FIELDS if item.get(key) is not None), None)
     label = ",".join(map(str, label)) if isinstance(label, list) else label
     for start, end in ((item.get(start), item.get(end)) for start, end in _OFFSETS):
         if isinstance(start, int) and isinstance(end, int):

@@ -1,7 +1,7 @@
 """JSONL, CSV and Parquet files, in which a record is a sentence."""
 
+import contextlib
 import itertools
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
@@ -11,6 +11,7 @@ from actstore.ingest.corpus.files import File
 from actstore.ingest.corpus.readers import fields
 from actstore.ingest.corpus.readers.column_names import Sample
 from actstore.ingest.corpus.readers.fields import (
+    DOCUMENT_FIELDS,
     TEXT_FIELDS,
     TOKEN_FIELDS,
     CharacterSpan,
@@ -18,16 +19,26 @@ from actstore.ingest.corpus.readers.fields import (
     find_field,
 )
 from actstore.ingest.corpus.readers.plain import find_words
-from actstore.ingest.corpus.readers.tags import are_tags, is_tag, tagged_spans
+from actstore.ingest.corpus.readers.survey import Survey
+from actstore.ingest.corpus.readers.tags import is_tag, tagged_spans
+from actstore.ingest.corpus.readers.word_rows import (
+    WORD_NAMES,
+    WordRows,
+    are_single_words,
+    sentence_ids,
+)
 from actstore.ingest.corpus.sentence import Malformed, Options, Reader, Sentence, Span
 from actstore.ingest.corpus.splits import named_split
-from actstore.ingest.corpus.text import detokenise, locate
+from actstore.ingest.corpus.text import detokenise, is_inside_word, locate
 from actstore.ingest.corpus.user_tables import Records
 from actstore.ingest.corpus.values import flatten
-from actstore.store.errors import ActstoreError, warn
+from actstore.store.errors import ActstoreError
 
-_DOCUMENT_FIELDS = ("document_id", "doc_id")
 _POS_FIELDS = ("pos", "upos", "pos_tags")
+_CUT_WORD = (
+    "a span starts or ends inside a word, which was cut there. Check that offsets count characters "
+    "from 0, and that the end is excluded"
+)
 
 
 class RecordReader(Reader):
@@ -39,22 +50,37 @@ class RecordReader(Reader):
     def __init__(self, files: Sequence[File], options: Options) -> None:
         super().__init__(files, options)
         self._options = options
-        self._text, self._tokens = self._main_fields(files[0])
-        for file in files[1:]:
-            self._main_fields(file)
-        self._span_fields: set[str] = set()
-        self._token_fields: set[str] = set()
-        self._tag_fields: set[str] = set()
-        self._split: str | None = None
-        self._survey(files)
+        self._word_rows = rows = WordRows.of(self._first(files[0]), options.field)
+        named = [(None, rows.word) if rows else self._main_fields(file) for file in files]
+        self._text, self._tokens = named[0]
+        self._fields = Survey()
+        for item in (item for file in files for item in self._sentence_records(file)):
+            with contextlib.suppress(Unreadable):
+                self._fields.observe(*self._parts(item[1] if isinstance(item[1], dict) else {}))
+        self._fields.settle()
         if not options.field:
             self.guesses["field"] = self._tokens or self._text or ""
+        if rows:
+            self.guesses["sentences"] = f"cut where {rows.sentence} changes"
 
     def records(self, file: File) -> Records:
         raise NotImplementedError
 
+    def _sentence_records(self, file: File) -> Records:
+        if not self._word_rows:
+            return self.records(file)
+        if missing := set(self._word_rows) - {k for record in self._first(file) for k in record}:
+            raise ActstoreError(
+                f"{file.path} has no field {min(missing)!r}. Give all files the same fields."
+            )
+        return self._word_rows.sentences(self.records(file))
+
+    def _first(self, file: File) -> list[dict[str, Any]]:
+        items = itertools.islice(self.records(file), 100)
+        return [flatten(item[1]) for item in items if not isinstance(item, Malformed)]
+
     def read(self, file: File) -> Iterator[Sentence | Malformed]:
-        for item in self.records(file):
+        for item in self._sentence_records(file):
             if isinstance(item, Malformed):
                 yield item
                 continue
@@ -71,17 +97,16 @@ class RecordReader(Reader):
 
     def _main_fields(self, file: File) -> tuple[str | None, str | None]:
         """The names of the text and of the list of words."""
-        first = [
-            r[1] for r in itertools.islice(self.records(file), 100) if not isinstance(r, Malformed)
-        ]
-        values = {k: v for r in first for k, v in flatten(r).items() if v is not None}
+        first = self._first(file)
+        values = {k: v for record in first for k, v in record.items() if v is not None}
         text, tokens = find_field(values, TEXT_FIELDS), find_field(values, TOKEN_FIELDS)
         if not isinstance(values.get(tokens or ""), str | list):
             tokens = None  # a count
         if (field := self._options.field) is not None:
             field = field if field in values else field.replace(".", "_")
-            text, tokens = (text, field) if isinstance(values.get(field), list) else (field, None)
-        elif text and isinstance(values[text], list):
+            is_list = isinstance(values.get(field), list) or _hold_lists(first, field)
+            text, tokens = (text if text != field else None, field) if is_list else (field, None)
+        elif text and (isinstance(values[text], list) or _hold_lists(first, text)):
             text, tokens = None, tokens or text
         if first and (tokens or text) not in values:
             wanted = repr(field) if field else "'text' or 'tokens'"
@@ -90,33 +115,14 @@ class RecordReader(Reader):
                 "Name the one to read with --field. A CSV file's first row must name its fields, "
                 "with no title above it, unless --columns does."
             )
+        main = tokens or text or ""
+        if not field and len(first) > 2 and are_single_words([r.get(main) for r in first], main):
+            raise ActstoreError(
+                f"In {file.path}, {main!r} nearly always holds one word or a number. A table with "
+                "a word in each row needs the columns word and sentence_id. If each is meant as a "
+                f"whole sentence, say so with --field {main}."
+            )
         return text, tokens
-
-    def _survey(self, files: Sequence[File]) -> None:
-        fits: Counter[str] = Counter()  # rows with a value for each word, less those without
-        tags: Counter[str] = Counter()
-        odd_split = None
-        for item in (item for file in files for item in self.records(file)):
-            try:
-                record, text, words = self._parts(item[1] if isinstance(item[1], dict) else {})
-            except Unreadable:
-                continue
-            if text:
-                self._span_fields |= {k for k, v in record.items() if fields.character_spans(k, v)}
-            size = len(words or text.split())
-            flat = flatten({k: v for k, v in record.items() if k not in self._span_fields})
-            for name, value in flat.items():
-                if isinstance(value, list) and size:
-                    fits[name] += 1 if len(value) == size else -1
-                    tags[name] += 1 if are_tags(value) else -1
-            if (name := find_field(flat, ["split"]) or "") and flat[name] is not None:
-                self._split = name
-                odd_split = odd_split if named_split(flat[name]) else flat[name]
-        self._token_fields = {name for name in fits if fits[name] >= 0} - self._span_fields
-        self._tag_fields = {name for name in self._token_fields if tags[name] >= 0}
-        if odd_split is not None:
-            self._split = None
-            warn(f"The field split is not used, since {odd_split!r} is not train, dev or test.")
 
     def _parts(self, record: dict[str, Any]) -> tuple[dict[str, Any], str, list[str]]:
         """The other fields, the text, and the words that the record itself gives."""
@@ -129,9 +135,7 @@ class RecordReader(Reader):
         others = {name: value for name, value in record.items() if name not in main}
         if isinstance(text, list | dict | bytes):
             raise Unreadable(f"its field {self._text!r} is no text")
-        words = words.split() if isinstance(words, str) else words or []
-        if not isinstance(words, list):
-            raise Unreadable(f"its field {self._tokens!r} is no list")
+        words = fields.listed_words(words, self._tokens)
         if words and all(isinstance(word, dict) for word in words):
             keys = dict.fromkeys(key for word in words for key in word)
             columns = {key: [word.get(key) for word in words] for key in keys}
@@ -147,13 +151,16 @@ class RecordReader(Reader):
             return None
         marked = [span for name in list(record) for span in self._marked(record, name, given)]
         labels = flatten(record)
-        if not words and self._token_fields:
+        if not words and self._fields.tokens:
             words = given.split()
         if not words:
             text, (words, starts, ends) = (
                 given,
                 find_words(given, (o for s in marked for o in s[1:3])),
             )
+            for span in marked:
+                if is_inside_word(text, span.start) or is_inside_word(text, span.end):
+                    self.doubt(_CUT_WORD, file, line)
         elif found := locate(words, given):
             text, (starts, ends) = given, found
         elif marked:
@@ -167,15 +174,15 @@ class RecordReader(Reader):
                 )
         tokens, spans = self._token_columns(labels, len(words))
         spans += [fields.word_span(span, text, starts, ends) for span in marked]
-        document = str(labels.get(find_field(labels, _DOCUMENT_FIELDS) or ""))
-        split = named_split(labels.pop(self._split, None)) if self._split else None
+        document = str(labels.get(find_field(labels, DOCUMENT_FIELDS) or ""))
+        split = named_split(labels.pop(self._fields.split, None)) if self._fields.split else None
         return Sentence(
             line, words, text, starts, ends, tokens, labels, spans, None, document, split
         )
 
     def _marked(self, record: dict[str, Any], name: str, text: str) -> list[CharacterSpan]:
         """Take a field of character spans out of the record."""
-        if name not in self._span_fields or (value := record.pop(name)) is None:
+        if name not in self._fields.spans or (value := record.pop(name)) is None:
             return []
         if (spans := fields.character_spans(name, value)) is None:
             raise Unreadable(f"its field {name!r} holds no spans with a start and an end")
@@ -188,13 +195,13 @@ class RecordReader(Reader):
     ) -> tuple[dict[str, Any], list[Span]]:
         """Take the fields with a value for each word out of `labels`."""
         tokens, spans = {}, []
-        for name in [name for name in labels if name in self._token_fields]:
-            if (values := labels.pop(name)) is None:
+        for name in [name for name in labels if name in self._fields.tokens]:
+            if (values := fields.listed(labels.pop(name))) is None:
                 continue
             if not isinstance(values, list) or len(values) != size:
                 count = len(values) if isinstance(values, list) else "no list of"
                 raise Unreadable(f"it has {size} words, but {count} values in {name!r}")
-            if name in self._tag_fields:
+            if name in self._fields.tags:
                 if odd := [value for value in values if not is_tag(value)]:
                     raise Unreadable(f"{odd[0]!r} in {name!r} is no tag like O or B-PER")
                 spans += tagged_spans(name, values)
@@ -243,25 +250,33 @@ class Csv(RecordReader):
         if not Csv.has_field(start, options):
             return False
         sample = Sample(start)  # a column file may have a header too
-        is_table = any(options) or looks_like_table(start)
+        names = first_row(start)[1]
+        is_table = any(options) or looks_like_table(start) or _names_word_rows(names)
         return is_table and not (sample.has_sentences and sample.is_columns())
 
     @staticmethod
     def has_field(start: str, options: Options) -> bool:
         names = options.columns or first_row(start)[1]
         wanted = [options.field.lower()] if options.field else [*TEXT_FIELDS, *TOKEN_FIELDS]
-        return find_field(names, wanted) is not None
+        return find_field(names, wanted) is not None or _names_word_rows(names)
 
     def records(self, file: File) -> Records:
         for item in user_tables.csv_records(self._tables[file]):
             if isinstance(item, Malformed):
                 yield item
-            else:
-                line, cells = item
-                yield (
-                    line,
-                    {
-                        name: cell if name.lower() in TEXT_FIELDS else fields.parse_cell(cell)
-                        for name, cell in cells.items()
-                    },
-                )
+                continue
+            line, cells = item
+            for name, cell in cells.items():
+                if name.lower() not in (*TEXT_FIELDS, *WORD_NAMES) and name != self._options.field:
+                    cells[name] = fields.parse_cell(cell)
+            yield line, cells
+
+
+def _hold_lists(records: list[dict[str, Any]], name: str) -> bool:
+    """Whether a field is mostly a list that was written as text."""
+    lists = sum(isinstance(fields.parse_cell(record.get(name)), list) for record in records)
+    return lists > len(records) / 2
+
+
+def _names_word_rows(names: list[str]) -> bool:
+    return bool(sentence_ids(names) and find_field(names, WORD_NAMES))

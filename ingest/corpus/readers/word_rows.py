@@ -1,0 +1,91 @@
+"""Tables with a word in each row, and a column that says which sentence it belongs to."""
+
+import itertools
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from actstore.ingest.corpus.readers.fields import DOCUMENT_FIELDS, TEXT_FIELDS, find_field
+from actstore.ingest.corpus.readers.plain import find_words
+from actstore.ingest.corpus.sentence import MAX_WORDS, Malformed
+from actstore.ingest.corpus.user_tables import Records
+
+WORD_NAMES = ("word", "token", "form", "words", "tokens")
+_SENTENCE_ID = re.compile(r"sent(ence)?[ _.-]?(id|idx|index|no|nr|num|number|#)?", re.IGNORECASE)
+_ID = re.compile(r"(sentence:? )?[!-~]+", re.IGNORECASE)
+
+Record = dict[str, Any]
+
+
+def sentence_ids(names: Collection[str]) -> list[str]:
+    return [name for name in names if _SENTENCE_ID.fullmatch(name.strip())]
+
+
+def are_single_words(values: Sequence[Any], name: str) -> bool:
+    """Nearly all of them. A field of text may hold sentences that are written without spaces."""
+
+    def is_single(value: str) -> bool:
+        if len(value.split()) != 1 or re.match(r"""[\[(]['"].*[\])]""", value):
+            return False
+        return name.lower() in WORD_NAMES or (len(value) < 20 and len(find_words(value)[0]) == 1)
+
+    known = [value for value in values if value is not None]
+    single = sum(is_single(str(value)) for value in known if not isinstance(value, list | dict))
+    return single >= 0.8 * len(known) > 0
+
+
+class WordRows(NamedTuple):
+    word: str
+    sentence: str
+
+    @staticmethod
+    def of(first: list[Record], field: str | None) -> "WordRows | None":
+        """The two columns, if a file that starts with these records is such a table."""
+        names = dict.fromkeys(name for record in first for name in record)
+        values = {name: [record.get(name) for record in first] for name in names}
+        word = find_field(names, [field.lower()] if field else [*WORD_NAMES, "text"])
+        if word is None or not are_single_words(values[word], word):
+            return None
+        for name in sentence_ids([name for name in names if name != word]):
+            ids = values[name]
+            texts = [n for n in names if n.lower() in TEXT_FIELDS and n not in (word, name)]
+            if (
+                all(_ID.fullmatch(str(id)) for id in ids if id)
+                and any(b in (a, None, "") for a, b in itertools.pairwise(ids))
+                and ids[0] not in (None, "")
+                and (field or all(are_single_words(values[text], text) for text in texts))
+            ):
+                return WordRows(word, name)
+        return None
+
+    def sentences(self, rows: Records) -> Records:
+        """A record for each. A malformed row spoils the sentences that it may belong to."""
+        for _, members in itertools.groupby(self._keyed(rows), lambda pair: pair[0]):
+            items = [item for _, item in itertools.islice(members, MAX_WORDS + 1)]
+            if fault := next((item for item in items if isinstance(item, Malformed)), None):
+                yield fault
+                continue
+            records = [record for _, record in items]
+            names = dict.fromkeys(name for record in records for name in record)
+            merged: Record = {name: [record.get(name) for record in records] for name in names}
+            for name in self._of_sentence(names):
+                merged[name] = merged[name][0]
+            yield items[0][0], merged
+
+    def _of_sentence(self, names: Collection[str]) -> list[str]:
+        wanted = (*DOCUMENT_FIELDS, "split")
+        return [name for name in names if name == self.sentence or name.lower() in wanted]
+
+    def _keyed(self, rows: Records) -> Iterator[tuple[Record, Any]]:
+        """An empty id is that of the row above."""
+        key: Record = {}
+        fault = None
+        for item in rows:
+            if isinstance(item, Malformed):
+                yield key, (fault := item)
+                continue
+            record = item[1]
+            own = {n: record[n] for n in self._of_sentence(record) if record[n] not in (None, "")}
+            key = key | own
+            yield key, fault or (item[0], record | key)
+            fault = None
