@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.dataset
 
+from actstore.ingest import span_tables
 from actstore.ingest import spans as placing
 from actstore.ingest.corpus.user_tables import read_table
 from actstore.ingest.progress import announce_layers, progress_bar, say
@@ -50,13 +51,13 @@ def annotate(
     sources = dict(columns or {})
     names = list(sources)
     streams = [annotation.values_of(store, resources, *item) for item in sources.items()]
+    keys = [key.strip() for key in on.split(",")] if isinstance(on, str) else on
     if table is not None:
-        keys = [key.strip() for key in on.split(",")] if isinstance(on, str) else on
         join = Join(store, resources, _table(table, "table"), keys)
         report_mismatches("the table", *join.mismatches(), skip_bad)
         names += join.columns
         streams += map(join.values, join.columns)
-    placed = None if spans is None else _spans(store, spans, kind, skip_bad)
+    placed = None if spans is None else _spans(store, spans, kind, keys or (), skip_bad)
     provenance = {"sql": {name: text for name, text in sources.items() if isinstance(text, str)}}
     filled = np.zeros(len(names), np.int64)
     with extending(store, provenance, columns=names, overwrite=overwrite) as extension:
@@ -100,11 +101,13 @@ def _table(source: Any, argument: str) -> pa.Table:
     return to_table(table, argument)
 
 
-def _spans(store: Store, source: Any, kind: str | None, skip_bad: bool) -> pa.Table:
+def _spans(
+    store: Store, source: Any, kind: str | None, on: Sequence[str], skip_bad: bool
+) -> pa.Table:
     if isinstance(source, str | os.PathLike):
-        placed, faults = placing.from_path(store, local_path(source), kind, skip_bad)
+        placed, faults = placing.from_path(store, local_path(source), kind, on, skip_bad)
     else:
-        placed, faults = placing.from_table(store, _table(source, "spans"), kind)
+        placed, faults = span_tables.from_table(store, _table(source, "spans"), kind, on)
     report_mismatches("the source of the spans", faults, len(faults), skip_bad)
     return placing.new_only(store, placed)
 

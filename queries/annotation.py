@@ -11,9 +11,9 @@ from actstore.queries.analyses.expressions import expression
 from actstore.queries.resources import Resources
 from actstore.queries.sql.engine import run
 from actstore.store.columns import to_table, without_decimals
-from actstore.store.errors import ActstoreError
+from actstore.store.errors import ActstoreError, warn
 from actstore.store.reader import Store
-from actstore.store.sentences import runs
+from actstore.store.words import Worded, worded
 
 SENTENCES_AT_ONCE = 4096
 
@@ -42,19 +42,38 @@ def from_sql(store: Store, resources: Resources, name: str, text: str) -> Iterat
 
 
 def _from_function(store: Store, name: str, function: Callable[..., Any]) -> Iterator[pa.Array]:
-    sentences = runs(store, ["word"])
+    sentences, unspelt = worded(store), []
     while batch := list(itertools.islice(sentences, SENTENCES_AT_ONCE)):
         values = []
-        for first, _, rows in batch:
-            words = [word for word in rows["word"] if word is not None]
-            given = function(list(words))
-            given = given.tolist() if hasattr(given, "tolist") else given
-            given = list(given) if isinstance(given, Iterator | tuple | range) else given
-            if not isinstance(given, list) or len(given) != len(words):
-                raise ActstoreError(
-                    f"The function for {name!r} returned {given!r:.60} for the {len(words)} words "
-                    f"at token {first}, {words!r:.60}. It must return a list with a value for each."
-                )
-            each = iter(given)
-            values += [None if word is None else next(each) for word in rows["word"]]
+        for sentence in batch:
+            if any(word.text is None for word in sentence.words):
+                unspelt.append(sentence.run.key["sentence_id"])
+            given = _call(function, name, sentence)
+            values += [None if place is None else given[place] for place in sentence.owners]
         yield from to_table({name: values}, "columns")[name].chunks
+    if unspelt:
+        warn(
+            f"In {len(unspelt):,} sentences, such as {unspelt[0]}, the function for {name!r} got "
+            "'' for a word whose pieces belong to the next, since the store does not spell it."
+        )
+
+
+def _call(function: Callable[..., Any], name: str, sentence: Worded) -> list[Any]:
+    words = ["" if word.text is None else word.text for word in sentence.words]
+    first, key, _ = sentence.run
+    place = f"sentence {key['sentence_id']}, at token {first}, {words!r:.60}"
+    try:
+        given = function(list(words))
+        given = given.tolist() if hasattr(given, "tolist") else given
+        given = list(given) if isinstance(given, Iterator | tuple | range) else given
+    except Exception as error:
+        raise ActstoreError(
+            f"The function for {name!r} raised {error!r} for {place}. Nothing was added. Make it "
+            "return None where it has no value."
+        ) from error
+    if not isinstance(given, list) or len(given) != len(words):
+        raise ActstoreError(
+            f"The function for {name!r} returned {given!r:.60} for the {len(words)} words of "
+            f"{place}. It must return a list with a value for each."
+        )
+    return given
