@@ -10,11 +10,8 @@ import torch
 from torch import nn
 
 from actstore.ingest.models import hub, saved
-from actstore.ingest.models.lstm import LanguageModel
 from actstore.ingest.models.model import Feeding, Model
 from actstore.ingest.models.options import Options
-from actstore.ingest.models.recurrent import GATES
-from actstore.ingest.models.taps import Tap
 from actstore.ingest.models.tokenisers import TextTokeniser, Tokeniser, WordTokeniser
 from actstore.ingest.models.vocabulary import START, UNKNOWN
 from actstore.store.errors import ActstoreError, warn
@@ -76,9 +73,10 @@ def _from_saved(folder: Path, options: Options) -> Model:
         raise ActstoreError(f"The model {folder.name} has its own vocabulary. Give no tokenizer.")
     config, module, vocabulary = saved.load(folder)
     if options.untrained:
-        module = LanguageModel(len(vocabulary), config.embedding, config.units)
+        module = config.network()
     tokeniser = WordTokeniser(vocabulary.ids, bos=START, eos=False)
     tokeniser.unknown = UNKNOWN
+    training = {key: value for key, value in config.training.items() if key != "history"}
     return Model(
         name=folder.name,
         module=module,
@@ -86,10 +84,11 @@ def _from_saved(folder: Path, options: Options) -> Model:
         call=lambda module, ids, mask: module(ids),
         feedings=[Feeding(padded=True, batch_first=False)],
         sample_ids=range(len(vocabulary)),
-        named={gate: Tap("lstm", (0, gate)) for gate in GATES["LSTM"]},
-        default_layers=GATES["LSTM"],
+        named=module.taps(),
+        default_layers=list(module.taps()),
+        predicts=config.classes is None,
         view=config.view,
-        provenance={"cell": config.cell, "training": config.training},
+        provenance={"cell": config.cell, "training": training},
     )
 
 

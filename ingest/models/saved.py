@@ -1,6 +1,9 @@
 """A trained model on disk: weights as safetensors, all else as JSON."""
 
 import hashlib
+import re
+import shutil
+from collections.abc import Container
 from pathlib import Path
 from typing import Any, Literal
 
@@ -8,8 +11,8 @@ import msgspec
 import safetensors.torch
 import torch
 
-from actstore.ingest.models.lstm import LanguageModel
-from actstore.ingest.models.vocabulary import Vocabulary
+from actstore.ingest.models.network import Network
+from actstore.ingest.models.vocabulary import FIRST_SYMBOL, Vocabulary
 from actstore.store.destination import write_errors
 from actstore.store.errors import ActstoreError
 from actstore.store.files import is_vacant, replace_file
@@ -17,6 +20,7 @@ from actstore.store.files import is_vacant, replace_file
 FORMAT_VERSION = 1
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
+CHECKPOINT = "checkpoint.safetensors"
 
 
 class _Header(msgspec.Struct, kw_only=True):
@@ -25,13 +29,37 @@ class _Header(msgspec.Struct, kw_only=True):
 
 
 class Config(_Header, kw_only=True):
-    cell: Literal["lstm"]
+    cell: Literal["lstm", "gru", "elman", "peephole", "peephole-full"]
     view: str
     embedding: int
     units: int
     weights_sha256: str
     training: dict[str, Any]
     symbols: list[str]
+    classes: list[str | int | bool] | None = None  # None for a language model
+
+    def network(self) -> Network:
+        """With weights that are newly drawn."""
+        symbols = FIRST_SYMBOL + len(self.symbols)
+        outputs = symbols if self.classes is None else len(self.classes)
+        return Network(self.cell, symbols, self.embedding, self.units, outputs)
+
+
+def new_config(
+    shape: dict[str, Any],
+    vocabulary: Vocabulary,
+    classes: list[Any] | None,
+    training: dict[str, Any],
+) -> Config:
+    return Config(
+        format="actstore-model",
+        version=FORMAT_VERSION,
+        weights_sha256="",
+        training=training,
+        symbols=vocabulary.symbols,
+        classes=classes,
+        **shape,
+    )
 
 
 def is_saved(folder: Path) -> bool:
@@ -42,36 +70,28 @@ def is_saved(folder: Path) -> bool:
     return True
 
 
-def check_destination(folder: Path, overwrite: bool) -> None:
-    if is_vacant(folder):
-        return
-    if not is_saved(folder):
+def check_destination(folder: Path) -> None:
+    is_begun = any((folder / name).is_file() for name in (CHECKPOINT, f".{CHECKPOINT}.draft"))
+    if not (is_vacant(folder) or is_saved(folder) or is_begun):
         raise ActstoreError(
             f"{folder} already exists and is not a model of `actstore train`, so it is never "
             "overwritten. Choose another path."
         )
-    if not overwrite:
-        raise ActstoreError(
-            f"{folder} already holds a model. Choose another path, or replace it with --overwrite "
-            "(overwrite=True in Python)."
-        )
 
 
-def save(
-    folder: Path, module: LanguageModel, vocabulary: Vocabulary, view: str, training: dict[str, Any]
-) -> None:
+def tidy(folder: Path, steps: Container[int]) -> None:
+    """Remove the checkpoint, and the models that an earlier training saved at other steps."""
+    with write_errors(folder):
+        for path in folder.iterdir():
+            found = re.fullmatch(r"step([0-9]+)", path.name)
+            if found and int(found[1]) not in steps and is_saved(path):
+                shutil.rmtree(path)
+        (folder / CHECKPOINT).unlink(missing_ok=True)
+
+
+def save(folder: Path, module: Network, config: Config) -> None:
     weights = safetensors.torch.save(module.state_dict())
-    config = Config(
-        format="actstore-model",
-        version=FORMAT_VERSION,
-        cell="lstm",
-        view=view,
-        embedding=module.embed.embedding_dim,
-        units=module.lstm.hidden_size,
-        weights_sha256=hashlib.sha256(weights).hexdigest(),
-        training=training,
-        symbols=vocabulary.symbols,
-    )
+    config = msgspec.structs.replace(config, weights_sha256=hashlib.sha256(weights).hexdigest())
     described = msgspec.json.format(msgspec.json.encode(config)) + b"\n"
     with write_errors(folder):
         folder.mkdir(parents=True, exist_ok=True)
@@ -79,7 +99,7 @@ def save(
         replace_file(folder / CONFIG, described)
 
 
-def load(folder: Path) -> tuple[Config, LanguageModel, Vocabulary]:
+def load(folder: Path) -> tuple[Config, Network, Vocabulary]:
     try:
         content = (folder / CONFIG).read_bytes()
         if msgspec.json.decode(content, type=_Header).version > FORMAT_VERSION:
@@ -90,7 +110,7 @@ def load(folder: Path) -> tuple[Config, LanguageModel, Vocabulary]:
             raise ValueError(f"{WEIGHTS} fails its checksum")
         vocabulary = Vocabulary(config.symbols)
         with torch.random.fork_rng(devices=[]):  # leave the caller's random numbers alone
-            module = LanguageModel(len(vocabulary), config.embedding, config.units)
+            module = config.network()
         module.load_state_dict(safetensors.torch.load(weights))
     except (OSError, ValueError, RuntimeError, msgspec.DecodeError) as error:
         raise ActstoreError(

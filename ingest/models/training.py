@@ -1,29 +1,24 @@
-"""Training a language model on a corpus."""
+"""Training a recurrent network on a corpus."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from numbers import Real
+import math
+import time
+from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-import pyarrow.compute as pc
+import msgspec
 import torch
-from torch import nn
-from torch.nn.utils.rnn import pad_sequence
 
 from actstore.ingest.corpus.corpus import Corpus
-from actstore.ingest.corpus.views import View, get_view
-from actstore.ingest.models import saved
-from actstore.ingest.models.batching import batch_by_length
-from actstore.ingest.models.lstm import LanguageModel
-from actstore.ingest.models.vocabulary import END, Vocabulary, model_inputs
-from actstore.ingest.progress import progress_bar
-from actstore.store.errors import ActstoreError, unknown, whole_number
+from actstore.ingest.corpus.views import get_view
+from actstore.ingest.models import checkpoint, saved, training_data
+from actstore.ingest.models.fitting import Fitting, Schedule
+from actstore.ingest.models.network import CELLS
+from actstore.ingest.progress import progress_bar, say
+from actstore.store.errors import ActstoreError, positive, unknown, whole_number
 from actstore.store.files import PathLike, local_path
-from actstore.store.layer import Array
 
-BATCH_SYMBOLS = 1024
-_PADDING = -100
+CHECKPOINT_SECONDS = 20.0
+VALIDATIONS = 10
 
 
 def train(
@@ -33,10 +28,17 @@ def train(
     view: str = "words",
     cell: str = "lstm",
     units: int = 128,
-    steps: int = 1000,
+    embedding: int | None = None,
+    label: str | None = None,
     vocabulary: int = 5000,
+    steps: int = 1000,
+    batch_tokens: int = 1024,
     learning_rate: float = 0.003,
     seed: int = 0,
+    validate_every: int | None = None,
+    patience: int | None = None,
+    minutes: float | None = None,
+    save_every: int | None = None,
     format: str | None = None,
     field: str | None = None,
     columns: str | Sequence[str] | None = None,
@@ -46,24 +48,36 @@ def train(
     overwrite: bool = False,
     progress: bool = True,
 ) -> Path:
-    """Train a one-layer LSTM to predict the next symbol, save it in the folder `out`, return that.
+    """Train a one-layer recurrent network, save it in the folder `out`, and return that.
 
-    It learns from the `train` split of `corpus`, in `steps` batches of about 1,000 symbols.
-    `steps=0` saves the untrained network, the baseline for any finding. Symbols beyond the
-    `vocabulary` most frequent are read as one unknown symbol. The corpus is read as by
-    `from_corpus`.
+    It learns to predict the next symbol, or the sentence's column `label`, from the `train` split
+    of `corpus`, which is read as by `from_corpus`. It stops after `steps` batches, after `minutes`,
+    or when `patience` validations in a row bring no gain. Run again, it resumes.
     """
-    if cell != "lstm":
-        raise unknown("cell", cell, ["lstm"])
+    if cell not in CELLS:
+        raise unknown("cell", cell, CELLS)
     units, steps = whole_number("units", units, 1, 16_384), whole_number("steps", steps, 0, 10**9)
-    vocabulary, seed = (
-        whole_number("vocabulary", vocabulary, 1, 10**9),
-        whole_number("seed", seed, 0, 2**63),
+    embedding = (
+        min(units, 64) if embedding is None else whole_number("embedding", embedding, 0, 16_384)
     )
-    if not isinstance(learning_rate, Real) or not 0 < float(learning_rate) <= 1:
+    vocabulary = whole_number("vocabulary", vocabulary, 1, 10**9)
+    if positive("learning_rate", learning_rate) > 1:
         raise ActstoreError(f"learning_rate is {learning_rate!r}. Give a number above 0, up to 1.")
-    folder, reading = local_path(out), get_view(view)
-    saved.check_destination(folder, overwrite)
+    schedule = Schedule(
+        steps=steps,
+        batch_tokens=whole_number("batch_tokens", batch_tokens, 1),
+        learning_rate=float(learning_rate),
+        seed=whole_number("seed", seed, 0, 2**63),
+        validate_every=_optional("validate_every", validate_every) or max(steps // VALIDATIONS, 10),
+        patience=_optional("patience", patience),
+        minutes=None if minutes is None else positive("minutes", minutes),
+    )
+    folder, reading, save_every = (
+        local_path(out),
+        get_view(view),
+        _optional("save_every", save_every),
+    )
+    saved.check_destination(folder)
     parsed = Corpus(
         corpus,
         format=format,
@@ -73,93 +87,64 @@ def train(
         encoding=encoding,
         progress=progress,
     )
-    symbols, data = _encode(parsed, reading, where, vocabulary)
+    data = training_data.read(parsed, reading, where, vocabulary, label)
+    shape = {"cell": cell, "view": view, "embedding": embedding, "units": units}
+    recipe = {**shape, **msgspec.structs.asdict(schedule), "label": label, "save_every": save_every}
+    recipe |= {"vocabulary": vocabulary, "data_sha256": data.fingerprint()}
+    config = saved.new_config(shape, data.vocabulary, data.classes, recipe)
+    if not overwrite and _is_done(folder, recipe):
+        say(f"{folder} already holds this model.", progress)
+        return folder
     with torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.enable_grad():
-        torch.manual_seed(seed)
-        module = LanguageModel(len(symbols), min(units, 64), units)
-        _fit(module, data["train"], steps, learning_rate, np.random.default_rng(seed), progress)
-    training = {
-        "steps": steps,
-        "learning_rate": float(learning_rate),
-        "seed": seed,
-        "sentences": len(data["train"]),
-        "dev_perplexity": _perplexity(module, data["dev"]),
+        torch.manual_seed(schedule.seed)
+        fitting = Fitting(config.network(), data, schedule)
+        checkpoint.resume(folder, recipe, fitting, overwrite)
+        _run(folder, fitting, config, progress)
+    loss, accuracy = training_data.score(fitting.network, data.dev)
+    config.training = {
+        **recipe,
+        "sentences": len(data.train),
+        "parameters": sum(own.numel() for own in fitting.network.parameters()),
+        "step": fitting.kept_step(),
+        "dev_perplexity": None if loss is None else math.exp(min(loss, 700)),
+        "dev_accuracy": accuracy,
+        "history": fitting.progress.history,
     }
-    saved.save(folder, module, symbols, view, training)
+    saved.save(folder, fitting.network, config)
+    saved.tidy(
+        folder, range(save_every, fitting.progress.step + 1, save_every) if save_every else ()
+    )
     return folder
 
 
-def _encode(
-    corpus: Corpus, view: View, where: str | None, size: int
-) -> tuple[Vocabulary, dict[str, list[Array]]]:
-    """The vocabulary of the train split, and each split's sentences in its ids."""
-    counts: Counter[str] = Counter()
-    blocks = []
-    for tokens, sentences, _ in corpus.blocks(view, where):
-        symbols = tokens[view.symbol_column].combine_chunks()
-        counts.update(symbols.filter(pc.equal(tokens["split"], "train")).to_pylist())
-        starts = np.flatnonzero(np.asarray(tokens["position"]) == 0)
-        blocks.append((symbols, starts, sentences["split"].to_pylist()))
-    if not counts:
-        total = sum(len(splits) for _, _, splits in blocks)
+def _optional(name: str, value: int | None) -> int | None:
+    return None if value is None else whole_number(name, value, 1)
+
+
+def _is_done(folder: Path, recipe: checkpoint.Recipe) -> bool:
+    if not saved.is_saved(folder) or (folder / saved.CHECKPOINT).exists():
+        return False
+    if causes := checkpoint.differences(saved.load(folder)[0].training, recipe):
         raise ActstoreError(
-            f"None of the {total} sentences falls in the train split. Use a larger corpus."
+            f"{folder} already holds a model, for which {causes}. Choose another path, or replace "
+            "it with --overwrite (overwrite=True in Python)."
         )
-    vocabulary = Vocabulary.most_frequent(counts, size)
-    data = defaultdict(list)
-    for symbols, starts, splits in blocks:
-        encoded = np.split(vocabulary.encode(symbols), starts[1:])
-        for split, ids in zip(splits, encoded, strict=True):
-            data[split].append(ids)
-    return vocabulary, data
+    return True
 
 
-def _fit(
-    module: LanguageModel,
-    sentences: list[Array],
-    steps: int,
-    learning_rate: float,
-    rng: np.random.Generator,
-    progress: bool,
-) -> None:
-    if not steps:
-        return
-    optimiser = torch.optim.Adam(module.parameters(), learning_rate)
-    batches = _shuffled_batches(sentences, rng)
-    with progress_bar("Training", steps, progress) as advance:
-        for step in range(steps):
-            optimiser.param_groups[0]["lr"] = learning_rate * min(1, 2 * (1 - step / steps))
-            optimiser.zero_grad()
-            loss = _surprisal(module, next(batches)).mean()
-            if not loss.isfinite():
-                raise ActstoreError(f"Training diverged at step {step}. Lower the learning rate.")
-            loss.backward()
-            nn.utils.clip_grad_norm_(module.parameters(), 1.0)
-            optimiser.step()
-            advance(1)
-
-
-def _shuffled_batches(sentences: list[Array], rng: np.random.Generator) -> Iterator[list[Array]]:
-    while True:
-        order = [sentences[index] for index in rng.permutation(len(sentences))]
-        batches = list(batch_by_length(np.array([len(s) + 1 for s in order]), BATCH_SYMBOLS))
-        for number in rng.permutation(len(batches)):
-            yield [order[index] for index in batches[number]]
-
-
-def _surprisal(module: LanguageModel, sentences: list[Array]) -> torch.Tensor:
-    """In nats, of each symbol of the sentences and of their ends."""
-    rows = [torch.from_numpy(np.append(ids, END)) for ids in sentences]
-    targets = pad_sequence(rows, padding_value=_PADDING)
-    states, _ = module.lstm(module.embed(model_inputs(sentences)))
-    real = targets != _PADDING
-    return nn.functional.cross_entropy(module.output(states[real]), targets[real], reduction="none")
-
-
-@torch.no_grad()
-def _perplexity(module: LanguageModel, sentences: list[Array]) -> float | None:
-    if not sentences:
-        return None
-    batches = batch_by_length(np.array([len(s) + 1 for s in sentences]), BATCH_SYMBOLS)
-    losses = [_surprisal(module, [sentences[index] for index in batch]) for batch in batches]
-    return float(torch.cat(losses).double().mean().exp())
+def _run(folder: Path, fitting: Fitting, config: saved.Config, progress: bool) -> None:
+    recipe, shown, last = config.training, 0.0, time.monotonic()
+    if fitting.progress.step:
+        say(f"Going on from step {fitting.progress.step:,}.", progress)
+    checkpoint.save(folder, recipe, fitting)
+    with progress_bar("Training", 1, progress and recipe["steps"] > 0) as advance:
+        for step in fitting.steps():
+            if step % (recipe["save_every"] or math.inf) == 0:
+                own = msgspec.structs.replace(config, training={**recipe, "step": step})
+                saved.save(folder / f"step{step}", fitting.network, own)
+            if time.monotonic() - last >= CHECKPOINT_SECONDS:
+                checkpoint.save(folder, recipe, fitting)
+                last = time.monotonic()
+            advance(fitting.share - shown)
+            shown = fitting.share
+        advance(1 - shown)

@@ -1,0 +1,94 @@
+"""The one-layer recurrent networks that `train` makes."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear, one_hot
+
+from actstore.ingest.models.recurrent import GATES
+from actstore.ingest.models.taps import Tap
+
+LONGEST_MEMORY = 250.0
+
+
+class Peephole(nn.Module):
+    """An LSTM whose gates also see the cell. Its weights are in torch's order: i, f, g, o.
+
+    With diagonal peepholes, i and f see their own unit's last c, and o its new c. With `full`
+    ones, all four see all of the last c.
+    """
+
+    def __init__(self, inputs: int, units: int, full: bool) -> None:
+        super().__init__()
+
+        def drawn(*shape: int) -> nn.Parameter:
+            return nn.Parameter(torch.empty(shape).uniform_(-(units**-0.5), units**-0.5))
+
+        self.weight_ih, self.weight_hh = drawn(4 * units, inputs), drawn(4 * units, units)
+        self.bias = drawn(4 * units)
+        # They start closed: c grows with the sentence, and would saturate every gate.
+        self.weight_ch = nn.Parameter(torch.zeros((4 * units, units) if full else (3, 1, units)))
+        self.gates = nn.ModuleDict({name: nn.Identity() for name in GATES["LSTM"]})  # to tap
+
+    def forward(self, x: Tensor) -> tuple[Tensor, None]:
+        is_full = self.weight_ch.ndim == 2
+        recurrent = torch.cat([self.weight_hh, self.weight_ch], 1) if is_full else self.weight_hh
+        h = c = x.new_zeros(x.shape[1], self.weight_hh.shape[1])
+        steps = []
+        for own in linear(x, self.weight_ih, self.bias).unbind():
+            state = torch.cat([h, c], 1) if is_full else h
+            i, f, g, o = torch.addmm(own, state, recurrent.T).chunk(4, dim=1)
+            if not is_full:
+                i, f = i + self.weight_ch[0] * c, f + self.weight_ch[1] * c
+            i, f, g = i.sigmoid(), f.sigmoid(), g.tanh()
+            u = i * g
+            c = f * c + u
+            o = (o if is_full else o + self.weight_ch[2] * c).sigmoid()
+            h = o * c.tanh()
+            steps.append({"h": h, "c": c, "u": u, "f": f, "i": i, "o": o, "g": g})
+        names = ["h"] if self.training else self.gates
+        shown = {name: self.gates[name](torch.stack([s[name] for s in steps])) for name in names}
+        return shown["h"], None
+
+
+CELLS = {
+    "lstm": nn.LSTM,
+    "gru": nn.GRU,
+    "elman": nn.RNN,
+    "peephole": lambda inputs, units: Peephole(inputs, units, full=False),
+    "peephole-full": lambda inputs, units: Peephole(inputs, units, full=True),
+}
+
+
+class Network(nn.Module):
+    """It scores `outputs` symbols or classes after each symbol. An embedding of 0 is one-hot."""
+
+    def __init__(self, cell: str, symbols: int, embedding: int, units: int, outputs: int) -> None:
+        super().__init__()
+        self._symbols, self._name = symbols, cell.removesuffix("-full")
+        self.embed = nn.Embedding(symbols, embedding) if embedding else None
+        recurrent = CELLS[cell](embedding or symbols, units)
+        self.add_module(self._name, recurrent)
+        self.output = nn.Linear(units, outputs)
+        if cell == "elman":
+            return
+        # The gates that keep the state start with memories of 1 to 250 steps. From torch's default
+        # they forget within a few steps, and take many times longer to learn to count.
+        first, *others = (own for name, own in recurrent.named_parameters() if "bias" in name)
+        with torch.no_grad():
+            first[units : 2 * units] = torch.empty(units).uniform_(1, LONGEST_MEMORY).log()
+            for bias in others:
+                bias[units : 2 * units] = 0
+
+    def taps(self) -> dict[str, Tap]:
+        recurrent = self.get_submodule(self._name)
+        if isinstance(recurrent, nn.RNNBase):
+            return {gate: Tap(self._name, (0, gate)) for gate in GATES[recurrent.mode]}
+        return {gate: Tap(f"{self._name}.gates.{gate}") for gate in GATES["LSTM"]}
+
+    def states(self, ids: Tensor) -> Tensor:
+        """h [time, batch, unit] for ids [time, batch]."""
+        x = self.embed(ids) if self.embed else one_hot(ids, self._symbols).to(self.output.weight)
+        return self.get_submodule(self._name)(x)[0]
+
+    def forward(self, ids: Tensor) -> Tensor:
+        return self.output(self.states(ids))
