@@ -1,0 +1,18 @@
+"""Negative examples for a classifier of sequences."""
+
+from collections.abc import Iterable, Sequence
+
+from actstore._result import Result
+from actstore.ingest.corpus import substitutions as rule
+
+
+def substitutions(
+    sequences: Iterable[Sequence[str]], *, reference: Iterable[Sequence[str]] = ()
+) -> Result:
+    """These grammatical sequences, and their variants with one symbol changed, each once.
+
+    A variant is `grammatical` if all its trigrams occur in `sequences` or `reference`, and is not
+    if the new symbol never occurs there between its two neighbours. Others are left out. `origin`
+    is the number of the sequence that it came from, and `changed` the position, or NULL.
+    """
+    return Result._of(rule.substitutions(sequences, reference))

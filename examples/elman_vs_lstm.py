@@ -1,0 +1,25 @@
+"""Elman networks against LSTMs, as judges of a regular grammar and of English tag sequences.
+
+    python examples/elman_vs_lstm.py --susanne susanne.vert
+
+Run it again to resume. docs/elman-lstm.md has the method and the results.
+"""
+
+from studies import english, generated, regular, report
+
+if __name__ == "__main__":
+    parser = report.arguments(__doc__, "elman-vs-lstm")
+    parser.add_argument(
+        "--susanne", help="a vertical file: word, lemma, SUSANNE's tag, and one more"
+    )
+    options = parser.parse_args()
+    if options.quick:
+        options.susanne = generated.write(options.out / "generated")[2]
+    findings = []
+    for seed in options.seeds:
+        folder = options.out / f"seed{seed}"
+        given = folder, seed, options.quick
+        findings += report.once(folder / "regular.json", regular.study, *given)
+        if options.susanne:
+            findings += report.once(folder / "english.json", english.study, options.susanne, *given)
+    report.summarise(findings, options.out / "results.md")

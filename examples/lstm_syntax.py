@@ -1,0 +1,99 @@
+"""How LSTM encodes syntax (Shibata, Uchiumi and Mochihashi 2020), on an open treebank.
+
+    python examples/lstm_syntax.py --treebank masc/ --lisp /usr/share/slib
+
+Run it again to resume. docs/lstm-syntax.md has the method and the results.
+"""
+
+from studies import generated, report, syntax, word_types
+
+import actstore
+
+# All held-out sentences would be too many rows, and probes need only some of the training ones.
+SOME = "sentence_id % CASE split WHEN 'test' THEN 2 WHEN 'dev' THEN 4 ELSE 12 END = 0"
+SHORT = "length <= 150"
+
+# For each network: how it is trained, the layers and sentences that are stored, and its findings.
+RUNS = {
+    "Paren": (
+        {"view": "paren", "units": 64, "steps": 1000},
+        ("c,h,u", SOME),
+        [syntax.precision, syntax.counter],
+    ),
+    "Paren, peephole-full": (
+        {"view": "paren", "units": 64, "steps": 1000, "cell": "peephole-full"},
+        ("c,h,u", SOME),
+        [syntax.precision, syntax.counter],
+    ),
+    "Paren+W": (
+        {"view": "paren+w", "units": 128, "steps": 4000, "vocabulary": 1000},
+        ("c,h,u", SOME),
+        [syntax.precision, syntax.counter],
+    ),
+    "Lisp": (
+        {"view": "paren+w", "units": 128, "steps": 3000, "vocabulary": 1000, "where": SHORT},
+        ("c,h,u", f"{SHORT} AND (split <> 'train' OR sentence_id % 3 = 0)"),
+        [syntax.counter, syntax.lambda_depth],
+    ),
+    "Tag": (
+        {"view": "tag", "units": 200, "steps": 2000},
+        ("c", SOME),
+        [syntax.precision, syntax.confusion, syntax.single_units, syntax.subspace],
+    ),
+    "Tag+W": (
+        {"view": "tag+w", "units": 256, "steps": 4000, "vocabulary": 1000},
+        ("c", SOME),
+        [syntax.precision, syntax.confusion, syntax.single_units, syntax.subspace],
+    ),
+    "Words": (
+        {"view": "words", "units": 200, "steps": 2500, "vocabulary": 3000},
+        ("f,u,c,h", "sentence_id % 2 = 0"),
+        [
+            syntax.precision,
+            word_types.gates,
+            syntax.c_against_u,
+            word_types.neighbours,
+            word_types.components,
+            word_types.that,
+        ],
+    ),
+}
+QUICK = {"units": 8, "steps": 10}
+
+
+def study(name, corpus, stem, seed, quick):
+    training, (layers, where), parts = RUNS[name]
+    training = training | QUICK if quick else training
+    model = actstore.train(corpus, f"{stem}.model", seed=seed, skip_bad=True, **training)
+    options = {"layers": layers, "prediction": True}
+    ds = actstore.from_corpus(
+        corpus,
+        f"{stem}.acts",
+        model=model,
+        where=None if quick else where,
+        skip_bad=True,
+        **options,
+    )
+    ds.capture(model, untrained=True, seed=seed, prefix="untrained", **options)
+    for part in parts:
+        for claim, *values in part(ds, name, stem):
+            yield f"{name}: {claim}", *values
+
+
+if __name__ == "__main__":
+    parser = report.arguments(__doc__, "lstm-syntax")
+    parser.add_argument("--treebank", nargs="+", help="files or folders in Penn's format")
+    parser.add_argument("--lisp", nargs="+", help="files or folders of Lisp source")
+    options = parser.parse_args()
+    if options.quick:
+        options.treebank, options.lisp, _ = generated.write(options.out / "generated")
+    if not (options.treebank or options.lisp):
+        parser.error("give --treebank, --lisp or --quick")
+    findings = []
+    for seed in options.seeds:
+        for name in RUNS:
+            stem = options.out / f"seed{seed}" / name.lower().replace(", ", "-")
+            if corpus := options.lisp if name == "Lisp" else options.treebank:
+                given = name, corpus, stem, seed, options.quick
+                findings += report.once(stem.with_suffix(".json"), study, *given)
+    report.summarise(findings, options.out / "results.md")

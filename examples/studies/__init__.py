@@ -1,0 +1,1 @@
+"""What the two studies are made of."""

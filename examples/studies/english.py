@@ -1,0 +1,121 @@
+"""Grammatical sequences of tags, against those in which one tag was changed."""
+
+from collections import Counter
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.naive_bayes import BernoulliNB
+from sklearn.pipeline import make_pipeline
+
+import actstore
+from studies import judges, susanne
+
+UNITS = {"Elman": 23, "LSTM": 7}
+LONGEST = 14
+TRAINING = 6000  # of each class
+PER_LENGTH = 500
+PAPER = {
+    "Elman": ("0.98", "0.78", "no better than naive Bayes"),
+    "LSTM": ("less than Elman", "0.77", "no better than naive Bayes"),
+    "naive Bayes": ("less than Elman", "", "about 0.5"),
+}
+
+# Does a sequence have two tags in a row that no grammatical training sequence has?
+UNSEEN = """
+    WITH pairs AS (
+      SELECT sentence_id, t.split, grammatical,
+             [lag(word, 1, '') OVER (PARTITION BY sentence_id ORDER BY position), word] AS pair
+      FROM tokens t JOIN sentences USING (sentence_id)
+    )
+    SELECT bool_or(pair NOT IN (SELECT pair FROM pairs WHERE split = 'train' AND grammatical))
+    FROM pairs GROUP BY sentence_id ORDER BY sentence_id"""
+
+
+def sequences(reference, plain, seed, quick):
+    """Balanced classes, each sequence in one split: lengths 2 to 4 train, and 5 is halved."""
+    short = [tags for tags in plain if len(tags) <= (7 if quick else LONGEST)]
+    every = actstore.substitutions(short, reference=reference).to_pandas()
+    length = every.tokens.map(len)
+    every["split"] = np.select(
+        [length < 5, (length == 5) & (every.origin % 2 == 0)], ["train", "dev"], "test"
+    )
+    parts = []
+    for (split, _), own in every.groupby(["split", np.maximum(length, 4)]):
+        classes = [rows.sample(frac=1, random_state=seed) for _, rows in own.groupby("grammatical")]
+        if split == "train":  # grammatical sequences are few, and are repeated
+            size = min(TRAINING, len(classes[0]))
+        else:
+            size = min(PER_LENGTH, *map(len, classes))
+        parts += [rows.iloc[np.arange(size) % len(rows)] for rows in classes]
+    return pd.concat(parts, ignore_index=True)[["tokens", "grammatical", "split"]]
+
+
+def false_alarms(reference):
+    """The share of real trigrams that occur once. The rule would reject each, were it new."""
+    counts = Counter(
+        gram for tags in reference for gram in zip(["", *tags], tags, [*tags[1:], ""], strict=False)
+    )
+    return sum(count == 1 for count in counts.values()) / counts.total()
+
+
+def study(path, folder, seed, quick):
+    reference, plain = susanne.declaratives(path, folder / "susanne.acts")
+    records = sequences(reference, plain, seed, quick)
+    options = {"steps": 10 if quick else 6000, "batch_tokens": 256, "learning_rate": 0.01}
+    ds, verdicts, notes = judges.train(
+        records, folder / "english", UNITS, seed=seed, validate_every=50, patience=60, **options
+    )
+    is_train = records.split == "train"
+    bigrams = CountVectorizer(analyzer=lambda tags: list(pairwise(["", *tags, ""])), binary=True)
+    bayes = make_pipeline(bigrams, BernoulliNB()).fit(
+        records.tokens[is_train], records.grammatical[is_train]
+    )
+    verdicts["naive Bayes"] = bayes.predict(records.tokens) == records.grammatical
+    verdicts["untrained_naive Bayes"] = np.nan
+    verdicts["unseen"] = ds.sql(UNSEEN).to_arrow()[0].to_numpy()
+    judges.plot_lengths(
+        verdicts[verdicts.split != "dev"].assign(length=lambda v: v.length.clip(4)),
+        folder / "english-lengths.png",
+    )
+
+    yield (
+        "English: real sentences of length 2 to 4, distinct",
+        "",
+        len({tuple(t) for t in plain if len(t) < 5}),
+        np.nan,
+    )
+    yield (
+        "English: training sequences, distinct",
+        "12,000",
+        records.tokens[is_train].map(tuple).nunique(),
+        np.nan,
+    )
+    yield (
+        "English: share of real trigrams that the rule would reject",
+        "",
+        false_alarms(reference),
+        np.nan,
+    )
+    test = verdicts[verdicts.split == "test"]
+    parts = {
+        "training accuracy": verdicts[is_train],
+        "accuracy at length 5": test[test.length == 5],
+        "accuracy from length 6": test[test.length > 5],
+    }
+    real = test[test.grammatical & (test.length > 5)]
+    for name, paper in PAPER.items():
+        if name in notes:
+            yield f"English, {name}: parameters", "", notes[name]["parameters"], np.nan
+        for (claim, rows), theirs in zip(parts.items(), paper, strict=True):
+            yield f"English, {name}: {claim}", theirs, *judges.accuracy(rows, name)
+        for claim, rows in ("with", real[real.unseen]), ("without", real[~real.unseen]):
+            claim = f"long grammatical sequences accepted, {claim} an unseen bigram"
+            yield f"English, {name}: {claim}", "", *judges.accuracy(rows, name)
+    yield (
+        "English: share of long grammatical sequences with an unseen bigram",
+        "",
+        real.unseen.mean(),
+        np.nan,
+    )
