@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from actstore._models import list_layers
     from actstore._result import Result
     from actstore._sharing import Verification, copy, verify
+    from actstore._substitutions import substitutions
     from actstore.ingest.corpus.fetching import fetch
     from actstore.ingest.models.training import train
     from actstore.store.writer import Writer, create
@@ -38,6 +39,7 @@ __all__ = [
     "from_corpus",
     "list_layers",
     "open",
+    "substitutions",
     "train",
     "verify",
 ]
@@ -58,6 +60,7 @@ _HOMES = {
     "from_corpus": "actstore._ingest",
     "list_layers": "actstore._models",
     "open": "actstore._dataset",
+    "substitutions": "actstore._substitutions",
     "train": "actstore.ingest.models.training",
     "verify": "actstore._sharing",
 }

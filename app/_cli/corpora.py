@@ -49,19 +49,27 @@ def ingest(**options: Any) -> None:
 @corpus_argument
 @click.option("--out", required=True, metavar="DIR", help="The folder to save the model in.")
 @click.option("--view", default="words", help=f"{VIEWS}.")
-@click.option("--cell", default="lstm", help="The recurrent cell.")
+@click.option("--cell", default="lstm", help="lstm, gru, elman, peephole or peephole-full.")
 @click.option("--units", default=128, help="The width of each layer.")
-@click.option("--steps", default=1000, help="Batches of about 1,000 symbols; 0 for no training.")
+@click.option("--embedding", type=int, help="Its width; 0 for one-hot.  [default: up to 64]")
+@click.option("--label", metavar="COLUMN", help="Learn this class of each sentence instead.")
 @click.option("--vocabulary", default=5000, help="How many of the commonest symbols it knows.")
+@click.option("--steps", default=1000, help="The most batches; 0 for no training.")
+@click.option("--batch-tokens", default=1024, help="The symbols in a batch.")
 @click.option("--learning-rate", default=0.003, help="Adam's, before it decays.")
 @click.option("--seed", default=0, help="For the first weights and the order of batches.")
+@click.option("--validate-every", type=int, metavar="STEPS", help="[default: a tenth of them]")
+@click.option("--patience", type=int, help="Stop after this many validations without a gain.")
+@click.option("--minutes", type=float, help="The most time for the steps.")
+@click.option("--save-every", type=int, metavar="STEPS", help="Also keep the models on the way.")
 @reading_options
 @overwrite
 def train(**options: Any) -> None:
-    """Train an LSTM language model on a corpus's train split."""
-    folder = actstore.train(**options)
-    perplexity = json.loads((folder / "config.json").read_bytes())["training"]["dev_perplexity"]
-    score = f" Its perplexity on the dev split is {perplexity:.4g}." if perplexity else ""
+    """Train a recurrent language model or classifier on a corpus's train split."""
+    training = json.loads((actstore.train(**options) / "config.json").read_bytes())["training"]
+    measure = "accuracy" if options["label"] else "perplexity"
+    found = training[f"dev_{measure}"]
+    score = "" if found is None else f" Its {measure} on the dev split is {found:.4g}."
     click.echo(inert_lines(f"Saved the model in {options['out']}.{score}"), err=True)
 
 

@@ -48,6 +48,7 @@ capture_options = together(
     click.option("--dtype", default="float32", help="float32, or float16 for half the size."),
     click.option("--pool", help="Of a word's pieces: last, first, mean or none.  [default: last]"),
     click.option("--surprisal", is_flag=True, help="Also store each token's, in nats."),
+    click.option("--prediction", is_flag=True, help="Also store its guess after each token."),
     click.option("--context", default="sentence", help="What it reads: sentence or document."),
     click.option(
         "--window", type=int, help="The most pieces read at once.  [default: the model's]"

@@ -48,11 +48,12 @@ class Capture:
         self.layers = choose(model, self._survey, options.layers, options.prefix)
         self._window = self._check_window()
         self._sites = dict(self.layers)
-        if options.surprisal:
-            if not (model.predicts and self._survey.causal and OUTPUT in self._survey.sites):
+        for name in options.from_output():
+            is_able = model.predicts or (name == "prediction" and model.outputs is not None)
+            if not (is_able and self._survey.causal and OUTPUT in self._survey.sites):
                 raise ActstoreError(
-                    f"Surprisal needs a model that predicts each piece from those before it, and "
-                    f"{model.name} does not. Leave --surprisal out."
+                    f"{name.title()} needs a model that predicts each piece from those before it, "
+                    f"and {model.name} does not. Leave --{name} out."
                 )
             self._sites[OUTPUT] = self._survey.sites[OUTPUT]
         if not self._sites:
@@ -153,7 +154,7 @@ class Capture:
         options, pool = self._options, self._pool(store)
         described, is_new = self._alignment_columns(store)
         columns = dict(zip(ALIGNMENT_COLUMNS, described, strict=True)) if is_new else {}
-        columns |= {"surprisal": f"{options.prefix}surprisal"} if options.surprisal else {}
+        columns |= {name: options.prefix + name for name in options.from_output()}
         provenance = as_json(self._provenance(pool, described))
         layers = {
             name: plan_layer(name, site.units, options.dtype, provenance | {"tap": str(site.tap)})
@@ -211,7 +212,7 @@ class Capture:
             ):
                 return names, False
         if {*map(str.lower, names)} & {*map(str.lower, store.schema("tokens").names)}:
-            stem = next(iter(self.layers), f"{options.prefix}surprisal")
+            stem = [*self.layers, *(options.prefix + name for name in options.from_output())][0]
             names = [f"{stem}_{name}" for name in ALIGNMENT_COLUMNS]
         return names, True
 

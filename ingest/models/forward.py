@@ -1,6 +1,6 @@
 """Running a model over a chunk of windows, and pooling what it computes into rows."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from actstore.ingest.models.taps import Enough, listening
 from actstore.store.errors import ActstoreError
 from actstore.store.layer import Array
 
+GUESS = "<guess>"
 BATCH_TOKENS = {"cpu": 1024, "other": 16_384}
 BATCH_VALUES = 1 << 26  # of the widest layer, which mostly is the logits
 # A new batch costs about as much as this many more tokens of padding would.
@@ -50,12 +51,19 @@ class Peaks:
 
 
 class Forward:
-    """`sites` includes OUTPUT if surprisal is wanted."""
+    """`sites` includes OUTPUT if `wanted` has surprisal or prediction."""
 
     def __init__(
-        self, model: Model, feeding: Feeding, sites: dict[str, Site], pool: str, budget: int | None
+        self,
+        model: Model,
+        feeding: Feeding,
+        sites: dict[str, Site],
+        pool: str,
+        budget: int | None,
+        wanted: Container[str],
     ) -> None:
         self._model, self._feeding, self._sites = model, feeding, sites
+        self._scores, self._guesses = "surprisal" in wanted, "prediction" in wanted
         self._averages = pool == "mean"
         kind = "cpu" if model.device.type == "cpu" else "other"
         widest = max(site.units for site in sites.values())
@@ -64,9 +72,12 @@ class Forward:
         self.peaks = {name: Peaks() for name in sites if name != OUTPUT}
 
     def __call__(self, windows: Sequence[Aligned], first_row: int) -> dict[str, Tensor]:
-        """float32 [row, unit] for each layer, and [row] of surprisal. NaN is missing."""
+        """float32 [row, unit] for each layer, and [row] of surprisal; NaN is missing.
+
+        GUESS is the likeliest output after each row, or -1.
+        """
         rows = sum(len(window.status) for window in windows)
-        out = {}
+        out = {GUESS: torch.full((rows,), -1)} if self._guesses else {}
         for name, site in self._sites.items():
             links = [window.surprisals if name == OUTPUT else window.values for window in windows]
             linked = np.zeros(rows, bool)
@@ -97,11 +108,13 @@ class Forward:
             if tensor is None or name not in waiting:
                 raise ValueError(f"the {sites[name].tap} came twice, or was no tensor")
             values = sites[name].arrange(tensor, *shape)
-            if name == OUTPUT:
+            if name != OUTPUT:
+                self._pool(name, values, picks, first_row, out[name])
+            if name == OUTPUT and self._scores:
                 scored = _picks([w.surprisals for w in windows], first_row, len(prefix))
                 out[name].index_add_(0, scored.rows, _surprisals(values, sequences, scored))
-            else:
-                self._pool(name, values, picks, first_row, out[name])
+            if name == OUTPUT and self._guesses:
+                out[GUESS][picks.rows] = _guesses(values, picks)
             waiting.remove(name)
             if not waiting:
                 raise Enough
@@ -140,6 +153,13 @@ def _picks(links: list[Links], first_row: int, offset: int) -> _Picks:
     members = np.repeat(np.arange(len(links)), [len(link.rows) for link in links])
     arrays = rows - first_row, members, pieces + offset, weights.astype(np.float32)
     return _Picks(*map(torch.from_numpy, arrays))
+
+
+def _guesses(logits: Tensor, picks: _Picks) -> Tensor:
+    best, ids = (part[picks.members, picks.positions].cpu() for part in logits.max(dim=2))
+    if best.isnan().any():
+        raise ValueError("its logits hold NaN; try --compute-dtype float32")
+    return ids
 
 
 def _surprisals(logits: Tensor, sequences: list[Array], picks: _Picks) -> Tensor:

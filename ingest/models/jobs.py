@@ -15,7 +15,7 @@ import pyarrow as pa
 from torch import Tensor
 
 from actstore.ingest.models.alignment import STATUSES, Aligned
-from actstore.ingest.models.forward import Forward, Peaks
+from actstore.ingest.models.forward import GUESS, Forward, Peaks
 from actstore.ingest.models.model import Feeding, Model
 from actstore.ingest.models.summary import Summary
 from actstore.ingest.models.survey import OUTPUT, Site
@@ -107,11 +107,11 @@ class Runner:
         """The last chunk is still being written when this returns. Then `accept` is called."""
         capture, writer = self.plan.capture, SegmentWriter(self.plan, job.number)
         pool, span = capture.provenance["pool"], capture.span(job.number, self.plan.rows)
-        forward = Forward(model, self.feeding, self.sites, pool, self.batch_tokens)
+        forward = Forward(model, self.feeding, self.sites, pool, self.batch_tokens, capture.columns)
 
         def write(rows: range, chunk: list[Aligned], values: dict[str, Tensor]) -> None:
             arrays = {name: tensor.numpy() for name, tensor in values.items()}
-            writer.write(rows, arrays, _columns(capture.columns, chunk, arrays.get(OUTPUT)))
+            writer.write(rows, arrays, _columns(model, capture.columns, chunk, arrays))
             if rows.stop == job.rows.stop:
                 accept(Done(writer.finish(), job.input_crc32c, forward.peaks))
 
@@ -129,10 +129,13 @@ def _rows(windows: list[Window]) -> int:
     return sum(len(window.content.status) for window in windows)
 
 
-def _columns(names: dict[str, str], chunk: list[Aligned], surprisal: Any) -> pa.Table:
+def _columns(
+    model: Model, names: dict[str, str], chunk: list[Aligned], arrays: dict[str, Any]
+) -> pa.Table:
     known = {
         "n_pieces": np.concatenate([window.n_pieces for window in chunk]).astype(np.int32),
         "alignment": pa.array(STATUSES).take(np.concatenate([window.status for window in chunk])),
-        "surprisal": surprisal,
+        "surprisal": arrays.get(OUTPUT),
+        "prediction": model.name_outputs(arrays[GUESS]) if GUESS in arrays else None,
     }
     return pa.table({name: known[role] for role, name in names.items()})

@@ -13,7 +13,7 @@ from actstore.ingest.models import hub, saved
 from actstore.ingest.models.model import Feeding, Model
 from actstore.ingest.models.options import Options
 from actstore.ingest.models.tokenisers import TextTokeniser, Tokeniser, WordTokeniser
-from actstore.ingest.models.vocabulary import START, UNKNOWN
+from actstore.ingest.models.vocabulary import SPELLINGS, START, UNKNOWN
 from actstore.store.errors import ActstoreError, warn
 from actstore.store.files import local_path
 
@@ -87,6 +87,7 @@ def _from_saved(folder: Path, options: Options) -> Model:
         named=module.taps(),
         default_layers=list(module.taps()),
         predicts=config.classes is None,
+        outputs=config.classes or [*SPELLINGS, *vocabulary.symbols],
         view=config.view,
         provenance={"cell": config.cell, "training": training},
     )

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
 from actstore.ingest.models.taps import Tap
-from actstore.ingest.models.tokenisers import Tokeniser
+from actstore.ingest.models.tokenisers import TextTokeniser, Tokeniser
 from actstore.store.layer import Array
 
 
@@ -33,12 +34,22 @@ class Model:
     path_prefix: str = ""  # users may write it before a path, or leave it out
     max_length: int | None = None
     predicts: bool = True  # its output may be the logits of the next piece
+    outputs: Sequence[Any] | None = None  # what its logits stand for, if not the pieces
     view: str | None = None  # the only one that it can read, with one piece for each row
     provenance: dict[str, Any] = field(default_factory=dict)
 
     @property
     def device(self) -> torch.device:
         return next(self.module.parameters(), torch.empty(0)).device
+
+    def name_outputs(self, ids: Array) -> pa.Array:
+        """-1 is NULL. Where nothing has a name, the ids stand for themselves."""
+        known = pa.array(ids, mask=ids < 0)
+        if self.outputs is not None:
+            return pa.array(self.outputs).take(known)
+        if not isinstance(self.tokeniser, TextTokeniser):
+            return known
+        return pa.array(self.tokeniser.spell(np.maximum(ids, 0)), pa.string(), mask=ids < 0)
 
     def run(self, sequences: Sequence[Array], feeding: Feeding) -> None:
         """Padding goes on the right, where it moves no position."""

@@ -5,11 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from actstore.store.errors import unknown, whole_number
+from actstore.store.errors import ActstoreError, unknown, whole_number
 from actstore.store.layer_group import storage_dtype
 
 POOLS = ("last", "first", "mean", "none")
 CONTEXTS = ("sentence", "document")
+FROM_OUTPUT = ("surprisal", "prediction")  # options, and the columns that they add
 COMPUTE_DTYPES = ("float32", "bfloat16", "float16", "float64")
 
 Layers = str | Sequence[str] | Mapping[str, str] | None
@@ -26,6 +27,7 @@ class Options:
     bos: bool | int = False
     eos: bool | int = False
     surprisal: bool = False
+    prediction: bool = False
     untrained: bool = False
     seed: int = 0
     device: Any = None
@@ -48,12 +50,19 @@ class Options:
         """The options that differ from their defaults."""
         return [name for name, value in vars(Options()).items() if getattr(self, name) != value]
 
+    def from_output(self) -> list[str]:
+        return [name for name in FROM_OUTPUT if getattr(self, name)]
+
     def __post_init__(self) -> None:
         self.dtype = storage_dtype(self.dtype)
         self.prefix = f"{str(self.prefix).removesuffix('_')}_" if self.prefix else ""
         self.seed = whole_number("seed", self.seed, 0, 2**63)
         if self.pool not in (None, *POOLS):
             raise unknown("pool", self.pool, POOLS)
+        if self.prediction and self.pool in ("first", "mean"):
+            raise ActstoreError(
+                "A prediction is made after a word's last piece. Capture it with --pool last."
+            )
         if self.context not in CONTEXTS:
             raise unknown("context", self.context, CONTEXTS)
         if self.window is not None:

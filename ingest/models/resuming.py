@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from actstore.ingest.models.jobs import Job
+from actstore.ingest.models.options import FROM_OUTPUT
 from actstore.store.errors import ActstoreError
 from actstore.store.manifest import LayerSpec, Manifest, Segment, Unfinished
 
@@ -24,7 +25,7 @@ class DifferentCapture(ActstoreError):
     """The store's unfinished capture is not the one that was asked for."""
 
     def __init__(self, root: Path, begun: Unfinished, causes: list[str]) -> None:
-        name = next(iter(begun.layers), None) or begun.columns.get("surprisal")
+        name = [*begun.layers, *_from_output(begun)][0]
         super().__init__(
             f"{root} has an unfinished capture that differs from this one: {'; '.join(causes)}. "
             f"Run it as it was begun to finish it, or give it up with `actstore drop STORE {name}` "
@@ -53,13 +54,11 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any], tolerance: float
 
 def check_resumable(root: Path, begun: Unfinished, asked: Unfinished, tolerance: float) -> None:
     causes = differences(begun.provenance, asked.provenance, tolerance)
-    old, new = (
-        sorted([*own.layers, *filter(None, [own.columns.get("surprisal")])])
-        for own in (begun, asked)
-    )
+    old, new = (sorted([*own.layers, *_from_output(own)]) for own in (begun, asked))
     if old != new:
         causes.append(
-            f"it stores {', '.join(old)} (--layers, --prefix, --surprisal), not {', '.join(new)}"
+            f"it stores {', '.join(old)} (--layers, --prefix, --surprisal, --prediction), "
+            f"not {', '.join(new)}"
         )
     else:
         causes += _layer_differences(begun.layers, asked.layers)
@@ -72,7 +71,7 @@ def finished_inputs(manifest: Manifest, asked: Unfinished, tolerance: float) -> 
     if not asked.layers.keys() <= manifest.layers.keys():
         return None
     made = [manifest.layers[name].provenance for name in asked.layers]
-    if name := asked.columns.get("surprisal"):
+    for name in _from_output(asked):
         made.append(next((g.provenance for g in manifest.columns if name in g.names), {}))
     if _layer_differences(manifest.layers, asked.layers) or any(
         differences(own, asked.provenance, tolerance) for own in made
@@ -96,6 +95,10 @@ def remaining(
             cause = f"the tokenizer gives other pieces before token {job.rows.stop:,}"
             raise DifferentCapture(root, begun, [cause])
     return itertools.chain(gaps, jobs)
+
+
+def _from_output(capture: Unfinished) -> list[str]:
+    return [name for role, name in capture.columns.items() if role in FROM_OUTPUT]
 
 
 def _layer_differences(old: Mapping[str, LayerSpec], new: Mapping[str, LayerSpec]) -> list[str]:

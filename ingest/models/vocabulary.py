@@ -11,8 +11,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from actstore.store.layer import Array
 
-# These ids have no spelling, so no word in a corpus can be mistaken for one.
+# No word in a corpus is ever read as one of these. They are spelled only in predictions.
 START, END, UNKNOWN = range(3)
+SPELLINGS = ("<s>", "</s>", "<unk>")
 FIRST_SYMBOL = 3
 
 

@@ -158,7 +158,7 @@ def test_mistakes(corpus, model, tmp_path):
         "Name one with --model": lambda: actstore.from_corpus(corpus, out, layers="h"),
         "Cannot load the model": lambda: actstore.from_corpus(corpus, out, model=tmp_path),
         "Did you mean 'paren'": lambda: actstore.train(corpus, out, view="parens"),
-        "Unknown cell": lambda: actstore.train(corpus, out, cell="gru"),
+        "Unknown cell": lambda: actstore.train(corpus, out, cell="clockwork"),
         "units is 0": lambda: actstore.train(corpus, out, units=0),
         "already holds a model": lambda: actstore.train(corpus, model),
         "never overwritten": lambda: actstore.train(corpus, paren.path, overwrite=True),
