@@ -58,6 +58,7 @@ RUNS = {
         ],
     ),
 }
+QUICK_RUNS = ["Lisp", "Tag+W", "Words"]  # between them they have every kind of finding
 QUICK = {"units": 8, "steps": 10}
 
 
@@ -91,7 +92,7 @@ if __name__ == "__main__":
         parser.error("give --treebank, --lisp or --quick")
     findings = []
     for seed in options.seeds:
-        for name in RUNS:
+        for name in QUICK_RUNS if options.quick else RUNS:
             stem = options.out / f"seed{seed}" / name.lower().replace(", ", "-")
             if corpus := options.lisp if name == "Lisp" else options.treebank:
                 given = name, corpus, stem, seed, options.quick

@@ -23,7 +23,7 @@ from actstore.ingest.models.sentences import has_piece_rows, in_context, read_se
 from actstore.ingest.models.survey import OUTPUT, survey
 from actstore.ingest.models.windows import Windows
 from actstore.ingest.progress import announce_layers, progress_bar, say
-from actstore.store.errors import ActstoreError
+from actstore.store.errors import ActstoreError, warn
 from actstore.store.extension import as_only_writer, check_free
 from actstore.store.layout import plan_layer
 from actstore.store.manifest import Unfinished, as_json
@@ -56,6 +56,12 @@ class Capture:
                     f"and {model.name} does not. Leave --{name} out."
                 )
             self._sites[OUTPUT] = self._survey.sites[OUTPUT]
+        widths = model.vocabularies
+        if options.surprisal and widths and (width := self._sites[OUTPUT].units) not in widths:
+            raise ActstoreError(
+                f"The first output of {model.name} has {width:,} units, which is not the size of "
+                "its vocabulary. For surprisal, make forward= return the logits."
+            )
         if not self._sites:
             raise ActstoreError("No layer was named. Name some, or leave --layers out.")
 
@@ -101,6 +107,11 @@ class Capture:
         return inputs == {cutter.checksum}
 
     def _capture(self, store: Store, capture: Unfinished) -> None:
+        if self._options.context == "document" and _is_filtered(store):
+            warn(
+                "The store has only the sentences that fit --where. The model reads those of a "
+                "document as one text, as if there were no gaps."
+            )
         rows, ledger, cutter = store.manifest.rows, Ledger(store, capture), Cutter()
         windows, summary = Windows(self._window, self._survey.causal), cutter.summary
         jobs = cutter.jobs(windows.of(self._sentences(store)), capture.segment_rows, rows)
@@ -229,3 +240,8 @@ class Capture:
             "alignment_columns": described,
             "torch": version("torch"),
         }
+
+
+def _is_filtered(store: Store) -> bool:
+    corpus = store.manifest.provenance.get("corpus")
+    return isinstance(corpus, dict) and corpus.get("where") is not None

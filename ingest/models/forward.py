@@ -67,7 +67,8 @@ class Forward:
         self._averages = pool == "mean"
         kind = "cpu" if model.device.type == "cpu" else "other"
         widest = max(site.units for site in sites.values())
-        self._budget = budget or min(BATCH_TOKENS[kind], BATCH_VALUES // widest)
+        budget = budget or min(BATCH_TOKENS[kind], BATCH_VALUES // widest)
+        self._budget = 1 if feeding.alone else budget
         self._padding = PADDING_TOKENS[kind] if feeding.padded else 0
         self.peaks = {name: Peaks() for name in sites if name != OUTPUT}
 
@@ -120,8 +121,11 @@ class Forward:
                 raise Enough
 
         try:
-            with listening(model.module, {n: site.tap for n, site in sites.items()}, receive):
-                model.run(sequences, self._feeding)
+            taps = {name: site.tap for name, site in sites.items() if name != OUTPUT}
+            with listening(model.module, taps, receive):
+                output = model.run(sequences, self._feeding)
+                if OUTPUT in sites:
+                    receive(OUTPUT, output)
                 raise ValueError(f"the {sites[min(waiting)].tap} never came")
         except ActstoreError:
             raise
@@ -130,7 +134,8 @@ class Forward:
             raise ActstoreError(
                 f"{model.name} failed on {shape[0]} sequences of up to {shape[1]} pieces, from "
                 f"token {token} on: {error!r}. If they are too long for it, set --window; if "
-                "memory ran out, lower --batch-tokens; else check that the tokenizer is its own."
+                "memory ran out, lower --batch-tokens; else check that the tokenizer is its "
+                "own, and that it takes batches of this shape."
             ) from error
 
     def _pool(self, name: str, values: Tensor, picks: _Picks, first_row: int, out: Tensor) -> None:
@@ -165,6 +170,8 @@ def _guesses(logits: Tensor, picks: _Picks) -> Tensor:
 def _surprisals(logits: Tensor, sequences: list[Array], picks: _Picks) -> Tensor:
     """In nats. A piece with nothing before it was not predicted, and gets NaN."""
     table = torch.full(logits.shape[:2], torch.nan)
+    if logits[0, 0].min() >= 0 and abs(logits[0, 0].sum() - 1) < 1e-3:
+        raise ActstoreError("The model gives probabilities. Make forward= return their logarithm.")
     for member, ids in enumerate(sequences):
         targets = torch.from_numpy(ids[1:]).to(logits.device)
         scores = logits[member, : len(targets)].float()

@@ -17,6 +17,7 @@ from actstore.ingest.models.vocabulary import SPELLINGS, START, UNKNOWN
 from actstore.store.errors import ActstoreError, warn
 from actstore.store.files import local_path
 
+_UNPADDED = Feeding(False), Feeding(False, batch_first=False), Feeding(False, alone=True)
 _NO_LIMIT = 10**6  # tokenizers say so with a huge number
 
 
@@ -36,7 +37,7 @@ def load(source: Any, options: Options) -> Model:
     if options.forward is not None:
         forward = options.forward
         model.call = lambda module, ids, mask: forward(module, ids)
-        model.feedings = [Feeding(False), Feeding(False, batch_first=False)]
+        model.feedings = _UNPADDED
     floats = (p.dtype for p in model.module.parameters() if p.is_floating_point())
     model.provenance |= {
         "model": model.name + " (untrained)" * options.untrained,
@@ -108,6 +109,14 @@ def _from_module(module: nn.Module, options: Options, device: torch.device | Non
         raise ActstoreError("A TorchScript module takes no hooks. Pass the original module.")
     dtype = options.compute_dtype and getattr(torch, options.compute_dtype)
     first = next(module.parameters(), torch.empty(0))
+    if any(map(nn.parameter.is_lazy, module.state_dict(keep_vars=True).values())):
+        raise ActstoreError("The module has lazy weights that are not made yet. Run it once first.")
+    if not dtype and first.is_floating_point() and first.element_size() < 4:
+        name = str(first.dtype).removeprefix("torch.")
+        warn(
+            f"This model computes in {name}, so its values may be off by some percent. Pass "
+            f"compute_dtype='float32' to run a copy in that, or '{name}' if it is meant."
+        )
     device, dtype = device or first.device, None if dtype == first.dtype else dtype
     if options.untrained:
         module = _untrained(module).to(device, dtype or first.dtype)
@@ -123,7 +132,8 @@ def _from_module(module: nn.Module, options: Options, device: torch.device | Non
         module=module,
         tokeniser=tokeniser,
         call=lambda module, ids, mask: module(ids),
-        feedings=[Feeding(False), Feeding(False, batch_first=False)],
+        feedings=_UNPADDED,
+        vocabularies=[table.num_embeddings for table in tables],
         sample_ids=[id for id in ids if not tables or id != tables[0].padding_idx] or [0],
         max_length=limit if options.window is None else None,
     )

@@ -9,7 +9,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
-from actstore.ingest.models.taps import Tap
+from actstore.ingest.models.taps import Tap, first_tensor
 from actstore.ingest.models.tokenisers import TextTokeniser, Tokeniser
 from actstore.store.layer import Array
 
@@ -19,6 +19,7 @@ class Feeding(NamedTuple):
 
     padded: bool
     batch_first: bool = True
+    alone: bool = False  # one sequence, with no batch axis
 
 
 @dataclass(kw_only=True)
@@ -34,6 +35,7 @@ class Model:
     path_prefix: str = ""  # users may write it before a path, or leave it out
     max_length: int | None = None
     predicts: bool = True  # its output may be the logits of the next piece
+    vocabularies: Sequence[int] = ()  # if any, logits must have one of these widths
     outputs: Sequence[Any] | None = None  # what its logits stand for, if not the pieces
     view: str | None = None  # the only one that it can read, with one piece for each row
     provenance: dict[str, Any] = field(default_factory=dict)
@@ -51,11 +53,13 @@ class Model:
             return known
         return pa.array(self.tokeniser.spell(np.maximum(ids, 0)), pa.string(), mask=ids < 0)
 
-    def run(self, sequences: Sequence[Array], feeding: Feeding) -> None:
-        """Padding goes on the right, where it moves no position."""
+    def run(self, sequences: Sequence[Array], feeding: Feeding) -> Tensor | None:
+        """The first tensor that the call returns. Padding goes on the right."""
         lengths = np.array([len(ids) for ids in sequences])
         mask = np.arange(lengths.max()) < lengths[:, None]
         ids = np.full(mask.shape, self.tokeniser.padding, np.int64)
         ids[mask] = np.concatenate(sequences)
         arrays = (array if feeding.batch_first else array.T.copy() for array in (ids, mask))
-        self.call(self.module, *(torch.from_numpy(a).to(self.device, torch.long) for a in arrays))
+        arrays = (array[0] if feeding.alone else array for array in arrays)
+        tensors = (torch.from_numpy(array).to(self.device, torch.long) for array in arrays)
+        return first_tensor(self.call(self.module, *tensors))

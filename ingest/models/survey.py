@@ -16,11 +16,14 @@ from torch import Tensor
 
 from actstore.ingest.models.model import Feeding, Model
 from actstore.ingest.models.taps import Tap, listening, module_taps
+from actstore.ingest.models.tokenisers import Tokeniser
 from actstore.store.errors import ActstoreError
 from actstore.store.layer import Array
 
-OUTPUT = ""  # the name of the model's own
-_MIXES = "its values change with the other sentences in a batch"
+OUTPUT = ""  # the name of what a call returns
+_MIXES = "its values change with the other sentences in a batch, or with those before"
+_MIRRORED = "its rows are in reverse order; take the layer after they are turned back"
+_ALTERED = "the module's own forward does not give what its weights do"
 
 
 class Site(NamedTuple):
@@ -68,14 +71,16 @@ def survey(model: Model) -> Survey:
     taps = {**module_taps(model.module), **model.named, OUTPUT: Tap("")}
     surveys, errors = [], []
     for feeding in model.feedings:
+        if feeding.alone and any(found.sites for found in surveys):
+            break
+        batches = _batches(model, feeding)
         try:
-            trials = [_trial(model, taps, feeding, batch) for batch in _batches(model, feeding)]
+            _trial(model, {}, feeding, batches[0])  # so that any state that it keeps will show
+            trials = [_trial(model, taps, feeding, batch) for batch in batches]
         except Exception as error:
             errors.append(error)
             continue
-        surveys.append(
-            _judge(taps, feeding, trials, _tolerance(model), len(model.tokeniser.suffix))
-        )
+        surveys.append(_judge(taps, feeding, trials, _tolerance(model), model.tokeniser))
         if surveys[-1].is_sound:
             return surveys[-1]
     if not surveys:
@@ -87,13 +92,14 @@ def survey(model: Model) -> Survey:
 
 
 def _batches(model: Model, feeding: Feeding) -> list[list[Array]]:
-    """Sequence `a` in two batches, once beside a twin with another ending; then a longer batch."""
+    """Sequence `a` in two batches, once beside twins with another end and start; then longer."""
     ids, tokeniser = np.array(model.sample_ids), model.tokeniser
     picks = np.random.default_rng(0).integers(len(ids), size=(3, 7))
     picks[1:, 0] = picks[0, 0] + 1
     a, b, long = ids[picks[0, :5]], ids[picks[1, :5] % len(ids)], ids[picks[2] % len(ids)]
     twin = np.append(a[:-1], ids[(picks[0, 4] + 1) % len(ids)])
-    batches = [[a, b], [long if feeding.padded else b, a, twin], [long, long]]
+    batches = [[a, b], [long if feeding.padded else b, a, twin, [b[0], *a[1:]]], [long, long]]
+    batches = [[own] for batch in batches for own in batch] if feeding.alone else batches
     return [[np.array([*tokeniser.prefix, *s, *tokeniser.suffix]) for s in b] for b in batches]
 
 
@@ -103,8 +109,8 @@ def _trial(model: Model, taps: dict[str, Tap], feeding: Feeding, batch: list[Arr
     def receive(name: str, values: Tensor | None) -> None:
         heard[name].append(None if values is None else values.to("cpu", torch.float32, copy=True))
 
-    with listening(model.module, taps, receive):
-        model.run(batch, feeding)
+    with listening(model.module, {name: taps[name] for name in taps if name != OUTPUT}, receive):
+        receive(OUTPUT, model.run(batch, feeding))
     return _Trial(len(batch), max(map(len, batch)), heard)
 
 
@@ -114,10 +120,15 @@ def _tolerance(model: Model) -> float:
 
 
 def _judge(
-    taps: dict[str, Tap], feeding: Feeding, trials: list[_Trial], tolerance: float, suffix: int
+    taps: dict[str, Tap],
+    feeding: Feeding,
+    trials: list[_Trial],
+    tolerance: float,
+    tokeniser: Tokeniser,
 ) -> Survey:
     found = Survey(feeding, {}, {}, tolerance=tolerance)
-    length, sizes = trials[0].time, {}
+    length, sizes, firsts = trials[0].time, {}, {}
+    start, shared = len(tokeniser.prefix), length - len(tokeniser.suffix) - 1
     for name, tap in taps.items():
         calls = [trial.heard[name] for trial in trials]
         if {len(heard) for heard in calls} != {1}:
@@ -127,16 +138,34 @@ def _judge(
         sites = _possible_sites(tap, tensors, trials) if len(tensors) == len(trials) else []
         found.unusable[name] = _MIXES if sites else "it has no vector for each token"
         for site in sites:
-            one, two, _ = (site.arrange(v, *t[:2]) for v, t in zip(tensors, trials, strict=True))
-            if _alike(one[0], two[1, :length], tolerance):
-                found.sites[name] = site
-                del found.unusable[name]
-                shared = length - suffix - 1
-                found.causal &= _alike(two[1, :shared], two[2, :shared], tolerance / 10)
-                sizes[name] = float(one.nan_to_num(0, 0, 0).double().abs().mean())
+            arranged = (site.arrange(v, *t[:2]) for v, t in zip(tensors, trials, strict=True))
+            a, b, _, again, other_end, other_start, *_ = (s[:length] for v in arranged for s in v)
+            if not _alike(a, again, tolerance):
+                continue
+            is_deaf = _alike(again[: start + 1], other_start[: start + 1], 1e-6)
+            if is_deaf and not _alike(again[: start + 1], other_end[: start + 1], tolerance):
+                found.unusable[name] = _MIRRORED
                 break
+            found.sites[name], firsts[name] = site, a
+            del found.unusable[name]
+            found.causal &= _alike(again[:shared], other_end[:shared], tolerance / 10)
+            sizes[name] = float(torch.stack([a, b]).nan_to_num(0, 0, 0).double().abs().mean())
+            break
+    _drop_false_gates(found, firsts)
     found.sample = sizes.get(OUTPUT, math.fsum(sizes.values()))
     return found
+
+
+def _drop_false_gates(found: Survey, values: dict[str, Tensor]) -> None:
+    """Gates are worked out from a module's input and weights, which a subclass may not follow."""
+    gates = {name: s.tap for name, s in found.sites.items() if not isinstance(s.tap.part, str)}
+    tops = {tap.path: values[name] for name, tap in gates.items() if tap.part[1] == "h"}
+    for name, tap in gates.items():
+        top, output = tops.get(tap.path), values.get(tap.path)
+        is_comparable = top is not None and output is not None and top.shape == output.shape
+        if is_comparable and not _alike(tops[tap.path], values[tap.path], found.tolerance):
+            found.unusable[name] = _ALTERED
+            del found.sites[name]
 
 
 def _possible_sites(tap: Tap, tensors: list[Tensor], trials: list[_Trial]) -> list[Site]:

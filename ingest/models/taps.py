@@ -81,20 +81,20 @@ def _before(parts: dict[str, Any], receive: Receiver, module: Any, args: Any, kw
             receive(name, values[gate])
     for name, part in parts.items():
         if part == "input":
-            receive(name, _tensor(args or kwargs))
+            receive(name, first_tensor(args or kwargs))
 
 
 def _after(parts: dict[str, Any], receive: Receiver, module: Any, args: Any, output: Any) -> None:
     for name, part in parts.items():
         if part == "output":
-            receive(name, _tensor(output))
+            receive(name, first_tensor(output))
 
 
-def _tensor(value: Any) -> Tensor | None:
+def first_tensor(value: Any) -> Tensor | None:
     """The tensor itself, or the first in a tuple or dict. Never item 0 of a batch."""
     if isinstance(value, PackedSequence):
         return pad_packed_sequence(value, padding_value=float("nan"))[0]
     if isinstance(value, Mapping | tuple | list):
         items = value.values() if isinstance(value, Mapping) else value
-        return _tensor(next((item for item in items if item is not None), None))
+        return first_tensor(next((item for item in items if item is not None), None))
     return value if isinstance(value, Tensor) else None

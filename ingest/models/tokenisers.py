@@ -98,6 +98,7 @@ class TextTokeniser(Tokeniser):
         self.suffix = ids[content[-1] + 1 :] or _special("eos", eos, tokenizer.eos_token_id)
         self._specials = {*tokenizer.all_special_ids} - {tokenizer.unk_token_id}
         self.unknown = tokenizer.unk_token_id
+        self._space = tokenizer.backend_tokenizer.token_to_id("\u2581")
         self.padding = tokenizer.pad_token_id or 0
         rules = json.loads(tokenizer.backend_tokenizer.to_str())
         cutting = [rules[key] for key in ("normalizer", "pre_tokenizer", "model", "added_tokens")]
@@ -126,6 +127,8 @@ class TextTokeniser(Tokeniser):
             text = lead + sentence.text
             pieces = [part for piece in pieces for part in self._as_text(piece, text)]
         table = np.array(pieces, np.int64).reshape(-1, 3)
+        # SentencePiece's bare space claims the next word's first character.
+        table[:, 2] = np.where(table[:, 0] == self._space, table[:, 1], table[:, 2])
         table = table[table[:, 1] >= len(lead) - 1]
         starts, ends = np.maximum.accumulate(np.maximum(table[:, 1:] - len(lead), 0)).T
         first = ends.searchsorted(sentence.starts, "right")

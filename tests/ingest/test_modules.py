@@ -208,3 +208,59 @@ def test_a_module_that_mixes_sentences_is_refused(dataset):
 
     with pytest.raises(ActstoreError, match="change with the other sentences"):
         dataset.capture(nn.Sequential(nn.Embedding(5, 3), Centre()), "1", tokenizer=tokenize)
+
+
+class Backwards(Net):
+    def forward(self, ids):
+        return self.rnn(self.embed(ids).flip(0))[0].flip(0)
+
+
+class Remembering(Net):
+    state = None
+
+    def forward(self, ids):
+        fits = self.state is not None and self.state.shape[1] == ids.shape[1]
+        output, self.state = self.rnn(self.embed(ids), self.state if fits else None)
+        return output
+
+
+class Doubling(nn.GRU):
+    def forward(self, x):
+        return super().forward(2 * x)
+
+
+@pytest.mark.parametrize(
+    ("kind", "rnn", "message"),
+    [
+        (Backwards, nn.GRU, "reverse"),
+        (Remembering, nn.GRU, "before"),
+        (Net, Doubling, "own forward"),
+    ],
+)
+def test_values_that_would_land_on_other_words_are_refused(dataset, kind, rnn, message):
+    with pytest.raises(ActstoreError, match=message):
+        dataset.capture(kind(rnn(3, 4)), "rnn.z", tokenizer=tokenize)
+
+
+def test_a_module_that_takes_one_sentence_at_a_time(dataset):
+    class Tagger(Net):
+        def forward(self, ids):
+            return self.rnn(self.embed(ids).view(len(ids), 1, 3))[0].view(len(ids), -1)
+
+    model = Tagger(nn.LSTM(3, 4))
+    dataset.capture(model, {"h": "rnn.h"}, tokenizer=tokenize, prediction=True)
+    expected = torch.cat([model(torch.tensor(tokenize(words))) for words in SENTENCES]).detach()
+    assert_close(layer(dataset, "h"), expected.numpy())
+    assert list(column(dataset, "prediction")) == expected.argmax(dim=1).tolist()
+
+
+def test_outputs_that_are_no_logits_and_weights_that_are_narrow(dataset):
+    options = {"layers": [], "tokenizer": tokenize, "surprisal": True}
+    with pytest.raises(ActstoreError, match="not the size of its vocabulary"):
+        dataset.capture(Net(nn.GRU(3, 4)), **options)
+    with pytest.raises(ActstoreError, match="probabilities"):
+        dataset.capture(Net(nn.GRU(3, 5)), forward=lambda m, ids: m(ids).softmax(2), **options)
+    with pytest.raises(ActstoreError, match="lazy"):
+        dataset.capture(Net(nn.LazyLinear(2)), **options)
+    with pytest.warns(ActstoreWarning, match="computes in bfloat16"):
+        actstore.list_layers(Net(nn.GRU(3, 4)).bfloat16())
