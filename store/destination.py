@@ -19,9 +19,9 @@ from actstore.store.editing import (
     tidy,
     tidy_up,
 )
-from actstore.store.errors import ActstoreError
+from actstore.store.errors import ActstoreError, warn
 from actstore.store.files import LOCK, sync
-from actstore.store.manifest import LAYERS, MANIFEST, TABLES, Manifest, Part, commit, is_store
+from actstore.store.manifest import CARD, LAYERS, MANIFEST, TABLES, Manifest, Part, commit, is_store
 from actstore.store.table_writer import next_number, part_name
 from actstore.store.validation import read_manifest
 
@@ -129,6 +129,8 @@ class Destination:
                 self.folder = self.path
                 with suppress(OSError):
                     remove_staged(self.path)
+                if (self.path / CARD).exists():
+                    warn(f"{self.path / CARD} is kept, but describes the store that was replaced.")
         finally:
             tidy_up(self.path)
 

@@ -39,7 +39,10 @@ class DamageError(ActstoreError):
 def damaged(file: object, cause: str, remedy: str | None = None) -> DamageError:
     if "://" in str(file):
         remedy = remedy or "If the store was being replaced, try again. If not, tell its owner."
-    remedy = remedy or "Restore the file from a copy, or delete the store and write it again."
+    remedy = remedy or (
+        "If the store was changed while this ran, run it again. If not, restore the file from a "
+        "copy, or delete the store and write it again."
+    )
     return DamageError(str(file), printable(cause), remedy)
 
 

@@ -174,7 +174,7 @@ def check_free(
     if taken := [name for name in (*layers, *columns) if str(name).lower() in known]:
         remedy = "Drop them, or choose other names; a capture takes --prefix (prefix= in Python)."
         if not layers and set(taken) <= set(added):
-            remedy = "Choose other names, or replace them with --overwrite (overwrite=True)."
+            remedy += " Or replace them: annotate and derive take --overwrite (overwrite=True)."
         kind = "layers" if taken[0] in store.layers else "columns"
         raise ActstoreError(f"{store.root} already has the {kind} {', '.join(taken)}. {remedy}")
     check_token_names([*kept, *columns], [*store.layers, *layers])

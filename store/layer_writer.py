@@ -120,6 +120,8 @@ class ShardWriter:
             self._end_band()
         self._put(self._layout.offset(self._bands(), 0), self._layout.index(self._bands()))
         self._file.truncate()  # of what was reserved
+        self._put(0, self._layout.stamp(self.number, self._written))
+        self._file.flush()
         os.fsync(self._file.fileno())
         self._file.close()
         return self._draft

@@ -12,6 +12,7 @@ from actstore.store.files import replace_file
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+CARD = "README.md"
 LAYERS = "layers.zarr"
 TABLES = "tables"
 UNFINISHED = "unfinished"  # in TABLES: the columns of an unfinished capture

@@ -44,7 +44,9 @@ def capture(store: str, **options: Any) -> None:
 @click.argument("store")
 @click.option("--column", multiple=True, metavar="NAME=SQL", help="A new column of tokens.")
 @click.option("--table", metavar="FILE", help="CSV, JSONL or Parquet, with keys and new columns.")
-@click.option("--on", metavar="A,B", help="The table's key columns.  [default: detected]")
+@click.option(
+    "--on", metavar="A,B", help="The key columns of the table or spans.  [default: detected]"
+)
 @click.option("--spans", metavar="FILE", help="A table of spans, or a corpus that has some.")
 @click.option("--kind", help="Of those spans.  [default: the file's own]")
 @skip_bad

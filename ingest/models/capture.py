@@ -14,7 +14,7 @@ from actstore.ingest.corpus.views import get_view
 from actstore.ingest.models import resuming
 from actstore.ingest.models.alignment import Aligned, align, encoded
 from actstore.ingest.models.choosing import choose
-from actstore.ingest.models.cluster import current_client, on_cluster
+from actstore.ingest.models.cluster import on_cluster
 from actstore.ingest.models.jobs import Background, Cutter, Done, Job, Runner
 from actstore.ingest.models.loading import load
 from actstore.ingest.models.options import Options
@@ -23,6 +23,7 @@ from actstore.ingest.models.sentences import has_piece_rows, in_context, read_se
 from actstore.ingest.models.survey import OUTPUT, survey
 from actstore.ingest.models.windows import Windows
 from actstore.ingest.progress import announce_layers, progress_bar, say
+from actstore.store.clusters import current_client
 from actstore.store.errors import ActstoreError, warn
 from actstore.store.extension import as_only_writer, check_free
 from actstore.store.layout import plan_layer

@@ -6,12 +6,9 @@ The client cuts the text into pieces and commits. A worker gets piece ids, and r
 import dataclasses
 import os
 import pickle
-import sys
 import threading
-import warnings
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import Any
 
@@ -19,18 +16,10 @@ from actstore.ingest.models.jobs import Background, Done, Job, Runner
 from actstore.ingest.models.loading import load
 from actstore.ingest.models.model import Model
 from actstore.ingest.models.options import Options
-from actstore.store.errors import ActstoreError, warn
+from actstore.store.clusters import cluster_errors, sending_much, warn_if_empty
+from actstore.store.errors import ActstoreError
 
 JOBS_PER_WORKER = 2  # one runs while the next arrives
-
-
-def current_client() -> Any:
-    if "distributed" not in sys.modules:  # asking dask would import it
-        return None
-    import dask.base
-
-    client = getattr(dask.base.get_scheduler(), "__self__", None)
-    return client if hasattr(client, "scheduler_info") else None
 
 
 class _Remote:
@@ -84,35 +73,27 @@ def on_cluster(
     client: Any, runner: Runner, source: Any, options: Options, jobs: Iterator[Job]
 ) -> Generator[Done, None, None]:
     """The segments as they are finished. Dask runs again those of a worker that dies."""
-    import distributed
-
     running: dict[Any, str | None] = {}
     try:
-        remote = _submit(client, _Remote, _recipe(runner, source, options))
-        if not client.nthreads():
-            warn(f"The scheduler at {client.scheduler.address} has no workers. Waiting for one.")
-        for job in jobs:
-            while len(running) >= JOBS_PER_WORKER * max(len(workers := client.nthreads()), 1):
+        with cluster_errors("Run this again to go on from what is committed."):
+            remote = _submit(client, _Remote, _recipe(runner, source, options))
+            warn_if_empty(client)
+            for job in jobs:
+                while len(running) >= JOBS_PER_WORKER * max(len(workers := client.nthreads()), 1):
+                    yield from _finished(running)
+                # Left to itself, dask would fill one worker's threads, which share one model.
+                idlest = min(workers, key=Counter(running.values()).__getitem__, default=None)
+                wish = {"workers": [idlest], "allow_other_workers": True} if idlest else {}
+                running[_submit(client, _Remote.run, remote, pickle.dumps(job), **wish)] = idlest
+            while running:
                 yield from _finished(running)
-            # Left to itself, dask would fill one worker's threads, which share one model.
-            idlest = min(workers, key=Counter(running.values()).__getitem__, default=None)
-            wish = {"workers": [idlest], "allow_other_workers": True} if idlest else {}
-            running[_submit(client, _Remote.run, remote, pickle.dumps(job), **wish)] = idlest
-        while running:
-            yield from _finished(running)
-    except (distributed.KilledWorker, CancelledError, OSError) as error:
-        raise ActstoreError(
-            f"The cluster could not finish the capture: {error}. Check the scheduler and the "
-            "workers' logs and memory. Run this again to go on from what is committed."
-        ) from error
     finally:
         for future in running:
             future.release()
 
 
 def _submit(client: Any, function: Callable[..., Any], *arguments: Any, **where: Any) -> Any:
-    with warnings.catch_warnings():  # unlike scattered data, this outlives the workers' deaths
-        warnings.filterwarnings("ignore", "Sending large graph")
+    with sending_much():
         return client.submit(function, *arguments, pure=False, **where)
 
 

@@ -1,5 +1,7 @@
 """The one-layer recurrent networks that `train` makes."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, one_hot
@@ -50,7 +52,7 @@ class Peephole(nn.Module):
         return shown["h"], None
 
 
-CELLS = {
+CELLS: dict[str, Callable[[int, int], nn.Module]] = {
     "lstm": nn.LSTM,
     "gru": nn.GRU,
     "elman": nn.RNN,

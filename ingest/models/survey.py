@@ -69,7 +69,8 @@ class _Trial(NamedTuple):
 
 def survey(model: Model) -> Survey:
     taps = {**module_taps(model.module), **model.named, OUTPUT: Tap("")}
-    surveys, errors = [], []
+    surveys: list[Survey] = []
+    errors = []
     for feeding in model.feedings:
         if feeding.alone and any(found.sites for found in surveys):
             break
@@ -98,7 +99,11 @@ def _batches(model: Model, feeding: Feeding) -> list[list[Array]]:
     picks[1:, 0] = picks[0, 0] + 1
     a, b, long = ids[picks[0, :5]], ids[picks[1, :5] % len(ids)], ids[picks[2] % len(ids)]
     twin = np.append(a[:-1], ids[(picks[0, 4] + 1) % len(ids)])
-    batches = [[a, b], [long if feeding.padded else b, a, twin, [b[0], *a[1:]]], [long, long]]
+    batches = [
+        [a, b],
+        [long if feeding.padded else b, a, twin, np.append(b[0], a[1:])],
+        [long, long],
+    ]
     batches = [[own] for batch in batches for own in batch] if feeding.alone else batches
     return [[np.array([*tokeniser.prefix, *s, *tokeniser.suffix]) for s in b] for b in batches]
 

@@ -48,7 +48,8 @@ def read(
 ) -> TrainingData:
     """The vocabulary and the classes are those of the train split."""
     counts: Counter[str] = Counter()
-    blocks, splits, labels = [], [], []
+    blocks, splits = [], []
+    labels: list[Any] = []
     for tokens, sentences, _ in corpus.blocks(view, where):
         if label is not None and label not in sentences.column_names:
             raise unknown("column of sentences", label, sentences.column_names)

@@ -53,6 +53,7 @@ class Data:
                 )
             fits = [n for n in store.layers if fnmatch.fnmatchcase(n.lower(), name.lower())]
             if not fits:
+                store.refuse_unfinished(name)
                 raise unknown("layer", name, store.layers)
             found += fits
         return [store.layers[name] for name in dict.fromkeys(found)]

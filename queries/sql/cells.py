@@ -144,4 +144,5 @@ def _check_layer_names(condition: Node, scope: Scope) -> None:
     for value in [*sides, *condition.expressions]:
         name = functions.constant(scope.session, value)
         if isinstance(name, str) and name not in layers:
+            scope.session.store.refuse_unfinished(name)
             raise unknown("layer", name, layers)

@@ -9,8 +9,6 @@ from typing import Any
 from actstore.store.errors import printable
 from actstore.store.manifest import Manifest
 
-CARD = "README.md"
-
 
 def card(manifest: Manifest, columns: Mapping[str, Sequence[str]], address: str) -> str:
     """From provenance that is fit to publish. `address` is where readers will find the store."""

@@ -16,11 +16,11 @@ from msgspec.structs import replace
 from actstore.store.errors import DamageError, warn
 from actstore.store.layer import Array
 from actstore.store.layout import ZARR_GROUP
-from actstore.store.manifest import FORMAT_VERSION, LAYERS, MANIFEST, TABLES, Manifest, Part
+from actstore.store.manifest import CARD, FORMAT_VERSION, LAYERS, MANIFEST, TABLES, Manifest, Part
 from actstore.store.places.base import Place
 from actstore.store.places.folder import Folder
 from actstore.store.reader import Store
-from actstore.store.sharing.card import CARD, card
+from actstore.store.sharing.card import card
 from actstore.store.sharing.privacy import scrubbed
 from actstore.store.sharing.shards import LayerCopy, digest
 from actstore.store.sharing.subset import Subset

@@ -107,7 +107,7 @@ def test_large_states_are_split_by_unit(long, monkeypatch):
     widths, start = [], declared.Quantiles.start
 
     def recording(self, groups, units):
-        widths.append(units)
+        widths.append(len(units))
         return start(self, groups, units)
 
     monkeypatch.setattr(declared.Quantiles, "start", recording)
