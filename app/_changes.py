@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 class Changes:
     """Each commits all of its work or none, as queries see it, and returns the store."""
 
-    def _writable(self) -> "Data":
+    def _writable(self, on_s3: bool = False) -> "Data":
         raise NotImplementedError
 
     def capture(
@@ -28,6 +28,7 @@ class Changes:
         `model` is a name on the Hugging Face Hub, a folder or a torch module. `layers` are names,
         dotted module paths or globs (see `list_layers`); a dict says what to store each as.
         If it stops, the same call resumes. Under a dask Client, the workers run the model.
+        The store may lie in a folder or on S3.
 
         What is stored: `prefix` for the names, `dtype`, `pool` (last, first or mean of a word's
         pieces), `surprisal`, `prediction`. What is read: `context` (sentence or document),
@@ -38,8 +39,8 @@ class Changes:
         from actstore.ingest.models.capture import Capture
         from actstore.ingest.models.options import Options
 
-        store, chosen = self._writable().store, Options.of({"layers": layers, **options})
-        Capture(model, chosen, progress).into(store)
+        store = self._writable(on_s3=True).store
+        Capture(model, Options.of({"layers": layers, **options}), progress).into(store)
         return self
 
     def add_layer(
@@ -124,12 +125,20 @@ class Changes:
     def drop(self, *names: str, progress: bool = True) -> Self:
         """Delete layers, or columns that were added, and return the store.
 
-        Naming a layer of an unfinished capture gives up that whole capture.
+        Naming a layer of an unfinished capture gives up that whole capture, also on S3.
         """
         from actstore.ingest.progress import say
         from actstore.store.extension import drop
+        from actstore.store.places.folder import Folder
+        from actstore.store.uploads import drop_unfinished
 
-        say(f"Dropped {', '.join(drop(self._writable().store, names)) or 'nothing'}.", progress)
+        store = self._writable(on_s3=True).store
+        asked, begun = ({str(n).lower() for n in own} for own in (names, store.manifest.unfinished))
+        if not isinstance(store.place, Folder) and asked and asked <= begun:
+            gone = drop_unfinished(store)
+        else:
+            gone = drop(self._writable().store, names)
+        say(f"Dropped {', '.join(gone) or 'nothing'}.", progress)
         return self
 
     def rename(self, old: str, new: str) -> Self:

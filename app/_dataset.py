@@ -138,10 +138,12 @@ class Dataset(Analyses, Changes):
 
         return Data(self._store(), self._resources)
 
-    def _writable(self) -> "Data":
-        if not isinstance(self._place, Folder):
+    def _writable(self, on_s3: bool = False) -> "Data":
+        from actstore.store.sharing.fenced import is_s3
+
+        if not (isinstance(self._place, Folder) or (on_s3 and is_s3(self._place))):
             raise ActstoreError(
-                f"{self._place} is remote, and so read-only. Download it with `actstore copy`, "
-                "and change the copy."
+                f"{self._place} is remote, and so read-only, except that a store on s3:// takes "
+                "captures. Download it with `actstore copy`, and change the copy."
             )
         return self._data()

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from actstore.store.destination import check_room, format_size
+from actstore.store.places.folder import Folder
 from actstore.store.reader import Store
 
 
@@ -39,7 +40,8 @@ def announce_layers(
     """Say how large new layers will be, and check that the rows not `done` fit on the disk."""
     rows, units = store.manifest.rows, sum(widths.values())
     row_bytes = units * np.dtype(dtype).itemsize
-    check_room(store.root, (rows - done) * row_bytes)
+    if isinstance(store.place, Folder):
+        check_room(store.root, (rows - done) * row_bytes)
     names = ", ".join(widths) if len(widths) <= 8 else f"{len(widths)} layers"
     size = format_size(rows * row_bytes)
     note = f"Writing {names}: {rows:,} tokens x {units:,} units of {dtype}, {size}."

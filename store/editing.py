@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from actstore.store.errors import ActstoreError, warn
 from actstore.store.files import LOCK, replace_file, sync
 from actstore.store.layout import Layout
-from actstore.store.manifest import LAYERS, MANIFEST, TABLES, UNFINISHED, Manifest, commit
+from actstore.store.manifest import LAYERS, MANIFEST, TABLES, UNFINISHED, Manifest, Part, commit
 from actstore.store.validation import read_manifest
 
 DRAFT = f".{MANIFEST}.draft"
@@ -152,13 +152,18 @@ def _cut_back(path: Path, rows: int) -> None:
             replace_file(path, json.dumps(metadata, indent=2).encode())
 
 
-def _sweep_tables(root: Path, manifest: Manifest) -> None:
+def listed_parts(manifest: Manifest) -> dict[str, list[Part]]:
+    """By their folder."""
     segments = manifest.capture.segments if manifest.capture else []
-    listed = {
-        **manifest.tables,
+    return {
+        **{str(name): parts for name, parts in manifest.tables.items()},
         **{group.folder: group.parts for group in manifest.columns},
         UNFINISHED: [segment.columns for segment in segments if segment.columns],
     }
+
+
+def _sweep_tables(root: Path, manifest: Manifest) -> None:
+    listed = listed_parts(manifest)
     for folder in _entries(root / TABLES):
         if _TABLE.fullmatch(folder.name):
             files = {part.file for part in listed.get(folder.name, [])}

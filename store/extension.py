@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -21,10 +22,11 @@ from actstore.store.table_writer import TableWriter
 class Extension:
     """Layers and columns come in batches that cover all tokens in order; see `extending`."""
 
-    def __init__(self, store: Store, dtype: Any, provenance: dict[str, Any]) -> None:
-        self._store = store
+    def __init__(self, store: Store, dtype: Any, provenance: dict[str, Any], root: Path) -> None:
+        """New layers and columns are written in `root`."""
+        self._store, self._root = store, root
         self._provenance = provenance
-        self._layers = LayerGroup(store.root, dtype, provenance)
+        self._layers = LayerGroup(root, dtype, provenance)
         self._folder = new_group_folder()
         self._columns: TableWriter | None = None
         self._column_rows = 0
@@ -41,7 +43,7 @@ class Extension:
         table = to_table(columns, "columns")
         table = number_tokens(table, self._column_rows, len(table))
         if self._columns is None:
-            self._columns = TableWriter(self._store.root, self._folder)
+            self._columns = TableWriter(self._root, self._folder)
         else:
             table = conform(table, self._columns.schema, "columns")
         self._columns.write(table)
@@ -125,7 +127,7 @@ def extending(
     """Commit at the end of the block. `overwrite` lets columns replace ones added earlier."""
     with as_only_writer(store) as current:
         check_free(current, layers, columns, overwrite)
-        extension = Extension(current, dtype, provenance)
+        extension = Extension(current, dtype, provenance, current.root)
         try:
             yield extension
             with uninterrupted():

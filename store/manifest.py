@@ -98,6 +98,7 @@ class Manifest(Header, frozen=True, kw_only=True):
     layers: dict[Name, LayerSpec]
     provenance: dict[str, Any]
     capture: Unfinished | None = None
+    writer: str | msgspec.UnsetType = msgspec.UNSET  # on S3, the run that committed last
 
     @property
     def unfinished(self) -> list[str]:
@@ -120,6 +121,10 @@ def is_store(root: Path) -> bool:
     return True
 
 
+def encode(manifest: Manifest) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(manifest)) + b"\n"
+
+
 def commit(root: Path, manifest: Manifest) -> None:
     """Make visible all that `manifest` lists, which must be on the disk already."""
-    replace_file(root / MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+    replace_file(root / MANIFEST, encode(manifest))

@@ -25,11 +25,12 @@ from actstore.ingest.models.windows import Windows
 from actstore.ingest.progress import announce_layers, progress_bar, say
 from actstore.store.clusters import current_client
 from actstore.store.errors import ActstoreError, warn
-from actstore.store.extension import as_only_writer, check_free
+from actstore.store.extension import check_free
 from actstore.store.layout import plan_layer
 from actstore.store.manifest import Unfinished, as_json
 from actstore.store.reader import Store
 from actstore.store.segments import Ledger, plan_capture
+from actstore.store.uploads import capturing, ledger_of
 
 # Weights times rows in a segment, which keeps that of a large model to minutes on a CPU.
 SEGMENT_WORK = 5 * 10**13
@@ -87,7 +88,7 @@ class Capture:
 
     def into(self, store: Store) -> None:
         """Begin, go on from where an earlier run stopped, or find that all is done."""
-        with as_only_writer(store) as store:
+        with capturing(store) as store:
             if self.is_in(store):
                 say(f"{store.root} already holds this capture.", self._progress)
                 return
@@ -96,7 +97,8 @@ class Capture:
                 check_free(store, [*capture.layers], [*capture.columns.values()])
             else:
                 resuming.check_resumable(store.root, begun, capture, self._survey.tolerance)
-            self._capture(store, begun or capture)
+            with ledger_of(store, begun or capture) as ledger:
+                self._capture(store, begun or capture, ledger)
 
     def is_in(self, store: Store) -> bool:
         """Whether the store holds all of this capture, as it would be made now."""
@@ -107,13 +109,13 @@ class Capture:
             deque(cutter.jobs(windows, capture.segment_rows, store.manifest.rows), maxlen=0)
         return inputs == {cutter.checksum}
 
-    def _capture(self, store: Store, capture: Unfinished) -> None:
+    def _capture(self, store: Store, capture: Unfinished, ledger: Ledger) -> None:
         if self._options.context == "document" and _is_filtered(store):
             warn(
                 "The store has only the sentences that fit --where. The model reads those of a "
                 "document as one text, as if there were no gaps."
             )
-        rows, ledger, cutter = store.manifest.rows, Ledger(store, capture), Cutter()
+        rows, cutter = store.manifest.rows, Cutter()
         windows, summary = Windows(self._window, self._survey.causal), cutter.summary
         jobs = cutter.jobs(windows.of(self._sentences(store)), capture.segment_rows, rows)
         widths = {name: spec.units for name, spec in capture.layers.items()}
@@ -132,7 +134,7 @@ class Capture:
                 advance(done)
                 self._run(runner, jobs, accept, advance)
         except BaseException:
-            with suppress(OSError):  # the disk may be too full even for this
+            with suppress(OSError, ActstoreError):  # the disk or the bucket may refuse even this
                 ledger.save()
             if done := ledger.capture.done(rows):
                 say(f"Stopped at {done / rows:.0%}. The same command goes on.", self._progress)

@@ -1,6 +1,6 @@
 """Handing a capture's segments to the workers of a dask cluster.
 
-The client cuts the text into pieces and commits. A worker gets piece ids, and returns file names.
+The client cuts the text into pieces and commits. A worker gets piece ids, and writes the shards.
 """
 
 import dataclasses
@@ -48,6 +48,8 @@ class _Remote:
         return done[0]
 
     def _load(self) -> tuple[Runner, Model]:
+        from distributed import get_worker
+
         try:
             runner, source, options = pickle.loads(self._recipe)
         except (ImportError, AttributeError, RuntimeError) as error:
@@ -55,10 +57,14 @@ class _Remote:
                 f"Cannot unpack the model ({error}). Install its code and the same libraries on "
                 "every worker."
             ) from error
-        if not runner.plan.work.is_dir():
+        if runner.plan.target:
+            runner.plan.target.confirm()
+            own = Path(get_worker().local_directory)  # dask clears away that of a dead worker
+            runner.plan = runner.plan._replace(root=own, work=own)
+        elif not runner.plan.work.is_dir():
             raise ActstoreError(
                 f"Cannot see the store {runner.plan.root}. Put it on a file system that all "
-                "workers mount at that path, or capture without the cluster."
+                "workers mount at that path or on S3, or capture without the cluster."
             )
         model = load(source, options)
         if model.provenance["weights_crc32c"] != runner.plan.capture.provenance["weights_crc32c"]:

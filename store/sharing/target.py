@@ -92,7 +92,7 @@ class _FolderTarget(Target):
         check_room(self.place.root, size)
 
 
-class _RemoteTarget(Target):
+class RemoteTarget(Target):
     def __init__(self, place: Place) -> None:
         from actstore.store.places.bucket import Bucket
 
@@ -135,7 +135,7 @@ class _RemoteTarget(Target):
 def claimed(place: Place, plan: dict[str, Any]) -> Iterator[Target]:
     """The target of a copy of which `plan` says everything that decides its values."""
     if not isinstance(place, Folder):
-        target: Target = _RemoteTarget(place)
+        target: Target = RemoteTarget(place)
         with write_errors(Path(tempfile.gettempdir())), tempfile.TemporaryDirectory() as work:
             target.work = Path(work)
             yield target

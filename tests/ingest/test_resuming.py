@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import uuid
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -21,8 +22,11 @@ from actstore.ingest.models import capture
 from actstore.ingest.models.forward import Forward
 from actstore.ingest.models.jobs import Runner
 from actstore.store import segments
+from actstore.store.places import locate, remote
+from actstore.store.sharing import fenced
+from actstore.store.validation import read_manifest
 from helpers.cluster import running
-from helpers.faults import assert_tidy, contents, files
+from helpers.faults import assert_tidy, assert_zarr_agrees, contents, files
 from helpers.models import column
 
 LENGTHS = [5, 9, 60, 1, 7, 14, 3, 11]  # one sentence covers a whole segment of 24
@@ -222,7 +226,83 @@ def unseen(plan):
     return plan._replace(work=plan.work / "elsewhere")
 
 
-def test_on_a_cluster(begun, whole, tmp_path, monkeypatch):
+def on_s3(s3, folder, text=TEXT):
+    """Always at one URL, because making a client for another is slow."""
+    if s3.files.find(url := f"{s3.url}/s"):
+        s3.files.rm(url, recursive=True)
+    actstore.copy(ingest(folder, "plain", text).path, url, progress=False)
+    return actstore.open(url, storage_options=s3.options)
+
+
+def downloaded(s3, dataset, folder):
+    """What its files hold, of which none may be stale."""
+    s3.files.get(dataset.path, str(folder := folder / uuid.uuid4().hex), recursive=True)
+    (folder / "README.md").unlink()
+    assert_tidy(folder)
+    assert actstore.verify(folder, progress=False).ok
+    assert_zarr_agrees(folder)
+    return contents(folder)
+
+
+def test_on_s3_a_capture_resumes_or_is_dropped(s3, tmp_path):
+    dataset = on_s3(s3, tmp_path, "\n".join(["1 2 3 4 5 6 7"] * 11))
+    with stopped(1):
+        dataset.capture(**OPTIONS | {"pool": "last"})
+    with pytest.raises(ActstoreError, match="--pool was last"):
+        dataset.capture(**OPTIONS)
+    dataset.drop("RNN_c")
+    assert downloaded(s3, dataset, tmp_path) == contents(tmp_path / "plain")
+    with stopped(3):
+        dataset.capture(**OPTIONS)
+    assert dataset.info()["unfinished"]["rows_done"] == 72 and not dataset.layers
+    s3.files.rm_file(f"{dataset.path}/layers.zarr/rnn_c/c/0/0")
+    s3.files.pipe(f"{dataset.path}/tables/unfinished/000001.parquet", b"lost")
+    with watched((starts := []).append):
+        dataset.capture(**OPTIONS).capture(**OPTIONS)
+    local = actstore.open(tmp_path / "plain").capture(**OPTIONS)
+    assert len(starts) == 3 and downloaded(s3, dataset, tmp_path) == contents(local.path)
+    for change in (lambda: dataset.drop("embed"), lambda: dataset.annotate({"one": "1"})):
+        with pytest.raises(ActstoreError, match=r"read-only.*actstore copy"):
+            change()
+
+
+@pytest.mark.parametrize("late", ["embed/c/0/0", "manifest.json"])
+def test_on_s3_a_late_request_spoils_nothing(s3, tmp_path, monkeypatch, late):
+    """While it is on its way, another writer drops the capture and finishes a different one."""
+    dataset, request, pending = on_s3(s3, tmp_path, "4 5 6"), fenced._request, [late]
+    options = OPTIONS | {"layers": "embed"}
+
+    def delayed(files, method, path, **arguments):
+        is_it = method == "put_object" and pending and path.endswith(late)
+        if is_it and dataset.info()["unfinished"]:
+            pending.clear()
+            dataset.drop("embed").capture(**options)
+        return request(files, method, path, **arguments)
+
+    monkeypatch.setattr(fenced, "_request", delayed)
+    monkeypatch.setattr(remote, "FIRST_PAUSE", 0)
+    with pytest.raises(ActstoreError, match="Another writer"):
+        dataset.capture(**options | {"tokenizer": lambda words: [1] * len(words)})
+    local = actstore.open(tmp_path / "plain").capture(**options)
+    assert downloaded(s3, dataset, tmp_path) == contents(local.path)
+
+
+def test_on_s3_what_is_not_safe_is_refused(s3, tmp_path, monkeypatch):
+    dataset, request = on_s3(s3, tmp_path), fenced._request
+    seen, first = read_manifest(place := locate(dataset.path, s3.options)), fenced.Fenced(place)
+    first.claim(seen, seen)
+    with pytest.raises(ActstoreError, match="Another writer"):
+        fenced.Fenced(place).claim(seen, seen)
+    s3.files.pipe(f"{dataset.path}/layers.zarr/embed/zarr.json", b"{}")
+    with pytest.raises(ActstoreError, match="embed holds an array that is no layer"):
+        dataset.capture(**OPTIONS)
+    monkeypatch.setattr(fenced, "_request", lambda *to, IfMatch=0, **rest: request(*to, **rest))
+    with pytest.raises(ActstoreError, match="ignores conditional writes"):
+        dataset.capture(**OPTIONS, prefix="b")
+    assert first.confirm().capture is None
+
+
+def test_on_a_cluster(begun, whole, s3, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(Path(__file__).parents[1] / "fixtures" / "model", "lstm")
     command = ["ingest", "a.txt", "--format", "text", "--model", "lstm", "--out"]
@@ -230,7 +310,7 @@ def test_on_a_cluster(begun, whole, tmp_path, monkeypatch):
         local = contents(ingest(tmp_path, "local", model="lstm").path)
     doomed = copy.deepcopy(OPTIONS["model"])
     doomed.deaths = str(tmp_path / "deaths")
-    with running(tmp_path) as cluster, watched(lambda row: pytest.fail("it ran on the client")):
+    with running(tmp_path, 3) as cluster, watched(lambda row: pytest.fail("it ran on the client")):
         assert main([*command, "far", "--scheduler", cluster.address]) == 0
         assert contents(tmp_path / "far") == local
         with distributed.Client(cluster.address) as client:
@@ -239,6 +319,13 @@ def test_on_a_cluster(begun, whole, tmp_path, monkeypatch):
             assert contents(begun.capture(**OPTIONS | {"model": doomed}).path) == whole
             assert [worker.poll() for worker in cluster.workers].count(-9) == 1
             assert_tidy(begun.path)
+            # And another, of a capture into a bucket. No shard is uploaded from here.
+            doomed.deaths, far = str(tmp_path / "more deaths"), on_s3(s3, tmp_path)
+            with monkeypatch.context() as patch:
+                patch.delattr(segments.SegmentWriter, "_upload")
+                far.capture(**OPTIONS | {"model": doomed})
+            assert [worker.poll() for worker in cluster.workers].count(-9) == 2
+            assert downloaded(s3, far, tmp_path) == whole
             with monkeypatch.context() as patch:  # as if the store were on this machine's own disk
                 patch.setattr(capture, "Runner", lambda plan, *rest: Runner(unseen(plan), *rest))
                 with pytest.raises(ActstoreError, match=r"On the worker .* Cannot see the store"):
