@@ -2,7 +2,7 @@
 
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -16,9 +16,10 @@ from actstore._dataset import Dataset
 from actstore._sharing import Layers, Options, Units, chosen_tokens, chosen_units, data_of
 from actstore.ingest.progress import progress_bar
 from actstore.queries.analyses.data import Data
+from actstore.queries.analyses.expressions import listed
 from actstore.queries.sql.sources import LayerSource
 from actstore.store.destination import write_errors
-from actstore.store.errors import ActstoreError, unknown
+from actstore.store.errors import ActstoreError, unknown, warn
 from actstore.store.files import PathLike, local_path, sync
 from actstore.store.layer import Array
 from actstore.store.sharing.subset import chosen_rows
@@ -60,6 +61,9 @@ def export(
             f"A .npy file holds one layer, not {len(chosen)}. Name it with --layers (layers= in "
             "Python), or export to .npz."
         )
+    for given in units.values() if isinstance(units, Mapping) else [units]:
+        if not isinstance(given, slice) and listed(given) != sorted(set(listed(given))):
+            warn("The units are written in ascending order, each once.")
     rows = chosen_tokens(data, where)
     with write_errors(path), progress_bar("Exporting", 1, progress) as advance:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -8,6 +8,7 @@ from actstore._dataset import Dataset
 from actstore._terminal import inert
 from actstore.ingest.progress import progress_bar
 from actstore.queries.analyses.data import Data, UnitNumbers
+from actstore.queries.analyses.expressions import listed
 from actstore.store.errors import ActstoreError, unknown, warn
 from actstore.store.files import PathLike
 from actstore.store.layer import Array
@@ -116,9 +117,11 @@ def data_of(store: PathLike | Dataset, options: Options) -> Data:
 
 def chosen_units(data: Data, layers: Layers, units: Units) -> dict[str, Array]:
     """The ascending units of each chosen layer."""
+    if layers is None and (begun := data.store.manifest.unfinished):
+        warn(f"Left out, since their capture is unfinished: {', '.join(begun)}.")
     chosen = list(data.store.layers.values())
     if layers is not None:
-        chosen = [] if layers in ("", [], ()) else data.layers(layers)
+        chosen = data.layers(layers) if any(listed(layers)) else []
     names = [layer.name for layer in chosen]
     if isinstance(units, Mapping):
         by_name = {data.store.layer(name).name: numbers for name, numbers in units.items()}

@@ -117,6 +117,8 @@ class _Run:
         old = committed(folder)
         if not (self.capture and old and (old.capture or staged)) or self._differences(old):
             return False
+        if old.capture and (old.layers or old.columns):  # an overwrite must not keep those
+            return False
         from actstore.ingest.models.resuming import DifferentCapture
 
         with suppress(DifferentCapture):
@@ -138,6 +140,8 @@ class _Run:
                 change = "has changed" if names[0] == names[1] else f"stood where {names[1]} does"
                 found.insert(0, f"it is of another corpus ({names[0]} {change})")
                 break
+        if "copies" in manifest.provenance:
+            found.append("it is a partial copy")
         if "appended" in manifest.provenance:
             found.append("rows were appended to it")
         if self.capture is None and manifest.capture:

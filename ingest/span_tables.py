@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from actstore.ingest.corpus.block import span_table
 from actstore.ingest.corpus.readers.fields import LABEL_FIELDS, find_field
-from actstore.store.errors import ActstoreError, unknown
+from actstore.store.errors import ActstoreError, unknown, warn
 from actstore.store.names import check_distinct
-from actstore.store.numbering import check_numbering
+from actstore.store.numbering import check_numbering, refuse_cut_sentences
 from actstore.store.reader import Store
 from actstore.store.sentences import Run, runs
 from actstore.store.words import Word, has_pieces, worded
@@ -44,6 +44,14 @@ def from_table(store: Store, table: pa.Table, kind: str | None, on: Sequence[str
     label = find_field(names, LABEL_FIELDS)
     if address is None or label is None:
         raise ActstoreError(f"The spans have the columns {given}. {NEEDS}")
+    if address == ADDRESSES[1]:
+        refuse_cut_sentences(store, "Placing spans by position")
+    if (
+        address == ADDRESSES[0]
+        and "text" not in names
+        and "original_token_id" in store.schema("tokens").names
+    ):
+        warn("first_token and last_token are taken as this copy's ids, not the original's.")
     if not on and address != ADDRESSES[0]:
         check_numbering(store, keys, is_checked="text" in names)
     waiting = defaultdict(list)

@@ -11,7 +11,7 @@ from actstore.store.layer import Array
 CHUNK_VALUES = 1 << 18
 
 # The least magnitudes that round to infinity.
-_OVERFLOW = {"float16": 65520.0, "float32": 2.0**128 - 2.0**103}
+OVERFLOW = {"float16": 65520.0, "float32": 2.0**128 - 2.0**103}
 
 
 class Activations:
@@ -46,7 +46,7 @@ class Activations:
 
     def check_range(self, dtype: str, first_row: int) -> None:
         """Refuse values that would be infinite on disk. NaN is fine: it means missing."""
-        limit = _OVERFLOW[dtype]
+        limit = OVERFLOW[dtype]
         for chunk in self.chunks():
             if not -limit < float(chunk.min()) <= float(chunk.max()) < limit:  # or there is a NaN
                 for row, unit in np.argwhere(np.abs(chunk.astype(np.float64)) >= limit)[:1]:

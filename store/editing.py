@@ -1,5 +1,6 @@
 """Being a store's one writer, and clearing away what its manifest does not list."""
 
+import itertools
 import json
 import os
 import re
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 
 from actstore.store.errors import ActstoreError, warn
 from actstore.store.files import LOCK, replace_file, sync
-from actstore.store.layout import Layout
+from actstore.store.layout import MAGIC, Layout
 from actstore.store.manifest import LAYERS, MANIFEST, TABLES, UNFINISHED, Manifest, Part, commit
 from actstore.store.validation import read_manifest
 
@@ -23,7 +24,7 @@ STAGED = ".new"  # a store that is to replace this one
 
 _TABLE = re.compile(rf"tokens|sentences|spans|tokens_[0-9a-f]{{12}}|{UNFINISHED}")
 _PART = re.compile(r"[0-9]+\.(parquet|draft)")
-_IN_LAYER = {"c", "zarr.json", ".zarr.json.draft"}
+_IN_LAYER = {"c", "zarr.json", ".zarr.json.draft", ".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
 def lock(root: Path) -> filelock.BaseFileLock:
@@ -139,6 +140,9 @@ def _is_layer(folder: Path) -> bool:
         metadata = (folder / "zarr.json").read_bytes()
     except FileNotFoundError:
         return True
+    for shard in itertools.islice(folder.glob("c/*/0"), 1):
+        with shard.open("rb") as file:
+            return MAGIC.startswith(file.read(len(MAGIC)))
     # A copy that was cut short is empty.
     return not metadata or (b'"sharding_indexed"' in metadata and b'"unit_' in metadata)
 

@@ -177,7 +177,7 @@ def check_free(
         remedy = "Drop them, or choose other names; a capture takes --prefix (prefix= in Python)."
         if not layers and set(taken) <= set(added):
             remedy += " Or replace them: annotate and derive take --overwrite (overwrite=True)."
-        kind = "layers" if taken[0] in store.layers else "columns"
+        kind = "layers" if str(taken[0]).lower() in map(str.lower, store.layers) else "columns"
         raise ActstoreError(f"{store.root} already has the {kind} {', '.join(taken)}. {remedy}")
     check_token_names([*kept, *columns], [*store.layers, *layers])
 

@@ -15,6 +15,8 @@ LOCK = ".lock"
 
 def local_path(path: PathLike) -> Path:
     """The absolute path, so that a change of working directory cannot redirect a store."""
+    if not isinstance(path, str | os.PathLike):
+        raise ActstoreError(f"{path!r:.60} is no path. Give a text or a pathlib.Path.")
     if "://" in os.fspath(path):
         raise ActstoreError(
             f"{public_url(os.fspath(path))} is a URL, and this needs a local path. To move a store "

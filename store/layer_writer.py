@@ -3,6 +3,7 @@
 import json
 import mmap
 import os
+import secrets
 import weakref
 from contextlib import suppress
 from pathlib import Path
@@ -46,10 +47,16 @@ class LayerWriter:
         self._root = root
         self._rows = spec.rows if goes_on else 0
         self._shard: ShardWriter | None = None
+        self._needs_mark = goes_on
         (self.layout.folder / "c").mkdir(parents=True, exist_ok=goes_on)
 
     def write(self, values: Array) -> None:
         """Add rows [rows, units] that have been checked to fit the layer's type."""
+        if self._needs_mark and len(values):
+            appends = *self.layout.spec.appends, (self._rows, secrets.randbits(62))
+            spec = msgspec.structs.replace(self.layout.spec, appends=appends)
+            self.layout = Layout(self._root, spec)
+            self._needs_mark = False
         while len(values):
             count = min(len(values), self.layout.shard_rows - self._rows % self.layout.shard_rows)
             (self._shard or self._begin_shard()).write(values[:count])
@@ -69,7 +76,9 @@ class LayerWriter:
 
     def _begin_shard(self) -> "ShardWriter":
         """A partial shard may be committed, so its rows are copied to the one that replaces it."""
-        layout, spec = self.layout, msgspec.structs.replace(self.layout.spec, rows=self._rows)
+        layout = self.layout
+        past = tuple(append for append in layout.spec.appends if append[0] < self._rows)
+        spec = msgspec.structs.replace(layout.spec, rows=self._rows, appends=past)
         number = self._rows // layout.shard_rows
         self._shard = ShardWriter(layout, number, layout.folder / "c" / "draft")
         earlier, units = Layer(self._root, spec.folder, spec), np.arange(spec.units)

@@ -19,7 +19,8 @@ ZSTD_LEVEL = 3
 
 ALIGNMENT = 64
 CHECKSUM = struct.Struct("<I")
-STAMP = struct.Struct("<8s16sQQ")
+MAGIC = b"actstore"
+STAMP = struct.Struct("<8s16sQQQ")
 ZARR_GROUP = {"zarr_format": 3, "node_type": "group"}
 
 
@@ -97,7 +98,12 @@ class Layout:
     def stamp(self, shard: int, rows: int = 0) -> bytes:
         """A shard's first bytes. Checksums alone would accept a sound shard in the wrong place,
         or one from before an append, whose padding would pass for rows. 0 `rows` says nothing."""
-        return STAMP.pack(b"actstore", bytes.fromhex(self.spec.id), shard, rows)
+        return STAMP.pack(MAGIC, bytes.fromhex(self.spec.id), shard, rows, self.mark(shard))
+
+    def mark(self, shard: int) -> int:
+        """That of the last append that wrote to this shard, or 0."""
+        end = (shard + 1) * self.shard_rows
+        return next((mark for first, mark in reversed(self.spec.appends) if first < end), 0)
 
     def index(self, bands: int) -> bytes:
         """The last bytes of an uncompressed shard that holds `bands` rows of tiles."""

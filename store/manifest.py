@@ -37,6 +37,8 @@ class LayerSpec(msgspec.Struct, frozen=True, kw_only=True):
     tile_units: Size
     tile_rows_per_shard: Size
     compression: Literal["zstd"] | None = None  # only `copy` writes such layers
+    # The first row of each append, and a random mark that tells it from an append to a copy.
+    appends: tuple[tuple[Count, Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]], ...] = ()
     provenance: dict[str, Any] = {}
 
 

@@ -26,7 +26,14 @@ def mirror_of(place: Place, layout: Layout, number: int) -> "Mirror":
     """Nothing is fetched yet."""
     spec = layout.spec
     shape = spec.dtype, spec.units, spec.tile_rows, spec.tile_units, layout.tokens(number)
-    key = place.identity, spec.folder, spec.id, shape, place.version(layout.key(number))
+    key = (
+        place.identity,
+        spec.folder,
+        spec.id,
+        layout.mark(number),
+        shape,
+        place.version(layout.key(number)),
+    )
     return cache.get(key, lambda: Mirror(place, layout, number, key))
 
 

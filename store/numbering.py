@@ -8,6 +8,25 @@ from actstore.store.reader import Store
 _RENUMBERED = ("sentence_id", "document_id")
 
 
+def filters(store: Store) -> list[str]:
+    """The conditions by which `ingest` and `copy` left tokens out."""
+    notes = [store.manifest.provenance.get("corpus"), *_copies(store)]
+    return [str(own["where"]) for own in notes if isinstance(own, dict) and own.get("where")]
+
+
+def refuse_cut_sentences(store: Store, what: str) -> None:
+    if any(isinstance(own, dict) and own.get("cut_sentences") for own in _copies(store)):
+        raise ActstoreError(
+            f"{what} needs whole sentences, and {store.root} is a copy that has only some words of "
+            "them. Do this in the original, and copy it again."
+        )
+
+
+def _copies(store: Store) -> list[object]:
+    copies = store.manifest.provenance.get("copies")
+    return copies if isinstance(copies, list) else []
+
+
 def check_numbering(store: Store, keys: Collection[str], is_checked: bool) -> None:
     """Refuse keys that were only detected, if they could name other rows than were meant."""
     names = {n.lower(): n for t in ("tokens", "sentences") for n in store.schema(t).names}
@@ -19,6 +38,11 @@ def check_numbering(store: Store, keys: Collection[str], is_checked: bool) -> No
                 f"corpus's own, which is kept as {own}. Say which, with --on {','.join(keys)} or "
                 f"--on {theirs} (on= in Python)."
             )
+    if "token_id" in keys and "original_token_id" in names and not is_checked:
+        raise ActstoreError(
+            "This store is a copy of some tokens, so the ids that you give could be its own or the "
+            "original's. Say which, with --on token_id or --on original_token_id (on= in Python)."
+        )
     corpus = store.manifest.provenance.get("corpus")
     where = corpus.get("where") if isinstance(corpus, dict) else None
     if where and not is_checked and (ids := [key for key in keys if key in _RENUMBERED]):

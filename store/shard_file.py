@@ -118,11 +118,13 @@ def check_bands(layout: Layout, number: int, name: object, size: int) -> None:
 
 
 def check_stamp(layout: Layout, number: int, name: object, head: bytes) -> None:
-    rows = STAMP.unpack_from(head)[-1]
-    if not head.startswith(layout.stamp(number, rows)):
+    *identity, rows, mark = STAMP.unpack_from(head)
+    if identity != [*STAMP.unpack(layout.stamp(number))[:3]]:
         raise damaged(name, "belongs to another layer or position, or was overwritten")
     if 0 < rows < len(layout.tokens(number)):
         raise damaged(name, "is older than the manifest, and lacks rows that were appended")
+    if rows <= len(layout.tokens(number)) and mark != layout.mark(number):
+        raise damaged(name, "has the rows that were appended to another copy of the store")
 
 
 def check_index(layout: Layout, name: object, size: int, index: bytes) -> None:

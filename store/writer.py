@@ -50,6 +50,8 @@ def create(
         again = not (overwrite or append) and _was_cut_short(root, notes)
         writer = Writer(Destination(root, overwrite or again, append=append), dtype, notes)
     if again:
+        old = Store(root)
+        writer._repeats = {*old.schema("tokens").names, *old.layers}
         warn(
             f"{root} holds the rows of an unfinished run, which this one will replace when it "
             "ends. To go on from them instead, pass append=True and start at writer.rows."
@@ -82,6 +84,7 @@ class Writer:
         self._state: Literal["open", "closed", "failed"] = "open"
         self._due = math.inf if whole or destination.replaces else time.monotonic() + COMMIT_SECONDS
         self._earlier: Manifest | None = None
+        self._repeats: set[str] | None = None  # the names in a run that this one replaces unasked
         self._begin()
         with self._all_or_nothing():
             if destination.is_new or destination.replaces:
@@ -121,6 +124,7 @@ class Writer:
             tables["tokens"] = number_tokens(columns, self._rows, rows)
             if not self._tables.has_tokens:
                 check_token_names(tables["tokens"].column_names, activations)
+                self._check_repeat({*tables["tokens"].column_names, *activations})
         tables = self._tables.check(tables)
 
         with self._all_or_nothing():
@@ -160,6 +164,7 @@ class Writer:
         if self._state == "open":
             with self._all_or_nothing():
                 if not self._tables.has_tokens:
+                    self._check_repeat(set())
                     self._tables.write({"tokens": number_tokens(pa.table({}), 0, 0)})
                 self._commit(finished=True)
                 self._state = "closed"
@@ -215,6 +220,13 @@ class Writer:
             self._layers.go_on(store.manifest)
         self._rows = store.manifest.rows
         return store.manifest
+
+    def _check_repeat(self, names: set[str]) -> None:
+        if self._repeats not in (None, names):
+            raise ActstoreError(
+                f"{self._destination.path} holds an unfinished store with other columns or layers. "
+                "Choose another path, or replace it with overwrite=True."
+            )
 
     def _check_open(self) -> None:
         if self._state != "open":

@@ -28,6 +28,7 @@ from actstore.store.errors import ActstoreError, warn
 from actstore.store.extension import check_free
 from actstore.store.layout import plan_layer
 from actstore.store.manifest import Unfinished, as_json
+from actstore.store.numbering import filters, refuse_cut_sentences
 from actstore.store.reader import Store
 from actstore.store.segments import Ledger, plan_capture
 from actstore.store.uploads import capturing, ledger_of
@@ -92,6 +93,8 @@ class Capture:
             if self.is_in(store):
                 say(f"{store.root} already holds this capture.", self._progress)
                 return
+            if self._options.surprisal:
+                refuse_cut_sentences(store, "Surprisal")
             capture, begun = self._plan(store), store.manifest.capture
             if begun is None:
                 check_free(store, [*capture.layers], [*capture.columns.values()])
@@ -110,7 +113,7 @@ class Capture:
         return inputs == {cutter.checksum}
 
     def _capture(self, store: Store, capture: Unfinished, ledger: Ledger) -> None:
-        if self._options.context == "document" and _is_filtered(store):
+        if self._options.context == "document" and filters(store):
             warn(
                 "The store has only the sentences that fit --where. The model reads those of a "
                 "document as one text, as if there were no gaps."
@@ -243,8 +246,3 @@ class Capture:
             "alignment_columns": described,
             "torch": version("torch"),
         }
-
-
-def _is_filtered(store: Store) -> bool:
-    corpus = store.manifest.provenance.get("corpus")
-    return isinstance(corpus, dict) and corpus.get("where") is not None

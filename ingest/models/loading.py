@@ -57,6 +57,8 @@ def _from_name(source: Any, options: Options) -> Model:
     folder, name = local_path(source), os.fspath(source)
     if saved.is_saved(folder):
         return _from_saved(folder, options)
+    if (folder / saved.CHECKPOINT).is_file():
+        raise ActstoreError(f"The training of {name} is unfinished. Run it again to finish it.")
     is_local = folder.exists() or not isinstance(source, str) or name.startswith(("/", ".", "~"))
     if is_local and not (folder / "config.json").is_file():
         raise ActstoreError(

@@ -104,6 +104,8 @@ def _from_output(capture: Unfinished) -> list[str]:
 def _layer_differences(old: Mapping[str, LayerSpec], new: Mapping[str, LayerSpec]) -> list[str]:
     found = []
     for name, spec in new.items():
+        if old[name].units != spec.units:
+            found.append(f"{name} had {old[name].units} units, and has {spec.units}")
         if old[name].dtype != spec.dtype:
             found.append(f"--dtype was {old[name].dtype}, and is {spec.dtype}")
         if (tap := old[name].provenance.get("tap")) != spec.provenance["tap"]:

@@ -5,7 +5,7 @@ import re
 import shutil
 from collections.abc import Container
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 import safetensors.torch
@@ -31,8 +31,8 @@ class _Header(msgspec.Struct, kw_only=True):
 class Config(_Header, kw_only=True):
     cell: Literal["lstm", "gru", "elman", "peephole", "peephole-full"]
     view: str
-    embedding: int
-    units: int
+    embedding: Annotated[int, msgspec.Meta(ge=0, le=16_384)]
+    units: Annotated[int, msgspec.Meta(ge=1, le=16_384)]
     weights_sha256: str
     training: dict[str, Any]
     symbols: list[str]
@@ -85,7 +85,10 @@ def tidy(folder: Path, steps: Container[int]) -> None:
         for path in folder.iterdir():
             found = re.fullmatch(r"step([0-9]+)", path.name)
             if found and int(found[1]) not in steps and is_saved(path):
-                shutil.rmtree(path)
+                for name in (CONFIG, WEIGHTS):
+                    (path / name).unlink(missing_ok=True)
+                if is_vacant(path):
+                    shutil.rmtree(path)
         (folder / CHECKPOINT).unlink(missing_ok=True)
 
 

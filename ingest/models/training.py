@@ -54,7 +54,7 @@ def train(
     of `corpus`, which is read as by `from_corpus`. It stops after `steps` batches, after `minutes`,
     or when `patience` validations in a row bring no gain. Run again, it resumes.
     """
-    if cell not in CELLS:
+    if cell not in list(CELLS):
         raise unknown("cell", cell, CELLS)
     units, steps = whole_number("units", units, 1, 16_384), whole_number("steps", steps, 0, 10**9)
     embedding = (

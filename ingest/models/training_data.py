@@ -16,7 +16,7 @@ from actstore.ingest.corpus.views import View
 from actstore.ingest.models.batching import batch_by_length
 from actstore.ingest.models.network import Network
 from actstore.ingest.models.vocabulary import END, Vocabulary, model_inputs
-from actstore.store.errors import ActstoreError, unknown
+from actstore.store.errors import ActstoreError, unknown, warn
 from actstore.store.layer import Array
 
 MAX_CLASSES = 1000
@@ -67,6 +67,11 @@ def read(
     trained = [own for own, split in zip(labels, splits, strict=True) if split == "train"]
     classes = None if label is None else _classes(label, trained)
     codes = {None: None} if classes is None else {own: n for n, own in enumerate(classes)}
+    if unseen := sum(
+        s == "dev" and own is not None and own not in codes
+        for own, s in zip(labels, splits, strict=True)
+    ):
+        warn(f"{unseen:,} dev sentences have a class that training lacks, and are not scored.")
     rows = [row for row in zip(encoded, labels, splits, strict=True) if row[1] in codes]
     train, dev = (
         [Example(ids, codes[own]) for ids, own, split in rows if split == name]

@@ -17,7 +17,7 @@ from actstore.queries.resources import Resources
 from actstore.queries.sql import engine
 from actstore.queries.sql.dialect import quote
 from actstore.store.columns import without_decimals
-from actstore.store.errors import ActstoreError, unknown, whole_number
+from actstore.store.errors import ActstoreError, unknown, warn, whole_number
 from actstore.store.layer import Array, Layer
 from actstore.store.reader import Store
 
@@ -55,6 +55,10 @@ class Data:
             if not fits:
                 store.refuse_unfinished(name)
                 raise unknown("layer", name, store.layers)
+            if begun := [
+                n for n in store.manifest.unfinished if fnmatch.fnmatchcase(n.lower(), name.lower())
+            ]:
+                warn(f"Left out, since their capture is unfinished: {', '.join(begun)}.")
             found += fits
         return [store.layers[name] for name in dict.fromkeys(found)]
 
@@ -102,7 +106,7 @@ class Data:
                 )
         if not len(table):
             cause = "The store has no tokens" if where is None else f"No token fits {where!r}"
-            raise ActstoreError(f"{cause}, so there is nothing to analyse.")
+            raise ActstoreError(f"{cause}, so there is nothing to work on.")
         if (np.diff(table[0]) < 0).any():
             table = table.sort_by("token_id")
         rows = np.array(table[0], np.int64)

@@ -13,7 +13,7 @@ import msgspec
 import pyarrow as pa
 from msgspec.structs import replace
 
-from actstore.store.errors import DamageError, warn
+from actstore.store.errors import ActstoreError, warn
 from actstore.store.layer import Array
 from actstore.store.layout import ZARR_GROUP
 from actstore.store.manifest import CARD, FORMAT_VERSION, LAYERS, MANIFEST, TABLES, Manifest, Part
@@ -138,7 +138,7 @@ class Copy:
             tables=tables,
             columns=groups,
             layers={name: layer.spec for name, layer in self._layers.items()},
-            provenance=self._provenance(),
+            provenance=self._provenance(subset.losses["sentences"]),
         ), columns
 
     def _changes(self) -> dict[str, Any]:
@@ -152,10 +152,11 @@ class Copy:
         }
         return {name: value for name, value in changes.items() if value}
 
-    def _provenance(self) -> dict[str, Any]:
+    def _provenance(self, cut_sentences: int) -> dict[str, Any]:
         notes, changes = dict(self._store.manifest.provenance), self._changes()
         if changes:
             earlier = notes.get("copies")
+            changes |= {"cut_sentences": cut_sentences} if cut_sentences else {}
             changes["actstore"] = version("actstore")
             notes["copies"] = [*(earlier if isinstance(earlier, list) else []), changes]
         licence = self._request.licence
@@ -165,7 +166,7 @@ class Copy:
         """A published card may have its author's own words, so a whole download keeps it."""
         is_download = not isinstance(self._store.place, Folder)
         if is_download and not self._changes() and self._request.licence is None:
-            with suppress(DamageError):
+            with suppress(ActstoreError):  # a bucket may answer 403 for a missing file
                 return self._store.place.read(CARD, MAX_CARD_BYTES)
         is_bucket = str(place).startswith(("s3://", "gs://", "az://"))  # others may be paths
         return card(manifest, columns, str(place) if is_bucket else ".").encode()

@@ -7,14 +7,14 @@ from actstore.store.errors import public_url
 
 _SECRET_NAME = re.compile(
     r"(?i)(.*[_-])?(password|passwd|secret|credentials?|authorization|(api|access|secret)_?key)"
-    r"|((hf|api|auth|access|session|use_auth|bearer)_)?token|storage_options"
+    r"|(?!(bos|eos|pad|unk|sep|cls|mask|first|last)_token)(.*[_-])?token|storage_options"
 )
 _SECRET = re.compile(r"\b(hf_[A-Za-z0-9]{30,}|A[KS]IA[A-Z0-9]{16}|gh[pousr]_[A-Za-z0-9]{30,})\b")
-_START = r"(?:file://|~\w*|\.\.|[A-Za-z]:)?[/\\]"
+_START = r"(?:(?:file://|~\w*|\.\.?)?/|[A-Za-z]:[/\\]|\\\\)"
 _WHOLE_PATH = re.compile(rf"(?:~\w*/|{_START}[^\n]+[/\\])(?=[^/\\\n]+[/\\]?\Z)")
 _URL_OR_FOLDERS = re.compile(
     rf"""(?P<url>(?!file:)\b[a-z][a-z0-9+]{{1,20}}://[^\s'"]+)"""
-    rf"""|(?<![^\s'"=(,:]){_START}(?:[^\s'"/\\]+[/\\])+"""
+    rf"""|(?<![^\s'"=(\[,:]){_START}(?:[^\s'"/\\]+[/\\])+"""
 )
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
+from actstore.store.arrays import OVERFLOW
 from actstore.store.destination import check_room
 from actstore.store.errors import ActstoreError, DamageError
 from actstore.store.layer import Array, Layer
@@ -22,7 +23,6 @@ from actstore.store.shard_file import ShardFile
 from actstore.store.sharing.privacy import scrubbed
 
 READ_VALUES = 1 << 20
-FLOAT16_OVERFLOW = 65520  # the least that rounds to infinity
 
 
 def digest(*values: Any) -> str:
@@ -60,7 +60,9 @@ class LayerCopy:
             return spec
         # The same for the same request, so that a second run knows its shards by their stamps.
         shape = dtype, compress, spec.tile_rows, spec.tile_units, spec.tile_rows_per_shard
-        return replace(spec, id=digest(old.id, old.rows, shape, units, self._rows))
+        return replace(
+            spec, appends=(), id=digest(old.id, old.appends, old.rows, shape, units, self._rows)
+        )
 
     def is_at(self, place: Place, number: int) -> bool:
         try:
@@ -89,7 +91,7 @@ class LayerCopy:
     def _values(self, rows: Array) -> Array:
         values = self.source.read(rows, self._units)
         is_narrowed = self.spec.dtype == "float16" != self.source.spec.dtype
-        if is_narrowed and (is_too_large := np.abs(values) >= FLOAT16_OVERFLOW).any():
+        if is_narrowed and (is_too_large := np.abs(values) >= OVERFLOW["float16"]).any():
             row, unit = np.argwhere(is_too_large)[0]
             raise ActstoreError(
                 f"Layer {self.source.name} has the value {values[row, unit]:g} at token "
