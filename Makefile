@@ -3,6 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
+# Modules are compiled when first imported, which is far quicker than compiling all at install.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint types bench
 
 demo: $(INSTALLED)
@@ -26,9 +29,10 @@ bench: $(INSTALLED)
 	$(BIN)/python benchmarks/aggregates.py
 	$(BIN)/python benchmarks/cookbook.py
 	$(BIN)/python benchmarks/analyses.py
+	$(BIN)/python benchmarks/sharing.py
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	@echo "Installing actstore and its dependencies into $(VENV); this takes a few minutes."
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]"
 	touch $@

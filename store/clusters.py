@@ -4,7 +4,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 from actstore.store.errors import ActstoreError, warn
@@ -30,16 +30,15 @@ def connected(address: str) -> Iterator[None]:
         raise ActstoreError(
             "A cluster needs dask.distributed. Install actstore with the extra [cluster]."
         ) from None
-    with dask.config.set(scheduler=None):  # a Client that fails to connect would leave it set
-        try:
-            client = Client(address)
-        except (OSError, ValueError) as error:
-            raise ActstoreError(
-                f"Cannot reach a scheduler at {address}: {error}. Give the address that `dask "
-                "scheduler` prints, such as tcp://127.0.0.1:8786."
-            ) from None
-        with client:
-            yield
+    try:
+        client = Client(address, set_as_default=False)  # or one that fails would stay the default
+    except (OSError, ValueError) as error:
+        raise ActstoreError(
+            f"Cannot reach a scheduler at {address}: {error}. Give the address that `dask "
+            "scheduler` prints, such as tcp://127.0.0.1:8786."
+        ) from None
+    with closing(client), client.as_current(), dask.config.set(scheduler=client.get):
+        yield
 
 
 def warn_if_empty(client: Any) -> None:

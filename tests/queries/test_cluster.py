@@ -8,6 +8,7 @@ import pytest
 import actstore
 from actstore._cli import main
 from actstore.queries.reductions import scheduling
+from actstore.store.clusters import current_client
 from helpers.cluster import running
 from helpers.oracle import assert_same
 
@@ -78,6 +79,7 @@ def test_the_command_line_shows_progress(planted, cluster, monkeypatch, capfd):
     assert "100% Completed" in err
     assert main([*arguments, "--scheduler", "carrier-pigeon://127.0.0.1:1"]) == 1
     assert "Cannot reach a scheduler" in capfd.readouterr().err
+    assert current_client() is None
 
 
 def test_a_workers_error_reaches_the_user(planted, cluster, tmp_path):
