@@ -2,7 +2,7 @@
 
 Usage: python examples/best_layer.py TREEBANK [FOLDER]
 
-The treebank is any in Penn's format, such as the folder `const` of GUM.
+The treebank is any in Penn's format, such as the one that `actstore fetch gum` downloads.
 """
 
 import sys

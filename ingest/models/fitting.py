@@ -43,7 +43,9 @@ class Fitting:
         self.network, self.progress = network, Progress()
         self._data, self._schedule = data, schedule
         self._samples = {"train": _sample(data.train), "dev": _sample(data.dev)}
-        self._optimiser = torch.optim.Adam(network.parameters(), schedule.learning_rate)
+        self._optimiser = torch.optim.Adam(
+            {"params": [own], "pace": _pace(name, own)} for name, own in network.named_parameters()
+        )
         self._best: dict[str, Tensor] = {}
 
     @property
@@ -95,7 +97,8 @@ class Fitting:
 
     def _step(self, batch: list[Example]) -> None:
         rate = self._schedule.learning_rate * min(1, 2 * (1 - self.share))
-        self._optimiser.param_groups[0]["lr"] = rate
+        for group in self._optimiser.param_groups:
+            group["lr"] = rate * group["pace"]
         self._optimiser.zero_grad()
         loss = judge(self.network, batch)[0].mean()
         loss.backward()
@@ -117,6 +120,11 @@ class Fitting:
         """In validations."""
         losses = [entry["dev_loss"] for entry in self.progress.history]
         return len(losses) - 1 - int(np.argmin(losses)) if self._schedule.patience else 0
+
+
+def _pace(name: str, weights: Tensor) -> float:
+    """Full peepholes add up every unit's unbounded c. At the usual rate they saturate the gates."""
+    return 1 / weights.shape[1] if name.endswith("weight_ch") and weights.ndim == 2 else 1
 
 
 def _sample(examples: list[Example]) -> list[Example]:
