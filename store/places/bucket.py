@@ -53,6 +53,6 @@ class Bucket(Remote):
             files, folder = fsspec.url_to_fs(self._url, **options)
         except Exception as error:
             if isinstance(error, ImportError) and self._url.startswith("s3"):
-                raise ActstoreError(f"{self} needs s3fs: pip install 'actstore[s3]'") from None
+                raise ActstoreError(f"{self} needs the extra [s3], or pip install s3fs.") from None
             raise self.failure("", str(error), "Check the URL and the options.", "open") from None
         return files, folder.rstrip("/")
