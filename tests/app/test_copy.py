@@ -96,7 +96,7 @@ def test_sentences_without_ranges_follow_by_id(tmp_path):
 def test_a_copy_resumes_after_a_failure_at_any_file(source, tmp_path, monkeypatch, is_remote):
     options = {"layers": "x", "compress": True, "progress": False}
     expected = files(actstore.copy(source, tmp_path / "whole", **options).path)
-    kind = target._RemoteTarget if is_remote else target._FolderTarget
+    kind = target.RemoteTarget if is_remote else target._FolderTarget
     put, sent = kind.put, []
 
     def failing(self, key, draft):

@@ -69,7 +69,8 @@ def test_an_unfinished_capture_is_named_and_not_copied(tmp_path):
     assert found.ok and not found.finished and found.unfinished == ["y"]
     with pytest.raises(actstore.ActstoreError, match="'y' belongs to an unfinished capture"):
         actstore.open(path.parent).sql("SELECT avg(y[0]) FROM tokens")
-    copy = actstore.copy(path.parent, tmp_path / "c")
+    with pytest.warns(actstore.ActstoreWarning, match="unfinished: y"):
+        copy = actstore.copy(path.parent, tmp_path / "c")
     assert list(copy.layers) == ["x"] and actstore.verify(copy).finished
 
 
