@@ -16,7 +16,16 @@ from msgspec.structs import replace
 from actstore.store.errors import ActstoreError, warn
 from actstore.store.layer import Array
 from actstore.store.layout import ZARR_GROUP
-from actstore.store.manifest import CARD, FORMAT_VERSION, LAYERS, MANIFEST, TABLES, Manifest, Part
+from actstore.store.manifest import (
+    CARD,
+    FORMAT_VERSION,
+    LAYERS,
+    MANIFEST,
+    TABLES,
+    Manifest,
+    Part,
+    encode,
+)
 from actstore.store.places.base import Place
 from actstore.store.places.folder import Folder
 from actstore.store.reader import Store
@@ -79,7 +88,7 @@ class Copy:
                     target.put(draft.relative_to(target.work).as_posix(), draft)
                 target.write(CARD, self._card(manifest, columns, place))
                 target.check(plan)  # a bucket has no lock
-                target.write(MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+                target.write(MANIFEST, encode(manifest))
             target.remove(PLAN)
 
     def _size(self) -> int:
