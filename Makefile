@@ -6,12 +6,18 @@ INSTALLED := $(VENV)/.installed
 # Modules are compiled when first imported, which is far quicker than compiling all at install.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint types bench
+.PHONY: demo install test pytest lint types bench
 
 demo: $(INSTALLED)
 	$(BIN)/actstore demo --overwrite
 
-test: lint types
+install: $(INSTALLED)
+
+# mypy uses one core, so the tests start beside it.
+test: lint
+	$(MAKE) --no-print-directory --jobs 2 types pytest
+
+pytest: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED)

@@ -11,6 +11,7 @@ from actstore.store.errors import ActstoreError, ActstoreWarning
 if TYPE_CHECKING:
     from actstore._dataset import Dataset, open
     from actstore._demo.run import demo
+    from actstore._explorer.server import Explorer, explore
     from actstore._export import export
     from actstore._fitted import Probe, Projection
     from actstore._ingest import from_corpus
@@ -26,6 +27,7 @@ __all__ = [
     "ActstoreError",
     "ActstoreWarning",
     "Dataset",
+    "Explorer",
     "Probe",
     "Projection",
     "Result",
@@ -34,6 +36,7 @@ __all__ = [
     "copy",
     "create",
     "demo",
+    "explore",
     "export",
     "fetch",
     "from_corpus",
@@ -47,6 +50,7 @@ __all__ = [
 # Imported on first use, so that `actstore --help` does not wait for Arrow, nor a query for torch.
 _HOMES = {
     "Dataset": "actstore._dataset",
+    "Explorer": "actstore._explorer.server",
     "Probe": "actstore._fitted",
     "Projection": "actstore._fitted",
     "Result": "actstore._result",
@@ -55,6 +59,7 @@ _HOMES = {
     "copy": "actstore._sharing",
     "create": "actstore.store.writer",
     "demo": "actstore._demo.run",
+    "explore": "actstore._explorer.server",
     "export": "actstore._export",
     "fetch": "actstore.ingest.corpus.fetching",
     "from_corpus": "actstore._ingest",

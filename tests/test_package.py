@@ -39,7 +39,7 @@ def test_import_directions(folder):
 @pytest.mark.parametrize(
     ("code", "absent"),
     [
-        ("import actstore._cli", "numpy pyarrow duckdb"),
+        ("import actstore._cli", "numpy pyarrow duckdb flask"),
         ("actstore.from_corpus('t.mrg', 's').sql('SELECT count(*) FROM tokens')", "torch numba"),
     ],
 )
@@ -62,14 +62,15 @@ def test_the_demo_runs_from_a_wheel(tmp_path):
         )
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
-    modules = {
+    files = {
         "actstore/" + path.relative_to(source).as_posix().removeprefix("app/")
-        for path in source.rglob("*.py")
+        for path in source.glob("*/**/*.*")
     }
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path]
     subprocess.run(build, cwd=source, check=True, capture_output=True)
     (wheel,) = tmp_path.glob("*.whl")
-    assert modules | {"actstore/py.typed"} <= set(zipfile.ZipFile(wheel).namelist())
+    assert {"actstore/py.typed", "actstore/_explorer/static/index.html"} < files
+    assert files <= set(zipfile.ZipFile(wheel).namelist())
 
     # A new environment that borrows the dependencies. The editable install is a .pth hook,
     # which a borrowed folder does not run.
@@ -89,5 +90,7 @@ def test_the_demo_runs_from_a_wheel(tmp_path):
     trained, untrained = re.findall(r"(?m)^ +(?:untrained_)?c +\d+ +\S+ +(\S+) +\S+$", printed)
     assert abs(float(trained)) > abs(float(untrained)) + 0.1
     assert (tmp_path / "actstore-demo" / "unit.png").exists()
-    for line in printed.partition("Try next:")[2].strip().splitlines()[:2]:
+    lines = printed.partition("Try next:")[2].strip().splitlines()
+    assert " explore actstore-demo/demo.acts" in lines[-1]
+    for line in lines[:2]:
         subprocess.run(line, shell=True, check=True, capture_output=True, **options)

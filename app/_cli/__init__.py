@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import actstore
-from actstore._cli import analyses, corpora, fetching, models, queries, sharing, upkeep
+from actstore._cli import analyses, corpora, exploring, fetching, models, queries, sharing, upkeep
 from actstore._cli.options import overwrite
 from actstore._terminal import inert_lines
 
@@ -27,7 +27,7 @@ def demo(**options: Any) -> None:
     actstore.demo(**options)
 
 
-for _module in (fetching, corpora, models, queries, analyses, upkeep, sharing):
+for _module in (fetching, corpora, models, queries, exploring, analyses, upkeep, sharing):
     for _command in _module.COMMANDS:
         cli.add_command(_command)
 

@@ -79,7 +79,8 @@ def demo(
             f"  {program} info {store}\n"
             f'  {program} sql {store} "SELECT c[{best["unit"]}], context(token_id) FROM tokens '
             f'ORDER BY 1 DESC LIMIT 5"\n'
-            f"  {program} sql {store}    # a prompt"
+            f"  {program} sql {store}    # a prompt\n"
+            f"  {program} explore {store}    # units and sentences, in a browser"
         )
     )
     return dataset

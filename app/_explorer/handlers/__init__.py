@@ -1,0 +1,21 @@
+"""The questions that the page can ask. They reach a store only through the public API."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from actstore._explorer.handlers import queries, ranking, sentences, units
+from actstore._explorer.handlers.shape import Asked, Shape
+
+Handler: TypeAlias = Callable[[Shape, Asked], dict[str, Any] | bytes]
+
+HANDLERS: dict[str, Handler] = {
+    "rank": ranking.rank,
+    "histogram": units.histogram,
+    "profile": units.profile,
+    "extremes": units.extremes,
+    "types": units.types,
+    "sentence": sentences.sentence,
+    "search": sentences.search,
+    "sql": queries.sql,
+    "download": queries.download,
+}

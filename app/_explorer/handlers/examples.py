@@ -1,0 +1,47 @@
+"""Queries to start from, written for the layers and columns that a store has."""
+
+from actstore._explorer.handlers.shape import Shape, quoted
+
+
+def examples(shape: Shape, number: str, group: str) -> list[dict[str, str]]:
+    """`number` and `group` name columns that are worth correlating with and grouping by."""
+    text, target, key = shape.text(), quoted(number), quoted(group)
+    found = {
+        "The first tokens": "SELECT * FROM tokens LIMIT 100",
+        f"Tokens by {group}": (
+            f"SELECT {key}, count(*) AS n FROM tokens\nGROUP BY {key} ORDER BY n DESC, {key}"
+        ),
+    }
+    if name := next(iter(shape.layers), None):
+        layer = quoted(name)
+        found[f"Units that track {number}"] = (
+            f"SELECT layer, unit, corr(value, {target}) AS r FROM activations\n"
+            "GROUP BY layer, unit ORDER BY abs(r) DESC LIMIT 20"
+        )
+        found[f"Mean vector by {group}"] = (
+            f"SELECT {key}, count(*) AS n, avg({layer}) AS mean FROM tokens\n"
+            f"GROUP BY {key} ORDER BY n DESC, {key} LIMIT 100"
+        )
+        found[f"Where {name}[0] is highest"] = (
+            f"SELECT token_id, value{', context(token_id) AS context' * bool(text)} FROM (\n"
+            f"  SELECT token_id, {layer}[0] AS value FROM tokens\n"
+            "  ORDER BY value DESC, token_id LIMIT 20\n) ORDER BY value DESC, token_id"
+        )
+        found["Units that hardly move"] = (
+            "SELECT layer, unit, stddev(value) AS sd, min(value) AS min, max(value) AS max\n"
+            "FROM activations GROUP BY layer, unit ORDER BY sd, layer, unit LIMIT 20"
+        )
+        if len(shape.having("label", "last_token", table="spans")) == 2:
+            found["The state at the end of each span"] = (
+                f"SELECT spans.label, count(*) AS n, avg(tokens.{layer}) AS mean\n"
+                "FROM spans JOIN tokens ON tokens.token_id = spans.last_token\n"
+                "GROUP BY spans.label ORDER BY n DESC, spans.label"
+            )
+    if text:
+        found["The commonest words"] = (
+            f"SELECT {shape.word()}, count(*) AS n FROM tokens\n"
+            f"GROUP BY {text} ORDER BY n DESC, 1 LIMIT 100"
+        )
+    if "sentences" in shape.info["tables"]:
+        found["The first sentences"] = "SELECT * FROM sentences LIMIT 100"
+    return [{"title": title, "query": query} for title, query in found.items()]

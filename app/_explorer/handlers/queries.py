@@ -1,0 +1,53 @@
+"""The user's own SQL: its first rows as text, or all of them as a file."""
+
+import io
+from typing import Any
+
+import pyarrow as pa
+
+import actstore
+from actstore._display import format_value
+from actstore._explorer.handlers.shape import NUMBER, Asked, Shape
+from actstore._explorer.handlers.steps import MAX_ROWS, as_python, shortened
+from actstore._formats import write
+
+MAX_TEXT = 4 << 20  # characters in all the cells
+MAX_DOWNLOAD_BYTES = 256 << 20
+VALUES_AT_ONCE = 100_000
+FORMATS = ("csv", "json", "parquet")
+
+
+def sql(shape: Shape, asked: Asked) -> dict[str, Any]:
+    """Cells are written as in a terminal, so that no number passes through JavaScript's."""
+    reader = pa.RecordBatchReader.from_stream(shape.dataset.sql(asked["query"]))
+    columns = [{"name": f.name, "numeric": bool(NUMBER.match(str(f.type)))} for f in reader.schema]
+    step = VALUES_AT_ONCE // sum(getattr(own.type, "list_size", 1) for own in reader.schema) + 1
+    parts = (batch.slice(at, step) for batch in reader for at in range(0, len(batch), step))
+    found = {"columns": columns, "python": as_python(asked["query"])}
+    rows: list[list[str | None]] = []
+    size = 0
+    for part in parts:
+        for row in zip(*(column.to_pylist() for column in part.columns), strict=True):
+            if len(rows) == MAX_ROWS or size > MAX_TEXT:
+                return {**found, "rows": rows, "complete": False}
+            rows.append([None if cell is None else shortened(format_value(cell)) for cell in row])
+            size += sum(len(cell or "") + 1 for cell in rows[-1])
+    return {**found, "rows": rows, "complete": True}
+
+
+def download(shape: Shape, asked: Asked) -> bytes:
+    if asked["format"] not in FORMATS:
+        raise actstore.ActstoreError(f"Choose a format from: {', '.join(FORMATS)}.")
+    file = _Limited()
+    write(shape.dataset.sql(asked["query"]), file, asked["format"], raw=False, max_rows=0)
+    return file.getvalue()
+
+
+class _Limited(io.BytesIO):
+    def write(self, content: Any) -> int:
+        if self.tell() + len(content) > MAX_DOWNLOAD_BYTES:
+            raise actstore.ActstoreError(
+                f"The file would be over {MAX_DOWNLOAD_BYTES >> 20} MiB. Select less, or write it "
+                "with `actstore sql STORE QUERY --format parquet > result.parquet`."
+            )
+        return super().write(content)

@@ -1,0 +1,31 @@
+"""Finding the units that follow a target."""
+
+from typing import Any
+
+import numpy as np
+
+import actstore
+from actstore._explorer.handlers.shape import Asked, Shape
+from actstore._explorer.handlers.steps import call
+
+BEST = 200
+BEST_OF_LAYER = 10
+
+
+def rank(shape: Shape, asked: Asked) -> dict[str, Any]:
+    """A target with several classes may have a ranking for each, of which one is shown."""
+    if not (target := asked.given("target")):
+        raise actstore.ActstoreError("Give a target, such as a column or pos = 'NN'.")
+    options: dict[str, Any] = {name: asked.given(name) for name in ("method", "where", "held_out")}
+    options["control"] = [own.strip() for own in asked["control"].split(";") if own.strip()] or None
+    options["group"] = asked.given("group") or (None if shape.keys else "token_id")
+    ranked = call(shape, "rank", asked.given("layers") or "*", target, **options)
+    frame = ranked.table.select(["target", "layer"]).to_pandas()
+    targets = list(frame["target"].unique())
+    frame = frame[frame["target"] == (asked["class"] if asked["class"] in targets else targets[0])]
+    return {
+        "targets": targets,
+        "units": len(frame),
+        "best": ranked.keep(np.array(frame.index[:BEST])).json(),
+        "layers": ranked.keep(np.array(frame.groupby("layer").head(BEST_OF_LAYER).index)).json(),
+    }

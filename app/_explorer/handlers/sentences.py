@@ -1,0 +1,119 @@
+"""Finding sentences, and reading one."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+
+import actstore
+from actstore._explorer.handlers.shape import Asked, Shape
+from actstore._explorer.handlers.steps import Step, query
+
+CONTEXT = 7  # tokens on either side
+HITS = 8
+MAX_UNITS = 8
+# A longer sentence, or a store without sentences, is shown in parts of so many tokens.
+PART, PART_WITHOUT_SENTENCES = 400, 40
+
+
+def sentence(shape: Shape, asked: Asked) -> dict[str, Any]:
+    """The one that holds the token."""
+    if (token := asked.number("token")) >= shape.tokens:
+        raise actstore.ActstoreError(
+            f"There is no token {token:,}. This store has {shape.tokens:,}, counted from 0."
+        )
+    first, last, is_whole = _extent(shape, token)
+    units = _units(shape, asked["units"])
+    columns = ["token_id", *shape.items(*shape.keys), shape.word(), *shape.items("pos")]
+    columns += [f'{sql} AS "{name}"' for name, sql in units.items()]
+    if curve := asked.given("curve"):
+        columns.append(f"{shape.expression(curve)} AS curve")
+    tokens = query(
+        shape,
+        f"SELECT * FROM (SELECT {', '.join(columns)} FROM tokens)",
+        f"WHERE token_id BETWEEN {first} AND {last} ORDER BY token_id",
+    )
+    if curve and (
+        pa.types.is_nested(tokens.table["curve"].type) or len(tokens.table) > last - first + 1
+    ):
+        raise actstore.ActstoreError(
+            f"{curve:.80} is a vector or a list. Give one plain value for each token."
+        )
+    found = {"units": list(units), "whole": is_whole, "tokens": tokens.json()}
+    needed = "label", "first_token", "last_token"
+    if len(shape.having(*needed, table="spans")) == len(needed):
+        columns = shape.items("kind", *needed, "full_label", "depth", table="spans")
+        found["spans"] = query(
+            shape,
+            f"SELECT {', '.join(columns)} FROM spans",
+            f"WHERE last_token >= {first} AND first_token <= {last} ORDER BY ALL",
+        ).json()
+    return found
+
+
+def search(shape: Shape, asked: Asked) -> dict[str, Any]:
+    """The first token that fits in each sentence, a page at a time."""
+    word, has_word = asked.given("word"), None
+    if word:
+        if not (text := shape.text()):
+            raise actstore.ActstoreError("This store has no column `word`. Search with a filter.")
+        literal = word.replace("'", "''")
+        has_word = f"lower({text}::VARCHAR) = lower('{literal}')"
+    offset = asked.number("page") * HITS
+    hits = query(
+        shape,
+        "SELECT min(token_id) AS token_id, count(*) OVER () AS total",
+        f"FROM {shape.selection(has_word, asked.given('where'))}",
+        f"GROUP BY {', '.join(shape.keys) or 'token_id'} ORDER BY 1 LIMIT {HITS} OFFSET {offset}",
+    )
+    centres = hits.table["token_id"].to_pylist()
+    return {"page_size": HITS, "hits": hits.json(), "contexts": contexts(shape, centres).json()}
+
+
+def contexts(shape: Shape, centres: Sequence[int], *more: str) -> Step:
+    """The tokens around each of these, with the keys that tell where its sentence ends."""
+    columns = ["token_id", *shape.items(*shape.keys), shape.word(), *more]
+    return query(
+        shape,
+        f"SELECT {', '.join(columns)} FROM tokens",
+        "WHERE token_id IN (",
+        f"  SELECT unnest(range(centre - {CONTEXT}, centre + {CONTEXT + 1}))",
+        f"  FROM unnest({list(centres)}::BIGINT[]) AS centres(centre)",
+        ") ORDER BY token_id",
+    )
+
+
+def _extent(shape: Shape, token: int) -> tuple[int, int, bool]:
+    """The first and the last token to show, and whether they make a whole sentence."""
+    first, last, size = 0, shape.tokens - 1, PART_WITHOUT_SENTENCES
+    if shape.keys:
+        near = query(
+            shape,
+            f"SELECT token_id, {', '.join(shape.keys)} FROM tokens",
+            f"WHERE token_id BETWEEN {token - PART} AND {token + PART}",
+        )
+        keys = {row.pop("token_id"): row for row in near.table.to_pylist()}
+        first, last, size = token, token, PART
+        while keys.get(first - 1) == keys[token]:
+            first -= 1
+        while keys.get(last + 1) == keys[token]:
+            last += 1
+        if last - first < size:
+            return first, last, True
+    start = token // size * size
+    return max(first, start), min(last, start + size - 1), False
+
+
+def _units(shape: Shape, listed: str) -> dict[str, str]:
+    """The SQL of each unit of a list such as "c[3], u[17]"."""
+    found = {}
+    for name in filter(None, map(str.strip, listed.split(","))):
+        if not (match := re.fullmatch(r"(\w+)\[([0-9]{1,9})\]", name)):
+            raise actstore.ActstoreError(
+                f"{name!r:.80} is no unit. Name each by its layer and number, as in c[17]."
+            )
+        found[name] = shape.unit(match[1], int(match[2]))
+    if len(found) > MAX_UNITS:
+        raise actstore.ActstoreError(f"That is {len(found)} units. Choose up to {MAX_UNITS}.")
+    return found

@@ -1,0 +1,86 @@
+"""What a handler is given: the question, and a store with whatever columns it happens to have."""
+
+import re
+
+import actstore
+
+NUMBER = re.compile(r"u?int|float|halffloat|double|decimal")
+# Names that are known to be no keywords, and so are easier to read without quotes.
+BARE = re.compile(r"\w+_\w+|[a-z]|[a-z]+\d+|word|symbol|pos|depth|phrase|nesting|split|kind|label")
+KEYWORDS = re.compile(r"(current|pivot|session|try)_\w+")
+
+
+class Asked(dict[str, str]):
+    """The page's fields. One that is missing is empty."""
+
+    def __missing__(self, name: str) -> str:
+        return ""
+
+    def given(self, name: str) -> str | None:
+        return self[name].strip() or None
+
+    def number(self, name: str) -> int:
+        if not re.fullmatch(r"[0-9]{0,15}", text := self[name].strip()):
+            raise actstore.ActstoreError(f"The {name} is {text!r:.80}. Give a whole number from 0.")
+        return int(text or 0)
+
+
+class Shape:
+    def __init__(self, dataset: "actstore.Dataset") -> None:
+        self.dataset, self.info = dataset, dataset.info()
+        self.tokens: int = self.info["tables"]["tokens"]["rows"]
+        self.layers = {name: layer["units"] for name, layer in self.info["layers"].items()}
+        self.keys = self.having("document_id", "sentence_id") if self.having("sentence_id") else []
+
+    def columns(self, table: str = "tokens") -> dict[str, str]:
+        return self.info["tables"].get(table, {}).get("columns", {})
+
+    def having(self, *names: str, table: str = "tokens") -> list[str]:
+        """Those of these columns that exist. SQL ignores case."""
+        return [name for name in names if name in map(str.lower, self.columns(table))]
+
+    def items(self, *names: str, table: str = "tokens") -> list[str]:
+        """The same for a SELECT whose answer spells them as they are given here."""
+        present = self.having(*names, table=table)
+        return [name if name in self.columns(table) else f"{name} AS {name}" for name in present]
+
+    def numbers(self) -> list[str]:
+        return [name for name, type in self.columns().items() if NUMBER.match(type)]
+
+    def text(self) -> str | None:
+        """SQL for what to show for each token."""
+        names = self.having("word", "symbol")
+        return "coalesce(word, symbol)" if len(names) == 2 else next(iter(names), None)
+
+    def word(self) -> str:
+        """The same as an item of a SELECT. Tokens without a text are shown by their ids."""
+        text = self.text() or "token_id"
+        return self.items(text)[0] if text == "word" else f"{text} AS word"
+
+    def unit(self, layer: str, unit: int) -> str:
+        if layer not in self.layers:
+            choices = f"Choose from: {', '.join(self.layers)}." if self.layers else "There is none."
+            raise actstore.ActstoreError(f"Unknown layer {layer!r:.80}. {choices}")
+        if unit >= self.layers[layer]:
+            raise actstore.ActstoreError(
+                f"{layer} has no unit {unit}. Choose one from 0 to {self.layers[layer] - 1}."
+            )
+        return f"{quoted(layer)}[{unit}]"
+
+    def expression(self, text: str) -> str:
+        """As in the analyses, a column's name needs no quotes."""
+        if text in self.columns():
+            return quoted(text)
+        return f"({text}\n)" if "--" in text else f"({text})"
+
+    def selection(self, *conditions: str | None) -> str:
+        """What follows FROM, for the tokens that fit. As in the analyses, windows see them all."""
+        where = " AND ".join(self.expression(own) for own in conditions if own)
+        if re.search(r"(?i)\bover\b", where):
+            return f"(SELECT *, {where} AS __fits FROM tokens) WHERE __fits"
+        return f"tokens WHERE {where}" if where else "tokens"
+
+
+def quoted(name: str) -> str:
+    is_bare = BARE.fullmatch(name) and name.isidentifier() and not KEYWORDS.match(name.lower())
+    return name if is_bare else '"' + name.replace('"', '""') + '"'

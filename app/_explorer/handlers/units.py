@@ -1,0 +1,77 @@
+"""What there is to know about one unit."""
+
+from typing import Any
+
+import numpy as np
+
+import actstore
+from actstore._explorer.handlers.sentences import contexts
+from actstore._explorer.handlers.shape import Asked, Shape
+from actstore._explorer.handlers.steps import call, query
+
+BINS = 40
+GROUPS = 50
+LISTED = 10
+LEAST_COUNT = 5
+
+
+def histogram(shape: Shape, asked: Asked) -> dict[str, Any]:
+    _unit(shape, asked)
+    layer, unit, where = asked["layer"], asked.number("unit"), asked.given("where")
+    return {"bins": call(shape, "histogram", layer, unit, where=where, bins=BINS).json()}
+
+
+def profile(shape: Shape, asked: Asked) -> dict[str, Any]:
+    """Of many groups, the commonest."""
+    found = call(shape, "profile", _unit(shape, asked), asked["by"], where=asked.given("where"))
+    commonest = np.sort(np.argsort(-found.table["n"].to_numpy(), kind="stable")[:GROUPS])
+    return {
+        "key": found.table.column_names[0],
+        "count": len(found.table),
+        "groups": found.keep(commonest).json(),
+    }
+
+
+def extremes(shape: Shape, asked: Asked) -> dict[str, Any]:
+    unit = _unit(shape, asked)
+    summary = query(
+        shape,
+        f"SELECT count({unit}) AS n, avg({unit}) AS mean, stddev({unit}) AS sd,",
+        f"       min({unit}) AS min, max({unit}) AS max,",
+        f"       arg_max(token_id, {unit}, {LISTED}) AS highest,",
+        f"       arg_min(token_id, {unit}, {LISTED}) AS lowest",
+        f"FROM {shape.selection(asked.given('where'))}",
+    ).json()
+    (row,) = summary["rows"]
+    centres = [*(row["highest"] or []), *(row["lowest"] or [])]
+    return {"summary": summary, "contexts": contexts(shape, centres, f"{unit} AS value").json()}
+
+
+def types(shape: Shape, asked: Asked) -> dict[str, Any]:
+    """The word types with the highest and the lowest means."""
+    if not (text := shape.text()):
+        raise actstore.ActstoreError("Word types need the column `word`, which this store lacks.")
+    unit, least = _unit(shape, asked), asked.number("count") or LEAST_COUNT
+    found = query(
+        shape,
+        "SELECT * FROM (",
+        f"  SELECT {shape.word()}, count({unit}) AS n, avg({unit}) AS mean",
+        f"  FROM {shape.selection(asked.given('where'))} GROUP BY {text}",
+        f") WHERE n >= {least}",
+        f"QUALIFY row_number() OVER (ORDER BY mean DESC, word) <= {LISTED}",
+        f"     OR row_number() OVER (ORDER BY mean, word) <= {LISTED}",
+        "ORDER BY mean DESC, word",
+    )
+    return {"least": least, "listed": LISTED, "types": found.json()}
+
+
+def warm_up(shape: Shape) -> None:
+    """Load the libraries and kernels that this view needs, on a few tokens."""
+    asked = Asked(layer=next(iter(shape.layers), ""), where="token_id < 100", by="token_id")
+    shape.dataset.sql("SELECT count(*) FROM tokens")
+    for handler in (extremes, histogram, profile, types):
+        handler(shape, asked)
+
+
+def _unit(shape: Shape, asked: Asked) -> str:
+    return shape.unit(asked["layer"], asked.number("unit"))

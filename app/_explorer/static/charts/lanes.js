@@ -1,0 +1,139 @@
+// A sentence from left to right, or right to left: traces above its words, and spans below.
+
+import { h, svg } from "../parts/dom.js";
+import { clipped, direction, number, text } from "../parts/format.js";
+import { tip } from "../parts/tip.js";
+import { extent, label, line, scale, textWidth, whenResized } from "./axes.js";
+
+const [TRACE, TEXT, SPAN, HEADS, LEAST_WIDTH] = [76, 24, 21, 132, 34];
+
+/** Each of `traces` is {head, key, stepped}, and each of `texts` is {name, key}. */
+export function lanesChart({ tokens, traces, texts, spans, chosen, oncursor }) {
+  const dir = direction(tokens.map((token) => token.word));
+  const frame = h("div", { class: "lanes scroll", dir, tabindex: 0, id: "lanes", role: "group" });
+  frame.ariaLabel = "The sentence, token by token. The arrow keys move along it.";
+  const readouts = traces.map(() => h("output", { dir: "ltr" }));
+  const cursor = h("div", { class: "cursor" });
+  let [at, columns] = [tokens.findIndex((token) => token.token_id === chosen), []];
+
+  function moveTo(index, reveal) {
+    at = Math.max(0, Math.min(index, tokens.length - 1));
+    cursor.style.insetInlineStart = `${HEADS + columns[at].start}px`;
+    cursor.style.width = `${columns[at].width}px`;
+    traces.forEach(({ key }, lane) => (readouts[lane].value = number(tokens[at][key])));
+    oncursor(tokens[at]);
+    if (!reveal) return;
+    const offset = columns[at].start + (columns[at].width + HEADS - frame.clientWidth) / 2;
+    frame.scrollLeft = dir === "rtl" ? -offset : offset;
+  }
+
+  function draw() {
+    columns = layOut(tokens, texts, frame.clientWidth - HEADS, dir);
+    const width = columns.at(-1).start + columns.at(-1).width;
+    const onpointermove = (event) => {
+      const x = event.clientX - event.currentTarget.getBoundingClientRect().left;
+      const index = columns.findIndex((own) => x >= own.left && x < own.left + own.width);
+      if (index >= 0 && index !== at) moveTo(index);
+    };
+    const lane = (kind, head, height, marks) => {
+      const picture = svg("svg", { width, height, onpointermove }, marks);
+      return h("div", { class: `lane ${kind}` }, h("div", { class: "head" }, head), picture);
+    };
+    const lanes = [
+      traces.map((trace, index) => {
+        const values = tokens.map((token) => token[trace.key]);
+        const head = [trace.head, readouts[index], range(values)];
+        return lane("ruled", head, TRACE, traceMarks(values, columns, width, trace.stepped));
+      }),
+      texts.map(({ name, key }) => {
+        const cell = (token, index) => label(cellText(token, key), columns[index].middle, 17);
+        return lane(key === "word" ? "words" : "tags", name, TEXT, tokens.map(cell));
+      }),
+      [...Map.groupBy(spans, (span) => span.kind ?? "spans")].map(([kind, own]) => {
+        const { rows, marks } = spanMarks(own, tokens[0].token_id, columns);
+        return lane("spans", text(kind), rows * SPAN + 8, marks);
+      }),
+    ];
+    frame.replaceChildren(h("div", { class: "sheet", "--heads": `${HEADS}px` }, cursor, lanes));
+    moveTo(at, true);
+  }
+
+  frame.addEventListener("keydown", (event) => {
+    const forward = dir === "rtl" ? -1 : 1;
+    const steps = { ArrowRight: forward, ArrowLeft: -forward, Home: -Infinity, End: Infinity };
+    if (!(event.key in steps) || event.altKey || event.metaKey) return;
+    event.preventDefault();
+    moveTo(at + steps[event.key], true);
+  });
+  return whenResized(frame, draw);
+}
+
+function cellText(token, key) {
+  return token[key] == null && key !== "word" ? "" : clipped(text(token[key]), 24);
+}
+
+function range(values) {
+  const known = values.filter((value) => typeof value === "number");
+  const ends = [Math.min(...known), Math.max(...known)].map(number);
+  return known.length > 0 && h("small", { dir: "ltr" }, ends.join(" to "));
+}
+
+/** Each column is as wide as its text, and they share any room that is left. */
+function layOut(tokens, texts, room, dir) {
+  const needed = tokens.map((token) =>
+    Math.max(LEAST_WIDTH, ...texts.map(({ key }) => textWidth(cellText(token, key), 14) + 12)),
+  );
+  const sum = needed.reduce((a, b) => a + b);
+  const spare = Math.min(Math.max(room - sum - 1, 0) / tokens.length, 60);
+  let end = 0;
+  return needed.map((own) => {
+    const [start, width] = [end, own + spare];
+    end += width;
+    const left = dir === "rtl" ? sum + spare * tokens.length - end : start;
+    return { start, width, left, middle: left + width / 2 };
+  });
+}
+
+/** A missing value breaks the line. */
+function traceMarks(values, columns, width, stepped) {
+  const y = scale(extent(values), [TRACE - 10, 10]);
+  const isKnown = (index) => typeof values[index] === "number";
+  const known = values.flatMap((_, index) => (isKnown(index) ? [index] : []));
+  const zero = y.low <= 0 && y.high >= 0 && line("grid", 0, y(0), width, y(0));
+  const step = (index) => {
+    const [{ left, width }, top] = [columns[index], y(values[index])];
+    const area = svg("rect", { class: "step", x: left, width, y: top, height: TRACE - top });
+    return [area, line("tread", left, top, left + width, top)];
+  };
+  if (stepped) return known.map(step);
+  const point = (index) => `${columns[index].middle},${y(values[index])}`;
+  const d = known.map((index) => (isKnown(index - 1) ? "L" : "M") + point(index)).join("");
+  const dot = (index) =>
+    svg("circle", { class: "dot", cx: columns[index].middle, cy: y(values[index]), r: 3 });
+  return [zero, svg("path", { class: "trace", d }), known.map(dot)];
+}
+
+/** The innermost spans lie nearest to the words. */
+function spanMarks(spans, firstId, columns) {
+  const length = (span) => span.last_token - span.first_token;
+  const taken = columns.map(() => 0);
+  const inward = (a, b) => length(a) - length(b) || (b.depth ?? 0) - (a.depth ?? 0);
+  const marks = spans.toSorted(inward).map((span) => {
+    const first = Math.max(span.first_token - firstId, 0);
+    const last = Math.min(span.last_token - firstId, columns.length - 1);
+    const row = Math.max(...taken.slice(first, last + 1));
+    taken.fill(row + 1, first, last + 1);
+    const ends = [columns[first], columns[last]];
+    const x = Math.min(...ends.map((own) => own.left)) + 2;
+    const width = Math.max(...ends.map((own) => own.left + own.width)) - 2 - x;
+    const y = row * SPAN + 5;
+    const facts = { tokens: `${span.first_token} to ${span.last_token}` };
+    return svg(
+      "g",
+      { class: "span", ...tip(text(span.full_label ?? span.label), facts) },
+      svg("rect", { x, y, width, height: SPAN - 3, rx: 4 }),
+      label(clipped(text(span.label), Math.floor(width / 7)), x + width / 2, y + 13),
+    );
+  });
+  return { rows: Math.max(...taken), marks };
+}

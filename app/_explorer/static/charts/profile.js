@@ -1,0 +1,61 @@
+// A unit's mean and quartiles in each group: along a number, or for classes in order of mean.
+
+import { svg } from "../parts/dom.js";
+import { clipped, count, number, text } from "../parts/format.js";
+import { tip } from "../parts/tip.js";
+import * as axes from "./axes.js";
+
+const [LEFT, TOP, HEIGHT] = [48, 10, 260];
+const LEAST_STEP = 14;
+
+export function profileChart(groups, key, name) {
+  const isNumeric = groups.every((group) => typeof group[key] === "number");
+  const shown = isNumeric ? groups : groups.toSorted((a, b) => b.mean - a.mean);
+  const labels = shown.map((group) => clipped(text(group[key]), 14));
+  const longest = Math.max(...labels.map((own) => axes.textWidth(own, 11)));
+
+  return axes.chart(`${name} by ${key}`, (room) => {
+    const width = isNumeric ? room : Math.max(room, LEFT + 8 + LEAST_STEP * shown.length);
+    const step = (width - 8 - LEFT) / shown.length;
+    const isUpright = !isNumeric && longest + 6 > step;
+    const bottom = HEIGHT - (isUpright ? longest + 12 : 24);
+    const places = shown.map((group, at) => (isNumeric ? group[key] : at));
+    const x = axes.scale(axes.extent(places), [LEFT + step / 2, width - 8 - step / 2]);
+    const spread = axes.extent(shown.flatMap(({ q1, q3, mean }) => [q1, q3, mean]));
+    const y = axes.scale(axes.padded(spread), [bottom, TOP]);
+
+    const named = (own, at) => {
+      const [left, top] = [x(at) + (isUpright ? 4 : 0), bottom + (isUpright ? 8 : 17)];
+      const turned = isUpright ? { transform: `rotate(-90 ${left} ${top})` } : {};
+      return axes.label(own, left, top, isUpright ? "end" : "middle", turned);
+    };
+    const points = shown.map((group, at) => `${x(places[at])},${y(group.mean)}`).join(" ");
+    const marks = [
+      axes.verticalAxis(y, LEFT, width - 8),
+      isNumeric ? axes.horizontalAxis(x, bottom, places.every(Number.isInteger) ? 1 : 0) : [],
+      isNumeric ? svg("polyline", { class: "trace", points }) : labels.map(named),
+      shown.map((group, at) => box(group, `${key} = ${number(group[key])}`, x(places[at]), y, step)),
+    ];
+    return { width, height: HEIGHT, marks };
+  });
+}
+
+function box({ n, mean, sd, q1, median, q3 }, title, x, y, step) {
+  const half = Math.min(step * 0.3, 14);
+  const facts = {
+    mean: number(mean),
+    sd: number(sd),
+    median: number(median),
+    quartiles: `${number(q1)} to ${number(q3)}`,
+    tokens: count(n),
+  };
+  const target = { x: x - step / 2, width: step, y: y.to, height: y.from - y.to };
+  return svg(
+    "g",
+    { class: "hover", ...tip(title, facts) },
+    svg("rect", { class: "target", ...target }),
+    svg("rect", { class: "box", x: x - half, width: 2 * half, y: y(q3), height: y(q1) - y(q3) }),
+    axes.line("median", x - half, y(median), x + half, y(median)),
+    svg("circle", { class: "dot", cx: x, cy: y(mean), r: 3.5 }),
+  );
+}

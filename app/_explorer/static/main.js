@@ -1,0 +1,64 @@
+// Draws the view that the address names.
+
+import { ask } from "./parts/api.js";
+import { h } from "./parts/dom.js";
+import { listenForKeys } from "./parts/keys.js";
+import { cancelPanels, failure } from "./parts/panel.js";
+import { current } from "./parts/route.js";
+import { hideTip } from "./parts/tip.js";
+import { findView } from "./views/find.js";
+import { overviewView } from "./views/overview.js";
+import { sentenceView } from "./views/sentence.js";
+import { sqlView } from "./views/sql.js";
+import { unitView } from "./views/unit.js";
+
+const VIEWS = new Map([
+  ["overview", { title: "Overview", draw: overviewView }],
+  ["find", { title: "Find units", draw: findView }],
+  ["unit", { title: "Unit", draw: unitView }],
+  ["sentence", { title: "Sentence", draw: sentenceView }],
+  ["sql", { title: "SQL", draw: sqlView }],
+]);
+
+const main = document.querySelector("main");
+const tabs = new Map(
+  [...VIEWS].map(([name, { title }], at) => [
+    name,
+    h("a", { href: `#${name}`, "data-key": at + 1, "aria-keyshortcuts": at + 1 }, title),
+  ]),
+);
+
+function show(store) {
+  const { view, params } = current();
+  const name = VIEWS.has(view) ? view : "overview";
+  const isSameView = main.dataset.view === name;
+  const { id, selectionStart, selectionEnd } = document.activeElement;
+  const scrolled = window.scrollY;
+
+  cancelPanels();
+  hideTip();
+  document.querySelector("#warnings").replaceChildren();
+  for (const [own, tab] of tabs) tab.ariaCurrent = own === name ? "page" : null;
+  if (name === view) tabs.get(name).href = location.hash; // a tab leads back to where it was left
+  main.dataset.view = name;
+  main.replaceChildren(h("div", { class: "stack" }, VIEWS.get(name).draw(store, params)));
+  document.title = `${main.querySelector("h1").textContent} · ${store.name}`;
+
+  const focused = (isSameView && id && document.getElementById(id)) || main;
+  focused.focus({ preventScroll: true });
+  if (selectionStart != null) focused.setSelectionRange?.(selectionStart, selectionEnd);
+  window.scrollTo(0, isSameView ? scrolled : 0);
+}
+
+document.querySelector("nav").append(...tabs.values());
+listenForKeys();
+try {
+  const store = await ask("store", {});
+  store.name = store.info.path.replace(/\/+$/, "").split("/").pop();
+  store.layers = Object.keys(store.info.layers);
+  document.querySelector("#store-name").textContent = store.name;
+  window.addEventListener("hashchange", () => show(store));
+  show(store);
+} catch (error) {
+  main.replaceChildren(failure(error.message, () => location.reload()));
+}

@@ -1,0 +1,40 @@
+// Making elements. Strings only ever become text nodes, so no text of a corpus is read as markup.
+
+function filled(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (value == null || value === false) continue;
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (name.startsWith("--")) element.style.setProperty(name, value);
+    else element.setAttribute(name, value === true ? "" : value);
+  }
+  element.append(...children.flat(Infinity).filter((child) => child != null && child !== false));
+  return element;
+}
+
+export function h(tag, attributes = {}, ...children) {
+  return filled(document.createElement(tag), attributes, children);
+}
+
+export function svg(tag, attributes = {}, ...children) {
+  return filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+export function button(label, onclick, attributes = {}) {
+  return h("button", { type: "button", onclick, ...attributes }, label);
+}
+
+/** A disclosure whose content is made when it is first opened. */
+export function disclosure(label, content) {
+  const details = h("details", {}, h("summary", {}, label));
+  details.addEventListener("toggle", () => details.append(content()), { once: true });
+  return details;
+}
+
+/** Each column is {name, cell(row), numeric}. */
+export function table(columns, rows) {
+  const kind = (column) => ({ class: column.numeric ? "number" : null });
+  const head = columns.map((own) => h("th", { scope: "col", ...kind(own) }, own.name));
+  const line = (row, at) => h("tr", {}, columns.map((own) => h("td", kind(own), own.cell(row, at))));
+  const body = h("tbody", {}, rows.map(line));
+  return h("div", { class: "scroll" }, h("table", {}, h("thead", {}, h("tr", {}, head)), body));
+}

@@ -1,0 +1,54 @@
+// Tokens as running text, and values as colours: blue below zero and orange above.
+
+import { h } from "./dom.js";
+import { clipped, direction, number, text } from "./format.js";
+import { tip } from "./tip.js";
+
+const LONGEST_WORD = 60;
+const [BEFORE, AFTER] = [6, 3]; // tokens of context; the server sends at least one more
+
+export function largest(values) {
+  return Math.max(0, ...values.map((value) => Math.abs(value ?? 0)));
+}
+
+/** `unit` is {key, name, limit}, or null for plain text. */
+export function running(tokens, chosen, unit) {
+  const shown = tokens.map((token) => {
+    const attributes = { class: "token", "data-token": token.token_id };
+    if (token.token_id === chosen) attributes.class += " chosen";
+    if (unit) {
+      const value = token[unit.key];
+      attributes.class += value == null ? " missing" : value < 0 ? " below" : " above";
+      attributes["--share"] = Math.abs(value ?? 0) / (unit.limit || 1);
+      const facts = { [unit.name]: number(value), token_id: token.token_id };
+      Object.assign(attributes, tip(text(token.word), facts));
+    }
+    return [h("bdi", attributes, clipped(text(token.word), LONGEST_WORD)), " "];
+  });
+  return h("span", { class: "running", dir: direction(tokens.map((own) => own.word)) }, shown);
+}
+
+/** Of `rows`, those that adjoin the centre in its sentence. Dots show that it goes on. */
+export function inContext(store, rows, centre, unit) {
+  const byId = new Map(rows.map((row) => [row.token_id, row]));
+  const middle = byId.get(centre);
+  const fits = (id) => byId.has(id) && store.keys.every((key) => byId.get(id)[key] === middle[key]);
+  const tokens = [middle];
+  let [before, after] = [centre - 1, centre + 1];
+  while (centre - before <= BEFORE && fits(before)) tokens.unshift(byId.get(before--));
+  while (after - centre <= AFTER && fits(after)) tokens.push(byId.get(after++));
+  const shown = running(tokens, centre, unit);
+  shown.classList.toggle("begun", fits(before));
+  shown.classList.toggle("unfinished", fits(after));
+  return shown;
+}
+
+/** A bar for a share from -1 to 1. */
+export function meter(share) {
+  return h("span", { class: `meter ${share < 0 ? "below" : "above"}`, "--share": Math.abs(share) });
+}
+
+export function legend(limit) {
+  const ramp = h("span", { class: "ramp" });
+  return h("span", { class: "legend" }, number(-limit), ramp, number(limit));
+}

@@ -1,0 +1,104 @@
+// Ranking the units of all layers against a target.
+
+import { layersChart } from "../charts/layers.js";
+import { h, table } from "../parts/dom.js";
+import { chips, columnField, field, filterField, form, menu, stepper, submit } from "../parts/form.js";
+import { count, counted, number } from "../parts/format.js";
+import { empty, panel, withoutLayers } from "../parts/panel.js";
+import { link } from "../parts/route.js";
+import { meter } from "../parts/tokens.js";
+
+const PAGE = 15;
+// `nothing` is the score of a unit that says nothing of the target.
+const METHODS = {
+  pearson: { name: "correlation", score: "r", nothing: 0 },
+  mean_difference: { name: "difference of means", score: "difference", nothing: 0 },
+  auroc: { name: "AUROC", score: "AUROC", nothing: 0.5 },
+  overlap: { name: "overlap", score: "overlap", nothing: 1 },
+};
+
+export function findView(store, params) {
+  if (!store.layers.length) return withoutLayers("Find units");
+  const { page, ...asked } = params;
+  const draw = (answer, note) => results(store, params, answer, note);
+  return [
+    h("h1", {}, "Find units"),
+    h("section", { class: "card" }, fields(store, params)),
+    params.target ? panel(store, "Ranking", "rank", asked, draw) : invitation(store, params),
+  ];
+}
+
+function fields(store, params) {
+  const methods = Object.entries(METHODS).map(([method, { name }]) => [method, name]);
+  const resampled = store.keys.length ? "Sentences" : "Single tokens";
+  return form(
+    "find",
+    {},
+    columnField(store, "Target", "target", params.target, { size: 3, required: true }),
+    filterField(store, params.where),
+    submit("Rank"),
+    h("hr"),
+    field("Layers", "layers", params.layers, { placeholder: "All, or names and globs" }),
+    menu("Method", "method", params.method, [["", "automatic"], ...methods]),
+    field("Control for", "control", params.control, { placeholder: "Such as position; word" }),
+    field("Hold out", "held_out", params.held_out, { placeholder: "Such as split = 'test'" }),
+    columnField(store, "Intervals resample", "group", params.group, { placeholder: resampled }),
+  );
+}
+
+function invitation(store, params) {
+  const how = h("p", {}, "Choose a column or type an expression, and every unit is scored on it.");
+  const targets = h("div", { class: "row" }, chips("find", params, "target", store.targets));
+  return h("section", { class: "card" }, empty("What should a unit follow?", how, targets));
+}
+
+function results(store, params, { targets, units, best, layers }, note) {
+  const [{ method, target }] = best.rows;
+  const { name, score, nothing } = METHODS[method];
+  const partial = params.control?.trim() ? "partial " : "";
+  note.append(`${counted(units, "unit")} by ${partial}${name} with `, h("code", {}, target));
+  const choice = menu("Class against the rest", "class", target, targets);
+  const classes = targets.length > 1 && form("find", { ...params, page: null }, choice);
+  const scored = best.rows.filter((row) => row.score != null);
+  if (!scored.length) {
+    const why = h("p", {}, "The target, or every unit, is constant over these tokens.");
+    return [classes, empty("No unit has a score", why)];
+  }
+
+  const by = targets.length > 1 ? params.target : target;
+  const address = ({ layer, unit }) => link("unit", { layer, unit, by, where: params.where || null });
+  const marked = layers.rows.filter((row) => row.score != null);
+  const ring = "held_out_score" in scored[0] ? " and a ring at its held-out score" : "";
+  const caption = `Each layer's best unit, with its 95% interval${ring}. The next nine are paler.`;
+  const byLayer = [
+    h("h3", {}, "By layer"),
+    layersChart(marked, store.layers, nothing, address),
+    h("p", { class: "note" }, caption),
+  ];
+  const listed = ranking(scored, params, { score, nothing }, address);
+  return [classes, h("div", { class: "columns wider" }, h("div", {}, listed), h("div", {}, byLayer))];
+}
+
+function ranking(rows, params, { score, nothing }, address) {
+  const last = Math.ceil(rows.length / PAGE) - 1;
+  const page = Math.max(0, Math.min(parseInt(params.page) || 0, last));
+  const strongest = Math.abs(rows[0].score - nothing) || 1;
+  const interval = (row) => (row.low == null ? "NULL" : `${number(row.low)} to ${number(row.high)}`);
+  const unit = (row) => h("a", { class: "unit", href: address(row) }, `${row.layer}[${row.unit}]`);
+  const columns = [
+    { name: "#", numeric: true, cell: (_, at) => page * PAGE + at + 1 },
+    { name: "unit", cell: unit },
+    { name: score, numeric: true, cell: (row) => number(row.score) },
+    { name: "", cell: (row) => meter((row.score - nothing) / strongest) },
+    { name: "95% interval", numeric: true, cell: interval },
+    { name: "tokens", numeric: true, cell: (row) => count(row.n) },
+  ];
+  if ("held_out_score" in rows[0]) {
+    columns.push({ name: "held out", numeric: true, cell: (row) => number(row.held_out_score) });
+  }
+  const to = (own) => (own < 0 || own > last ? null : link("find", { ...params, page: own }));
+  const shown = rows.slice(page * PAGE, (page + 1) * PAGE);
+  const place = `${page * PAGE + 1} to ${page * PAGE + shown.length} of the best ${rows.length}`;
+  const pager = h("div", { class: "row pager" }, place, stepper("page", to(page - 1), to(page + 1)));
+  return [table(columns, shown), pager];
+}

@@ -1,0 +1,76 @@
+// What the store holds, and where it came from.
+
+import { reproduction } from "../parts/code.js";
+import { disclosure, h, table } from "../parts/dom.js";
+import { bytes, count, counted, text } from "../parts/format.js";
+import { card, empty, figures } from "../parts/panel.js";
+import { link } from "../parts/route.js";
+
+export function overviewView(store) {
+  const { path, tables, layers, provenance } = store.info;
+  const total = (key) => Object.values(layers).reduce((sum, layer) => sum + layer[key], 0);
+  const sizes = Object.entries(tables).map(([name, { rows }]) => [name, count(rows)]);
+  const start = h("a", { class: "button primary", href: "#find" }, "Find units");
+  return [
+    h("div", { class: "title" }, h("h1", {}, store.name), h("code", {}, path), start),
+    notices(store.info),
+    figures([...sizes, ["units", count(total("units"))], ["activations", bytes(total("bytes"))]]),
+    h(
+      "div",
+      { class: "columns" },
+      h("div", { class: "stack" }, layersCard(store), card("Provenance", tree(provenance))),
+      card(
+        "Columns",
+        Object.entries(tables).map(([name, own]) => columnList(store, name, own)),
+        reproduction(store, { python: "ds.info()" }),
+      ),
+    ),
+  ];
+}
+
+function notices({ finished, unfinished }) {
+  const texts = [
+    !finished && "This store is unfinished. Answers cover only the tokens written so far.",
+    unfinished && `The capture of ${unfinished.names.join(", ")} is unfinished, so it is left out.`,
+  ];
+  return texts.filter(Boolean).map((own) => h("p", { class: "notice" }, own));
+}
+
+function layersCard({ info, layers }) {
+  const columns = [
+    { name: "layer", cell: (name) => h("a", { href: link("unit", { layer: name }) }, name) },
+    { name: "units", numeric: true, cell: (name) => count(info.layers[name].units) },
+    { name: "type", cell: (name) => info.layers[name].dtype },
+    { name: "size", numeric: true, cell: (name) => bytes(info.layers[name].bytes) },
+    { name: "model", cell: (name) => String(info.layers[name].provenance.model ?? "") },
+  ];
+  if (!layers.length) {
+    const remedy = h("p", {}, "Add some with ", h("code", {}, "actstore capture"), ".");
+    return card("Layers", empty("No layers yet", remedy));
+  }
+  const origins = Object.fromEntries(layers.map((name) => [name, info.layers[name].provenance]));
+  const more = h("footer", {}, disclosure("How each was made", () => tree(origins)));
+  return card("Layers", table(columns, layers), more);
+}
+
+function columnList(store, name, { columns }) {
+  const chip = ([column, type]) => {
+    const isTarget = name === "tokens" && store.columns.includes(column) && store.layers.length;
+    const href = isTarget ? link("find", { target: column }) : null;
+    const title = isTarget ? `Find the units that follow ${column}` : null;
+    return h("a", { class: "chip", href, title }, h("bdi", {}, text(column)), h("small", {}, type));
+  };
+  return [h("h3", {}, name), h("div", { class: "row" }, Object.entries(columns).map(chip))];
+}
+
+/** Any JSON. Nested values open on demand, since a corpus may list thousands of files. */
+function tree(value) {
+  if (!Object.keys(value).length) return h("p", { class: "note" }, "Nothing is recorded.");
+  const item = ([name, own]) => {
+    const size = own && typeof own === "object" ? Object.keys(own).length : 0;
+    const label = counted(size, Array.isArray(own) ? "item" : "field");
+    const plain = () => h("bdi", {}, typeof own === "string" ? text(own) : JSON.stringify(own));
+    return [h("dt", {}, name), h("dd", {}, size ? disclosure(label, () => tree(own)) : plain())];
+  };
+  return h("dl", { class: "tree" }, Object.entries(value).map(item));
+}

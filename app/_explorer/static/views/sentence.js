@@ -1,0 +1,118 @@
+// One sentence under chosen units, and the search that finds it.
+
+import { lanesChart } from "../charts/lanes.js";
+import { h } from "../parts/dom.js";
+import { columnField, field, filterField, form, stepper, submit } from "../parts/form.js";
+import { count, counted, text } from "../parts/format.js";
+import { empty, panel } from "../parts/panel.js";
+import { link } from "../parts/route.js";
+import { inContext, largest, legend, running } from "../parts/tokens.js";
+
+export function sentenceView(store, given) {
+  const units = given.units ?? (store.layers.length ? `${store.layers[0]}[0]` : "");
+  const params = { ...given, units, curve: given.curve ?? store.curve };
+  const { word, where, page, token } = params;
+  const isSearch = Boolean(word?.trim() || where?.trim());
+  const reader = h("div", {});
+  const read = (own) => reader.replaceChildren(sentencePanel(store, { ...params, token: own }));
+  if (token || !isSearch) read(token || 0);
+
+  const found = (answer, note) => {
+    const [first] = answer.hits.rows;
+    if (first && !token) read(first.token_id);
+    return hits(store, { ...params, token: token || first?.token_id }, answer, note);
+  };
+  const search = form(
+    "sentence",
+    { ...params, token: null, page: null },
+    store.text && field("Word", "word", word, { placeholder: "In any case", dir: "auto", size: 1 }),
+    filterField(store, where),
+    submit("Search"),
+  );
+  const hint = `Such as ${store.layers[0]}[0], ${store.layers.at(-1)}[1]`;
+  const shown = form(
+    "sentence",
+    params,
+    store.layers.length > 0 && field("Units", "units", units, { placeholder: hint }),
+    columnField(store, "Compare with", "curve", params.curve),
+    submit("Show"),
+  );
+  const matches = isSearch && panel(store, "Matches", "search", { word, where, page }, found);
+  return [
+    h("h1", {}, "Sentence"),
+    h("section", { class: "card columns" }, search, shown),
+    isSearch ? h("div", { class: "columns listed" }, reader, matches) : reader,
+  ];
+}
+
+function hits(store, params, { hits: { rows }, contexts, page_size: size }, note) {
+  if (!rows.length) return empty("Nothing fits", h("p", {}, "Try another word, or a wider filter."));
+  const [page, total] = [+params.page || 0, rows[0].total];
+  const to = (own) =>
+    own < 0 || own * size >= total ? null : link("sentence", { ...params, page: own });
+  note.append(counted(total, store.keys.length ? "sentence" : "token"));
+  const item = ({ token_id: token }) => {
+    const { sentence_id: id } = contexts.rows.find((own) => own.token_id === token);
+    const href = link("sentence", { ...params, token });
+    const state = { id: `hit-${token}`, "aria-current": token === +params.token && "true" };
+    const shown = inContext(store, contexts.rows, token, null);
+    return h("li", {}, h("a", { href, ...state }, h("b", {}, text(id ?? token)), shown));
+  };
+  const place = `${count(page * size + 1)} to ${count(page * size + rows.length)}`;
+  return [
+    h("ol", { class: "contexts" }, rows.map(item)),
+    h("div", { class: "row pager" }, place, stepper("matches", to(page - 1), to(page + 1), [])),
+  ];
+}
+
+function sentencePanel(store, params) {
+  const { token, units, curve } = params;
+  const section = panel(store, "Sentence", "sentence", { token, units, curve }, (answer, note) => {
+    const tokens = answer.tokens.rows;
+    const [first, last] = [tokens[0].token_id, tokens.at(-1).token_id];
+    const title = store.keys.length ? `Sentence ${text(tokens[0].sentence_id)}` : "Tokens";
+    section.querySelector("h2").textContent = title;
+    const part = store.keys.length && !answer.whole ? "a part of it: " : "";
+    note.append(`${part}tokens ${count(first)} to ${count(last)}`);
+    const end = store.info.tables.tokens.rows;
+    const to = (own) => (own < 0 || own >= end ? null : link("sentence", { ...params, token: own }));
+    section.firstChild.append(stepper("sentence", to(first - 1), to(last + 1)));
+    return sentence(params, answer);
+  });
+  return section;
+}
+
+function sentence(params, { units, tokens: { rows: tokens }, spans }) {
+  const chosen = +params.token;
+  const unitLink = (name) => {
+    const [layer, unit] = name.split(/[[\]]/);
+    const href = link("unit", { layer, unit, by: params.curve || null });
+    return h("a", { class: "unit", href, dir: "ltr" }, name);
+  };
+  const coloured = (name) => {
+    const limit = largest(tokens.map((own) => own[name]));
+    const head = h("div", { class: "row" }, unitLink(name), limit > 0 && legend(limit));
+    return h("div", { class: "reading" }, head, running(tokens, chosen, { key: name, name, limit }));
+  };
+  const plain = () => h("div", { class: "reading" }, running(tokens, chosen, null));
+  const readings = h("div", {}, units.length ? units.map(coloured) : plain());
+
+  const has = (key) => tokens.some((own) => own[key] != null);
+  const traces = units.map((name) => ({ head: unitLink(name), key: name }));
+  const texts = ["word", "pos"].filter((key) => key === "word" || has(key));
+  const lanes = { tokens, traces, texts: texts.map((key) => ({ name: key, key })), chosen };
+  if (tokens.some((own) => typeof own.curve === "string")) {
+    lanes.texts.push({ name: params.curve, key: "curve" });
+  } else if (params.curve?.trim()) {
+    for (const own of tokens) own.curve = typeof own.curve === "boolean" ? +own.curve : own.curve;
+    const head = h("span", { dir: "ltr", title: params.curve }, params.curve);
+    traces.push({ head, key: "curve", stepped: true });
+  }
+  const oncursor = ({ token_id: id }) => {
+    for (const own of readings.querySelectorAll(".token")) {
+      own.classList.toggle("chosen", +own.dataset.token === id);
+    }
+  };
+  const whole = (spans?.rows ?? []).filter((span) => span.first_token <= span.last_token);
+  return [readings, lanesChart({ ...lanes, spans: whole, oncursor })];
+}

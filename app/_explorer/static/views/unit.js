@@ -1,0 +1,118 @@
+// One unit: its distribution, what it follows, and the tokens and words that move it most.
+
+import { histogramChart } from "../charts/histogram.js";
+import { profileChart } from "../charts/profile.js";
+import { disclosure, h, table } from "../parts/dom.js";
+import { chips, columnField, field, filterField, form, menu, stepper, submit } from "../parts/form.js";
+import { count, counted, number, text } from "../parts/format.js";
+import { empty, figures, panel, withoutLayers } from "../parts/panel.js";
+import { link } from "../parts/route.js";
+import { inContext, largest, legend, meter } from "../parts/tokens.js";
+
+const STATISTICS = ["mean", "sd", "min", "max"];
+
+export function unitView(store, given) {
+  if (!store.layers.length) return withoutLayers("Unit");
+  const layer = given.layer || store.layers[0];
+  const params = { ...given, layer, unit: given.unit || "0", by: given.by || store.groups[0] };
+  const { unit, by, where } = params;
+  const name = `${layer}[${unit}]`;
+  const width = store.info.layers[layer]?.units;
+  const to = (own) => (own >= 0 && own < width ? link("unit", { ...params, unit: own }) : null);
+  const read = (more) => link("sentence", { units: name, curve: curveOf(by), ...more });
+  const summary = h("div", {}, figures(["tokens", ...STATISTICS].map((own) => [own, "–"])));
+  const ask = (title, question, more, draw) =>
+    panel(store, title, question, { layer, unit, where, ...more }, draw);
+
+  // The slowest are asked first.
+  const profile = ask(`By ${by}`, "profile", { by }, (...found) => groups(name, ...found));
+  const tokens = ask("Tokens in context", "extremes", {}, (answer, note) => {
+    const [row] = answer.summary.rows;
+    const statistics = STATISTICS.map((own) => [own, number(row[own])]);
+    summary.replaceChildren(figures([["tokens", count(row.n)], ...statistics]));
+    return extremes(store, name, read, answer, note);
+  });
+  const words = store.text && ask("Word types", "types", { count: params.count }, (...found) =>
+    types(params, read, ...found),
+  );
+  const histogram = ask("Histogram", "histogram", {}, ({ bins: { rows } }) =>
+    rows.some((bin) => bin.n) ? histogramChart(rows, name) : noValues(),
+  );
+  profile.firstChild.append(h("span", { class: "row" }, chips("unit", params, "by", store.groups)));
+
+  const inSentences = h("a", { class: "button", href: read({}) }, "Read sentences");
+  const fields = form(
+    "unit",
+    params,
+    menu("Layer", "layer", layer, store.layers),
+    field("Unit", "unit", unit, { type: "number", min: 0, size: 0.5 }),
+    columnField(store, "Group by", "by", by),
+    filterField(store, where),
+    submit("Show"),
+  );
+  const steps = stepper("unit", to(+unit - 1), to(+unit + 1));
+  return [
+    h("div", { class: "title" }, h("h1", { class: "unit" }, name), steps, inSentences),
+    h("section", { class: "card" }, fields),
+    summary,
+    h("div", { class: "columns narrower" }, histogram, profile),
+    tokens,
+    words,
+  ];
+}
+
+/** Words and tags are in the sentence anyway. */
+function curveOf(by) {
+  return ["word", "symbol", "pos", "token_id"].includes(by) ? null : by;
+}
+
+function noValues() {
+  return empty("No values", h("p", {}, "No token that fits the filter has a value of this unit."));
+}
+
+function groups(name, { key, count: total, groups: { rows } }, note) {
+  const some = rows.length < total ? ` of the ${rows.length} commonest of ${count(total)}` : "";
+  note.append(`mean and quartiles${some}`);
+  const column = (own) => ({ name: own, numeric: own !== key, cell: (row) => number(row[own]) });
+  const columns = [key, "n", "mean", "sd", "q1", "median", "q3"].map(column);
+  return [profileChart(rows, key, name), disclosure("Numbers", () => table(columns, rows))];
+}
+
+function extremes(store, name, read, { summary, contexts: { rows } }, note) {
+  if (!rows.length) return noValues();
+  const limit = largest(rows.map((row) => row.value));
+  note.append(legend(limit));
+  const item = (token) => {
+    const { value } = rows.find((own) => own.token_id === token);
+    const shown = inContext(store, rows, token, { key: "value", name, limit });
+    return h("li", {}, h("a", { href: read({ token }) }, h("b", {}, number(value)), shown));
+  };
+  const list = (title, end) => {
+    const items = h("ol", { class: `contexts ${end}` }, summary.rows[0][end].map(item));
+    return h("div", {}, h("h3", {}, title), items);
+  };
+  return h("div", { class: "columns" }, list("Highest", "highest"), list("Lowest", "lowest"));
+}
+
+function types(params, read, { least, listed, types: { rows } }, note) {
+  const counts = chips("unit", { ...params, count: least }, "count", [1, 5, 20, 100]);
+  note.append(h("span", { class: "row" }, "with at least", counts, "tokens"));
+  if (!rows.length) return empty(`No word type has ${counted(least, "token")} with a value`);
+  const limit = largest(rows.map((row) => row.mean)) || 1;
+  const word = (row) => {
+    const href = row.word == null ? null : read({ word: row.word, where: params.where || null });
+    return h("a", { href }, h("bdi", {}, text(row.word)));
+  };
+  const list = (title, own) =>
+    table(
+      [
+        { name: title, cell: word },
+        { name: "mean", numeric: true, cell: (row) => number(row.mean) },
+        { name: "", cell: (row) => meter(row.mean / limit) },
+        { name: "tokens", numeric: true, cell: (row) => count(row.n) },
+      ],
+      own.slice(0, listed),
+    );
+  const lowest = rows.toSorted((a, b) => a.mean - b.mean);
+  return h("div", { class: "columns" }, list("Highest", rows), list("Lowest", lowest));
+}

@@ -1,0 +1,68 @@
+"""A process that answers questions, one at a time, until it is killed or its parent ends."""
+
+import contextlib
+import json
+import os
+import shutil
+import sys
+import threading
+import traceback
+import warnings
+from multiprocessing.connection import Connection
+from typing import NamedTuple, Self
+
+import actstore
+from actstore._explorer.handlers import HANDLERS, Handler, units
+from actstore._explorer.handlers.shape import Asked, Shape
+
+MAX_WARNINGS = 10
+MAX_WARNING_CHARACTERS = 500  # they travel in a header
+
+
+class Reply(NamedTuple):
+    status: int
+    type: str
+    body: bytes
+    warnings: tuple[str, ...] = ()
+
+    @classmethod
+    def error(cls, status: int, message: str) -> Self:
+        return cls(status, "text/plain", message.encode(errors="replace"))
+
+
+def answer(handler: Handler, dataset: "actstore.Dataset", asked: dict[str, str]) -> Reply:
+    try:
+        found = handler(Shape(dataset), Asked(asked))
+        if isinstance(found, bytes):
+            return Reply(200, "application/octet-stream", found)
+        return Reply(200, "application/json", json.dumps(found, allow_nan=False).encode())
+    except actstore.ActstoreError as error:
+        return Reply.error(400, str(error))
+    except Exception as error:
+        traceback.print_exc()
+        return Reply.error(500, f"The explorer could not answer: {error!r}")
+
+
+def serve(descriptor: str, folder: str) -> None:
+    threading.Thread(target=_end_with_parent, args=[folder], daemon=True).start()
+    parent = Connection(int(descriptor))
+    with contextlib.suppress(EOFError, ConnectionError):
+        dataset = parent.recv()
+        with warnings.catch_warnings(action="ignore"), contextlib.suppress(actstore.ActstoreError):
+            units.warm_up(Shape(dataset))
+        parent.send(None)
+        while True:
+            name, asked = parent.recv()
+            with warnings.catch_warnings(record=True, action="always") as caught:
+                reply = answer(HANDLERS[name], dataset, asked)
+            ours = (str(w.message) for w in caught if w.category is actstore.ActstoreWarning)
+            notes = dict.fromkeys(note[:MAX_WARNING_CHARACTERS] for note in ours)
+            parent.send(reply._replace(warnings=tuple(notes)[:MAX_WARNINGS]))
+    _end_with_parent(folder)
+
+
+def _end_with_parent(folder: str) -> None:
+    """Standard input is a pipe that only the parent holds open."""
+    sys.stdin.read()
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(0)

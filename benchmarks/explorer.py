@@ -1,0 +1,80 @@
+"""How long the explorer's views take in Chromium, from a change of address to the last panel.
+
+Give it a store with words and a layer. docs/explorer.md has the method and the figures.
+"""
+
+import argparse
+import shutil
+import statistics
+import time
+from urllib.parse import urlencode
+
+import numpy as np
+from playwright.sync_api import sync_playwright
+
+import actstore
+
+# It gives the milliseconds until no panel is busy and the next frame is drawn.
+VISIT = """async (address) => {
+  const frame = () => new Promise(requestAnimationFrame);
+  const start = performance.now();
+  await new Promise((changed) => {
+    addEventListener("hashchange", changed, { once: true });
+    location.hash = address;
+  });
+  while (document.querySelector("[aria-busy=true]")) await frame();
+  await frame();
+  const failure = document.querySelector(".failure");
+  if (failure) throw new Error(failure.textContent);
+  return performance.now() - start;
+}"""
+
+
+def views(store: actstore.Dataset, repeats: int) -> dict[str, list[str]]:
+    """No two addresses ask the same, so that the page has no answer kept."""
+    rng = np.random.default_rng(0)
+    layer, width = next(iter(store.layers.items()))
+    units = rng.choice(width, (2, repeats), replace=False).tolist()
+    tokens = rng.choice(len(store), repeats, replace=False).tolist()
+    common = "SELECT word FROM tokens GROUP BY word ORDER BY count(*) DESC, word LIMIT ?"
+    words = store.sql(common, [repeats]).to_pandas()["word"]
+    asked = {
+        ("unit", "by pos"): [{"layer": layer, "unit": own, "by": "pos"} for own in units[0]],
+        ("unit", "by depth"): [{"layer": layer, "unit": own, "by": "depth"} for own in units[1]],
+        ("sentence", "by token"): [
+            {"token": token, "units": f"{layer}[{a}],{layer}[{b}]"}
+            for token, a, b in zip(tokens, *units, strict=True)
+        ],
+        ("sentence", "by word"): [
+            {"word": word, "units": f"{layer}[{unit}]"}
+            for word, unit in zip(words, units[0], strict=True)
+        ],
+        ("find", "all layers"): [{"target": f"depth + {own}"} for own in range(repeats)],
+    }
+    return {
+        " ".join(name): [f"#{name[0]}?{urlencode(own)}" for own in params]
+        for name, params in asked.items()
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("store")
+    parser.add_argument("--repeats", type=int, default=9)
+    options = parser.parse_args()
+    store = actstore.open(options.store)
+    addresses = views(store, options.repeats)
+    print(f"{len(store):,} tokens, {store.layers}; seconds over {options.repeats} visits")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        start = time.perf_counter()
+        with actstore.explore(store, browser=False) as explorer:
+            page.goto(explorer.url)
+            page.wait_for_selector("h1")
+            print(f"  {'the overview':<20}{time.perf_counter() - start:.2f} after the start")
+            page.evaluate(VISIT, "#unit?where=true")
+            print(f"  {'the first unit':<20}{time.perf_counter() - start:.2f} after the start")
+            for name, own in addresses.items():
+                seconds = [page.evaluate(VISIT, address) / 1000 for address in own]
+                median = statistics.median(seconds)
+                print(f"  {name:<20}median {median:.2f}, slowest {max(seconds):.2f}")

@@ -1,0 +1,265 @@
+"""The explorer's handlers, without a server."""
+
+import ast
+import io
+import json
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import actstore
+from actstore._explorer import handlers
+from actstore._explorer.handlers import HANDLERS, overview, queries, sentences, steps, units
+from actstore._explorer.worker import answer
+from helpers import explored
+from helpers.explored import COUNTER, MISSING
+
+pytestmark = pytest.mark.usefixtures("real_tiles")
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    return explored.treebank(tmp_path_factory.mktemp("explored"))
+
+
+@pytest.fixture(scope="module")
+def ds(made):
+    return made[0]
+
+
+@pytest.fixture(scope="module")
+def tokens(made):
+    """With the unit that counts, as `value`."""
+    frame = made[0].sql("SELECT * EXCLUDE (c, u) FROM tokens").to_pandas()
+    return frame.assign(value=made[1]["c"][:, COUNTER].astype(float))
+
+
+def reply(ds, name, **asked):
+    handler = {**HANDLERS, "store": overview.store}[name]
+    return answer(handler, ds, {key: str(value) for key, value in asked.items()})
+
+
+def ask(ds, name, /, **asked):
+    """The answer, after checking that the code of each of its steps gives that step's rows."""
+    found = reply(ds, name, **asked)
+    assert found.status == 200, found.body
+    found = json.loads(found.body)
+    for step in (own for own in found.values() if isinstance(own, dict) and "python" in own):
+        again = eval(step["python"], {"ds": ds}).to_arrow().to_pylist()
+        remaining = iter(again)
+        assert all(row in remaining for row in step["rows"])
+        assert len(again) == len(step["rows"]) or name in ("rank", "profile")
+        if step["sql"]:
+            assert step["sql"] == eval(step["python"], {"ds": SimpleNamespace(sql=str.strip)})
+    return found
+
+
+def column(step, name):
+    return [row[name] for row in step["rows"]]
+
+
+def own_store(path, columns, **layers):
+    with actstore.create(path) as writer:
+        writer.append(columns, layers)
+    return actstore.open(path)
+
+
+def test_handlers_use_only_the_public_api():
+    allowed = ("actstore._explorer.handlers", "actstore._display", "actstore._formats")
+    for path in Path(handlers.__file__).parent.glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("actstore"):
+                assert node.module.startswith(allowed), path
+            elif isinstance(node, ast.Import):
+                assert not any(alias.name.startswith("actstore.") for alias in node.names), path
+            elif isinstance(node, ast.Attribute):
+                assert node.attr == "_replace" or not node.attr.startswith("_"), path
+
+
+def test_ranking(made, tokens):
+    ds, layers = made
+    found = ask(ds, "rank", target="depth_vp", where="position > 0")
+    kept = tokens.position > 0
+    expected = {
+        (name, unit): pd.Series(values[:, unit])[kept].corr(tokens.depth_vp[kept])
+        for name, values in layers.items()
+        for unit in range(values.shape[1])
+    }
+    shown = {(row["layer"], row["unit"]): row["score"] for row in found["best"]["rows"]}
+    assert shown == pytest.approx(expected)
+    assert list(shown) == sorted(expected, key=lambda unit: -abs(expected[unit]))
+    assert sorted(column(found["layers"], "layer")) == ["c"] * 10 + ["u"] * 7
+
+
+def test_ranking_one_class_of_several_with_controls(ds):
+    asked = {"target": "phrase", "method": "pearson", "layers": "u", "control": "position; depth"}
+    found = ask(ds, "rank", **asked, **{"class": "phrase = 'VP'"})
+    assert {"phrase = 'NP'", "phrase = 'VP'"} < set(found["targets"])
+    assert column(found["best"], "target") == ["phrase = 'VP'"] * 7
+    assert "control=['position', 'depth']" in found["best"]["python"]
+
+
+@pytest.mark.parametrize(
+    ("where", "fits"),
+    [
+        ("", lambda t: t.token_id >= 0),
+        ("pos <> 'DT' OR word = '\\' -- a note", lambda t: t.pos != "DT"),
+        ("lag(pos) OVER (ORDER BY token_id) = 'DT'", lambda t: t.pos.shift() == "DT"),
+    ],
+)
+def test_a_unit(ds, tokens, where, fits):
+    asked = {"layer": "c", "unit": COUNTER, "where": where}
+    kept = tokens[fits(tokens) & tokens.value.notna()]
+    bins = ask(ds, "histogram", **asked)["bins"]
+    assert column(bins, "n") == np.histogram(kept.value, units.BINS)[0].tolist()
+
+    groups = ask(ds, "profile", **asked, by="pos")["groups"]
+    means = dict(zip(column(groups, "pos"), column(groups, "mean"), strict=True))
+    assert means == pytest.approx(kept.groupby("pos").value.mean().to_dict())
+
+    found = ask(ds, "extremes", **asked)
+    (summary,) = found["summary"]["rows"]
+    assert summary["highest"] == kept.nlargest(10, "value").token_id.tolist()
+    assert summary["lowest"] == kept.nsmallest(10, "value").token_id.tolist()
+    assert (summary["n"], summary["sd"]) == pytest.approx((len(kept), kept.value.std()))
+    near = tokens.loc[column(found["contexts"], "token_id")]
+    assert column(found["contexts"], "word") == near.word.tolist()
+
+    types = kept.groupby("word").value.agg(["mean", "size"]).query("size >= 2")["mean"]
+    shown = ask(ds, "types", **asked, count=2)["types"]
+    assert set(column(shown, "word")) == {*types.nlargest(10).index, *types.nsmallest(10).index}
+    assert column(shown, "mean") == pytest.approx(types[column(shown, "word")].tolist())
+
+
+def test_of_many_groups_the_commonest_are_shown(ds, tokens, monkeypatch):
+    monkeypatch.setattr(units, "GROUPS", 3)
+    found, sizes = ask(ds, "profile", layer="u", by="word"), tokens.word.value_counts()
+    assert found["count"] == len(sizes)
+    assert sorted(column(found["groups"], "n")) == sorted(sizes[:3])
+
+
+def test_a_sentence(ds, tokens):
+    curve = "lead(depth) OVER (ORDER BY token_id)"
+    found = ask(ds, "sentence", token=MISSING, units=f"c[{COUNTER}], u[0]", curve=curve)
+    assert column(found["tokens"], "word") == explored.AWKWARD[1]
+    assert column(found["tokens"], f"c[{COUNTER}]") == [tokens.value[3], None, tokens.value[5]]
+    assert column(found["tokens"], "curve") == tokens.depth[4:7].tolist()
+    spans = {
+        (row["label"], row["first_token"], row["last_token"]) for row in found["spans"]["rows"]
+    }
+    assert spans == {("S", 3, 5), ("NP", 3, 3), ("VP", 4, 5), ("NP", 5, 5)}
+
+
+def test_a_long_sentence_comes_in_parts_that_cover_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(sentences, "PART", 4)
+    keys = {"document_id": [0] * 2 + [1] * 9 + [2] * 3, "sentence_id": [0] * 14}
+    ds, parts = own_store(tmp_path / "s", keys), []
+    while (token := sum(map(len, parts))) < 14:
+        found = ask(ds, "sentence", token=token)
+        parts.append(column(found["tokens"], "token_id"))
+        assert found["whole"] == (token in (0, 11))
+    assert parts == [[0, 1], [2, 3], [4, 5, 6, 7], [8, 9, 10], [11, 12, 13]]
+
+
+def test_searching(ds, tokens):
+    assert column(ask(ds, "search", word="IT'S")["hits"], "token_id") == [4]
+    assert ask(ds, "search", word="it's", where="position = 0 OR depth < 0")["hits"]["rows"] == []
+    firsts = tokens[tokens.depth_vp > 0].groupby("sentence_id").token_id.min().tolist()
+    hits = ask(ds, "search", where="depth_vp > 0", page=1)["hits"]
+    assert column(hits, "token_id") == firsts[8:16]
+    assert hits["rows"][0]["total"] == len(firsts)
+
+
+def test_sql_keeps_every_kind_of_value_apart(ds):
+    cells = {
+        "9007199254740993": "9007199254740993",
+        "1.10::DECIMAL(30, 2)": "1.10",
+        "'nan'::DOUBLE": "nan",
+        "NULL": None,
+        "'NULL'": "NULL",
+        "c - c": "[0, 0, 0, 0, ... 8 more]",
+        "DATE '2020-02-29'": "2020-02-29",
+        "repeat('x', 5000)": "x" * steps.MAX_CHARACTERS + "…",
+    }
+    query = f"SELECT {', '.join(f'{sql} AS x' for sql in cells)} FROM tokens LIMIT 1"
+    found = ask(ds, "sql", query=query)
+    assert found["rows"] == [list(cells.values())]
+    assert [own["name"] for own in found["columns"]] == ["x"] * len(cells)
+    assert eval(found["python"], {"ds": ds}).columns == ["x"] * len(cells)
+
+
+def test_answers_are_limited_and_say_so(ds, monkeypatch):
+    for rows, complete in [(steps.MAX_ROWS, True), (steps.MAX_ROWS + 1, False)]:
+        found = ask(ds, "sql", query=f"FROM range({rows})")
+        assert (len(found["rows"]), found["complete"]) == (steps.MAX_ROWS, complete)
+    wide = reply(ds, "sql", query="SELECT repeat('x', 999) FROM range(9000)").body
+    assert len(wide) < 1.1 * queries.MAX_TEXT
+    assert not json.loads(wide)["complete"]
+    monkeypatch.setattr(queries, "MAX_DOWNLOAD_BYTES", 1000)
+    for format in queries.FORMATS:
+        refused = reply(ds, "download", query="FROM range(9000)", format=format)
+        assert (refused.status, b"actstore sql" in refused.body) == (400, True)
+
+
+def test_a_download_has_all_rows(made):
+    ds, layers = made
+    body = reply(ds, "download", query="SELECT u FROM tokens, range(100)", format="parquet").body
+    vectors = np.stack(pd.read_parquet(io.BytesIO(body))["u"])
+    assert len(vectors) == 100 * len(ds) > steps.MAX_ROWS
+    np.testing.assert_array_equal(np.unique(vectors, axis=0), np.unique(layers["u"], axis=0))
+
+
+@pytest.mark.parametrize(
+    ("name", "asked", "message"),
+    [
+        ("rank", {}, "Give a target"),
+        ("rank", {"target": "depht"}, "Did you mean 'depth'"),
+        ("histogram", {"layer": "d"}, "Choose from: c, u"),
+        ("extremes", {"layer": "c", "unit": 12}, "from 0 to 11"),
+        ("extremes", {"layer": "c", "unit": "-1"}, "whole number"),
+        ("sentence", {"token": 10**6}, "no token 1,000,000"),
+        ("sentence", {"units": "c3"}, "as in c[17]"),
+        ("sentence", {"units": ",".join(f"c[{n}]" for n in range(9))}, "up to 8"),
+        ("sentence", {"curve": "c"}, "one plain value"),
+        ("download", {"query": "SELECT 1", "format": "table"}, "csv, json, parquet"),
+    ],
+)
+def test_mistakes(ds, name, asked, message):
+    refused = reply(ds, name, **asked)
+    assert (refused.status, message in refused.body.decode()) == (400, True), refused.body
+
+
+def numbers(rows):
+    return np.random.default_rng(0).normal(size=(rows, 2))
+
+
+STORES = {
+    "tree view": lambda path: explored.treebank(path, "tag+w")[0],
+    "no layers": lambda path: explored.treebank(path, layers=False)[0],
+    "no columns": lambda path: own_store(path / "s", {}, x=numbers(50)),
+    "odd names": lambda path: own_store(
+        path / "s",
+        {"Word": list("abcde") * 6, 'a "b"': np.arange(30.0), "order": list("xy") * 15},
+        Layer_1=numbers(30),
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", STORES)
+def test_every_view_starts_well_on_any_store(kind, tmp_path):
+    ds = STORES[kind](tmp_path)
+    store = ask(ds, "store")
+    for example in store["examples"]:
+        assert ask(ds, "sql", query=example["query"])["rows"]
+    unit = {"layer": next(iter(ds.layers), "")}
+    shown = ask(ds, "sentence", curve=store["curve"] or "")["tokens"]
+    assert None not in column(shown, "word")
+    assert ask(ds, "search", where="token_id > 3")["hits"]["rows"][0]["token_id"] == 4
+    if ds.layers:
+        assert all(ask(ds, "rank", target=own)["best"]["rows"] for own in store["targets"][:1])
+        assert all(ask(ds, "profile", **unit, by=own)["count"] for own in store["groups"])
+        assert len(ask(ds, "extremes", **unit)["summary"]["rows"][0]["highest"]) == 10
+        assert (reply(ds, "types", **unit).status == 200) == bool(store["text"])
