@@ -2,7 +2,7 @@
 
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -13,11 +13,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from actstore._dataset import Dataset
-from actstore._sharing import Layers, Options, Units, chosen_tokens, chosen_units, data_of
+from actstore._sharing import StorageOptions, Units, chosen_tokens, chosen_units, data_of
 from actstore.ingest.progress import progress_bar
 from actstore.queries.analyses.data import Data
 from actstore.queries.analyses.expressions import listed
 from actstore.queries.sql.sources import LayerSource
+from actstore.store.aliases import Advance, Names
 from actstore.store.destination import write_errors
 from actstore.store.errors import ActstoreError, unknown, warn
 from actstore.store.files import PathLike, local_path, sync
@@ -31,11 +32,11 @@ def export(
     store: PathLike | Dataset,
     out: PathLike,
     *,
-    layers: Layers = None,
+    layers: Names | None = None,
     units: Units = None,
     where: str | None = None,
     overwrite: bool = False,
-    storage_options: Options = None,
+    storage_options: StorageOptions = None,
     progress: bool = True,
 ) -> Path:
     """Write a store as the file `out`, whose suffix says how, and return its path.
@@ -81,7 +82,7 @@ class _Export:
     data: Data
     units: dict[str, Array]
     rows: Array | None
-    advance: Callable[[float], None]  # by a share of the whole
+    advance: Advance  # by a share of the whole
 
     @property
     def count(self) -> int:

@@ -1,9 +1,11 @@
 """From corpus files to an open store."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 from actstore._dataset import Dataset
+from actstore.ingest.corpus.corpus import Corpus
 from actstore.ingest.models.options import Layers, Options
 from actstore.ingest.pipeline import ingest
 from actstore.store.files import PathLike, local_path
@@ -36,18 +38,23 @@ def from_corpus(
     `options` are as in `Dataset.capture`. `view` defaults to the model's, or else to "words".
     Malformed sentences stop the run, unless `skip_bad`. The same call resumes one that stopped.
     """
-    ingest(
+    read = functools.partial(
+        Corpus,
         corpus,
+        format=format,
+        field=field,
+        columns=columns,
+        skip_bad=skip_bad,
+        encoding=encoding,
+        progress=progress,
+    )
+    ingest(
+        read,
         local_path(out),
         model=model,
         options=Options.of({"layers": layers, **options}),
         view=view,
-        format=format,
-        field=field,
-        columns=columns,
         where=where,
-        skip_bad=skip_bad,
-        encoding=encoding,
         overwrite=overwrite,
         progress=progress,
     )

@@ -1,14 +1,15 @@
 """Checking a store, and copying it to or from other people."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from actstore._dataset import Dataset
 from actstore._terminal import inert
 from actstore.ingest.progress import progress_bar
-from actstore.queries.analyses.data import Data, UnitNumbers
+from actstore.queries.analyses.data import Data
 from actstore.queries.analyses.expressions import listed
+from actstore.store.aliases import Names, UnitNumbers
 from actstore.store.errors import ActstoreError, unknown, warn
 from actstore.store.files import PathLike
 from actstore.store.layer import Array
@@ -18,8 +19,7 @@ from actstore.store.reader import Store
 from actstore.store.sharing.copying import Copy, Request
 from actstore.store.sharing.verifying import Damage, find_damage
 
-Options = Mapping[str, Any] | None
-Layers = str | Sequence[str] | None
+StorageOptions = Mapping[str, Any] | None
 Units = UnitNumbers | Mapping[str, UnitNumbers]
 
 
@@ -61,7 +61,7 @@ class Verification:
 
 
 def verify(
-    store: PathLike | Dataset, *, storage_options: Options = None, progress: bool = True
+    store: PathLike | Dataset, *, storage_options: StorageOptions = None, progress: bool = True
 ) -> Verification:
     """Read and check every tile and table of a store, local or remote, and report all damage.
 
@@ -81,14 +81,14 @@ def copy(
     source: PathLike | Dataset,
     destination: PathLike,
     *,
-    layers: Layers = None,
+    layers: Names | None = None,
     units: Units = None,
     where: str | None = None,
     dtype: Any = None,
     compress: bool = False,
     licence: str | None = None,
-    storage_options: Options = None,
-    destination_options: Options = None,
+    storage_options: StorageOptions = None,
+    destination_options: StorageOptions = None,
     progress: bool = True,
 ) -> Dataset:
     """Copy a store to a new folder or URL, with a dataset card, and return the copy.
@@ -109,13 +109,13 @@ def copy(
     return Dataset(destination, storage_options=destination_options)
 
 
-def data_of(store: PathLike | Dataset, options: Options) -> Data:
+def data_of(store: PathLike | Dataset, options: StorageOptions) -> Data:
     return (
         store if isinstance(store, Dataset) else Dataset(store, storage_options=options)
     )._data()
 
 
-def chosen_units(data: Data, layers: Layers, units: Units) -> dict[str, Array]:
+def chosen_units(data: Data, layers: Names | None, units: Units) -> dict[str, Array]:
     """The ascending units of each chosen layer."""
     if layers is None and (begun := data.store.manifest.unfinished):
         warn(f"Left out, since their capture is unfinished: {', '.join(begun)}.")

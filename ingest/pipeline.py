@@ -1,7 +1,7 @@
 """From corpus files, and perhaps a model, to a finished store."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +22,6 @@ from actstore.store.destination import (
 )
 from actstore.store.editing import remove_staged
 from actstore.store.errors import ActstoreError
-from actstore.store.files import PathLike
 from actstore.store.manifest import Manifest, as_json
 from actstore.store.reader import Store
 
@@ -31,22 +30,17 @@ if TYPE_CHECKING:
 
 
 def ingest(
-    corpus: PathLike | Sequence[PathLike],
+    read: Callable[[], Corpus],
     out: Path,
     *,
     model: Any,
     options: Options,
     view: str | None,
-    format: str | None,
-    field: str | None,
-    columns: str | Sequence[str] | None,
     where: str | None,
-    skip_bad: bool,
-    encoding: str | None,
     overwrite: bool,
     progress: bool,
 ) -> None:
-    """Options are checked first. A store at `out` stays until the new one has its layers."""
+    """Options are checked before the corpus is read. An old store stays until the new is whole."""
     capture = None
     with write_errors(out):
         earlier = committed(out)
@@ -61,15 +55,7 @@ def ingest(
         flag = f"--{given[0].replace('_', '-')}"
         raise ActstoreError(f"{flag} is for a model. Name one with --model (model= in Python).")
     reading = get_view(view or "words")
-    parsed = Corpus(
-        corpus,
-        format=format,
-        field=field,
-        columns=columns,
-        skip_bad=skip_bad,
-        encoding=encoding,
-        progress=progress,
-    )
+    parsed = read()
     blocks = parsed.blocks(reading, where)
     provenance = {"view": reading.name, "corpus": {**parsed.provenance(), "where": where}}
     if capture is not None:

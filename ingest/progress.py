@@ -1,20 +1,21 @@
 """Progress bars and notes, on standard error."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
+from actstore.store.aliases import Advance
 from actstore.store.destination import check_room, format_size
 from actstore.store.places.folder import Folder
 from actstore.store.reader import Store
 
 
 @contextmanager
-def progress_bar(title: str, total: float, show: bool) -> Iterator[Callable[[float], None]]:
+def progress_bar(title: str, total: float, show: bool) -> Iterator[Advance]:
     """Yield a function that advances the bar. Logs and pipes get only its final state."""
     columns = TextColumn("{task.description:<18}"), BarColumn(), TaskProgressColumn()
     with Progress(

@@ -10,7 +10,7 @@ from actstore.ingest.corpus.block import span_table
 from actstore.ingest.corpus.readers.fields import LABEL_FIELDS, find_field
 from actstore.store.errors import ActstoreError, unknown, warn
 from actstore.store.names import check_distinct
-from actstore.store.numbering import check_numbering, refuse_cut_sentences
+from actstore.store.numbering import OWN, OWN_ID, check_numbering, refuse_cut_sentences
 from actstore.store.reader import Store
 from actstore.store.sentences import Run, runs
 from actstore.store.words import Word, has_pieces, worded
@@ -25,7 +25,6 @@ NEEDS = (
     "A table of spans needs `label`, and first_token and last_token, or sentence_id with "
     "first_position and last_position or with char_start and char_end."
 )
-_OWN_ID = "corpus_sentence_id"
 
 Placed = tuple[pa.Table, list[str]]  # rows for `spans`, and what did not fit
 
@@ -79,7 +78,7 @@ def _sentence_keys(store: Store, names: list[str], on: Sequence[str]) -> list[st
     known = ["sentence_id", *store.schema("sentences").names]
     if on and not set(on) & set(known):
         raise unknown("column of sentences", on[0], known)
-    detected = [key for key in (_OWN_ID, "sentence_id") if key in names and key in known]
+    detected = [key for key in (OWN_ID, "sentence_id") if key in names and key in known]
     return [key for key in on if key in known] or detected[:1]
 
 
@@ -90,7 +89,7 @@ def _sentence_ids(store: Store, table: pa.Table, keys: list[str]) -> list[Any]:
         return known.take(pa.array(firsts, pa.int64())).to_pylist()
     columns = []
     for key in keys:
-        name = find_field(table.column_names, [key.lower(), key.lower().removeprefix("corpus_")])
+        name = find_field(table.column_names, [key.lower(), key.lower().removeprefix(OWN)])
         if name is None:
             raise unknown("column of the spans", key, table.column_names)
         columns.append(table[name].to_pylist())

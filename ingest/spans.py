@@ -13,10 +13,11 @@ from actstore.ingest.corpus.corpus import Corpus
 from actstore.ingest.corpus.delimited import first_row
 from actstore.ingest.corpus.files import File
 from actstore.ingest.corpus.formats import detect, holds_sentences
+from actstore.ingest.corpus.json_files import json_records
 from actstore.ingest.corpus.readers.fields import TEXT_FIELDS, find_field
 from actstore.ingest.corpus.readers.word_rows import WORD_NAMES
 from actstore.ingest.corpus.sentence import Options
-from actstore.ingest.corpus.user_tables import json_records, parquet_records, read_table
+from actstore.ingest.corpus.user_tables import parquet_records, read_table
 from actstore.ingest.corpus.views import get_view
 from actstore.ingest.span_tables import ADDRESSES, NEEDS, Placed, from_table, identity
 from actstore.store.errors import ActstoreError, warn

@@ -11,12 +11,11 @@ from actstore.queries.sql.dialect import quote
 from actstore.queries.sql.engine import run
 from actstore.store.errors import ActstoreError, unknown
 from actstore.store.mismatches import MAX_LISTED
-from actstore.store.numbering import check_numbering
+from actstore.store.numbering import OWN, OWN_ID, check_numbering
 from actstore.store.reader import Store
 from actstore.store.sentences import key_columns
 from actstore.store.words import has_pieces
 
-OWN_ID = "corpus_sentence_id"
 _IN_SENTENCE: tuple[list[str], ...] = (["position"], ["word_position"], ["word"], [])
 # The first that a table has is its key.
 KEYS = (
@@ -52,7 +51,7 @@ class Join:
         self._keys = _keys(shared, on, has_pieces(store))
         self._checked = [name for name in shared if name not in self._keys]
         if on is None and not self._is_running_text:
-            unchecked = [key for key in self._keys if f"corpus_{key}" not in shared]
+            unchecked = [key for key in self._keys if OWN + key not in shared]
             check_numbering(store, unchecked, is_checked=bool(set(shared) - _COUNTS))
         self._tokens = _tokens(store, shared, self._of_sentences)
         self._on = " AND ".join(f"t.{name} = u.{name}" for name in map(quote, self._keys))
@@ -167,7 +166,7 @@ def _as_in_store(
     known = {field.name.lower(): field for field in fields if field.name not in added}
     for key in {key.lower() for key in on} - {name.lower() for name in table.column_names}:
         if key in known:
-            known[key.removeprefix("corpus_")] = known[key]
+            known[key.removeprefix(OWN)] = known[key]
     shared = []
     for index, name in enumerate(table.column_names):
         if field := known.get(name.lower()):

@@ -1,6 +1,5 @@
 """A capture into a store on S3. Whoever computes a segment uploads its shards."""
 
-import json
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,11 +15,12 @@ from actstore.store.destination import write_errors
 from actstore.store.errors import ActstoreError, DamageError
 from actstore.store.extension import as_only_writer
 from actstore.store.layout import Layout
+from actstore.store.ledger import Ledger
 from actstore.store.manifest import LAYERS, TABLES, UNFINISHED, Manifest, Part, Segment, Unfinished
 from actstore.store.part import PartFile
 from actstore.store.places.folder import Folder
 from actstore.store.reader import Store
-from actstore.store.segments import Drafts, Ledger
+from actstore.store.segments import Drafts
 from actstore.store.shard_file import ShardFile
 from actstore.store.sharing.fenced import Fenced
 from actstore.store.sharing.privacy import scrubbed
@@ -104,8 +104,7 @@ class _BucketLedger(Ledger):
         )
 
     def _describe(self, layout: Layout) -> None:
-        metadata = json.dumps(layout.zarr_metadata(self.plan.rows), indent=2)
-        self.target.write(f"{LAYERS}/{layout.spec.folder}/zarr.json", metadata.encode())
+        self.target.describe(layout, self.plan.rows)
 
     def _publish(self, manifest: Manifest) -> None:
         self._upload_tables()
@@ -115,9 +114,9 @@ class _BucketLedger(Ledger):
         for draft in sorted(self._root.glob(f"{TABLES}/*/*.parquet")):
             self.target.put(draft.relative_to(self._root).as_posix(), draft)
 
-    def _sound(self, segments: Sequence[Segment]) -> list[Segment]:
-        found = in_order(partial(self._has_shards, segment) for segment in segments)
-        kept = [segment for segment, is_there in zip(segments, found, strict=True) if is_there]
+    def _sound(self, listed: Sequence[Segment]) -> list[Segment]:
+        found = in_order(partial(self._has_shards, segment) for segment in listed)
+        kept = [segment for segment, is_there in zip(listed, found, strict=True) if is_there]
         return [own for own in kept if own.columns is None or self._has_part(own.columns)]
 
     def _has_shards(self, segment: Segment) -> bool:

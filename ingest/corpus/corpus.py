@@ -20,6 +20,7 @@ from actstore.ingest.corpus.formats import FORMATS, check_format
 from actstore.ingest.corpus.layout import Layout
 from actstore.ingest.corpus.sentence import MAX_WORDS, TOO_LONG, Malformed, Options, Sentence
 from actstore.ingest.corpus.splits import hashed_split, own_splits
+from actstore.ingest.corpus.values import warn_of_mixed
 from actstore.ingest.corpus.views import View
 from actstore.ingest.corpus.where import chosen_sentences
 from actstore.ingest.progress import progress_bar, say
@@ -133,8 +134,7 @@ class Corpus:
         self._faults.report(self._files, self.size)
         for message, (count, place) in self._reader.doubts.items():
             warn(f"{place}{f' and {count - 1:,} more' * (count > 1)}: {message}.")
-        if mixed := self._layout.mixed:
-            warn(f"Stored as text, since their types vary between rows: {', '.join(mixed)}.")
+        warn_of_mixed(self._layout.mixed)
         notes = [f"{name}: {guess}" for name, guess in self._reader.guesses.items()]
         notes += [f"{old!r} is stored as {new}" for old, new in self._layout.renamed().items()]
         line = "; ".join([f"Read {self.size:,} sentences as {self.format}", *notes])

@@ -7,8 +7,8 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from actstore.ingest.corpus.cells import Column
 from actstore.ingest.corpus.files import MAX_LINE, File
 from actstore.ingest.corpus.sentence import Malformed
 from actstore.store.errors import ActstoreError, warn
@@ -16,25 +16,10 @@ from actstore.store.names import check_distinct
 
 BATCH_ROWS = 2048
 DELIMITERS = "\t,;|"  # a file with one column counts as the first
-MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None"]  # among numbers
 ADVICE = (
     'The first row must name the columns, with no title above it, and a field with " or the '
     "delimiter in it must be quoted"
 )
-# A number with leading zeros or too many digits is an identifier, and stays text.
-_DECIMAL = r"[-+]?((0|[1-9]\d{0,14})(POINT\d*)?|POINT\d+)([eE][-+]?\d+)?|[-+]?[Ii]nf"
-_PATTERNS = {
-    "integer": r"[-+]?(0|[1-9]\d{0,17})",
-    "boolean": "(?i)true|false",
-    ".": _DECIMAL.replace("POINT", r"\."),
-    ",": _DECIMAL.replace("POINT", ","),
-}
-_SEVERAL = r"(-?\d[\d.]* )+-?\d\d?(\.\d+)?( -?\d[\d.]*)*"  # unlike 1 000
-_SAMPLED = {
-    "comma": r"[-+]?[\d.]+,\d+([eE][-+]?\d+)?",
-    "thousands": r"[-+]?[1-9]\d{0,2}\.\d{3}",
-}
-
 Row = tuple[int, list[str]]  # its line, and its cells
 
 
@@ -89,7 +74,7 @@ class Delimited:
                 yield lines, pa.table({c.name: c.typed(cells[i]) for i, c in columns.items()})
 
     @functools.cached_property
-    def _columns(self) -> dict[int, "Column"]:
+    def _columns(self) -> dict[int, Column]:
         path = self._file.path
         every = [Column(name, name in self._verbatim) for name in self.names]
         for batch in self._batches():
@@ -114,7 +99,7 @@ class Delimited:
             column.settle(point, f"Column {column.name!r} of {path}")
         return columns
 
-    def _decimal_mark(self, columns: list["Column"]) -> str:
+    def _decimal_mark(self, columns: list[Column]) -> str:
         """Where semicolons separate fields, it is mostly a comma."""
         samples = {name: text for column in columns for name, text in column.samples.items()}
         if self._delimiter == ";" and "comma" in samples:
@@ -180,64 +165,3 @@ class Delimited:
 def _transposed(rows: list[Row], width: int) -> tuple[list[int], list[pa.Array]]:
     columns = [pa.array([cells[i] for _, cells in rows], pa.string()) for i in range(width)]
     return [line for line, _ in rows], columns
-
-
-class Column:
-    """An empty field is NULL. In a column of words, "NA" and "null" are words."""
-
-    def __init__(self, name: str, verbatim: bool) -> None:
-        self.name, self._verbatim = name, verbatim
-        self.filled = self.delimited = self._values = self._numeric = 0
-        self.samples: dict[str, str] = {}
-        self._misfits: dict[str, str] = {}  # the first value that each pattern fails on
-        self._type, self._point = pa.string(), "."
-
-    @property
-    def is_text(self) -> bool:
-        return bool(self._type == pa.string())
-
-    def observe(self, cells: pa.Array) -> None:
-        if self._verbatim:
-            return
-        values = _values(cells).drop_null()
-        self.filled += len(cells) - _texts(cells).null_count
-        self.delimited += len(values.filter(_fits(values, ".+[,;|].*|[,;|].+")))
-        self._values += len(values)
-        numeric = values.filter(_fits(values, r"[^\w\[]*\d[\d\WeE]*"))
-        self._numeric += len(numeric) - len(numeric.filter(_fits(numeric, _SEVERAL)))
-        for name, pattern in _PATTERNS.items():
-            if name not in self._misfits and (
-                odd := values.filter(pc.invert(_fits(values, pattern)))
-            ):
-                self._misfits[name] = odd[0].as_py()
-        for name, pattern in _SAMPLED.items():
-            if found := values.filter(_fits(values, pattern)):
-                self.samples.setdefault(name, found[0].as_py())
-
-    def settle(self, point: str, place: str) -> None:
-        types = {"integer": pa.int64(), "boolean": pa.bool_(), point: pa.float64()}
-        fitting = [kind for name, kind in types.items() if name not in self._misfits]
-        if self._values and fitting:
-            self._type, self._point = fitting[0], point
-        elif self._numeric >= self.filled / 2 > 0:
-            odd = self._misfits[point]
-            warn(f"{place} is read as text, and sorts as text, because {odd!r} is no plain number.")
-
-    def typed(self, cells: pa.Array) -> pa.Array:
-        if self.is_text:
-            return cells if self._verbatim else _texts(cells)
-        values = pc.replace_substring(_values(cells), self._point, ".")
-        return pc.utf8_ltrim(values, "+").cast(self._type)
-
-
-def _texts(cells: pa.Array, missing: Sequence[str] = ("",)) -> pa.Array:
-    cells = pc.utf8_trim(cells, " \u00a0")
-    return pc.if_else(pc.is_in(cells, pa.array(missing)), None, cells)
-
-
-def _values(cells: pa.Array) -> pa.Array:
-    return pc.replace_substring(_texts(cells, MISSING), "\u2212", "-")
-
-
-def _fits(values: pa.Array, pattern: str) -> pa.Array:
-    return pc.match_substring_regex(values, f"^(?:{pattern})$")

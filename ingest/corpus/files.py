@@ -86,8 +86,8 @@ class File:
         for piece in self._decoded():
             if "\0" in piece:
                 raise ActstoreError(
-                    f"{self.path} is not a text file. If it is an archive, unpack it first; if it "
-                    "is a spreadsheet, save it as CSV."
+                    f"{self.path} holds a NUL, so it is not a text file. If it is an archive, "
+                    "unpack it first; if it is a spreadsheet, save it as CSV."
                 )
             rest += piece.removeprefix("\ufeff") if first else piece
             first = first and not piece

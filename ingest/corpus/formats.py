@@ -47,8 +47,6 @@ def detect(file: File, options: Options) -> str | None:
     found = next(name for name, reader in FORMATS.items() if reader.recognises(start, options))
     if found in _UNMISTAKABLE or (file.suffix, found) == (".tsv", "columns"):
         return found
-    if (file.suffix, found) == (".json", "text") and start.lstrip().startswith(("[", "{", '"')):
-        return "jsonl"
     if not named and found == "text" and looks_like_table(start):
         return "csv"  # read as plain text, its labels would pass for words
     return named or found

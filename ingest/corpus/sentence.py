@@ -50,6 +50,9 @@ class Malformed(NamedTuple):
     cause: str
 
 
+Records = Iterator[tuple[int, dict[str, Any]] | Malformed]  # with their lines
+
+
 class Fault(Exception):
     """Spoils one sentence. Its arguments are those of `Malformed`."""
 

@@ -9,7 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from actstore.store.errors import ActstoreError
+from actstore.store.errors import ActstoreError, warn
+from actstore.store.numbering import OWN
 
 MAX_COLUMNS = 1000
 
@@ -71,6 +72,11 @@ class Types:
         return _TYPES.get(frozenset(self._seen[name]), pa.string())
 
 
+def warn_of_mixed(names: Sequence[str]) -> None:
+    if names:
+        warn(f"Read as text, since their types vary between rows: {', '.join(names)}.")
+
+
 def _kinds(values: Iterable[Any]) -> set[type]:
     kinds = set(map(type, values)) - {type(None)}
     if int in kinds and any(type(value) is int and abs(value) >= 2**63 for value in values):
@@ -105,7 +111,7 @@ def free_names(names: Iterable[str], taken: Collection[str]) -> dict[str, str]:
     for name in names:
         free = name.replace("\0", "").strip() or "unnamed"
         while free.lower() in used:
-            free = f"corpus_{free}"
+            free = OWN + free
         used.add(free.lower())
         chosen[name] = free
     return chosen

@@ -15,23 +15,27 @@ from actstore.ingest.models import resuming
 from actstore.ingest.models.alignment import Aligned, align, encoded
 from actstore.ingest.models.choosing import choose
 from actstore.ingest.models.cluster import on_cluster
-from actstore.ingest.models.jobs import Background, Cutter, Done, Job, Runner
+from actstore.ingest.models.jobs import Cutter, Done, Job, Runner
 from actstore.ingest.models.loading import load
 from actstore.ingest.models.options import Options
 from actstore.ingest.models.pieces import by_piece
-from actstore.ingest.models.sentences import has_piece_rows, in_context, read_sentences
+from actstore.ingest.models.sentences import in_context, read_sentences
 from actstore.ingest.models.survey import OUTPUT, survey
 from actstore.ingest.models.windows import Windows
 from actstore.ingest.progress import announce_layers, progress_bar, say
+from actstore.store.aliases import Advance
+from actstore.store.background import Background
 from actstore.store.clusters import current_client
 from actstore.store.errors import ActstoreError, warn
 from actstore.store.extension import check_free
 from actstore.store.layout import plan_layer
+from actstore.store.ledger import Ledger
 from actstore.store.manifest import Unfinished, as_json
 from actstore.store.numbering import filters, refuse_cut_sentences
 from actstore.store.reader import Store
-from actstore.store.segments import Ledger, plan_capture
+from actstore.store.segments import plan_capture
 from actstore.store.uploads import capturing, ledger_of
+from actstore.store.words import has_pieces
 
 # Weights times rows in a segment, which keeps that of a large model to minutes on a CPU.
 SEGMENT_WORK = 5 * 10**13
@@ -153,7 +157,7 @@ class Capture:
         runner: Runner,
         jobs: Iterator[Job],
         accept: Callable[[Done], None],
-        advance: Callable[[int], None],
+        advance: Advance,
     ) -> None:
         if self._client is None:
             with Background() as background:
@@ -191,7 +195,7 @@ class Capture:
         )
 
     def _pool(self, store: Store) -> str:
-        by_piece, pool = has_piece_rows(store), self._options.pool
+        by_piece, pool = has_pieces(store), self._options.pool
         if pool is not None and by_piece != (pool == "none"):
             raise ActstoreError(
                 f"{store.root} has a row for each {'piece' if by_piece else 'word'}, which "
@@ -217,7 +221,7 @@ class Capture:
         options, fingerprint = self._options, self.model.tokeniser.fingerprint
         if self.model.view is not None:
             return [], False
-        if has_piece_rows(store):
+        if has_pieces(store):
             return list(ALIGNMENT_COLUMNS), False
         names = [options.prefix + name for name in ALIGNMENT_COLUMNS]
         for group in store.manifest.columns:

@@ -12,10 +12,13 @@ from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any
 
-from actstore.ingest.models.jobs import Background, Done, Job, Runner
+from actstore.ingest.models.jobs import Done, Job, Runner
 from actstore.ingest.models.loading import load
 from actstore.ingest.models.model import Model
 from actstore.ingest.models.options import Options
+from actstore.ingest.models.resuming import differences
+from actstore.ingest.models.survey import survey
+from actstore.store.background import Background
 from actstore.store.clusters import cluster_errors, sending_much, warn_if_empty
 from actstore.store.errors import ActstoreError
 
@@ -67,10 +70,12 @@ class _Remote:
                 "workers mount at that path or on S3, or capture without the cluster."
             )
         model = load(source, options)
-        if model.provenance["weights_crc32c"] != runner.plan.capture.provenance["weights_crc32c"]:
+        trial, wanted = survey(model), runner.plan.capture.provenance
+        found = wanted | model.provenance | {"sample": trial.sample}
+        if causes := differences(wanted, found, trial.tolerance):
             raise ActstoreError(
-                f"The model {model.name} has other weights than on the client. Give every machine "
-                "the same files and the same version of torch."
+                f"The model differs from the client's: {'; '.join(causes)}. Give every machine "
+                "the same files, and the same versions of torch and transformers."
             )
         return runner, model
 

@@ -5,7 +5,6 @@ and wherever it is computed. A sentence or window that crosses an edge is read o
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -20,7 +19,8 @@ from actstore.ingest.models.model import Feeding, Model
 from actstore.ingest.models.summary import Summary
 from actstore.ingest.models.survey import OUTPUT, Site
 from actstore.ingest.models.windows import Window, chunks
-from actstore.store.interrupts import uninterrupted
+from actstore.store.aliases import Advance
+from actstore.store.background import Background
 from actstore.store.layout import ceil_div
 from actstore.store.segments import Drafts, Plan, SegmentWriter
 
@@ -68,25 +68,6 @@ class Cutter:
                 counted = len(held)
 
 
-class Background(ThreadPoolExecutor):
-    """A thread that is never more than one step behind."""
-
-    def __init__(self) -> None:
-        super().__init__(1)
-        self._last: Future[None] = self.submit(lambda: None)
-
-    def then(self, step: Callable[..., None], *arguments: Any) -> None:
-        self.wait()
-        self._last = self.submit(step, *arguments)
-
-    def wait(self) -> None:
-        self._last.result()
-
-    def __exit__(self, *error: Any) -> None:
-        with uninterrupted():  # its step must not outlive the store's lock
-            self.shutdown()
-
-
 @dataclass
 class Runner:
     """All that a process needs, besides the model, to turn jobs into files."""
@@ -102,7 +83,7 @@ class Runner:
         job: Job,
         background: Background,
         accept: Callable[[Done], None],
-        advance: Callable[[int], None] = lambda rows: None,
+        advance: Advance = lambda rows: None,
     ) -> None:
         """The last chunk is still being written when this returns. Then `accept` is called."""
         capture, writer = self.plan.capture, SegmentWriter(self.plan, job.number)

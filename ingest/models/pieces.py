@@ -12,6 +12,7 @@ from actstore.ingest.models.alignment import STATUSES, UNKNOWN, encoded, statuse
 from actstore.ingest.models.sentences import OFFSETS, Sentence, in_context
 from actstore.ingest.models.tokenisers import Pieces, Tokeniser
 from actstore.store.layer import Array
+from actstore.store.numbering import OWN
 
 
 def by_piece(blocks: Iterable[Block], tokeniser: Tokeniser, context: str) -> Iterator[Block]:
@@ -71,7 +72,7 @@ def _recut(block: Block, cut: list[Pieces], tokeniser: Tokeniser, first_token: i
     columns["alignment"] = pc.if_else(is_unknown, STATUSES[UNKNOWN], columns["alignment"])
     tokens = new.tokens.drop_columns(OFFSETS)
     tokens = tokens.rename_columns(
-        [f"corpus_{name}" if name.lower() in columns else name for name in tokens.column_names]
+        [OWN + name if name.lower() in columns else name for name in tokens.column_names]
     )
     for name, offsets in zip(OFFSETS, (pieces.starts, pieces.ends), strict=True):
         tokens = tokens.append_column(name, pa.array(offsets, pa.int32()).take(of_piece))

@@ -13,6 +13,7 @@ from actstore.store.errors import ActstoreError, warn
 from actstore.store.layer import Array
 from actstore.store.reader import Store
 from actstore.store.sentences import key_columns, runs
+from actstore.store.words import has_pieces
 
 OFFSETS = ("char_start", "char_end")
 
@@ -30,13 +31,9 @@ class Sentence(NamedTuple):
 
 def read_sentences(store: Store, column: str) -> Iterator[Sentence]:
     """Words are in the store's own text where it has one, and else detokenised."""
-    if has_piece_rows(store):
+    if has_pieces(store):
         return _of_pieces(store)
     return _of_words(store) if column == "word" else _of_symbols(store, column)
-
-
-def has_piece_rows(store: Store) -> bool:
-    return store.manifest.provenance.get("pool") == "none"
 
 
 def _of_words(store: Store) -> Iterator[Sentence]:

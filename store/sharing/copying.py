@@ -1,8 +1,7 @@
 """Copying a store, or a part of it: its plan first, then layers and tables, the manifest last."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -13,6 +12,8 @@ import msgspec
 import pyarrow as pa
 from msgspec.structs import replace
 
+from actstore.store.aliases import Advance
+from actstore.store.background import Background
 from actstore.store.errors import ActstoreError, warn
 from actstore.store.layer import Array
 from actstore.store.layout import ZARR_GROUP
@@ -44,8 +45,6 @@ _LOSSES = {
     "heads": "{:,} tokens lose their head, which becomes NULL as at a root (see original_head)",
     "guess": "`head` is taken to hold token ids, and is renumbered",
 }
-
-Advance = Callable[[float], None]
 
 
 @dataclass
@@ -184,15 +183,12 @@ class Copy:
 def _put_layer(layer: LayerCopy, target: Target, is_resumed: bool, advance: Advance) -> None:
     """One shard is sent while the next is made."""
     layout, spec = layer.layout, layer.spec
-    with ThreadPoolExecutor(1) as sender:
-        sent: Future[None] = sender.submit(lambda: None)
+    with Background() as sender:
         for number in range(layout.shards):
             if is_resumed and layer.is_at(target.place, number):
                 advance(len(layout.tokens(number)) * spec.units)
                 continue
             layer.write(number, draft := target.work / f"shard-{number}", advance)
-            sent.result()
-            sent = sender.submit(target.put, layout.key(number), draft)
-        sent.result()
-    metadata = json.dumps(layout.zarr_metadata(spec.rows), indent=2)
-    target.write(f"{LAYERS}/{spec.folder}/zarr.json", metadata.encode())
+            sender.then(target.put, layout.key(number), draft)
+        sender.wait()
+    target.describe(layout, spec.rows)

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
+from actstore.store.aliases import Advance
 from actstore.store.arrays import OVERFLOW
 from actstore.store.destination import check_room
 from actstore.store.errors import ActstoreError, DamageError
@@ -71,7 +71,7 @@ class LayerCopy:
             return False
         return True
 
-    def write(self, number: int, draft: Path, advance: Callable[[float], None]) -> None:
+    def write(self, number: int, draft: Path, advance: Advance) -> None:
         tokens, step = self.layout.tokens(number), max(READ_VALUES // self.spec.units, 1)
         check_room(draft, self.layout.offset(self.layout.bands(number), 0))
         plain = draft.with_suffix(".plain") if self.spec.compression else draft

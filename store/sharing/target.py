@@ -13,7 +13,8 @@ from actstore.store.destination import check_room, write_errors
 from actstore.store.editing import lock
 from actstore.store.errors import ActstoreError
 from actstore.store.files import LOCK, sync
-from actstore.store.manifest import MANIFEST
+from actstore.store.layout import Layout
+from actstore.store.manifest import LAYERS, MANIFEST
 from actstore.store.places.base import Place
 from actstore.store.places.folder import Folder
 
@@ -49,6 +50,11 @@ class Target(ABC):
     def write(self, key: str, content: bytes) -> None:
         (draft := self.work / "draft").write_bytes(content)
         self.put(key, draft)
+
+    def describe(self, layout: Layout, rows: int) -> None:
+        """Make a Zarr array of the shards that are in place."""
+        metadata = json.dumps(layout.zarr_metadata(rows), indent=2)
+        self.write(f"{LAYERS}/{layout.spec.folder}/zarr.json", metadata.encode())
 
     def check(self, plan: dict[str, Any]) -> set[str]:
         """Refuse a place that holds anything but a beginning of this copy. Return its names."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from actstore.store.aliases import Advance
 from actstore.store.cache import in_order
 from actstore.store.errors import DamageError, damaged
 from actstore.store.layer import Layer
@@ -21,7 +22,6 @@ from actstore.store.shard_file import ShardFile, runs
 
 MAX_METADATA_BYTES = 1 << 20
 
-Advance = Callable[[float], None]
 Json = dict[str, Any]
 
 

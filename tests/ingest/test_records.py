@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import actstore
 from actstore import ActstoreError, ActstoreWarning
 from actstore.ingest.corpus import corpus, delimited
 from actstore.ingest.corpus.user_tables import read_table
@@ -244,3 +245,26 @@ def test_the_marks_of_a_list_are_no_words(ingest, content):
 def test_a_list_that_cannot_be_read_is_refused(ingest, content):
     with pytest.raises(ActstoreError, match="malformed record"):
         ingest(content)
+
+
+def test_a_json_file_is_never_taken_for_another_format(tmp_path):
+    (path := tmp_path / "a.json").write_text(f"// exported today\n{json.dumps(TAGGED)}\n")
+    with pytest.raises(ActstoreError, match=r"a.json:1: this is not JSON"):
+        actstore.from_corpus(path, tmp_path / "s")
+    with pytest.raises(ActstoreError, match=r"a.json:1: this is not JSON"):
+        read_table(path)
+
+
+def test_a_table_warns_only_of_text_that_would_sort_wrongly(tmp_path):
+    (tmp_path / "t").write_text(jsonl({"rt": 310.5}, {"rt": "n/a"}))
+    with pytest.warns(ActstoreWarning, match="types vary between rows: rt"):
+        assert read_table(tmp_path / "t")["rt"].to_pylist() == ["310.5", "n/a"]
+    (tmp_path / "t").write_text("iso,local\n2024-03-15,15/03/2024\n2023-11-02,02/11/2023\n")
+    with pytest.warns(ActstoreWarning) as caught:
+        read_table(tmp_path / "t")
+    assert [str(own.message)[:14] for own in caught] == ["Column 'local'"]
+
+
+def test_a_row_of_units_above_words_is_named(ingest):
+    with pytest.raises(ActstoreError, match="remove any row of units"):
+        ingest("sentence_id,word,tag\n,,BIO\n1,Harry,B-PER\n1,ran,O\n")

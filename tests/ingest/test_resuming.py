@@ -41,7 +41,7 @@ def make_net():
         def __init__(self):
             super().__init__()
             self.embed, self.rnn = torch.nn.Embedding(30, 4), torch.nn.LSTM(4, 30)
-            self.scale, self.deaths = 1.0, None
+            self.scale, self.deaths, self.on_workers = 1.0, None, 1.0
 
         def forward(self, ids):
             if self.deaths and ids.shape[0] == 8 and "dask_worker" in sys.argv[0]:
@@ -49,7 +49,8 @@ def make_net():
                     print(os.getpid(), file=log, flush=True)
                     if log.tell() < 10:
                         os.kill(os.getpid(), 9)
-            return self.rnn(self.embed(ids) * self.scale)[0]
+            scale = self.scale * (self.on_workers if "dask_worker" in sys.argv[0] else 1)
+            return self.rnn(self.embed(ids) * scale)[0]
 
     torch.manual_seed(0)
     return Net()
@@ -330,6 +331,9 @@ def test_on_a_cluster(begun, whole, s3, tmp_path, monkeypatch):
                 patch.setattr(capture, "Runner", lambda plan, *rest: Runner(unseen(plan), *rest))
                 with pytest.raises(ActstoreError, match=r"On the worker .* Cannot see the store"):
                     begun.capture(**OPTIONS, prefix="b")
+            doomed.deaths, doomed.on_workers = None, 3.0  # as with another config.json there
+            with pytest.raises(ActstoreError, match=r"On the worker .* computes other values"):
+                begun.capture(**OPTIONS | {"model": doomed}, prefix="b")
     assert contents(begun.path) == whole and not begun.info()["unfinished"]
 
 
@@ -338,3 +342,10 @@ def test_real_kills_and_interrupts():
     options = "--kills 4 --signals KILL,INT --sentences 60 --commands ingest,append"
     printed = subprocess.check_output([sys.executable, script, *options.split()], text=True)
     assert printed.count("1 SIGKILL") == printed.count("1 SIGINT") == 2
+
+
+def test_a_users_provenance_does_not_make_rows_pieces(tmp_path):
+    with actstore.create(tmp_path / "s", provenance={"pool": "none"}) as writer:
+        writer.append({"sentence_id": [0, 0], "word": ["4", "5"]})
+    options = OPTIONS | {"context": "sentence"}
+    assert column(actstore.open(tmp_path / "s").capture(**options), "n_pieces") == [2, 3]

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from actstore.ingest.corpus.delimited import MISSING
+from actstore.ingest.corpus.cells import MISSING
 from actstore.ingest.corpus.readers.tags import are_tags, is_tag
 from actstore.ingest.corpus.readers.word_rows import WORD_NAMES, sentence_ids
 

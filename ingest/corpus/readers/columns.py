@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from actstore.ingest.corpus.delimited import BATCH_ROWS, Column
+from actstore.ingest.corpus.cells import Column
+from actstore.ingest.corpus.delimited import BATCH_ROWS
 from actstore.ingest.corpus.files import File
 from actstore.ingest.corpus.readers.column_names import (
     BLANKS,

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
-from actstore.ingest.corpus import user_tables
+from actstore.ingest.corpus import json_files, user_tables
 from actstore.ingest.corpus.delimited import Delimited, first_row, looks_like_table
 from actstore.ingest.corpus.files import File
 from actstore.ingest.corpus.readers import fields
@@ -27,10 +27,9 @@ from actstore.ingest.corpus.readers.word_rows import (
     are_single_words,
     sentence_ids,
 )
-from actstore.ingest.corpus.sentence import Malformed, Options, Reader, Sentence, Span
+from actstore.ingest.corpus.sentence import Malformed, Options, Reader, Records, Sentence, Span
 from actstore.ingest.corpus.splits import named_split
 from actstore.ingest.corpus.text import detokenise, is_inside_word, locate
-from actstore.ingest.corpus.user_tables import Records
 from actstore.ingest.corpus.values import flatten
 from actstore.store.errors import ActstoreError
 
@@ -109,6 +108,12 @@ class RecordReader(Reader):
         elif text and (isinstance(values[text], list) or _hold_lists(first, text)):
             text, tokens = None, tokens or text
         if first and (tokens or text) not in values:
+            if not field and _names_word_rows(list(first[0])):
+                raise ActstoreError(
+                    f"{file.path} is headed like a table with a word in each row, but is none. "
+                    "Its first row needs a sentence's id, and its rows single words: remove any "
+                    "row of units or totals. If the words are whole sentences, give --field."
+                )
             wanted = repr(field) if field else "'text' or 'tokens'"
             raise ActstoreError(
                 f"{file.path} has no field {wanted}, only {[name[:40] for name in values][:30]}. "
@@ -212,14 +217,14 @@ class RecordReader(Reader):
 
 
 class Jsonl(RecordReader):
-    SUFFIXES = (".jsonl", ".ndjson")
+    SUFFIXES = json_files.SUFFIXES
 
     @staticmethod
     def recognises(start: str, options: Options) -> bool:
-        return user_tables.looks_like_json(start)
+        return json_files.looks_like_json(start)
 
     def records(self, file: File) -> Records:
-        return user_tables.json_records(file)
+        return json_files.json_records(file)
 
 
 class Parquet(RecordReader):

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 from actstore.ingest.corpus.readers.fields import DOCUMENT_FIELDS, TEXT_FIELDS, find_field
 from actstore.ingest.corpus.readers.plain import find_words
-from actstore.ingest.corpus.sentence import MAX_WORDS, Malformed
-from actstore.ingest.corpus.user_tables import Records
+from actstore.ingest.corpus.sentence import MAX_WORDS, Malformed, Records
 
 WORD_NAMES = ("word", "token", "form", "words", "tokens")
 _SENTENCE_ID = re.compile(r"sent(ence)?[ _.-]?(id|idx|index|no|nr|num|number|#)?", re.IGNORECASE)
