@@ -1,5 +1,7 @@
 """The examples in the docs run, on a small copy of the demo."""
 
+import dataclasses
+import inspect
 import re
 from pathlib import Path
 
@@ -8,15 +10,24 @@ import pytest
 import actstore
 from actstore._cli import cli
 from actstore._demo import run
+from actstore.ingest.models.options import Options
 from helpers import tiles
 from helpers.oracle import assert_same, run_query
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SMALLER = {"tutorial.md": {"[:60]": "[:2]", "=2000": "=10", "=64": "=8", "parens = 3": "true"}}
 
 
 def blocks(page, language):
     return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text())
+
+
+def sections(page):
+    """The text under each heading."""
+    text = (ROOT / "docs" / page).read_text()
+    _, *parts = re.split(r"(?m)^##+ (.+)\n", text)
+    return dict(zip(parts[::2], parts[1::2], strict=True))
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +45,11 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_python_examples(page, folder, monkeypatch, real_tiles):
     monkeypatch.chdir(folder)
-    exec("\n".join(blocks(page, "python")), {})
+    code = "\n".join(blocks(page, "python"))
+    for large, small in SMALLER.get(page.name, {}).items():
+        assert large in code
+        code = code.replace(large, small)
+    exec(code, {})
 
 
 QUERIES = [query for page in PAGES for query in blocks(page, "sql")]
@@ -55,19 +70,70 @@ def test_sql_examples_answer_the_same_both_ways(query, folder):
 
 
 def test_every_command_and_option_is_documented():
-    _, *parts = re.split(r"(?m)^## ([\w-]+)\n", (ROOT / "docs" / "cli.md").read_text())
-    sections = dict(zip(parts[::2], parts[1::2], strict=True))
-    assert sections.keys() == cli.commands.keys()
+    texts = sections("cli.md")
+    assert texts.keys() == cli.commands.keys()
     for name, command in cli.commands.items():
         flags = {flag for param in command.params for flag in param.opts if flag.startswith("--")}
-        cited = re.findall(r"options\s+of\W+(\w+)", sections[name])
-        assert flags <= set(re.findall(r"--[a-z-]+", "".join(map(sections.get, [name, *cited]))))
+        cited = re.findall(r"options\s+of\W+(\w+)", texts[name])
+        assert flags <= set(re.findall(r"--[a-z-]+", "".join(map(texts.get, [name, *cited]))))
+
+
+def public_names():
+    """Each export, and what a class has beyond the exported or built-in one that it extends."""
+    exported = {name: getattr(actstore, name) for name in actstore.__all__}
+    yield from exported.items()
+    for name, kind in exported.items():
+        if inspect.isclass(kind):
+            bases = [base for base in kind.__mro__[1:] if base in (Exception, *exported.values())]
+            own = {*dir(kind), *inspect.get_annotations(kind)}
+            own -= {member for base in bases for member in dir(base)}
+            for member in sorted(member for member in own if not member.startswith("_")):
+                yield f"{name}.{member}", getattr(kind, member, None)
+
+
+def test_the_api_reference_has_every_name_and_no_other():
+    texts, public = sections("api.md"), dict(public_names())
+    functions = {name for name, thing in public.items() if inspect.isfunction(thing)}
+    assert {name for name, text in texts.items() if "```py\n" in text} == functions
+    for name in public.keys() - functions:
+        owner, _, attribute = name.partition(".")
+        assert owner in texts
+        assert not attribute or f"`{attribute}`" in texts[owner]
+
+
+def test_the_api_reference_has_every_signature_and_argument():
+    texts, commands = sections("api.md"), sections("cli.md")
+    for name, function in public_names():
+        if not inspect.isfunction(function):
+            continue
+        given = inspect.signature(function).parameters.values()
+        bare = [own.replace(annotation=own.empty) for own in given if own.name != "self"]
+        _, shown, prose = texts[name].split("```", 2)
+        shown = " ".join(shown.removeprefix("py").split()).replace('"', "'")
+        assert shown == f"{name}{inspect.Signature(bare)}"
+
+        described = set(re.findall(r"`(\w+)`", prose + texts["Common arguments"]))
+        for command in re.findall(r"cli\.md#([\w-]+)", prose):
+            flags = re.findall(r"--([a-z-]+)", commands[command])
+            described |= {flag.replace("-", "_") for flag in flags}
+        arguments = [*bare, *(dataclasses.fields(Options) if name == "Dataset.capture" else ())]
+        assert not {own.name for own in arguments} - described, name
+
+
+def anchors(page):
+    """As GitHub makes them."""
+    headings = re.findall(r"(?m)^#+ (.+)$", page.read_text())
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
-    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         path = page.parent / target if target else page
         assert path.exists()
-        if anchor:
-            assert re.search(rf"(?mi)^#+ {anchor.replace('-', '[ -]')}$", path.read_text())
+        assert not anchor or anchor in anchors(path)
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"docs/([\w-]+\.md)", PAGES[0].read_text().partition("## Documentation")[2])
+    assert sorted(listed) == [page.name for page in PAGES[1:]]
