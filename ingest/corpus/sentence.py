@@ -54,7 +54,7 @@ Records = Iterator[tuple[int, dict[str, Any]] | Malformed]  # with their lines
 
 
 class Fault(Exception):
-    """Spoils one sentence. Its arguments are those of `Malformed`."""
+    """Spoils one sentence. Its arguments are a place, as its reader counts, and the cause."""
 
 
 class Options(NamedTuple):

@@ -1,4 +1,4 @@
-"""Numbering symbols, and cutting sentences into padded batches."""
+"""Numbering symbols, and padding a batch of sentences."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -8,6 +8,7 @@ from actstore.ingest.corpus.files import MAX_LINE, File
 from actstore.ingest.corpus.sentence import (
     MAX_NESTING,
     TOO_DEEP,
+    Fault,
     Malformed,
     Options,
     Reader,
@@ -45,10 +46,6 @@ _ESCAPES = {
 }
 
 
-class _Fault(Exception):
-    """Its arguments are the number of the token in its run, and the cause."""
-
-
 class Brackets(Reader):
     SUFFIXES = (".mrg", ".ptb", ".tree", ".trees", ".parse", ".psd", ".penn")
     UNIT = "tree"
@@ -61,7 +58,7 @@ class Brackets(Reader):
         for line, run in _runs(file):
             try:
                 trees = list(_trees(run))
-            except _Fault as fault:
+            except Fault as fault:
                 token, cause = fault.args
                 offset = next(itertools.islice(_line_offsets(run), token, None))
                 last = line + run.rstrip().count("\n")
@@ -128,7 +125,7 @@ def _line_offsets(run: str) -> Iterator[int]:
 
 
 def _trees(run: str) -> Iterator[tuple[int, list[str | None], list[str | None]]]:
-    """The first token, labels and words of each tree in a run. Mostly there is one."""
+    """The first token, labels and words of each tree in a run. Faults give a token's number."""
     labels: list[str | None] = []
     words: list[str | None] = []
     stack: list[tuple[str, int, int]] = []  # a label, its token, and the nodes before it
@@ -140,9 +137,9 @@ def _trees(run: str) -> Iterator[tuple[int, list[str | None], list[str | None]]]
                     labels.append(label)
                     words.append(_unescaped(word))
             elif stack and not label and tokens[token + 1 : token + 2] != [("", "", ")")]:
-                raise _Fault(token, "a bracket inside the tree has no label")
+                raise Fault(token, "a bracket inside the tree has no label")
             elif len(stack) == MAX_NESTING:
-                raise _Fault(token, TOO_DEEP)
+                raise Fault(token, TOO_DEEP)
             else:
                 stack.append((label, token, len(labels)))
                 if len(stack) > 1 or label not in WRAPPERS:
@@ -150,13 +147,13 @@ def _trees(run: str) -> Iterator[tuple[int, list[str | None], list[str | None]]]
                     words.append(None)
         elif other != ")":
             where = f"in ({stack[-1][0][:40]} ...) has no tag" if stack else "is outside any tree"
-            raise _Fault(token, f"{other[:40]!r} {where}")
+            raise Fault(token, f"{other[:40]!r} {where}")
         elif not stack:
-            raise _Fault(token, "there is one ')' too many")
+            raise Fault(token, "there is one ')' too many")
         else:
             label, opened, before = stack.pop()
             if opened == token - 1 and label not in WRAPPERS + DROPPED:
-                raise _Fault(token, f"({label[:40]}) has no word")
+                raise Fault(token, f"({label[:40]}) has no word")
             left_empty = len(words) == before + 1 and not words[-1]
             if left_empty or _is_dropped(label, len(stack)):
                 del labels[before:], words[before:]
@@ -167,7 +164,7 @@ def _trees(run: str) -> Iterator[tuple[int, list[str | None], list[str | None]]]
             yield start, labels, words
             labels, words, start = [], [], token + 1
     if stack:
-        raise _Fault(start, f"{len(stack)} ')' missing before the next tree or unindented line")
+        raise Fault(start, f"{len(stack)} ')' missing before the next tree or unindented line")
 
 
 def _is_dropped(label: str, depth: int) -> bool:
