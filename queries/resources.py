@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dask.system import CPU_COUNT
+from dask.system import CPU_COUNT as CORES
 from dask.utils import parse_bytes
 
 from actstore.store.errors import ActstoreError
@@ -19,7 +19,7 @@ class Resources:
     @classmethod
     def parse(cls, memory_limit: int | str | None) -> "Resources":
         if memory_limit is None:
-            return cls(max(CPU_COUNT, 2) * MEMORY_PER_THREAD)
+            return cls(max(CORES, 2) * MEMORY_PER_THREAD)
         try:
             memory = parse_bytes(memory_limit)
         except (ValueError, AttributeError, OverflowError):
@@ -34,7 +34,17 @@ class Resources:
     @property
     def sql_threads(self) -> int:
         """DuckDB needs some 125 MB a thread before it can spill."""
-        return max(min(CPU_COUNT, self.memory // (MEMORY_PER_THREAD // 4)), 1)
+        return max(min(CORES, self.memory // (MEMORY_PER_THREAD // 4)), 1)
+
+    @property
+    def state_room(self) -> int:
+        """For the states of all running tasks. Merging and finishing them takes as much again."""
+        return self.memory // 2
+
+    @property
+    def scratch_room(self) -> int:
+        """For a query's selected tokens and its groups' results, before they go to disk."""
+        return self.memory // 4
 
     def units_per_task(self, bytes_per_unit: int) -> int:
         """How many units' states a task may hold, with every core running one."""
@@ -43,7 +53,7 @@ class Resources:
                 f"One unit alone needs {bytes_per_unit:,} bytes in this query, over the memory "
                 f"limit of {self.memory:,}. {REMEDY}"
             )
-        return max(self.memory // (2 * CPU_COUNT) // max(bytes_per_unit, 1), 1)
+        return max(self.state_room // CORES // max(bytes_per_unit, 1), 1)
 
     def tasks_at_once(self, state_bytes: int) -> int:
         """For a state that cannot be cut by unit. A task needs as much again to add to it."""
@@ -53,4 +63,4 @@ class Resources:
                 f"over the memory limit of {self.memory:,}. Raise --memory-limit (memory_limit= in "
                 "actstore.open), or choose fewer units."
             )
-        return min(self.memory // max(2 * state_bytes, 1), CPU_COUNT)
+        return min(self.memory // max(2 * state_bytes, 1), CORES)

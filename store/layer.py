@@ -128,6 +128,11 @@ class Layer:
             shard.check(shard.mark(within, strip))
             yield shard.values[within, :, strip]
 
+    def announce(self, bands: Array, strips: Array) -> None:
+        """Say that these tiles will be read, so that remote ones are fetched together."""
+        if self._is_mirrored:
+            self._request(bands, strips)
+
     def read(self, rows: Array, units: Array) -> Array:
         """float32 [len(rows), len(units)]. Both may be in any order and have repeats."""
         strip, column = np.divmod(units, self.spec.tile_units)

@@ -9,9 +9,10 @@ import scipy.sparse
 from actstore.queries.analyses.data import typical
 from actstore.queries.analyses.resampling import FOLDS, interval, leaving_out
 from actstore.queries.analyses.values import add_up
-from actstore.queries.reductions.declared import Moments, Products, Selection
-from actstore.queries.reductions.executor import Job
+from actstore.queries.reductions.declared import Moments, Products
+from actstore.queries.reductions.lanes import Job
 from actstore.queries.reductions.rows import Units
+from actstore.queries.reductions.selections import Selection
 from actstore.store.layer import Array
 
 # Less than this share of a variance is rounding error.

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from actstore.queries.analyses.expressions import expression, listed
 from actstore.queries.reductions import executor
-from actstore.queries.reductions.declared import Selection
-from actstore.queries.reductions.executor import Job
+from actstore.queries.reductions.lanes import Job
 from actstore.queries.reductions.rows import Arrays, RowJob, Units
+from actstore.queries.reductions.selections import Selection
 from actstore.queries.resources import Resources
 from actstore.queries.sql import engine
 from actstore.queries.sql.dialect import quote

@@ -10,9 +10,10 @@ import pyarrow as pa
 from actstore.queries.analyses import values
 from actstore.queries.analyses.data import Data, Layers, UnitNumbers
 from actstore.queries.analyses.expressions import Expressions, named
-from actstore.queries.reductions.declared import Histogram, Selection, Sums, Top, Transform
-from actstore.queries.reductions.executor import Job
+from actstore.queries.reductions.declared import Histogram, Sums, Top, Transform
+from actstore.queries.reductions.lanes import Job
 from actstore.queries.reductions.rows import Units
+from actstore.queries.reductions.selections import Selection
 from actstore.store.errors import ActstoreError, positive, whole_number
 from actstore.store.layer import Array
 

@@ -9,8 +9,9 @@ import pyarrow as pa
 from actstore.queries.analyses import values
 from actstore.queries.analyses.data import Data
 from actstore.queries.analyses.expressions import listed, named
-from actstore.queries.reductions.declared import Selection, Sums, Transform
-from actstore.queries.reductions.executor import Job
+from actstore.queries.reductions.declared import Sums, Transform
+from actstore.queries.reductions.lanes import Job
+from actstore.queries.reductions.selections import Selection
 from actstore.store.errors import ActstoreError, did_you_mean, positive, whole_number
 from actstore.store.layer import Array
 

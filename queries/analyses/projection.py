@@ -11,9 +11,11 @@ from actstore.queries.analyses import values
 from actstore.queries.analyses.data import Data, Tokens, UnitNumbers
 from actstore.queries.analyses.expressions import Expressions, named
 from actstore.queries.analyses.scatter import scatter
-from actstore.queries.reductions.declared import Selection, Sums
-from actstore.queries.reductions.executor import Job, on_rows
+from actstore.queries.reductions.declared import Sums
+from actstore.queries.reductions.executor import on_rows
+from actstore.queries.reductions.lanes import Job
 from actstore.queries.reductions.rows import Units
+from actstore.queries.reductions.selections import Selection
 from actstore.store.errors import ActstoreError, positive, whole_number
 from actstore.store.layer import Array
 

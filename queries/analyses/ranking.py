@@ -10,7 +10,7 @@ import pyarrow as pa
 from actstore.queries.analyses import correlation, resampling, separation, values
 from actstore.queries.analyses.data import Data, Layers, Tokens, of_sample
 from actstore.queries.analyses.expressions import Expressions, listed, named
-from actstore.queries.reductions.executor import Job
+from actstore.queries.reductions.lanes import Job
 from actstore.queries.reductions.rows import Units
 from actstore.queries.sql.dialect import literal
 from actstore.store.errors import ActstoreError, unknown, warn, whole_number

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from actstore.queries.analyses.data import Data, require_some, typical
-from actstore.queries.reductions.declared import Selection
 from actstore.queries.reductions.rows import Arrays, RowJob, Units
+from actstore.queries.reductions.selections import Selection
 from actstore.store.layer import Array
 
 # Blocks are multiplied in float32, which is twice as fast and good to about 1e-7 of each variance.

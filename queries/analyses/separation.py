@@ -5,9 +5,10 @@ import functools
 import numpy as np
 
 from actstore.queries.analyses.resampling import FOLDS, interval, leaving_out
-from actstore.queries.reductions.declared import Histogram, Selection, Sums
-from actstore.queries.reductions.executor import Job
+from actstore.queries.reductions.declared import Histogram, Sums
+from actstore.queries.reductions.lanes import Job
 from actstore.queries.reductions.rows import Units
+from actstore.queries.reductions.selections import Selection
 from actstore.store.layer import Array
 
 

@@ -10,8 +10,8 @@ import pyarrow as pa
 from actstore.queries.analyses import values
 from actstore.queries.analyses.data import Data, Layers
 from actstore.queries.analyses.scatter import scatter
-from actstore.queries.reductions.declared import Selection
 from actstore.queries.reductions.rows import Arrays, RowJob, Units
+from actstore.queries.reductions.selections import Selection
 from actstore.store.layer import Array, Layer
 
 

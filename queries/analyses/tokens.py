@@ -9,9 +9,11 @@ import pyarrow as pa
 from actstore.queries.analyses import values
 from actstore.queries.analyses.data import Data, Layers, UnitNumbers, require_some
 from actstore.queries.analyses.expressions import listed
-from actstore.queries.reductions.declared import Selection, Top
-from actstore.queries.reductions.executor import Job, on_rows
+from actstore.queries.reductions.declared import Top
+from actstore.queries.reductions.executor import on_rows
+from actstore.queries.reductions.lanes import Job
 from actstore.queries.reductions.rows import Arrays, RowJob, Units
+from actstore.queries.reductions.selections import Selection
 from actstore.store.errors import ActstoreError, whole_number
 from actstore.store.layer import Array
 

@@ -9,8 +9,8 @@ from scipy.special import expit
 from actstore.queries.analyses.data import Data
 from actstore.queries.analyses.resampling import uniform
 from actstore.queries.analyses.scatter import Scatter
-from actstore.queries.reductions.declared import Selection
 from actstore.queries.reductions.rows import Arrays, RowJob, Units
+from actstore.queries.reductions.selections import Selection
 from actstore.store.layer import Array
 
 # A Hessian comes from about this many rows for each unit, drawn by how much they bend the loss.

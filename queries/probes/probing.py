@@ -13,8 +13,8 @@ from actstore.queries.probes.fit import PATH_STEPS, Fit, Settings
 from actstore.queries.probes.logistic import classify
 from actstore.queries.probes.regression import regress
 from actstore.queries.probes.splits import DEV, SPLITS, TEST, TRAIN
-from actstore.queries.reductions.declared import Selection
 from actstore.queries.reductions.rows import Units
+from actstore.queries.reductions.selections import Selection
 from actstore.store.errors import ActstoreError, positive, unknown, warn, whole_number
 from actstore.store.layer import Array
 

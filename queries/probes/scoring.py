@@ -10,8 +10,8 @@ from actstore.queries.analyses.resampling import FOLDS, interval, leaving_out, u
 from actstore.queries.analyses.values import add_up, commonest
 from actstore.queries.probes.fit import Fit
 from actstore.queries.probes.likelihood import predicted
-from actstore.queries.reductions.declared import Selection
 from actstore.queries.reductions.rows import Arrays, RowJob, Units
+from actstore.queries.reductions.selections import Selection
 from actstore.store.layer import Array
 
 

@@ -10,10 +10,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
 from types import ModuleType
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from actstore.queries.reductions.selections import Selection
 from actstore.store.layer import Array
 
 
@@ -21,25 +22,6 @@ from actstore.store.layer import Array
 def _kernels() -> ModuleType:
     """Imported late: numba takes a second to load, and most SQL does not need it."""
     return importlib.import_module("actstore.queries.reductions.kernels")
-
-
-class Selection(NamedTuple):
-    """The tokens to reduce, sorted by row. A row may repeat."""
-
-    rows: Array
-    groups: Array
-    targets: Array  # float64: numbers to relate the values to, or an id to report
-
-    @classmethod
-    def of(cls, rows: Array, groups: Array | None = None, targets: Array | None = None) -> Self:
-        return cls(
-            rows,
-            np.zeros(len(rows), np.int64) if groups is None else groups,
-            np.zeros(len(rows)) if targets is None else targets,
-        )
-
-    def part(self, index: slice | Array) -> Self:
-        return type(self)(*(column[index] for column in self))
 
 
 class Reduction(Protocol):
@@ -85,7 +67,7 @@ class Sums:
         return _Totals(
             earlier.sums + later.sums,
             earlier.counts + later.counts,
-            earlier.missing + later.missing,
+            earlier.missing + later.missing if later.any_missing else earlier.missing,
             earlier.any_missing or later.any_missing,
         )
 

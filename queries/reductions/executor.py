@@ -1,241 +1,149 @@
-"""The one executor: it runs any set of reductions as a dask graph, visiting each tile once."""
+"""The one executor: it runs any set of reductions as dask graphs, visiting each tile once."""
 
 import functools
 import itertools
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
-from dask.delayed import Delayed, delayed
-from dask.system import CPU_COUNT
 
-from actstore.queries.reductions.declared import Reduction, Selection, Transform
+from actstore.queries.reductions import scanning
+from actstore.queries.reductions.lanes import Job, Lane, lanes
 from actstore.queries.reductions.rows import RowJob, Units
-from actstore.queries.reductions.scheduling import compute
-from actstore.queries.resources import Resources
-from actstore.store.layer import Array, Layer
+from actstore.queries.reductions.scheduling import Graph
+from actstore.queries.resources import CORES, Resources
+from actstore.store.layer import Array
 from actstore.store.layout import ceil_div
 
 TASK_BYTES = 64 << 20
 READ_PER_STATE = 32
+LANES_PER_TASK = 16
 FAN_IN = 8
 
 # Runs that were interrupted. dask cannot stop a task that has started, so tasks look here.
 _abandoned: set[uuid.UUID] = set()
 
-# From statistics and their units to smaller arrays [row, unit], where the state lies.
-Summary = Callable[[dict[str, Array], Array], dict[str, Array]]
-
-
-@dataclass
-class Job:
-    """One reduction over some units (ascending) of one layer."""
-
-    layer: Layer
-    units: Array
-    selection: Selection
-    groups: int
-    reduction: Reduction
-    transform: Transform = field(default_factory=Transform)
-    statistics: set[str] = field(default_factory=set)
-    summary: Summary | None = None
-    # Filled in by `run`: each statistic or summary, in pieces that cover `units` in order.
-    results: dict[str, list[Array]] = field(default_factory=dict)
-
-    def result(self, name: str) -> Array:
-        return np.concatenate(self.results[name], axis=1)
-
-    @functools.cached_property
-    def band_starts(self) -> Array:
-        """Where each row of tiles starts in the selection."""
-        spec = self.layer.spec
-        return np.searchsorted(
-            self.selection.rows, np.arange(0, spec.rows + spec.tile_rows, spec.tile_rows)
-        )
-
-
-class _Share(NamedTuple):
-    """What one task does for one job."""
-
-    reduction: Reduction
-    transform: Transform
-    groups: int
-    columns: Array
-    selection: Selection
-
-
-@dataclass
-class _Lane:
-    """A range of units inside one strip of tiles, and the jobs that want some of them."""
-
-    layer: Layer
-    strip: int
-    members: list[tuple[Job, Array]]  # a job, and its columns in the tile
-    state_bytes: int
-
-    @property
-    def bands(self) -> Array:
-        return np.flatnonzero(sum(np.diff(job.band_starts) for job, _ in self.members))
+Bundle = list[Lane]
 
 
 def run(jobs: Sequence[Job | RowJob], resources: Resources) -> None:
-    lanes = list(_lanes([job for job in jobs if isinstance(job, Job)], resources))
-    row_jobs = [job for job in jobs if isinstance(job, RowJob)]
     token = uuid.uuid4()
-    graphs = [_graph(lane, token) for lane in lanes] + [_row_graph(j, token) for j in row_jobs]
-    at_once = min((resources.tasks_at_once(job.state_bytes) for job in row_jobs), default=CPU_COUNT)
+    is_abandoned = functools.partial(_is_abandoned, token)
     try:
-        finished = compute(graphs, at_once, min(at_once, sum(map(_row_tasks, row_jobs))))
+        bundles = _bundles(lanes([job for job in jobs if isinstance(job, Job)], resources))
+        for wave in _waves(bundles, resources):
+            _run_lanes(wave, is_abandoned)
+        if row_jobs := [job for job in jobs if isinstance(job, RowJob)]:
+            _run_rows(row_jobs, resources, is_abandoned)
     except BaseException:
         _abandoned.add(token)
         raise
-    for lane, outputs in zip(lanes, finished, strict=False):
-        for (job, _), statistics in zip(lane.members, outputs, strict=True):
-            for name, piece in statistics.items():
-                job.results.setdefault(name, []).append(piece)
-    for row_job, output in zip(row_jobs, finished[len(lanes) :], strict=True):
-        row_job.accept(output)
 
 
 def on_rows(source: Units, rows: Array, function: Callable[[Array], Any]) -> Any:
     """`function` of the values of a few rows, gaps and all, computed where they are read."""
-    return compute([_task(functools.partial(_on_rows, source, rows, function))()])[0]
+    graph = Graph()
+    return graph.compute([graph.add(functools.partial(_on_rows, source, rows, function))])[0]
+
+
+def count_tiles(jobs: Sequence[Job], resources: Resources) -> int:
+    """How many tiles `run` would read."""
+    return sum(len(lane.bands) for lane in lanes(jobs, resources))
 
 
 def _on_rows(source: Units, rows: Array, function: Callable[[Array], Any]) -> Any:
     return function(source.layer.read(rows, source.units))
 
 
-def count_tiles(jobs: Sequence[Job], resources: Resources) -> int:
-    """How many tiles `run` would read."""
-    return sum(len(lane.bands) for lane in _lanes(jobs, resources))
+def _is_abandoned(token: uuid.UUID) -> bool:
+    return token in _abandoned
 
 
-def _lanes(jobs: Sequence[Job], resources: Resources) -> Iterator[_Lane]:
-    """Whole strips where their state fits in memory, else narrower ranges of units."""
-    by_strip: dict[tuple[Layer, int], list[tuple[Job, Array]]] = {}
-    for job in jobs:
-        strips, columns = np.divmod(job.units, job.layer.spec.tile_units)
-        for strip in np.unique(strips).tolist():
-            by_strip.setdefault((job.layer, strip), []).append((job, columns[strips == strip]))
-    for (layer, strip), members in sorted(by_strip.items(), key=lambda item: item[0][1]):
-        per_unit = sum(
-            job.reduction.bytes_per_unit(job.groups, len(job.selection.rows)) for job, _ in members
-        )
-        width = resources.units_per_task(per_unit)
-        wanted = np.unique(np.concatenate([columns for _, columns in members]))
-        for start in range(0, len(wanted), width):
-            chosen = wanted[start : start + width]
-            shares = [(job, np.intersect1d(columns, chosen)) for job, columns in members]
-            shares = [(job, columns) for job, columns in shares if len(columns)]
-            yield _Lane(layer, strip, shares, per_unit * len(chosen))
+def _bundles(lanes: Iterable[Lane]) -> Iterator[Bundle]:
+    """Neighbouring lanes with small states share their tasks, which then read a file in order."""
+    bundle: Bundle = []
+    for lane in lanes:
+        if bundle and not (
+            len(bundle) < LANES_PER_TASK
+            and lane.layer is bundle[-1].layer
+            and lane.strip != bundle[-1].strip
+            and READ_PER_STATE * _state_bytes([*bundle, lane]) <= TASK_BYTES
+            and np.array_equal(lane.bands, bundle[-1].bands)
+        ):
+            yield bundle
+            bundle = []
+        bundle.append(lane)
+    if bundle:
+        yield bundle
 
 
-def _graph(lane: _Lane, token: uuid.UUID) -> Delayed:
-    # A task reads much more than the state that it leaves, so large states are never merged.
+def _waves(bundles: Iterable[Bundle], resources: Resources) -> Iterator[list[Bundle]]:
+    """The states of a wave fit in memory together. Its results are put away before the next."""
+    wave: list[Bundle] = []
+    held = 0
+    for bundle in bundles:
+        if wave and held + _state_bytes(bundle) > resources.state_room:
+            yield wave
+            wave, held = [], 0
+        wave.append(bundle)
+        held += _state_bytes(bundle)
+    if wave:
+        yield wave
+
+
+def _state_bytes(bundle: Bundle) -> int:
+    return sum(lane.state_bytes for lane in bundle)
+
+
+def _run_lanes(wave: list[Bundle], is_abandoned: Callable[[], bool]) -> None:
+    graph = Graph()
+    finished = graph.compute([_add_bundle(graph, bundle, is_abandoned) for bundle in wave])
+    members = (job for bundle in wave for lane in bundle for job, _ in lane.members)
+    for job, statistics in zip(members, itertools.chain(*finished), strict=True):
+        job.accept(statistics)
+
+
+def _add_bundle(graph: Graph, bundle: Bundle, is_abandoned: Callable[[], bool]) -> str:
+    # A task reads much more than the state that it leaves, so large states are seldom merged.
     # The cuts do not depend on the number of cores, so neither does the rounding.
-    size = max(
-        max(TASK_BYTES, READ_PER_STATE * lane.state_bytes) // lane.layer.layout.tile_bytes, 1
-    )
-    bands = lane.bands
+    layer, bands = bundle[0].layer, bundle[0].bands
+    most = max(TASK_BYTES, READ_PER_STATE * _state_bytes(bundle))
+    size = max(most // (len(bundle) * layer.layout.tile_bytes), 1)
+    shares, selections = scanning.shares_of(bundle)
     states = []
     for start in range(0, max(len(bands), 1), size):
         chosen = bands[start : start + size]
-        shares = [_share(job, columns, chosen) for job, columns in lane.members]
-        scan = functools.partial(_scan, lane.layer, lane.strip, chosen, shares, token)
-        states.append(_task(scan)())
-    reductions = [job.reduction for job, _ in lane.members]
-    first = lane.strip * lane.layer.spec.tile_units
-    wanted = [(job.statistics, job.summary, first + columns) for job, columns in lane.members]
-    merged = _tree(states, functools.partial(_merge, reductions), FAN_IN)
-    return _task(functools.partial(_finish, reductions, wanted))(merged)
+        ends = np.array([chosen[0], chosen[-1] + 1] if len(chosen) else [0, 0])
+        stretches = [scanning.Stretch(own, *ends * layer.spec.tile_rows) for own in selections]
+        arguments = layer, chosen, shares, stretches, is_abandoned
+        states.append(graph.add(functools.partial(scanning.scan, *arguments)))
+    # Large states are merged in pairs, so that few wait in memory.
+    fan_in = FAN_IN if most == TASK_BYTES else 2
+    merged = graph.reduce(functools.partial(scanning.merge, shares), states, fan_in)
+    return graph.add(functools.partial(scanning.finish, shares), merged)
+
+
+def _run_rows(jobs: list[RowJob], resources: Resources, is_abandoned: Callable[[], bool]) -> None:
+    graph = Graph()
+    keys = [_add_row_job(graph, job, is_abandoned) for job in jobs]
+    at_once = min(resources.tasks_at_once(job.state_bytes) for job in jobs)
+    blas_threads = CORES // min(at_once, sum(map(_row_tasks, jobs)))
+    for job, output in zip(jobs, graph.compute(keys, at_once, blas_threads), strict=True):
+        job.accept(output)
 
 
 def _row_tasks(job: RowJob) -> int:
     """An even number, unless there is too little to share."""
-    size = 4 * job.width * len(job.selection.rows)
+    size = 4 * job.width * job.selection.size
     most = max(TASK_BYTES, READ_PER_STATE * job.state_bytes)
     return 2 * ceil_div(size, 2 * most) if size > most // 8 else 1
 
 
-def _row_graph(job: RowJob, token: uuid.UUID) -> Delayed:
-    cuts = np.linspace(0, len(job.selection.rows), _row_tasks(job) + 1).astype(int)
+def _add_row_job(graph: Graph, job: RowJob, is_abandoned: Callable[[], bool]) -> str:
+    cuts = np.linspace(0, job.selection.size, _row_tasks(job) + 1).astype(int)
     parts = [job.part(slice(*ends)) for ends in itertools.pairwise(cuts)]
-    states = [_task(functools.partial(_scan_rows, part, token))() for part in parts]
+    states = [graph.add(functools.partial(RowJob.scan, part, is_abandoned)) for part in parts]
     idle = job.part(slice(0))
-    merged = _tree(states, functools.partial(RowJob.merge, idle), 2)  # these states may be large
-    return _task(functools.partial(RowJob.finish, idle))(merged)
-
-
-def _scan_rows(job: RowJob, token: uuid.UUID) -> Any:
-    running = itertools.takewhile(lambda _: token not in _abandoned, job.steps())
-    return functools.reduce(job.absorb, running, None)
-
-
-def _tree(states: list[Delayed], merge: functools.partial[Any], fan_in: int) -> Delayed:
-    while len(states) > 1:
-        states = [_task(merge)(*states[i : i + fan_in]) for i in range(0, len(states), fan_in)]
-    return states[0]
-
-
-def _task(function: functools.partial[Any]) -> Any:
-    """Arguments are bound beforehand and the task is named, or dask would search and hash them."""
-    return delayed(function, name=f"{function.func.__name__}-{uuid.uuid4().hex}", traverse=False)
-
-
-def _share(job: Job, columns: Array, bands: Array) -> _Share:
-    start, end = job.band_starts[[bands[0], bands[-1] + 1]] if len(bands) else (0, 0)
-    selection = job.selection.part(slice(start, end))
-    return _Share(job.reduction, job.transform, job.groups, columns, selection)
-
-
-def _scan(
-    layer: Layer, strip: int, bands: Array, shares: list[_Share], token: uuid.UUID
-) -> list[Any]:
-    first = strip * layer.spec.tile_units
-    states = [share.reduction.start(share.groups, first + share.columns) for share in shares]
-    tile_rows = layer.spec.tile_rows
-    # All that can be is worked out beforehand: between kernels, threads queue for Python.
-    selections = [_by_tile(share.selection, bands, tile_rows) for share in shares]
-    leading = [bool(share.columns[-1] == len(share.columns) - 1) for share in shares]
-    for tile, *pieces in zip(layer.tiles(bands, strip), *selections, strict=True):
-        if token in _abandoned:
-            break
-        for share, state, piece, whole in zip(shares, states, pieces, leading, strict=True):
-            if len(piece.rows):
-                values = share.transform(tile if whole else tile.take(share.columns, axis=1))
-                share.reduction.step(state, values, piece)
-    return states
-
-
-def _by_tile(selection: Selection, bands: Array, tile_rows: int) -> list[Selection]:
-    """The part of a selection in each of these bands, with rows counted from the band's top."""
-    rows, groups, targets = selection
-    starts, ends = (rows.searchsorted((bands + n) * tile_rows).tolist() for n in (0, 1))
-    within = rows - rows // tile_rows * tile_rows  # several times quicker than %
-    cuts = map(slice, starts, ends)
-    return [Selection(within[cut], groups[cut], targets[cut]) for cut in cuts]
-
-
-def _merge(reductions: list[Reduction], *parts: list[Any]) -> list[Any]:
-    return [
-        functools.reduce(reduction.merge, states)
-        for reduction, *states in zip(reductions, *parts, strict=True)
-    ]
-
-
-def _finish(
-    reductions: list[Reduction],
-    wanted: list[tuple[set[str], Summary | None, Array]],
-    states: list[Any],
-) -> list[dict[str, Array]]:
-    outputs = []
-    with np.errstate(divide="ignore", invalid="ignore"):
-        for reduction, state, (names, summary, units) in zip(
-            reductions, states, wanted, strict=True
-        ):
-            statistics = {name: reduction.finish(state, name) for name in names}
-            outputs.append(summary(statistics, units) if summary else statistics)
-    return outputs
+    merged = graph.reduce(functools.partial(RowJob.merge, idle), states, 2)
+    return graph.add(functools.partial(RowJob.finish, idle), merged)

@@ -21,7 +21,7 @@ _HAS_HALF = platform.machine() in ("arm64", "aarch64") or (
     numba.config.CPU_NAME is None and binding.get_host_cpu_features().get("f16c", False)
 )
 
-AHEAD = 16
+AHEAD = 32
 CACHE_LINE = 64
 
 # The rows of a group's state in `add_moments`; x is the activation and y the target.
@@ -52,15 +52,15 @@ def _prefetch(context: Any, address: Any) -> Any:
         pointer, number = ir.IntType(8).as_pointer(), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
         function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        builder.call(function, [builder.inttoptr(args[0], pointer), *map(number, (0, 3, 1))])
+        builder.call(function, [builder.inttoptr(args[0], pointer), *map(number, (0, 2, 1))])
 
     return numba.void(numba.uintp), call
 
 
 @inline
-def _expect(array: Array, rows: Array, i: int) -> None:
-    """Start to fetch the row that comes AHEAD rows later. The processor cannot guess it."""
-    start = array.ctypes.data + rows[min(i + AHEAD, len(rows) - 1)] * array.strides[0]
+def _expect(array: Array, rows: Array, i: int, ahead: int = AHEAD) -> None:
+    """Start to fetch a later row. The second-level cache can wait for more lines than the first."""
+    start = array.ctypes.data + rows[min(i + ahead, len(rows) - 1)] * array.strides[0]
     for offset in range(0, array.strides[0], CACHE_LINE):
         _prefetch(start + offset)
 
@@ -99,7 +99,7 @@ def add_sums(
         values, total = tile[rows[i]], sums[groups[i]]
         _expect(tile, rows, i)
         if len(sums) > 64:
-            _expect(sums, groups, i)
+            _expect(sums, groups, i, AHEAD // 2)
         counts[groups[i]] += 1
         if _has_gap(values):
             any_missing = True
@@ -149,19 +149,24 @@ def _sum_whole_run(tile: Array, rows: Array, y: Array, origin: Array, run: Array
         x0[unit] = _load(tile[rows[0], unit])
         sx[unit] = sxx[unit] = sxy[unit] = 0.0
     sy = syy = 0.0
-    # Two rows at a time, to store half as often. Row 0 adds nothing, so it makes up a pair.
-    for i in range(1, len(rows), 2):
-        j = i + 1 if i + 1 < len(rows) else 0
-        _expect(tile, rows, i)
-        _expect(tile, rows, i + 1)
-        a, b, ya, yb = tile[rows[i]], tile[rows[j]], y[i] - y[0], y[j] - y[0]
-        sy += ya + yb
-        syy += ya * ya + yb * yb
+    # A row from each quarter at a time: that stores less often, and memory serves four streams
+    # faster than one. Row 0 adds nothing, so it stands in for those past the end.
+    quarter = (len(rows) + 2) // 4
+    for i in range(1, quarter + 1):
+        j, k, m = i + quarter, i + 2 * quarter, i + 3 * quarter
+        j, k, m = j * (j < len(rows)), k * (k < len(rows)), m * (m < len(rows))
+        for place in (i, j, k, m):
+            _expect(tile, rows, place, AHEAD // 4)
+        a, b, c, d = tile[rows[i]], tile[rows[j]], tile[rows[k]], tile[rows[m]]
+        ya, yb, yc, yd = y[i] - y[0], y[j] - y[0], y[k] - y[0], y[m] - y[0]
+        sy += (ya + yb) + (yc + yd)
+        syy += (ya * ya + yb * yb) + (yc * yc + yd * yd)
         for unit in range(len(x0)):
             xa, xb = _load(a[unit]) - x0[unit], _load(b[unit]) - x0[unit]
-            sx[unit] = sx[unit] + xa + xb
-            sxx[unit] = sxx[unit] + xa * xa + xb * xb
-            sxy[unit] = sxy[unit] + xa * ya + xb * yb
+            xc, xd = _load(c[unit]) - x0[unit], _load(d[unit]) - x0[unit]
+            sx[unit] += (xa + xb) + (xc + xd)
+            sxx[unit] = sxx[unit] + xa * xa + xb * xb + xc * xc + xd * xd
+            sxy[unit] = sxy[unit] + xa * ya + xb * yb + xc * yc + xd * yd
     gaps = 0
     for unit in range(len(x0)):
         run[N, unit], run[MEAN_Y, unit], run[YY, unit], origin[1, unit] = len(rows), sy, syy, y[0]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from actstore.queries.reductions.declared import Selection
+from actstore.queries.reductions.selections import Selection
 from actstore.store.layer import Array, Layer
 
 BLOCK_ROWS = 4096
@@ -73,13 +73,18 @@ class RowJob:
     def part(self, index: slice) -> Self:
         return dataclasses.replace(self, selection=self.selection.part(index))
 
-    def steps(self) -> Iterator[_State]:
+    def scan(self, is_abandoned: Callable[[], bool]) -> _State | None:
+        state = None
         for place, whole, block in blocks(self.sources, self.selection.rows):
+            if is_abandoned():
+                break
             selection = self.selection.part(place)
             outputs = self.step(block, selection if whole.all() else selection.part(whole))
-            yield _State([[output] if self.collect else output for output in outputs], [whole])
+            own = _State([[output] if self.collect else output for output in outputs], [whole])
+            state = self._absorb(state, own)
+        return state
 
-    def absorb(self, state: _State | None, later: _State) -> _State:
+    def _absorb(self, state: _State | None, later: _State) -> _State:
         """Changes `state`, but never `later`, which the scheduler may use again."""
         if state is None:
             own = list if self.collect else functools.partial(np.array, dtype=np.float64)
@@ -90,7 +95,7 @@ class RowJob:
         return state
 
     def merge(self, *states: _State) -> _State | None:
-        return functools.reduce(self.absorb, states, None)
+        return functools.reduce(self._absorb, states, None)
 
     def finish(self, state: _State) -> tuple[Arrays, Array]:
         outputs = [np.concatenate(o) for o in state.outputs] if self.collect else state.outputs

@@ -2,35 +2,55 @@
 
 import functools
 import sys
-from collections.abc import Sequence
+import uuid
 from contextlib import nullcontext, redirect_stdout
 from typing import Any
 
-import dask.base
-from dask.delayed import Delayed
-from dask.system import CPU_COUNT
-
+from actstore.queries.resources import CORES
 from actstore.store.clusters import cluster_errors, current_client, sending_much, warn_if_empty
 from actstore.store.errors import ActstoreError
 
 QUIET_SECONDS = 1.0  # before a cluster's progress is shown
 
 
-def compute(graphs: Sequence[Delayed], at_once: int = CPU_COUNT, using_blas: int = 0) -> list[Any]:
-    """On this machine, at most `at_once` tasks run, and `using_blas` of them share its cores."""
-    if (client := current_client()) is not None:
-        return _on_cluster(client, graphs)
-    options = {"num_workers": at_once} if at_once < CPU_COUNT else {}
-    with blas_threads(CPU_COUNT // using_blas) if using_blas else nullcontext():
-        return list(dask.base.compute(*graphs, optimize_graph=False, **options))
+class Graph:
+    """Arguments are bound to a task beforehand, or dask would search and hash them."""
+
+    def __init__(self) -> None:
+        self._name = uuid.uuid4().hex
+        self._tasks: dict[Any, tuple[Any, ...]] = {}
+
+    def add(self, task: functools.partial[Any], *inputs: str) -> str:
+        key = f"{task.func.__name__}-{self._name}{len(self._tasks):08}"
+        self._tasks[key] = task, *inputs
+        return key
+
+    def reduce(self, merge: functools.partial[Any], keys: list[str], fan_in: int) -> str:
+        while len(keys) > 1:
+            groups = [keys[start : start + fan_in] for start in range(0, len(keys), fan_in)]
+            keys = [self.add(merge, *group) if group[1:] else group[0] for group in groups]
+        return keys[0]
+
+    def compute(self, keys: list[str], at_once: int = CORES, blas: int = 0) -> list[Any]:
+        """On this machine, at most `at_once` tasks run, each with `blas` threads for BLAS."""
+        import dask.base
+        import dask.threaded
+
+        if (client := current_client()) is not None:
+            return _on_cluster(client, self._tasks, keys)
+        # Asked without need, dask would spend a third of a second importing distributed.
+        get = dask.config.get("scheduler", None) and dask.base.get_scheduler()
+        options = {"num_workers": at_once} if at_once < CORES else {}
+        with blas_threads(blas) if blas else nullcontext():
+            return list((get or dask.threaded.get)(self._tasks, keys, **options))
 
 
-def _on_cluster(client: Any, graphs: Sequence[Delayed]) -> list[Any]:
+def _on_cluster(client: Any, tasks: dict[Any, tuple[Any, ...]], keys: list[str]) -> list[Any]:
     import distributed
 
     with cluster_errors("Tasks take less with a lower --memory-limit (memory_limit= in Python)."):
         with sending_much():
-            futures = client.compute(list(graphs), optimize_graph=False)
+            futures = client.get(tasks, keys, sync=False)
         try:
             try:
                 distributed.wait(futures, QUIET_SECONDS)

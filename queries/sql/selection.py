@@ -1,7 +1,6 @@
 """The *selection* of a SELECT: a row per token that passes WHERE, with its keys and targets."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -15,26 +14,8 @@ from actstore.queries.sql.dialect import Node, raw
 from actstore.queries.sql.expressions import Rewriter
 from actstore.queries.sql.grouping import NotPushed, clauses
 from actstore.queries.sql.scope import Scope
+from actstore.queries.sql.selected import Inputs, Selected
 from actstore.store.names import RESERVED
-
-
-@dataclass(frozen=True)
-class Inputs:
-    """The columns of the selection that one request reads."""
-
-    row: str
-    filter: str | None
-    target: str | None
-    label: str | None
-
-
-@dataclass(frozen=True)
-class Selected:
-    """The columns that reductions read, and `__group` if there are keys."""
-
-    table: pa.Table
-    groups: int
-    known: bool  # False in a dry run that would have to read activations to know the rows
 
 
 class SelectionQuery:
@@ -50,7 +31,7 @@ class SelectionQuery:
         self._rewriter = rewriter
         self._cells = cells
         self._columns: dict[str, str] = {}  # expression: name
-        self._inputs: dict[str, None] = {}
+        self._inputs: dict[Inputs, None] = {}
         self._source = self._from_and_where(select)
 
     def inputs(self, request: Request) -> Inputs:
@@ -62,8 +43,9 @@ class SelectionQuery:
             column(request.filter, "::BOOLEAN"),
             column(request.target, "::DOUBLE"),
             column(request.label, ""),
+            "" if request.target is None else dialect.sql(request.target),
         )
-        self._inputs |= dict.fromkeys(filter(None, vars(inputs).values()))
+        self._inputs[inputs] = None
         return inputs
 
     def key(self, node: Node) -> str:
@@ -93,7 +75,7 @@ class SelectionQuery:
     def run(self) -> Selected:
         """All tokens as one group."""
         query, known = self._query()
-        return Selected(self._session.fetch(query), 1, known)
+        return Selected(self._session, query, self._inputs, 1, known)
 
     def run_grouped(
         self, keys: list[str], carried: list[str], needs_token: bool, plan: Callable[[str], str]
@@ -105,7 +87,7 @@ class SelectionQuery:
         session = self._session
         if not keys and not carried:
             selected = self.run()
-            count = 1 if len(selected.table) or not needs_token else 0
+            count = 1 if selected.size or not needs_token else 0
             return selected, session.add_table(pa.table({"__group": np.arange(count)}))
         query, known = self._query()
         tokens, groups = session.fresh_name("selection"), session.fresh_name("groups")
@@ -117,13 +99,15 @@ class SelectionQuery:
         ending = f"GROUP BY {listed}" if keys else "HAVING count(*) > 0" * needs_token
         query = plan(f"SELECT {', '.join(columns + carried)} FROM {tokens} {ending}")
         session.execute(f"CREATE TEMP TABLE {groups} AS {query}{' LIMIT 0' * session.dry_run}")
-        query = f"{', '.join(self._inputs)} FROM {tokens}"
+        read = dict.fromkeys(name for inputs in self._inputs for name in inputs.columns)
+        query = f"{', '.join(read)} FROM {tokens}"
         if keys and not session.dry_run:
             same = (f"{key} IS NOT DISTINCT FROM __key{n}" for n, key in enumerate(keys))
             query = f"__group, {query} JOIN {groups} ON {' AND '.join(same)}"
-        table = session.fetch(f"SELECT {query}")
+        count = max(session.scalar(f"count(*) FROM {groups}"), 1)
+        selected = Selected(session, f"SELECT {query}", self._inputs, count, known)
         session.execute(f"DROP TABLE {tokens}")
-        return Selected(table, max(session.scalar(f"count(*) FROM {groups}"), 1), known), groups
+        return selected, groups
 
     def _query(self) -> tuple[str, bool]:
         session = self._session

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 from duckdb import func
 
+from actstore.queries.reductions.scratch import Scratch
 from actstore.queries.resources import Resources
 from actstore.queries.sql.database import connect
 from actstore.queries.sql.dialect import parameters
@@ -51,6 +52,7 @@ class Session:
         self.store = store
         self.resources = resources
         self.params = dict(params)
+        self.scratch = Scratch(resources.scratch_room)
         cache = resources.memory // 8 // max(len(store.layers), 1)
         self.sources: list[Source] = [LayerSource(layer, cache) for layer in store.layers.values()]
         self.units_streamed: defaultdict[int, set[int]] = defaultdict(set)  # by source

@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from actstore.queries.reductions.scratch import Kept
 from actstore.store.layer import Array, Layer
 
 
@@ -77,14 +79,21 @@ class LayerSource(Source):
         return column[rows]
 
 
+class Labels(NamedTuple):
+    """What some numbers stand for."""
+
+    numbers: Array  # ascending
+    values: pa.Array
+
+
 class ResultSource(Source):
     """A statistic, as pieces [group, unit] or [group, unit, item] that lie side by side.
 
-    With `labels`, its numbers are positions in that array. `as_list` keeps the items as a list.
+    With `labels`, its numbers stand for those. `as_list` keeps the items as a list.
     """
 
     def __init__(
-        self, pieces: Sequence[Array], type: str, as_list: bool, labels: pa.Array | None
+        self, pieces: Sequence[Kept], type: str, as_list: bool, labels: Labels | None
     ) -> None:
         self.type = type
         self._pieces = pieces
@@ -109,9 +118,11 @@ class ResultSource(Source):
         return self._to_arrow(values)
 
     def _to_arrow(self, values: Array) -> pa.Array:
-        items = _nan_as_null(values)
-        if self._labels is not None:
-            items = self._labels.take(items.cast(pa.int64()))
+        if self._labels is None:
+            items = _nan_as_null(values)
+        else:
+            places = self._labels.numbers.searchsorted(values.reshape(-1))
+            items = self._labels.values.take(pa.array(places, mask=np.isnan(values.reshape(-1))))
         if not self._as_list:
             return items
         counts = (~np.isnan(values)).sum(axis=1)
