@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from actstore import _plots
 from actstore._fitted import Probe, Projection
 from actstore._result import Result
+from actstore.store.errors import ActstoreError
 
 if TYPE_CHECKING:
     from actstore.queries.analyses.data import Data
@@ -288,18 +289,29 @@ class Analyses:
         *,
         colour: str | None = None,
         label: str | None = None,
+        by: Names | None = None,
+        min_count: int = 1,
         where: str | None = None,
         sample: int = 2000,
         perplexity: float = 30,
         seed: int = 0,
     ) -> Result:
-        """scikit-learn's t-SNE of a seeded sample of tokens: token_id, label, colour, x and y."""
+        """scikit-learn's t-SNE of a seeded sample of tokens: token_id, label, colour, x and y.
+
+        With `by`, the points are instead the means of all groups with `min_count` tokens or more.
+        """
         from actstore.queries.analyses import projection
 
         data, place = self._data(), functools.partial(projection.tsne, perplexity, seed)
-        table, *shown = projection.token_points(
-            data, data.units(layer), place, where, label, colour, sample, seed
-        )
+        source = data.units(layer)
+        if groups := projection.group_means(data, source, by, min_count, where):
+            if label is not None:
+                raise ActstoreError("Groups are labelled by their keys. Leave `label` out.")
+            table, *shown = projection.group_points(data, groups, place(groups.points), colour)
+        else:
+            table, *shown = projection.token_points(
+                data, source, place, where, label, colour, sample, seed
+            )
         return Result._of(table, _plots.words.points, f"t-SNE of {layer}", *shown)
 
     def cka(

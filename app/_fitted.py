@@ -90,7 +90,8 @@ class Projection(Result):
 
         found = self._components
         if found.groups is not None and label is None and where is None:
-            table, *shown = projection.group_points(self._data, found.groups, colour)
+            coordinates = projection.by_component(found.groups.points)
+            table, *shown = projection.group_points(self._data, found.groups, coordinates, colour)
         else:
             place, where = functools.partial(projection.projected, found), where or self._where
             table, *shown = projection.token_points(

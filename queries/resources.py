@@ -9,6 +9,7 @@ from actstore.store.errors import ActstoreError
 
 LEAST_MEMORY = 32 << 20
 MEMORY_PER_THREAD = 512 << 20
+SCRATCH_SHARE = 1 / 4
 REMEDY = "Raise --memory-limit (memory_limit= in actstore.open), or select fewer tokens or groups."
 
 
@@ -44,7 +45,7 @@ class Resources:
     @property
     def scratch_room(self) -> int:
         """For a query's selected tokens and its groups' results, before they go to disk."""
-        return self.memory // 4
+        return int(self.memory * SCRATCH_SHARE)
 
     def units_per_task(self, bytes_per_unit: int) -> int:
         """How many units' states a task may hold, with every core running one."""

@@ -1,5 +1,6 @@
 """Reading a layer through memory maps, with every tile checked before its first use."""
 
+import itertools
 import mmap
 import os
 from collections.abc import Iterator
@@ -24,6 +25,7 @@ Array = NDArray[Any]
 
 AHEAD_BYTES = 32 << 20
 AHEAD_BANDS = 16
+COPY_BYTES = 256 << 10  # what is gathered at once stays in the processor's cache
 MANY_CELLS = 1024
 
 # For each shard that this process has opened: its fingerprint, and which tiles passed.
@@ -140,20 +142,18 @@ class Layer:
         # Copying whole rows of tiles is several times faster than picking single values.
         by_strip = len(units) * 4 >= len(strips) * self.spec.tile_units
         columns = _as_slice(np.searchsorted(strips, strip) * self.spec.tile_units + column)
-        out = None
-        for shard, where, band, row in self._by_shard(rows, strips):
-            shard.check(shard.mark(np.flatnonzero(np.bincount(band))[:, None], strips))
-            if by_strip:
-                block = shard.values[band[:, None], row[:, None], strips]
-                block = block.reshape(len(row), -1)[:, columns]
-            else:
-                block = shard.values[band[:, None], row[:, None], strip, column]
-            if len(row) == len(rows):
-                return np.ascontiguousarray(block, np.float32)
-            if out is None:
-                out = np.empty((len(rows), len(units)), np.float32)
-            out[where] = block
-        return np.empty((0, len(units)), np.float32) if out is None else out
+        out = np.empty((len(rows), len(units)), np.float32)
+        step = max(COPY_BYTES // max(out.strides[0], 1), 1)
+        for shard, where, bands, within in self._by_shard(rows, strips):
+            shard.check(shard.mark(np.flatnonzero(np.bincount(bands))[:, None], strips))
+            for start in range(0, len(where), step):
+                band, row = (own[start : start + step, None] for own in (bands, within))
+                if by_strip:
+                    block = shard.values[band, row, strips].reshape(len(row), -1)[:, columns]
+                else:
+                    block = shard.values[band, row, strip, column]
+                out[where[start : start + step]] = block
+        return out
 
     def cells(self, rows: Array, units: Array) -> Array:
         """float32 [len(rows)]: the value at each pair of a row and a unit."""
@@ -177,10 +177,12 @@ class Layer:
         coming = None
         if self._is_mirrored and strips is not None and len(rows):
             coming = self._expect(np.unique(rows // self.spec.tile_rows))
-        numbers, within = np.divmod(rows, self.layout.shard_rows)
-        for number in np.flatnonzero(np.bincount(numbers)).tolist():
-            where = np.flatnonzero(numbers == number)
-            band, row = np.divmod(within[where], self.spec.tile_rows)
+        order = np.argsort(rows) if (rows[1:] < rows[:-1]).any() else np.arange(len(rows))
+        numbers, within = np.divmod(rows[order], self.layout.shard_rows)
+        starts = np.flatnonzero(np.diff(numbers, prepend=numbers[:1] - 1)).tolist()
+        for start, end in itertools.pairwise([*starts, len(rows)]):
+            number, where = int(numbers[start]), order[start:end]
+            band, row = np.divmod(within[start:end], self.spec.tile_rows)
             if coming is not None and strips is not None:
                 top = number * self.spec.tile_rows_per_shard
                 first, stop = coming.searchsorted([top, top + band.max() + 1])

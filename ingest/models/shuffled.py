@@ -1,6 +1,8 @@
 """Stored activations as shuffled batches, for training on them."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -13,6 +15,7 @@ from actstore.store.layout import ceil_div
 
 RUN_ROWS = 16  # neighbours that are read together, since a disk is slow at single rows
 BUFFER_BYTES = 256 << 20
+BUFFERS_AHEAD = 2
 
 
 class Batches(IterableDataset[dict[str, Tensor]]):
@@ -40,15 +43,23 @@ class Batches(IterableDataset[dict[str, Tensor]]):
         first, end = (len(self) * number // workers * self._size for number in (worker, worker + 1))
         order = order[order < len(self._rows)][first:end]
         random = np.random.default_rng([*seed, worker + 1])
-        for start in range(0, len(order), self._buffered):
-            yield from self._mixed(
-                self._rows[np.sort(order[start : start + self._buffered])], random
-            )
+        with ThreadPoolExecutor(BUFFERS_AHEAD) as pool:
+            coming: deque[Future[dict[str, Array]]] = deque()
+            for start in range(0, len(order), self._buffered):
+                rows = self._rows[random.permutation(order[start : start + self._buffered])]
+                coming.append(pool.submit(self._read, rows))
+                if len(coming) > BUFFERS_AHEAD:
+                    yield from self._cut(coming.popleft().result())
+            while coming:
+                yield from self._cut(coming.popleft().result())
 
-    def _mixed(self, rows: Array, random: np.random.Generator) -> Iterator[dict[str, Tensor]]:
-        held = {"token_id": rows}
-        held |= {own.name: own.read(rows, np.arange(own.spec.units)) for own in self._layers}
-        for batch in np.split(
-            random.permutation(len(rows)), range(self._size, len(rows), self._size)
-        ):
-            yield {name: torch.from_numpy(values.take(batch, 0)) for name, values in held.items()}
+    def _read(self, rows: Array) -> dict[str, Array]:
+        values = {own.name: own.read(rows, np.arange(own.spec.units)) for own in self._layers}
+        return {"token_id": rows, **values}
+
+    def _cut(self, buffer: dict[str, Array]) -> Iterator[dict[str, Tensor]]:
+        """Rows were read straight into their shuffled places, so batches are views."""
+        for start in range(0, len(buffer["token_id"]), self._size):
+            yield {
+                n: torch.from_numpy(own[start : start + self._size]) for n, own in buffer.items()
+            }

@@ -8,7 +8,7 @@ import pyarrow as pa
 import scipy.linalg
 
 from actstore.queries.analyses import values
-from actstore.queries.analyses.data import Data, Tokens, UnitNumbers
+from actstore.queries.analyses.data import Data, UnitNumbers
 from actstore.queries.analyses.expressions import Expressions, named
 from actstore.queries.analyses.scatter import scatter
 from actstore.queries.reductions.declared import Sums
@@ -25,6 +25,7 @@ MAX_TSNE = 50_000
 class Groups(NamedTuple):
     """The groups that have enough tokens, and their coordinates."""
 
+    selected: Array  # the tokens of all groups, however small
     rows: Array  # their tokens
     codes: Array  # the group of each of those
     keys: dict[str, pa.Array]
@@ -60,19 +61,17 @@ def pca(
     first: int | None,
     where: str | None,
 ) -> Components:
-    source, keys = data.units(layer, units), named(data.store, by, "by", ("n",))
-    if not keys and (first is not None or min_count != 1):
-        raise ActstoreError("`first` and `min_count` are for groups. Give by='word', for example.")
+    source = data.units(layer, units)
     width = len(source.units)
     first = None if first is None else whole_number("first", first, 1, width)
     most = first or width
     count = min(most, 10) if components is None else whole_number("components", components, 1, most)
-    tokens = data.select(where, keys)
-    if not keys:
-        return _of_tokens(data, source, tokens.rows, count)
-    groups = _means(data, source, tokens, whole_number("min_count", min_count, 0))
+    if (groups := group_means(data, source, by, min_count, where)) is None:
+        if first is not None:
+            raise _needs_groups("first")
+        return _of_tokens(data, source, data.select(where).rows, count)
     mean = groups.points.mean(axis=0)
-    basis = None if first is None else _of_tokens(data, source, tokens.rows, first).axes
+    basis = None if first is None else _of_tokens(data, source, groups.selected, first).axes
     centred = groups.points - mean if basis is None else (groups.points - mean) @ basis.T
     variances, axes, total = _largest(centred.T @ centred, len(centred), count, basis)
     found = Components(source, mean, axes, variances, total, len(centred))
@@ -97,8 +96,20 @@ def _largest(
     return np.maximum(sizes[::-1], 0) / (n - 1), axes * signs[:, None], xx.trace() / (n - 1)
 
 
-def _means(data: Data, source: Units, tokens: Tokens, min_count: int) -> Groups:
-    """Of the tokens that lack no value."""
+def _needs_groups(argument: str) -> ActstoreError:
+    return ActstoreError(f"`{argument}` is for groups. Give by='word', for example.")
+
+
+def group_means(
+    data: Data, source: Units, by: Expressions, min_count: int, where: str | None
+) -> Groups | None:
+    """Of the tokens that lack no value. None if there are no keys."""
+    min_count = whole_number("min_count", min_count, 0)
+    if not (wanted := named(data.store, by, "by", ("n",))):
+        if min_count != 1:
+            raise _needs_groups("min_count")
+        return None
+    tokens = data.select(where, wanted)
     whole = data.complete([source], tokens.rows)
     kept = {name: column.filter(whole) for name, column in tokens.values.items()}
     codes, keys, _ = values.groups(kept, int(whole.sum()))
@@ -113,7 +124,7 @@ def _means(data: Data, source: Units, tokens: Tokens, min_count: int) -> Groups:
     job = Job(*source, Selection.of(rows, codes), count, Sums(), statistics={"mean"})
     data.run(job)
     keys = {name: key.filter(is_common) for name, key in keys.items()}
-    return Groups(rows, codes, keys, job.result("mean"))
+    return Groups(tokens.rows, rows, codes, keys, job.result("mean"))
 
 
 class Points(NamedTuple):
@@ -124,7 +135,9 @@ class Points(NamedTuple):
     colour: str | None
 
 
-def group_points(data: Data, groups: Groups, colour: str | None) -> Points:
+def group_points(
+    data: Data, groups: Groups, coordinates: dict[str, Array], colour: str | None
+) -> Points:
     """A group's colour is its tokens' mean, or for anything but fractions the commonest value."""
     columns, count = {**groups.keys, "n": np.bincount(groups.codes)}, len(groups.points)
     shown = None
@@ -139,7 +152,7 @@ def group_points(data: Data, groups: Groups, colour: str | None) -> Points:
             codes, labels = values.classes(column)
             modes = values.commonest(groups.codes[known], codes[known], count)
             columns[shown] = labels.take(pa.array(modes, mask=modes < 0))
-    return _points(columns, _components(groups.points), next(iter(groups.keys)), shown)
+    return _points(columns, coordinates, next(iter(groups.keys)), shown)
 
 
 def _points(
@@ -174,10 +187,10 @@ def token_points(
 
 
 def projected(components: Components, vectors: Array) -> dict[str, Array]:
-    return _components(components.project(vectors))
+    return by_component(components.project(vectors))
 
 
-def _components(points: Array) -> dict[str, Array]:
+def by_component(points: Array) -> dict[str, Array]:
     return {f"pc{number}": column for number, column in enumerate(points.T)}
 
 
@@ -186,8 +199,9 @@ def tsne(perplexity: float, seed: int, vectors: Array) -> dict[str, Array]:
 
     if not positive("perplexity", perplexity) < len(vectors) <= MAX_TSNE:
         raise ActstoreError(
-            f"t-SNE takes more tokens than its perplexity of {perplexity:g}, and at most "
-            f"{MAX_TSNE:,}. The sample has {len(vectors):,}. Change `sample` or `perplexity`."
+            f"t-SNE takes more points than its perplexity of {perplexity:g}, and at most "
+            f"{MAX_TSNE:,}. There are {len(vectors):,}. Change `sample`, `min_count` or "
+            "`perplexity`."
         )
     if vectors.shape[1] < 2 or not np.ptp(vectors, axis=0).any():
         raise ActstoreError("t-SNE needs two or more units, and vectors that differ.")

@@ -3,6 +3,7 @@
 import functools
 import sys
 import uuid
+from collections.abc import Callable
 from contextlib import nullcontext, redirect_stdout
 from typing import Any
 
@@ -13,16 +14,27 @@ from actstore.store.errors import ActstoreError
 QUIET_SECONDS = 1.0  # before a cluster's progress is shown
 
 
-class Graph:
-    """Arguments are bound to a task beforehand, or dask would search and hash them."""
+class _Task:
+    """dask neither searches nor hashes the arguments that are bound in it."""
 
+    def __init__(self, key: str, function: Callable[..., Any]) -> None:
+        self._key, self._function = key, function
+
+    def __call__(self, *inputs: Any) -> Any:
+        return self._function(*inputs)
+
+    def __dask_tokenize__(self) -> str:
+        return self._key
+
+
+class Graph:
     def __init__(self) -> None:
         self._name = uuid.uuid4().hex
         self._tasks: dict[Any, tuple[Any, ...]] = {}
 
     def add(self, task: functools.partial[Any], *inputs: str) -> str:
         key = f"{task.func.__name__}-{self._name}{len(self._tasks):08}"
-        self._tasks[key] = task, *inputs
+        self._tasks[key] = _Task(key, task), *inputs
         return key
 
     def reduce(self, merge: functools.partial[Any], keys: list[str], fan_in: int) -> str:

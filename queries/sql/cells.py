@@ -42,8 +42,10 @@ def choose_cells(select: exp.Select, relation: Relation, scope: Scope, rewriter:
     chosen, others = [], []
     for condition in conditions:
         eligible = (
-            reserved_columns(condition, relation, scope) <= CELL_COLUMNS
-            and all(scope.owner(column) is relation for column in columns_in(condition))
+            all(
+                column.name.lower() in CELL_COLUMNS and scope.owner(column) is relation
+                for column in columns_in(condition)
+            )
             and not functions.is_volatile(condition)
             and not functions.expands(condition)
             and (not condition.find(exp.Query) or (scope.detachable and not session.dry_run))

@@ -121,6 +121,8 @@ def constant(session: Session, node: Node) -> Any:
     """The value of an expression of literals and parameters; None for any other."""
     if isinstance(node, exp.Literal) and node.is_int:
         return int(node.name)
+    if isinstance(node, exp.Literal) and node.is_string:
+        return node.name
     return session.scalar(sql(node)) if is_constant(node) else None
 
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-import numpy as np
-import pyarrow as pa
 from sqlglot import exp
 
 from actstore.queries.sql import dialect, functions
@@ -80,7 +78,7 @@ class SelectionQuery:
     def run_grouped(
         self, keys: list[str], carried: list[str], needs_token: bool, plan: Callable[[str], str]
     ) -> tuple[Selected, str]:
-        """Also make a table with `__group`, `__key0`, ... and `carried`, and return its name.
+        """Also make a table with `__group`, `__key0`, ... and `carried`, and return that.
 
         `needs_token` leaves that table empty if no token is selected, even without keys.
         """
@@ -88,7 +86,7 @@ class SelectionQuery:
         if not keys and not carried:
             selected = self.run()
             count = 1 if selected.size or not needs_token else 0
-            return selected, session.add_table(pa.table({"__group": np.arange(count)}))
+            return selected, f"range({count}) AS __groups(__group)"
         query, known = self._query()
         tokens, groups = session.fresh_name("selection"), session.fresh_name("groups")
         # Stored, so that a random filter or key is the same in both of its uses.

@@ -1,6 +1,8 @@
 """The sizes that decide where data is cut: as shipped, and tiny."""
 
-from actstore.queries.reductions import executor, rows
+from actstore.queries import resources
+from actstore.queries.reductions import executor, rows, scanning
+from actstore.queries.sql import selected
 from actstore.store import layer_writer, layout, table_writer
 
 TINY = {
@@ -10,9 +12,13 @@ TINY = {
     (layer_writer, "BUFFER_BYTES"): 200,
     (table_writer, "GROUP_ROWS"): 50,
     (table_writer, "GROUPS_PER_PART"): 2,
-    (executor, "TASK_BYTES"): 200,
+    (executor, "TASK_BYTES"): 600,
     (executor, "READ_PER_STATE"): 0,
     (executor, "FAN_IN"): 3,
+    (executor, "LANES_PER_TASK"): 2,
+    (scanning, "BANDS_AT_ONCE"): 2,
+    (selected, "BATCH_ROWS"): 60,
+    (resources, "SCRATCH_SHARE"): 1e-6,
     (rows, "BLOCK_ROWS"): 20,
 }
 REAL = {(module, name): getattr(module, name) for module, name in TINY}

@@ -5,7 +5,7 @@ import pytest
 
 import actstore
 from actstore import ActstoreError
-from actstore.queries.reductions import declared
+from actstore.queries.reductions import declared, scratch, selections
 
 BANDS = range(19)
 
@@ -115,6 +115,39 @@ def test_large_states_are_split_by_unit(long, monkeypatch):
     medians = dataset.sql("SELECT median(x) FROM tokens").to_pandas().iloc[0, 0]
     np.testing.assert_allclose(medians, np.median(values, axis=0), rtol=1e-6)
     assert max(widths) <= 4
+
+
+def test_selections_and_results_over_the_limit_go_to_disk(long, monkeypatch):
+    path, values = long
+    held, spilled, keep = [], [], scratch.Scratch.keep
+
+    def recording(self, array):
+        kept = keep(self, array)
+        (spilled if isinstance(kept, scratch.Spilled) else held).append(array.nbytes)
+        return kept
+
+    monkeypatch.setattr(scratch.Scratch, "keep", recording)
+    found = actstore.open(path, memory_limit="96MB").sql("""
+        SELECT token_id % 200_000 AS pair, avg(x) AS mean, arg_max(-token_id, x[3]) AS best
+        FROM (FROM tokens ORDER BY token_id * 7919 % 400_000) GROUP BY pair ORDER BY pair DESC""")
+    found, pairs = found.to_pandas()[::-1], values.astype(float).reshape(2, -1, 12)
+    np.testing.assert_allclose(np.stack(found["mean"]), pairs.mean(axis=0))
+    assert (found.best == -found.pair - 200_000 * pairs[:, :, 3].argmax(axis=0)).all()
+    assert sum(held) <= 24e6 and sum(spilled) > 15e6
+
+
+def test_a_spool_gives_any_range_in_order():
+    rng = np.random.default_rng(0)
+    rows = rng.integers(100, 400, 1000) * 3
+    spool = selections.Spool(scratch.Scratch(5000))
+    for places in np.split(np.arange(1000), [1, 1, 300, 777]):
+        spool.add(rows[places], None, places.astype(float))
+    assert spool.bands(8).tolist() == sorted({*(rows // 8).tolist()})
+    for first, stop in [(0, 300), (0, 2000), (300, 301), (1197, 1198), (601, 900)]:
+        expected = sorted((row, n) for n, row in enumerate(rows) if first <= row < stop)
+        part = spool.between(first, stop)
+        assert list(zip(part.rows, part.targets, strict=True)) == expected
+        assert part.groups.tolist() == [0] * len(expected)
 
 
 def test_duckdb_spills_or_says_that_it_cannot(long):

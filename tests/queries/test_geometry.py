@@ -52,6 +52,17 @@ def test_tsne_of_a_seeded_sample(planted):
     assert_allclose(runs[0][["x", "y"]], TSNE(perplexity=5, random_state=1).fit_transform(x))
 
 
+def test_tsne_of_word_types(planted):
+    options = {"by": "word", "min_count": 2, "where": "token_id % 2 = 0"}
+    found = planted.ds.tsne("b", perplexity=2, **options).to_pandas()
+    x = pd.DataFrame(planted.layers["b"].astype(np.float32)[::2]).astype(float).dropna()
+    groups = x.groupby(planted.tokens.word[::2].to_numpy()[x.index])
+    means = groups.mean()[groups.size() >= 2]
+    assert found.word.tolist() == means.index.tolist()
+    expected = TSNE(perplexity=2, random_state=0).fit_transform(means)
+    assert_allclose(found[["x", "y"]], expected, atol=1e-2)
+
+
 def test_cka_by_its_definition_on_gram_matrices(planted):
     whole = ~np.isnan(np.hstack(list(planted.layers.values()))).any(axis=1)
     centring = np.eye(whole.sum()) - 1 / whole.sum()
