@@ -22,6 +22,7 @@ class Schedule(msgspec.Struct, kw_only=True):
     steps: int
     batch_tokens: int
     learning_rate: float
+    dropout: float
     seed: int
     validate_every: int
     patience: int | None
@@ -100,7 +101,10 @@ class Fitting:
         for group in self._optimiser.param_groups:
             group["lr"] = rate * group["pace"]
         self._optimiser.zero_grad()
-        loss = judge(self.network, batch)[0].mean()
+        # Each step has its own random numbers, so that a resumed run draws the same ones.
+        random = np.random.default_rng([self._schedule.seed, self.progress.step])
+        torch.default_generator.manual_seed(int(random.integers(2**63)))
+        loss = judge(self.network, batch, self._schedule.dropout)[0].mean()
         loss.backward()
         if not (loss + torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1.0)).isfinite():
             raise ActstoreError(

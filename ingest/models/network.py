@@ -9,8 +9,6 @@ from torch.nn.functional import linear, one_hot
 from actstore.ingest.models.recurrent import GATES
 from actstore.ingest.models.taps import Tap
 
-LONGEST_MEMORY = 250.0
-
 
 class Peephole(nn.Module):
     """An LSTM whose gates also see the cell. Its weights are in torch's order: i, f, g, o.
@@ -71,13 +69,19 @@ class Network(nn.Module):
         recurrent = CELLS[cell](embedding or symbols, units)
         self.add_module(self._name, recurrent)
         self.output = nn.Linear(units, outputs)
-        if cell == "elman":
+
+    def set_gates(self, memory: int, input_bias: float) -> None:
+        """The gates that keep the state start with memories of 1 to `memory` steps.
+
+        From torch's default they forget within a few, and take many times longer to learn to count.
+        """
+        if self._name == "elman":
             return
-        # The gates that keep the state start with memories of 1 to 250 steps. From torch's default
-        # they forget within a few steps, and take many times longer to learn to count.
-        first, *others = (own for name, own in recurrent.named_parameters() if "bias" in name)
+        units, named = self.output.in_features, self.get_submodule(self._name).named_parameters()
+        first, *others = (own for name, own in named if "bias" in name)
         with torch.no_grad():
-            first[units : 2 * units] = torch.empty(units).uniform_(1, LONGEST_MEMORY).log()
+            first[:units] += input_bias
+            first[units : 2 * units] = torch.empty(units).uniform_(1, memory).log()
             for bias in others:
                 bias[units : 2 * units] = 0
 

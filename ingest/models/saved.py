@@ -18,6 +18,7 @@ from actstore.store.errors import ActstoreError
 from actstore.store.files import is_vacant, replace_file
 
 FORMAT_VERSION = 1
+MAX_MEMORY = 10**6
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
@@ -33,6 +34,8 @@ class Config(_Header, kw_only=True):
     view: str
     embedding: Annotated[int, msgspec.Meta(ge=0, le=16_384)]
     units: Annotated[int, msgspec.Meta(ge=1, le=16_384)]
+    memory: Annotated[int, msgspec.Meta(ge=1, le=MAX_MEMORY)] = 250
+    input_bias: float = 0.0
     weights_sha256: str
     training: dict[str, Any]
     symbols: list[str]
@@ -42,7 +45,9 @@ class Config(_Header, kw_only=True):
         """With weights that are newly drawn."""
         symbols = FIRST_SYMBOL + len(self.symbols)
         outputs = symbols if self.classes is None else len(self.classes)
-        return Network(self.cell, symbols, self.embedding, self.units, outputs)
+        network = Network(self.cell, symbols, self.embedding, self.units, outputs)
+        network.set_gates(self.memory, self.input_bias)
+        return network
 
 
 def new_config(

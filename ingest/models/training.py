@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
+from numbers import Real
 from pathlib import Path
 
 import msgspec
@@ -29,11 +30,14 @@ def train(
     cell: str = "lstm",
     units: int = 128,
     embedding: int | None = None,
+    memory: int = 250,
+    input_bias: float = 0.0,
     label: str | None = None,
     vocabulary: int = 5000,
     steps: int = 1000,
     batch_tokens: int = 1024,
     learning_rate: float = 0.003,
+    dropout: float = 0.0,
     seed: int = 0,
     validate_every: int | None = None,
     patience: int | None = None,
@@ -63,10 +67,18 @@ def train(
     vocabulary = whole_number("vocabulary", vocabulary, 1, 10**9)
     if positive("learning_rate", learning_rate) > 1:
         raise ActstoreError(f"learning_rate is {learning_rate!r}. Give a number above 0, up to 1.")
+    memory = whole_number("memory", memory, 1, saved.MAX_MEMORY)
+    if not (isinstance(input_bias, Real) and abs(input_bias) <= 20):
+        raise ActstoreError(f"input_bias is {input_bias!r}. Give a number from -20 to 20.")
+    if input_bias and cell in ("gru", "elman"):
+        raise ActstoreError(f"The cell {cell} has no input gate. Leave input_bias out.")
+    if positive("dropout", dropout, or_zero=True) >= 1:
+        raise ActstoreError(f"dropout is {dropout!r}. Give a share from 0 to less than 1.")
     schedule = Schedule(
         steps=steps,
         batch_tokens=whole_number("batch_tokens", batch_tokens, 1),
         learning_rate=float(learning_rate),
+        dropout=float(dropout),
         seed=whole_number("seed", seed, 0, 2**63),
         validate_every=_optional("validate_every", validate_every) or max(steps // VALIDATIONS, 10),
         patience=_optional("patience", patience),
@@ -89,6 +101,7 @@ def train(
     )
     data = training_data.read(parsed, reading, where, vocabulary, label)
     shape = {"cell": cell, "view": view, "embedding": embedding, "units": units}
+    shape |= {"memory": memory, "input_bias": float(input_bias)}
     recipe = {**shape, **msgspec.structs.asdict(schedule), "label": label, "save_every": save_every}
     recipe |= {"vocabulary": vocabulary, "data_sha256": data.fingerprint()}
     config = saved.new_config(shape, data.vocabulary, data.classes, recipe)

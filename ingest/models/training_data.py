@@ -103,7 +103,7 @@ def shuffled(examples: list[Example], size: int, seed: int) -> Iterator[list[Exa
         yield from (epoch[number] for number in rng.permutation(len(epoch)))
 
 
-def judge(network: Network, batch: list[Example]) -> tuple[Tensor, Tensor]:
+def judge(network: Network, batch: list[Example], dropout: float = 0.0) -> tuple[Tensor, Tensor]:
     """The loss in nats, and whether the guess is right: for each label, or each symbol and end."""
     sentences = [ids for ids, _ in batch]
     states = network.states(model_inputs(sentences))
@@ -114,7 +114,7 @@ def judge(network: Network, batch: list[Example]) -> tuple[Tensor, Tensor]:
     else:
         targets = torch.tensor([label for _, label in batch])
         states = states[[*map(len, sentences)], range(len(batch))]
-    logits = network.output(states)
+    logits = network.output(nn.functional.dropout(states, dropout))
     losses = nn.functional.cross_entropy(logits, targets, reduction="none")
     return losses, torch.from_numpy(logits.detach().numpy().argmax(axis=1)) == targets
 

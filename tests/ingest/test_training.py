@@ -10,7 +10,7 @@ from scipy.special import expit
 import actstore
 from actstore import ActstoreError
 from actstore._demo import grammar
-from actstore.ingest.models import fitting, training
+from actstore.ingest.models import fitting, saved, training
 
 pytestmark = pytest.mark.usefixtures("real_tiles")
 
@@ -127,8 +127,20 @@ def test_a_time_budget(corpus, tmp_path, monkeypatch):
     assert config(model)["training"]["step"] == 12
 
 
+def test_how_gates_start_is_kept_with_the_model(corpus, tmp_path):
+    for memory in (1, 10_000):
+        folder = actstore.train(
+            corpus, tmp_path / str(memory), **SMALL | {"steps": 0}, memory=memory, input_bias=-3
+        )
+        config, network, _ = saved.load(folder)
+        for own in (network, config.network()):  # the second is what --untrained captures
+            longest = own.lstm.bias_ih_l0.chunk(4)[1].exp().max().item()
+            assert own.lstm.bias_ih_l0.chunk(4)[0].max() < -2.5
+            assert memory / 20 < longest <= memory
+
+
 def test_an_interrupted_training_resumes_to_the_same_model(corpus, tmp_path, monkeypatch):
-    options = {"steps": 30, "patience": 9, "validate_every": 4, **SMALL}
+    options = {"steps": 30, "dropout": 0.3, "patience": 9, "validate_every": 4, **SMALL}
     expected = config(actstore.train(corpus, tmp_path / "whole", **options))
     made, step = [], fitting.Fitting._step
 
@@ -158,6 +170,9 @@ def test_an_interrupted_training_resumes_to_the_same_model(corpus, tmp_path, mon
         ({"label": "document_id"}, "from 2 to"),
         ({"patience": 2, "where": "split = 'train'"}, "dev split"),
         ({"minutes": 0}, "minutes"),
+        ({"dropout": 1}, "less than 1"),
+        ({"cell": "gru", "input_bias": -1}, "no input gate"),
+        ({"memory": 0}, "memory"),
     ],
 )
 def test_mistakes(corpus, tmp_path, options, message):
