@@ -1,135 +1,146 @@
-"""The two headline queries from a store, against NumPy and pandas on the same array in RAM.
+"""Queries on a store, against the same queries in other tools. The answers are compared.
 
-The answers are checked against each other. docs/performance.md has the method and the figures.
+docs/performance.md has the method and the figures.
 """
 
 import argparse
-import os
-import subprocess
-import sys
+import importlib.util
 import tempfile
-import time
-from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pandas as pd
+import peers
+from generated import PLANTED, Shape
+from measuring import SLOW_SECONDS, Process, Run, evict, in_turns, show, target
 
 import actstore
 
-CORRELATE = "SELECT unit, corr(value, depth) FROM activations WHERE layer = 'c' GROUP BY unit"
-MEAN = "SELECT word, avg(c) FROM tokens GROUP BY word"
-FIRST_QUERY = """
-import sys, time, actstore
-start = time.perf_counter()
-actstore.open(sys.argv[1]).sql(sys.argv[2]).to_arrow()
-print(time.perf_counter() - start)
-"""
+OURS, HALF, READ, IN_RAM = "actstore", "actstore, float16", "read()", "NumPy or pandas in RAM"
+OUT_OF_CORE = {
+    "DuckDB on Parquet": peers.DuckDB,
+    "xarray, dask and flox on Zarr": peers.Xarray,
+    "xarray-sql": peers.XarraySql,
+}
+EVERY = {OURS: peers.Actstore, HALF: peers.Half, READ: peers.Read, IN_RAM: peers.InRam}
+EVERY |= OUT_OF_CORE
+SCANS = {"correlate": "Every unit against a target", "mean": "Mean per word"}
+TINY = Shape(1000, 8, 10)
+PATIENCE = 180
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=500_000)
-    parser.add_argument("--units", type=int, default=768)
-    parser.add_argument("--words", type=int, default=20_000)
-    parser.add_argument("--repeats", type=int, default=7)
-    options = parser.parse_args()
-    rng = np.random.default_rng(0)
-    depth = rng.integers(0, 8, options.rows)
-    names = np.array([f"word{number}" for number in range(options.words)], object)
-    tokens = pd.DataFrame(
-        {"word": names[rng.integers(0, len(names), options.rows)], "depth": depth}
-    )
-    values = rng.standard_normal((options.rows, options.units), np.float32)
-    values[:, 17] += depth
-    print(f"{options.rows:,} x {options.units} float32, median of {options.repeats}, in seconds")
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "bench.acts")
-        write(path, tokens, values)
-        compare_queries(path, tokens, values, options.repeats)
+def loaded(kind: type, folder: Path) -> object:
+    """With its libraries and kernels loaded by a query on other, tiny data."""
+    for task in SCANS:
+        getattr(kind(folder / "tiny" / kind.file), task)()
+    return kind(folder / kind.file)
 
 
-def write(path: Path, tokens: pd.DataFrame, values: np.ndarray) -> None:
-    def append() -> None:
-        with actstore.create(path, overwrite=True) as writer:
-            for start in range(0, len(values), 8192):
-                writer.append(tokens[start : start + 8192], {"c": values[start : start + 8192]})
-
-    def save() -> None:
-        with path.with_suffix(".npy").open("wb") as file:
-            np.save(file, values)
-            file.flush()
-            os.fsync(file.fileno())
-
-    race("write (median of 3)", {"np.save + fsync": save, "append": append}, 3)
-    path.with_suffix(".npy").unlink()
+def write(folder: Path, shape: Shape) -> None:
+    folder.mkdir(exist_ok=True)
+    for kind in EVERY.values():
+        if not (folder / kind.file).exists():
+            kind.write(folder / kind.file, shape)
 
 
-def compare_queries(path: Path, tokens: pd.DataFrame, values: np.ndarray, repeats: int) -> None:
-    store = actstore.open(path)
-    depth, words = tokens["depth"].to_numpy(), tokens["word"]
-    frame = pd.DataFrame(values, copy=False)
+def scan(task: str, folder: Path, kinds: dict[str, type], size: int, repeats: int) -> None:
 
-    def numpy_correlate() -> np.ndarray:
-        y = (depth - depth.mean()).astype(np.float32)
-        sums, products = np.stack([np.ones_like(y), y]) @ values
-        squares = np.einsum("ij,ij->j", values, values) - sums**2 / len(y)
-        return products / np.sqrt(squares * (y @ y))
+    with ExitStack() as stack:
+        processes, first = {}, {}
+        for name, kind in kinds.items():
+            peers.Read(folder / kind.file).correlate()  # into the disk cache
+            process = stack.enter_context(Process(loaded, kind, folder))
+            if run := process.run(task, patience=PATIENCE):
+                first[name] = run
+                processes |= {name: process} if run.seconds < 3 * SLOW_SECONDS else {}
+            else:
+                print(f"\n{name} was stopped after {PATIENCE} s")
+            if name not in processes:
+                process.__exit__()
+        show(f"{SCANS[task]}: first query", first, size)
+        for name in first.keys() - {READ}:
+            expected = first[IN_RAM].answer
+            np.testing.assert_allclose(first[name].answer, expected, atol=2e-3, err_msg=name)
+        warm = in_turns({name: partial(p.run, task) for name, p in processes.items()}, repeats)
+        show(f"{SCANS[task]}: repeated", warm, size)
 
-    answers = race(
-        "all units against a target",
-        {
-            "NumPy in RAM": numpy_correlate,
-            "ds.sql": lambda: store.sql(CORRELATE).to_arrow(),
-            "ds.correlate": lambda: store.correlate("c", "depth").to_arrow(),
-        },
-        repeats,
-    )
-    first_query(path, CORRELATE)
-    exact = np.array([np.corrcoef(values[:, unit], depth)[0, 1] for unit in range(35)])
-    np.testing.assert_allclose(answers["ds.correlate"]["r"][:35], exact, atol=1e-9)
-    np.testing.assert_allclose(answers["ds.correlate"]["r"], answers["NumPy in RAM"], atol=2e-3)
-    np.testing.assert_allclose(answers["ds.sql"].sort_by("unit")[1], answers["ds.correlate"]["r"])
+        def cold(name: str) -> Run:
+            evict(folder / kinds[name].file)
+            return processes[name].run(task)
 
-    answers = race(
-        "mean per word",
-        {
-            "pandas in RAM": lambda: frame.groupby(words).mean(),
-            "ds.sql": lambda: store.sql(MEAN).to_arrow(),
-            "ds.mean": lambda: store.mean("c", by="word").to_arrow(),
-        },
-        repeats,
-    )
-    first_query(path, MEAN)
-    for name in ("ds.sql", "ds.mean"):
-        means = np.stack(answers[name].sort_by("word").columns[-1].to_numpy())
-        np.testing.assert_allclose(means, answers["pandas in RAM"], atol=1e-5)
-
-
-def race(title: str, runners: dict[str, Callable[[], Any]], repeats: int) -> dict[str, Any]:
-    """Take turns, so that a noisy moment hits all alike. The first runner is the peer."""
-    answers = {name: run() for name, run in runners.items()}
-    times: dict[str, list[float]] = {name: [] for name in runners}
-    for _ in range(repeats):
-        for name, run in runners.items():
-            time.sleep(0.2)  # BLAS threads spin for a while after their work
-            start = time.perf_counter()
-            run()
-            times[name].append(time.perf_counter() - start)
-    print(f"\n{title}")
-    peer = np.median(next(iter(times.values())))
-    for name, seconds in times.items():
-        median = np.median(seconds)
-        print(f"  {name:<16}{median:7.3f}  {peer / median:5.2f} x the peer's speed")
-    return answers
+        # Ours goes last, and so leaves its files cached as it found them.
+        on_disk = [name for name in reversed(processes) if name != IN_RAM]
+        show(
+            f"{SCANS[task]}: cold cache", in_turns({n: partial(cold, n) for n in on_disk}, 3), size
+        )
+    seconds = {name: run.seconds for name, run in (first | warm).items()}
+    best = min(seconds[name] for name in OUT_OF_CORE if name in seconds)
+    print()
+    target("half the time in RAM", seconds[OURS], seconds[IN_RAM] / 2)
+    target("a fifth of the best out-of-core peer's", seconds[OURS], best / 5)
+    target("first query no slower than in RAM", first[OURS].seconds, seconds[IN_RAM])
+    target("twice the time of read()", seconds[OURS], 2 * seconds[READ])
+    target("float16 no slower than float32", seconds[HALF], seconds[OURS])
 
 
-def first_query(path: Path, query: str) -> None:
-    command = [sys.executable, "-c", FIRST_QUERY, str(path), query]
-    seconds = float(subprocess.run(command, check=True, capture_output=True).stdout)
-    print(f"  {'new process':<16}{seconds:7.3f}  with imports and checksums")
+def parts_and_tops(folder: Path, shape: Shape, repeats: int) -> None:
+    rows = shape.rows // 2, shape.rows // 2 + shape.rows // 100 - 1
+    x = np.load(folder / peers.InRam.file / "c.npy", mmap_mode="r")
+    with (
+        Process(loaded, peers.Actstore, folder) as ours,
+        Process(loaded, peers.InRam, folder) as in_ram,
+    ):
+        runners = {
+            "every unit": partial(ours.run, "correlate"),
+            "one unit": partial(ours.run, "one_unit"),
+            "1% of the rows": partial(ours.run, "some_rows", *rows),
+        }
+        in_turns(runners, 1)
+        show("Against a target, repeated", runs := in_turns(runners, repeats))
+        every, one, some = runs.values()
+        depth = actstore.open(folder / peers.Actstore.file).sql("SELECT depth FROM tokens")
+        depth, chosen = depth.to_arrow()[0].to_numpy(), slice(rows[0], rows[1] + 1)
+        exact = np.corrcoef(x[:, PLANTED], depth)[0, 1]
+        np.testing.assert_allclose([one.answer[0], every.answer[PLANTED]], exact, atol=1e-9)
+        exact = np.corrcoef(x[chosen].T, depth[chosen])[-1, :-1]
+        np.testing.assert_allclose(some.answer, exact, atol=1e-9)
+        target("one unit: a quarter, plus 20 ms", one.seconds, every.seconds / 4 + 0.02)
+        target("1% of the rows: a tenth, plus 20 ms", some.seconds, every.seconds / 10 + 0.02)
+
+        runners = {
+            OURS: partial(ours.run, "top"),
+            "NumPy, argpartition": partial(in_ram.run, "top"),
+            "NumPy, by blocks' maxima": partial(in_ram.run, "top_by_blocks"),
+        }
+        ours.run("top")
+        show(
+            f"Top {peers.TOP} tokens of every unit", runs := in_turns(runners, repeats), shape.bytes
+        )
+    found = runs.pop(OURS)
+    for name, run in runs.items():  # values, since tokens may tie
+        np.testing.assert_equal(*(np.take_along_axis(x.T, r.answer, 1) for r in (found, run)))
+        target(f"a third of {name}", found.seconds, run.seconds / 3)
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=Shape().rows, help="a multiple of 100")
+    parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--keep", type=Path, help="keep the data here, and use what is there")
+    parser.add_argument(
+        "--quick", action="store_true", help="leave out xarray-sql, which takes minutes"
+    )
+    options = parser.parse_args()
+    shape, kinds = Shape(options.rows), dict(EVERY)
+    if options.quick or not importlib.util.find_spec("xarray_sql"):
+        print("xarray-sql is left out")
+        del kinds["xarray-sql"]
+    print(f"{shape.rows:,} x {shape.units} float32, {shape.words:,} word types")
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = options.keep or Path(temporary)
+        write(folder, shape)
+        write(folder / "tiny", TINY)
+        for task in SCANS:
+            scan(task, folder, kinds, shape.bytes, options.repeats)
+        parts_and_tops(folder, shape, options.repeats)

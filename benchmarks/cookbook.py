@@ -4,21 +4,27 @@ The metadata is the demo's synthetic treebank, and the three layers are random.
 """
 
 import argparse
-import multiprocessing
 import re
-import resource
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from measuring import Process
 
 import actstore
 from actstore._demo.grammar import generate
 
 PAGE = Path(__file__).parents[1] / "docs" / "sql.md"
 LAYERS = ("c", "u", "untrained_c")
+
+
+class Asking:
+    def __init__(self, path: Path) -> None:
+        self.ds = actstore.open(path)
+
+    def ask(self, query: str) -> None:
+        self.ds.sql(query).to_arrow()
 
 
 def main() -> None:
@@ -28,19 +34,18 @@ def main() -> None:
     parser.add_argument("--store", type=Path, help="keep the store here, and use it if it exists")
     options = parser.parse_args()
     queries = re.findall(r"(?ms)^```sql\n(.*?)^```", PAGE.read_text().partition("## Cookbook")[2])
-    # Each step has a new process, so that its peak is its own.
-    context = multiprocessing.get_context("spawn")
-    with tempfile.TemporaryDirectory() as folder, context.Pool(1, maxtasksperchild=1) as pool:
+    with tempfile.TemporaryDirectory() as folder:
         path = options.store or Path(folder, "big.acts")
         if not path.exists():
-            pool.apply(build, (Path(folder), path, options.sentences, options.units))
+            build(Path(folder), path, options.sentences, options.units)
         info = actstore.open(path).info()
         size = sum(layer["bytes"] for layer in info["layers"].values())
         print(
             f"{info['tables']['tokens']['rows']:,} tokens, {size / 1e9:.1f} GB\n\nseconds  peak MB"
         )
         for query in queries:
-            seconds, peak = pool.apply(measure, (path, query))
+            with Process(Asking, path) as process:
+                seconds, peak, _ = process.run("ask", query)
             print(f"{seconds:7.1f}  {peak / 1e6:7.0f}  {' '.join(query.split())[:80]}", flush=True)
 
 
@@ -54,12 +59,6 @@ def build(folder: Path, path: Path, sentences: int, units: int) -> None:
             values = {name: rng.standard_normal((len(batch), units), np.float32) for name in LAYERS}
             values["u"] = np.tanh(3 * values["u"])
             writer.append(pa.table(batch), values)
-
-
-def measure(path: Path, query: str) -> tuple[float, int]:
-    start = time.perf_counter()
-    actstore.open(path).sql(query).to_arrow()
-    return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
 if __name__ == "__main__":

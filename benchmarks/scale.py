@@ -1,0 +1,108 @@
+"""Time and memory as a store grows longer, wider or deeper. It needs 20 GB of disk."""
+
+import argparse
+import shutil
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from generated import PLANTED, Shape, in_memory, write_store
+from measuring import Process, Run, in_turns, show, target
+
+import actstore
+
+SHAPES = {
+    "4,096 units": Shape(100_000, 4096, 1000),
+    "32,768 units": Shape(16_384, 32_768, 100),
+    "50 layers": Shape(40_000, 256, 1000, layers=50),
+    "a million word types": Shape(4_000_000, 128, 1_000_000),
+    "100 million rows": Shape(100_000_000, 4),
+}
+LIMITS = ("256MiB", "1GiB")
+MOST_MEMORY = 1.5e9
+LONG_TASKS = ("correlate", "mean", "pca", "ridge")
+
+
+class Work:
+    """Each method gives what it found for the planted unit."""
+
+    def __init__(self, path: Path, memory_limit: str | None = None) -> None:
+        self.path = path
+        self.open = partial(actstore.open, path, memory_limit=memory_limit)
+
+    def write(self, shape: Shape) -> None:
+        write_store(self.path, shape)
+
+    def correlate(self) -> float:
+        query = "SELECT layer, unit, corr(value, depth) AS r FROM activations GROUP BY ALL"
+        return self.open().sql(query).to_pandas().query(f"unit == {PLANTED}").r.mean()
+
+    def mean(self) -> float:
+        """The answer is streamed, as if to a file."""
+        means = self.open().sql("SELECT word, avg(c) FROM tokens GROUP BY word")
+        batches = (batch[1] for batch in pa.RecordBatchReader.from_stream(means))
+        return sum(own.flatten().to_numpy()[PLANTED :: own.type.list_size].sum() for own in batches)
+
+    def pca(self) -> float:
+        return self.open().pca("c", 10).to_pandas().variance[0]
+
+    def ridge(self) -> float:
+        return self.open().probe("c", "depth").to_sklearn().coef_[PLANTED]
+
+
+def check(shape: Shape, runs: dict[str, Run]) -> None:
+    tokens, x = in_memory(shape, slice(PLANTED, PLANTED + 1))
+    x, depth = x[:, 0].astype(float), tokens["depth"].to_numpy()
+    means = pa.table({"word": tokens["word"], "x": x}).group_by("word").aggregate([("x", "mean")])
+    (xx, xy), (_, yy) = np.cov(x, depth)
+    # The other units are noise, which moves a component or a weight a little.
+    expected = {
+        "correlate": (xy / np.sqrt(xx * yy), 1e-9),
+        "mean": (means["x_mean"].to_numpy().sum(), 1e-9),
+        "pca": (xx, 1e-2),
+        "ridge": (xy / xx, 1e-2),
+    }
+    for name, run in runs.items():
+        if (task := name.partition(",")[0]) in expected:
+            np.testing.assert_allclose(run.answer, *expected[task], err_msg=name)
+
+
+def measure(path: Path, shape: Shape, tasks: dict[str, tuple[str, str | None]]) -> dict[str, Run]:
+    """Each task has a new process. Its time is that of a repeat, and its peak that of any run."""
+    with Process(Work, path) as process:
+        runs = {"generating and writing": process.run("write", shape)}
+    for name, (task, limit) in tasks.items():
+        with Process(Work, path, limit) as process:
+            first = process.run(task)
+            again = in_turns({name: partial(process.run, task)}, 3)[name]
+            runs[name] = again._replace(peak=max(first.peak, again.peak))
+    shutil.rmtree(path)
+    check(shape, runs)
+    return runs
+
+
+def ten_times(path: Path) -> None:
+    found = []
+    for shape in (Shape(), Shape(10 * Shape().rows)):
+        found.append(measure(path, shape, {task: (task, None) for task in LONG_TASKS}))
+        show(f"{shape.rows:,} x {shape.units}", found[-1], shape.bytes)
+    small, large = found
+    for name, run in large.items():
+        target(f"{name}: growth of the time per byte", run.seconds / small[name].seconds / 10, 1.5)
+        target(f"{name}: GB of memory", run.peak / 1e9, MOST_MEMORY / 1e9)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=["ten times", *SHAPES], nargs="+")
+    chosen = parser.parse_args().only or ["ten times", *SHAPES]
+    tasks = {f"{task}, {limit}": (task, limit) for task in LONG_TASKS[:2] for limit in LIMITS}
+    with tempfile.TemporaryDirectory() as folder:
+        for title in chosen:
+            if (shape := SHAPES.get(title)) is None:
+                ten_times(Path(folder, "s"))
+            else:
+                runs = measure(Path(folder, "s"), shape, tasks)
+                show(f"{title}: {shape.rows:,} x {shape.units}", runs)
