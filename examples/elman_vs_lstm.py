@@ -8,11 +8,8 @@ Run it again to resume. docs/elman-lstm.md has the method and the results.
 from studies import english, generated, regular, report
 
 if __name__ == "__main__":
-    parser = report.arguments(__doc__, "elman-vs-lstm")
-    parser.add_argument(
-        "--susanne", help="a vertical file: word, lemma, SUSANNE's tag, and one more"
-    )
-    options = parser.parse_args()
+    corpora = {"--susanne": {"help": "a vertical file: word, lemma, SUSANNE's tag, and one more"}}
+    options = report.arguments(__doc__, "elman-vs-lstm", corpora)
     if options.quick:
         options.susanne = generated.write(options.out / "generated")[2]
     findings = []

@@ -62,8 +62,8 @@ QUICK_RUNS = ["Lisp", "Tag+W", "Words"]  # between them they have every kind of 
 QUICK = {"units": 8, "steps": 10}
 
 
-def study(name, corpus, stem, seed, quick):
-    training, (layers, where), parts = RUNS[name]
+def study(name, corpus, training, stored, stem, seed, quick):
+    (layers, where), parts = stored, RUNS[name][2]
     training = training | QUICK if quick else training
     model = actstore.train(corpus, f"{stem}.model", seed=seed, skip_bad=True, **training)
     options = {"layers": layers, "prediction": True}
@@ -82,19 +82,20 @@ def study(name, corpus, stem, seed, quick):
 
 
 if __name__ == "__main__":
-    parser = report.arguments(__doc__, "lstm-syntax")
-    parser.add_argument("--treebank", nargs="+", help="files or folders in Penn's format")
-    parser.add_argument("--lisp", nargs="+", help="files or folders of Lisp source")
-    options = parser.parse_args()
+    corpora = {
+        "--treebank": {"nargs": "+", "help": "files or folders in Penn's format"},
+        "--lisp": {"nargs": "+", "help": "files or folders of Lisp source"},
+    }
+    options = report.arguments(__doc__, "lstm-syntax", corpora)
     if options.quick:
         options.treebank, options.lisp, _ = generated.write(options.out / "generated")
     if not (options.treebank or options.lisp):
-        parser.error("give --treebank, --lisp or --quick")
+        raise SystemExit("Give --treebank, --lisp or --quick.")
     findings = []
     for seed in options.seeds:
         for name in QUICK_RUNS if options.quick else RUNS:
             stem = options.out / f"seed{seed}" / name.lower().replace(", ", "-")
             if corpus := options.lisp if name == "Lisp" else options.treebank:
-                given = name, corpus, stem, seed, options.quick
+                given = name, corpus, *RUNS[name][:2], stem, seed, options.quick
                 findings += report.once(stem.with_suffix(".json"), study, *given)
     report.summarise(findings, options.out / "results.md")

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.naive_bayes import BernoulliNB
-from sklearn.pipeline import make_pipeline
 
 import actstore
 from studies import judges, susanne
@@ -20,15 +19,17 @@ PAPER = {
     "Elman": ("0.98", "0.78", "no better than naive Bayes"),
     "LSTM": ("less than Elman", "0.77", "no better than naive Bayes"),
     "naive Bayes": ("less than Elman", "", "about 0.5"),
+    "seen bigrams only": ("", "", ""),
 }
 
-# Does a sequence have two tags in a row that no grammatical training sequence has?
+# Does a sequence have two tags in a row, or a first or last, that no grammatical training one has?
 UNSEEN = """
-    WITH pairs AS (
+    WITH steps AS (
       SELECT sentence_id, t.split, grammatical,
-             [lag(word, 1, '') OVER (PARTITION BY sentence_id ORDER BY position), word] AS pair
+             [[lag(word, 1, '') OVER w, word], [word, lead(word, 1, '') OVER w]] AS pairs
       FROM tokens t JOIN sentences USING (sentence_id)
-    )
+      WINDOW w AS (PARTITION BY sentence_id ORDER BY position)
+    ), pairs AS (SELECT *, unnest(pairs) AS pair FROM steps)
     SELECT bool_or(pair NOT IN (SELECT pair FROM pairs WHERE split = 'train' AND grammatical))
     FROM pairs GROUP BY sentence_id ORDER BY sentence_id"""
 
@@ -60,6 +61,26 @@ def false_alarms(reference):
     return sum(count == 1 for count in counts.values()) / counts.total()
 
 
+def naive_bayes(records):
+    """Its verdicts, with the smoothing that is best on dev."""
+    bigrams = CountVectorizer(analyzer=lambda tags: list(pairwise(["", *tags, ""])), binary=True)
+    train, dev = ((records.split == split).to_numpy() for split in ("train", "dev"))
+    x, y = bigrams.fit(records.tokens[train]).transform(records.tokens), records.grammatical
+    models = [
+        BernoulliNB(alpha=alpha).fit(x[train], y[train]) for alpha in np.geomspace(1, 1e-4, 5)
+    ]
+    return max(models, key=lambda model: model.score(x[dev], y[dev])).predict(x)
+
+
+def unseen_patterns(long, name):
+    """Longer sequences have more unseen bigrams, so each length counts alike on both sides."""
+    by_length = long.groupby(["length", "unseen"])[name].mean().unstack().dropna()
+    for claim, unseen in ("with", True), ("without", False):
+        accepted = by_length[unseen].mean() if unseen in by_length else np.nan
+        yield f"long grammatical sequences accepted, {claim} an unseen bigram", accepted
+    yield "share with an unseen bigram, of those wrongly rejected", long.unseen[~long[name]].mean()
+
+
 def study(path, folder, seed, quick):
     reference, plain = susanne.declaratives(path, folder / "susanne.acts")
     records = sequences(reference, plain, seed, quick)
@@ -68,13 +89,10 @@ def study(path, folder, seed, quick):
         records, folder / "english", UNITS, seed=seed, validate_every=50, patience=60, **options
     )
     is_train = records.split == "train"
-    bigrams = CountVectorizer(analyzer=lambda tags: list(pairwise(["", *tags, ""])), binary=True)
-    bayes = make_pipeline(bigrams, BernoulliNB()).fit(
-        records.tokens[is_train], records.grammatical[is_train]
-    )
-    verdicts["naive Bayes"] = bayes.predict(records.tokens) == records.grammatical
-    verdicts["untrained_naive Bayes"] = np.nan
     verdicts["unseen"] = ds.sql(UNSEEN).to_arrow()[0].to_numpy()
+    verdicts["naive Bayes"] = naive_bayes(records) == records.grammatical
+    verdicts["seen bigrams only"] = ~verdicts.unseen == records.grammatical
+    verdicts[["untrained_naive Bayes", "untrained_seen bigrams only"]] = np.nan
     judges.plot_lengths(
         verdicts[verdicts.split != "dev"].assign(length=lambda v: v.length.clip(4)),
         folder / "english-lengths.png",
@@ -104,18 +122,19 @@ def study(path, folder, seed, quick):
         "accuracy at length 5": test[test.length == 5],
         "accuracy from length 6": test[test.length > 5],
     }
-    real = test[test.grammatical & (test.length > 5)]
+    long = test[test.grammatical & (test.length > 5)]
     for name, paper in PAPER.items():
         if name in notes:
             yield f"English, {name}: parameters", "", notes[name]["parameters"], np.nan
         for (claim, rows), theirs in zip(parts.items(), paper, strict=True):
             yield f"English, {name}: {claim}", theirs, *judges.accuracy(rows, name)
-        for claim, rows in ("with", real[real.unseen]), ("without", real[~real.unseen]):
-            claim = f"long grammatical sequences accepted, {claim} an unseen bigram"
-            yield f"English, {name}: {claim}", "", *judges.accuracy(rows, name)
+        if name in notes:
+            both = (unseen_patterns(long, own) for own in (name, f"untrained_{name}"))
+            for (claim, ours), (_, untrained) in zip(*both, strict=True):
+                yield f"English, {name}: {claim}", "", ours, untrained
     yield (
         "English: share of long grammatical sequences with an unseen bigram",
         "",
-        real.unseen.mean(),
+        long.unseen.mean(),
         np.nan,
     )

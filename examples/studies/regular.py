@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import roc_auc_score
 
 from studies import judges
 
@@ -48,14 +49,18 @@ def the_bit(ds, name, folder):
     """Which unit remembers the first symbol among the distractors, and does it in long strings?"""
     layer = f"{name}_{'h' if name == 'Elman' else 'c'}"
     began_with_a = "first(word) OVER (PARTITION BY sentence_id ORDER BY position) = 'a'"
-    options = {"where": "word IN ('c', 'd')", "held_out": "split = 'test'", "top": 1}
-    best = [
-        ds.rank(own, began_with_a, method="auroc", **options).to_pandas().iloc[0]
-        for own in (layer, f"untrained_{layer}")
-    ]
+    distractors, scores = "word IN ('c', 'd')", []
+    for own in (f"untrained_{layer}", layer):
+        # Many units tie for AUROC on short strings, so r chooses.
+        best = ds.rank(
+            own, began_with_a, method="pearson", where=f"{distractors} AND split = 'dev'"
+        )
+        unit, r = best.to_pandas().loc[0, ["unit", "score"]]
+        found = ds.sql(f"""
+            SELECT * FROM (SELECT {began_with_a} AS a, {own}[{unit}] AS x, word FROM tokens
+                           WHERE split = 'test')
+            WHERE {distractors}""").to_pandas()
+        scores.insert(0, roc_auc_score(found.a, np.sign(r) * found.x))
     shown = "sentence_id IN (SELECT sentence_id FROM tokens WHERE split = 'test' AND position = 0)"
-    ds.trace(f"{layer}[{best[0].unit}]", where=shown, sentences=20).plot(
-        folder / f"regular-{layer}.png"
-    )
-    scores = (0.5 + np.sign(own.score - 0.5) * (own.held_out_score - 0.5) for own in best)
+    ds.trace(f"{layer}[{unit}]", where=shown, sentences=20).plot(folder / f"regular-{layer}.png")
     return f"Regular, {name}: AUROC of one unit for the first symbol", "", *scores

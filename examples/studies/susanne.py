@@ -1,4 +1,4 @@
-"""SUSANNE's sentences as sequences of 58 coarse tags."""
+"""SUSANNE's sentences as sequences of some 60 coarse tags."""
 
 import re
 
@@ -27,7 +27,7 @@ COARSE = {
     r"J": "adjective",
     r"M": "number",
     r"NP": "name",
-    r"N[A-Z]+2": "plural",
+    r"N[A-Z]+2(?!1)": "plural",  # 21 is the first of an idiom's two words
     r"N[A-Z]+1|PN": "singular",
     r"N": "noun",
     r"PPH1": "it",

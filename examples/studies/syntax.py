@@ -46,10 +46,13 @@ def precision(ds, name, stem):
 
 
 def confusion(ds, name, stem):
-    """Figure 2, for the eight commonest phrases."""
-    labels = ds.sql("SELECT label FROM spans GROUP BY label ORDER BY count(*) DESC, label LIMIT 8")
-    labels = labels.to_pandas().label
-    symbols = [*("(" + labels), *(labels + ")"), "</s>"]
+    """Figure 2, for plain brackets or the eight commonest phrases."""
+    starts, ends = ["("], [")"]
+    if name.startswith("Tag"):
+        common = "SELECT label FROM spans GROUP BY label ORDER BY count(*) DESC, label LIMIT 8"
+        labels = ds.sql(common).to_pandas().label
+        starts, ends = list("(" + labels), list(labels + ")")
+    symbols = [*starts, *ends, "</s>"]
     guesses = GUESSES.format(prefix="", symbol="symbol")
     counts = ds.sql(f"SELECT truth, guess, count(*) AS n FROM ({guesses}) GROUP BY ALL").to_pandas()
     counts = counts.pivot_table("n", "truth", "guess", fill_value=0)
@@ -63,7 +66,7 @@ def confusion(ds, name, stem):
     axes.set_xticks(range(shares.shape[1]), shares.columns, rotation=90, parse_math=False)
     axes.set_yticks(range(len(shares)), shares.index, parse_math=False)
     for draw in (axes.axhline, axes.axvline):
-        draw(len(labels) - 0.5, color="grey", linestyle="--")
+        draw(len(starts) - 0.5, color="grey", linestyle="--")
     axes.set(xlabel="guess", ylabel="next symbol", title=name)
     figure.savefig(f"{stem}-confusion.png", dpi=110)
     return []
@@ -74,22 +77,31 @@ def best_unit(ds, layer, target, **options):
     return ds.rank(layer, target, held_out=TEST, top=1, **options).to_pandas().iloc[0]
 
 
+def best_correlation(ds, target, what, paper=NOT_GIVEN):
+    return finding(
+        f"best |r| of a unit with {what}",
+        paper,
+        lambda p: abs(best_unit(ds, p + "c", target).held_out_score),
+    )
+
+
+def peaks(ds, layer, shown, levels, paper):
+    """`levels` leave out where an untrained network's values lie: u and c near 0, f near 1."""
+    return finding(
+        f"share of {layer} within 0.1 of {shown}",
+        paper,
+        lambda p: ds.quantisation(p + layer, levels=levels, where=TEST).to_pandas().total[0],
+    )
+
+
 def counter(ds, name, stem):
     """Figure 3: one unit of c counts the open brackets."""
     paper = {"Paren": "0.9969", "Paren+W": "0.9978", "Lisp": "0.9995"}[name.partition(",")[0]]
-    yield finding(
-        "best |r| of a unit with nesting",
-        paper,
-        lambda p: abs(best_unit(ds, p + "c", "nesting").held_out_score),
-    )
+    yield best_correlation(ds, "nesting", "nesting", paper)
     best = best_unit(ds, "c", "nesting")
     step = f"SELECT abs(regr_slope(c[{best.unit}], nesting)) FROM tokens WHERE {TEST}"
     yield "that unit's step for each bracket", "about 1", value(ds.sql(step)), np.nan
-    yield finding(
-        "share of u within 0.1 of -1, 0 or 1",
-        NOT_GIVEN,
-        lambda p: ds.quantisation(p + "u", where=TEST).to_pandas().total[0],
-    )
+    yield peaks(ds, "u", "-1 or 1", [-1, 1], NOT_GIVEN)
 
     ds.correlate("c", "nesting", where=TEST).plot(f"{stem}-correlations.png")
     for layer in "ch":
@@ -140,10 +152,14 @@ def regression(ds, layer, target, stem, paper, what):
 
 
 def lambda_depth(ds, name, stem):
-    yield from regression(ds, "c", "depth_lambda", stem, "0.940", "lambda depth")
+    """A lambda counts from its name: at its bracket, nothing can know what will come."""
+    depth = "depth_lambda - ((kind = 'open' AND phrase = 'lambda') IS TRUE)::INT AS lambda_depth"
+    yield best_correlation(ds, depth, "lambda depth")
+    yield from regression(ds, "c", depth, stem, "0.940", "lambda depth")
 
 
 def c_against_u(ds, name, stem):
+    yield best_correlation(ds, "depth_vp", "VP depth")
     for layer, paper in ("c", "above u"), ("u", "below c"):
         yield from regression(ds, layer, "depth_vp", stem, paper, "VP depth")
 
@@ -154,10 +170,10 @@ def subspace(ds, name, stem):
         ds, "c", "depth_vp", stem, {"Tag": "0.983", "Tag+W": "0.995"}[name], "VP depth"
     )
     paths = {
-        p: ds.probe(p + "c", "depth_vp > 0", penalty="l1", path=10) for p in ("", "untrained_")
+        p: ds.probe(p + "c", "depth_vp > 0", penalty="l1", path=16) for p in ("", "untrained_")
     }
     paths[""].plot(f"{stem}-l1.png")
-    table = paths[""].to_pandas()[["alpha", "units", "test", "low", "high", "majority"]]
+    table = paths[""].to_pandas()[["alpha", "units", "test", "low", "high", "converged"]]
     write_table(table.round(4).astype(object), stem.with_name(f"{stem.name}-l1.md"))
     quarter = ds.layers["c"] // 4
     few = {
@@ -171,3 +187,4 @@ def subspace(ds, name, stem):
         lambda p: few[p].test,
     )
     yield finding("the units that it uses", units, lambda p: few[p].units)
+    yield "the commoner class's share there", "0.7", few[""].majority, np.nan

@@ -2,29 +2,25 @@
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 
 from studies.report import finding, write_table
-from studies.syntax import TEST
+from studies.syntax import TEST, peaks
 
 MIN_COUNT = 30
+TAGS = ["VB", "VBZ", "NN", "NNS", "CD"]
 WORDS = ["her", "his", "a", "an"]
 DETERMINERS = {"DT", "PRP$", "POS"}
 
 
 def gates(ds, name, stem):
     """Figure 1."""
-    claims = {
-        "u": ("-1, 0 or 1", [-1, 0, 1]),
-        "f": ("0 or 1", [0, 1]),
-        "c": ("a whole number", range(-1000, 1001)),
-    }
-    for layer, (shown, levels) in claims.items():
-        shares = ds.quantisation([layer, f"untrained_{layer}"], levels=levels, where=TEST)
-        shares = shares.to_pandas().groupby("layer", sort=False).total.first()
-        yield f"share of {layer} within 0.1 of {shown}", "peaks there", *shares
+    yield peaks(ds, "u", "-1 or 1", [-1, 1], "peaks there")
+    yield peaks(ds, "f", "0", [0], "peaks there")
+    yield peaks(ds, "c", "-2, -1, 1 or 2", [-2, -1, 1, 2], "peaks there")
     for layer, limits in {"f": (0, 1), "u": (-1, 1), "c": (-5, 5), "h": (-1, 1)}.items():
         both = [layer, f"untrained_{layer}"]
         ds.histogram(both, where=TEST, bins=100, range=limits).plot(f"{stem}-{layer}.png")
@@ -53,7 +49,8 @@ def neighbours(ds, name, stem):
             near = ds.neighbours(prefix + layer, WORDS, **options).to_pandas()
             shares.append(near.word.isin(determiners).mean())
             if not prefix:
-                columns[shown] = near.groupby("query", sort=False).word.agg(" ".join)
+                listed = near.word + near.cosine.map(" {:.2f}".format)
+                columns[shown] = listed.groupby(near["query"], sort=False).agg(", ".join)
         yield f"share of determiners among the neighbours by {shown}", paper, *shares
     write_table(pd.DataFrame(columns).reset_index(), stem.with_name("words-neighbours.md"))
 
@@ -82,6 +79,22 @@ def components(ds, name, stem):
         for kind, found in ("pca", ds.pca(layer, count)), ("pca-uq", types(layer)):
             found.plot(f"{stem}-{kind}-{layer}-variance.png")
             found.points(colour="pos").plot(f"{stem}-{kind}-{layer}.png")
+            plot_by_tag(found, f"{stem}-{kind}-{layer}-tags.png")
+        mapped = ds.tsne(layer, by="word", min_count=MIN_COUNT, colour="pos", perplexity=10)
+        mapped.plot(f"{stem}-tsne-{layer}.png")
+
+
+def plot_by_tag(projection, path):
+    """Figure 6 (c, d): each tag's mean on the first components."""
+    points = projection.points(colour="pos", sample=20_000).to_pandas()
+    means = points.groupby("pos").mean(numeric_only=True).filter(like="pc").iloc[:, :20]
+    figure = Figure(figsize=(9, 2.4), layout="constrained")
+    for axes, (tag, own) in zip(
+        figure.subplots(1, len(TAGS), sharey=True), means.reindex(TAGS).iterrows(), strict=True
+    ):
+        axes.bar(range(len(own)), own, color="#0072B2")
+        axes.set(title=tag, xlabel="component")
+    figure.savefig(path, dpi=110)
 
 
 def that(ds, name, stem):
