@@ -13,25 +13,28 @@ import actstore
 SOME = "sentence_id % CASE split WHEN 'test' THEN 2 WHEN 'dev' THEN 4 ELSE 12 END = 0"
 SHORT = "length <= 150"
 
+# Chosen on the dev split. Without them, no unit counts brackets across words.
+TRAINING = {"memory": 10_000, "input_bias": -2, "dropout": 0.2}
+
 # For each network: how it is trained, the layers and sentences that are stored, and its findings.
 RUNS = {
     "Paren": (
         {"view": "paren", "units": 64, "steps": 1000},
         ("c,h,u", SOME),
-        [syntax.precision, syntax.counter],
+        [syntax.precision, syntax.confusion, syntax.counter],
     ),
     "Paren, peephole-full": (
         {"view": "paren", "units": 64, "steps": 1000, "cell": "peephole-full"},
         ("c,h,u", SOME),
-        [syntax.precision, syntax.counter],
+        [syntax.precision, syntax.confusion, syntax.counter],
     ),
     "Paren+W": (
-        {"view": "paren+w", "units": 128, "steps": 4000, "vocabulary": 1000},
+        {"view": "paren+w", "units": 128, "steps": 5000, "vocabulary": 100},
         ("c,h,u", SOME),
-        [syntax.precision, syntax.counter],
+        [syntax.precision, syntax.confusion, syntax.counter],
     ),
     "Lisp": (
-        {"view": "paren+w", "units": 128, "steps": 3000, "vocabulary": 1000, "where": SHORT},
+        {"view": "paren+w", "units": 128, "steps": 5000, "vocabulary": 100, "where": SHORT},
         ("c,h,u", f"{SHORT} AND (split <> 'train' OR sentence_id % 3 = 0)"),
         [syntax.counter, syntax.lambda_depth],
     ),
@@ -41,12 +44,12 @@ RUNS = {
         [syntax.precision, syntax.confusion, syntax.single_units, syntax.subspace],
     ),
     "Tag+W": (
-        {"view": "tag+w", "units": 256, "steps": 4000, "vocabulary": 1000},
+        {"view": "tag+w", "units": 200, "steps": 3500, "vocabulary": 500},
         ("c", SOME),
         [syntax.precision, syntax.confusion, syntax.single_units, syntax.subspace],
     ),
     "Words": (
-        {"view": "words", "units": 200, "steps": 2500, "vocabulary": 3000},
+        {"view": "words", "units": 200, "steps": 2500, "vocabulary": 2000, "learning_rate": 0.006},
         ("f,u,c,h", "sentence_id % 2 = 0"),
         [
             syntax.precision,
@@ -96,6 +99,7 @@ if __name__ == "__main__":
         for name in QUICK_RUNS if options.quick else RUNS:
             stem = options.out / f"seed{seed}" / name.lower().replace(", ", "-")
             if corpus := options.lisp if name == "Lisp" else options.treebank:
-                given = name, corpus, *RUNS[name][:2], stem, seed, options.quick
+                training, stored, _ = RUNS[name]
+                given = name, corpus, TRAINING | training, stored, stem, seed, options.quick
                 findings += report.once(stem.with_suffix(".json"), study, *given)
     report.summarise(findings, options.out / "results.md")

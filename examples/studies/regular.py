@@ -57,10 +57,12 @@ def the_bit(ds, name, folder):
         )
         unit, r = best.to_pandas().loc[0, ["unit", "score"]]
         found = ds.sql(f"""
-            SELECT * FROM (SELECT {began_with_a} AS a, {own}[{unit}] AS x, word FROM tokens
+            SELECT * FROM (SELECT {began_with_a} AS a, {own}[{int(unit)}] AS x, word FROM tokens
                            WHERE split = 'test')
             WHERE {distractors}""").to_pandas()
         scores.insert(0, roc_auc_score(found.a, np.sign(r) * found.x))
     shown = "sentence_id IN (SELECT sentence_id FROM tokens WHERE split = 'test' AND position = 0)"
-    ds.trace(f"{layer}[{unit}]", where=shown, sentences=20).plot(folder / f"regular-{layer}.png")
+    ds.trace(f"{layer}[{int(unit)}]", where=shown, sentences=20).plot(
+        folder / f"regular-{layer}.png"
+    )
     return f"Regular, {name}: AUROC of one unit for the first symbol", "", *scores
