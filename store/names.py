@@ -3,7 +3,6 @@
 import functools
 import re
 from collections.abc import Iterable
-from typing import Any
 
 from actstore.store.errors import ActstoreError
 from actstore.store.interrupts import uninterrupted
@@ -12,27 +11,17 @@ from actstore.store.manifest import IDENTIFIER
 RESERVED = ("layer", "unit", "value")
 
 
-def repeated(names: Iterable[str]) -> str | None:
-    """SQL ignores case, and so do some file systems."""
-    seen = set()
-    for name in names:
-        if name.lower() in seen:
-            return name
-        seen.add(name.lower())
-    return None
-
-
-def check_distinct(names: Iterable[Any], place: str) -> None:
-    names = list(names)
+def check_distinct(names: Iterable[object], place: str) -> None:
+    seen: dict[str, str] = {}
     for name in names:
         if not isinstance(name, str) or not name or "\0" in name:
             raise ActstoreError(f"{place}: {name!r} is no name. Name each one with a string.")
-    if second := repeated(names):
-        first = next(name for name in names if name.lower() == second.lower())
-        raise ActstoreError(
-            f"{place}: the names {first!r} and {second!r} collide, because SQL ignores case. "
-            "Rename one of them."
-        )
+        if name.lower() in seen:
+            raise ActstoreError(
+                f"{place}: the names {seen[name.lower()]!r} and {name!r} collide, because SQL "
+                "ignores case. Rename one of them."
+            )
+        seen[name.lower()] = name
 
 
 def check_token_names(columns: Iterable[str], layers: Iterable[str]) -> None:

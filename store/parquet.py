@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from actstore.store.errors import damaged
-from actstore.store.names import repeated
 from actstore.store.places.base import File
+from actstore.store.validation import repeated
 
 MAX_FOOTER_BYTES = 256 << 20
 MAX_GROUP_ROWS = 1 << 22

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, get_args
 
@@ -11,7 +11,7 @@ import msgspec
 from actstore.store.errors import ActstoreError, DamageError, damaged
 from actstore.store.layout import Layout, ceil_div
 from actstore.store.manifest import FORMAT_VERSION, MANIFEST, Header, LayerSpec, Manifest, TableName
-from actstore.store.names import RESERVED, repeated
+from actstore.store.names import RESERVED
 from actstore.store.places.base import MISSING, Place
 from actstore.store.places.folder import Folder
 
@@ -111,3 +111,13 @@ def _excesses(spec: LayerSpec) -> Iterator[str]:
     ]:
         if count > most:
             yield f"{count:,} {what}, and the most is {most:,}"
+
+
+def repeated(names: Iterable[str]) -> str | None:
+    """SQL ignores case, and so do some file systems."""
+    seen = set()
+    for name in names:
+        if name.lower() in seen:
+            return name
+        seen.add(name.lower())
+    return None
