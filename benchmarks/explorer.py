@@ -5,25 +5,23 @@ Give it a store with words and a layer. docs/explorer.md has the method and the 
 
 import argparse
 import shutil
-import statistics
 import time
 from urllib.parse import urlencode
 
 import numpy as np
+import psutil
 from playwright.sync_api import sync_playwright
 
 import actstore
 
 # It gives the milliseconds until no panel is busy and the next frame is drawn.
 VISIT = """async (address) => {
-  const frame = () => new Promise(requestAnimationFrame);
+  const next = (event) => new Promise((done) => addEventListener(event, done, { once: true }));
   const start = performance.now();
-  await new Promise((changed) => {
-    addEventListener("hashchange", changed, { once: true });
-    location.hash = address;
-  });
-  while (document.querySelector("[aria-busy=true]")) await frame();
-  await frame();
+  location.hash = address;
+  await next("hashchange");
+  while (document.querySelector("[aria-busy=true]")) await next("drawn");
+  await new Promise(requestAnimationFrame);
   const failure = document.querySelector(".failure");
   if (failure) throw new Error(failure.textContent);
   return performance.now() - start;
@@ -57,6 +55,14 @@ def views(store: actstore.Dataset, repeats: int) -> dict[str, list[str]]:
     }
 
 
+def processor_seconds() -> np.ndarray:
+    """So far, of the workers and of the browser."""
+    seconds = np.zeros(2)
+    for child in psutil.Process().children(recursive=True):
+        seconds[int("python" not in child.name())] += sum(child.cpu_times()[:2])
+    return seconds
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("store")
@@ -75,6 +81,10 @@ if __name__ == "__main__":
             page.evaluate(VISIT, "#unit?where=true")
             print(f"  {'the first unit':<20}{time.perf_counter() - start:.2f} after the start")
             for name, own in addresses.items():
+                before = processor_seconds()
                 seconds = [page.evaluate(VISIT, address) / 1000 for address in own]
-                median = statistics.median(seconds)
-                print(f"  {name:<20}median {median:.2f}, slowest {max(seconds):.2f}")
+                workers, browser = (processor_seconds() - before) / len(own)
+                print(
+                    f"  {name:<20}median {np.median(seconds):.2f}, slowest {max(seconds):.2f}; "
+                    f"processor: workers {workers:.2f}, browser {browser:.2f}"
+                )

@@ -38,6 +38,8 @@ def answer(handler: Handler, dataset: "actstore.Dataset", asked: dict[str, str])
         return Reply(200, "application/json", json.dumps(found, allow_nan=False).encode())
     except actstore.ActstoreError as error:
         return Reply.error(400, str(error))
+    except OverflowError as error:
+        return Reply.error(400, f"Python cannot hold a value ({error}). Cast it to VARCHAR.")
     except Exception as error:
         traceback.print_exc()
         return Reply.error(500, f"The explorer could not answer: {error!r}")

@@ -94,7 +94,8 @@ def test_from_a_ranking_to_a_unit_to_a_sentence(page, ds):
     assert_shows(page, ".chart text.name[text-anchor=end]", ranking.groupby("layer").score.first())
     page.keyboard.press("]")
     expect(page.locator("td a.unit")).to_have_text(names[15:])
-    page.go_back()
+    page.get_by_label("Previous page").press("Enter")
+    expect(page.locator("td a.unit")).to_have_text(names[:15])
 
     page.get_by_role("link", name=UNIT, exact=True).click()
     top = ds.top_tokens("c", COUNTER).to_pandas()
@@ -115,6 +116,7 @@ def test_from_a_ranking_to_a_unit_to_a_sentence(page, ds):
     assert texts(page, ".lane.words text") == texts(page, ".token") == sentence.word.tolist()
     assert_shows(page, "output", sentence.set_index("token_id").loc[top.token_id[0]][-2:])
     page.locator("#lanes").press("Home")
+    page.locator("h1").click()  # the arrows work from anywhere
     for row in sentence[[UNIT, "depth_vp"]][:4].to_numpy():
         assert_shows(page, "output", row)
         page.keyboard.press("ArrowRight")

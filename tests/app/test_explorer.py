@@ -198,6 +198,8 @@ def test_answers_are_limited_and_say_so(ds, monkeypatch):
     wide = reply(ds, "sql", query="SELECT repeat('x', 999) FROM range(9000)").body
     assert len(wide) < 1.1 * queries.MAX_TEXT
     assert not json.loads(wide)["complete"]
+    monkeypatch.setattr(queries, "MAX_VALUES", 120 * 12)
+    assert len(ask(ds, "sql", query="SELECT c FROM tokens")["rows"]) == 120 < len(ds)
     monkeypatch.setattr(queries, "MAX_DOWNLOAD_BYTES", 1000)
     for format in queries.FORMATS:
         refused = reply(ds, "download", query="FROM range(9000)", format=format)
@@ -224,6 +226,7 @@ def test_a_download_has_all_rows(made):
         ("sentence", {"units": "c3"}, "as in c[17]"),
         ("sentence", {"units": ",".join(f"c[{n}]" for n in range(9))}, "up to 8"),
         ("sentence", {"curve": "c"}, "one plain value"),
+        ("sql", {"query": "SELECT 'infinity'::DATE"}, "Cast it to VARCHAR"),
         ("download", {"query": "SELECT 1", "format": "table"}, "csv, json, parquet"),
     ],
 )

@@ -1,6 +1,7 @@
 """The user's own SQL: its first rows as text, or all of them as a file."""
 
 import io
+from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -12,8 +13,9 @@ from actstore._explorer.handlers.steps import MAX_ROWS, as_python, shortened
 from actstore._formats import write
 
 MAX_TEXT = 4 << 20  # characters in all the cells
+MAX_VALUES = 500_000  # with each unit of a vector
 MAX_DOWNLOAD_BYTES = 256 << 20
-VALUES_AT_ONCE = 100_000
+ROWS_AT_ONCE = 100
 FORMATS = ("csv", "json", "parquet")
 
 
@@ -21,18 +23,24 @@ def sql(shape: Shape, asked: Asked) -> dict[str, Any]:
     """Cells are written as in a terminal, so that no number passes through JavaScript's."""
     reader = pa.RecordBatchReader.from_stream(shape.dataset.sql(asked["query"]))
     columns = [{"name": f.name, "numeric": bool(NUMBER.match(str(f.type)))} for f in reader.schema]
-    step = VALUES_AT_ONCE // sum(getattr(own.type, "list_size", 1) for own in reader.schema) + 1
-    parts = (batch.slice(at, step) for batch in reader for at in range(0, len(batch), step))
+    width = sum(getattr(field.type, "list_size", 1) for field in reader.schema)
+    most = min(MAX_ROWS, max(MAX_VALUES // width, ROWS_AT_ONCE))
     found = {"columns": columns, "python": as_python(asked["query"])}
     rows: list[list[str | None]] = []
     size = 0
-    for part in parts:
-        for row in zip(*(column.to_pylist() for column in part.columns), strict=True):
-            if len(rows) == MAX_ROWS or size > MAX_TEXT:
-                return {**found, "rows": rows, "complete": False}
-            rows.append([None if cell is None else shortened(format_value(cell)) for cell in row])
-            size += sum(len(cell or "") + 1 for cell in rows[-1])
+    for row in _rows(reader):
+        if len(rows) == most or size > MAX_TEXT:
+            return {**found, "rows": rows, "complete": False}
+        rows.append([None if cell is None else shortened(format_value(cell)) for cell in row])
+        size += sum(len(cell or "") + 1 for cell in rows[-1])
     return {**found, "rows": rows, "complete": True}
+
+
+def _rows(reader: pa.RecordBatchReader) -> Iterator[tuple[Any, ...]]:
+    for batch in reader:
+        for start in range(0, len(batch), ROWS_AT_ONCE):
+            columns = batch.slice(start, ROWS_AT_ONCE).columns
+            yield from zip(*(column.to_pylist() for column in columns), strict=True)
 
 
 def download(shape: Shape, asked: Asked) -> bytes:

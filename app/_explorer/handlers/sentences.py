@@ -54,12 +54,12 @@ def sentence(shape: Shape, asked: Asked) -> dict[str, Any]:
 
 def search(shape: Shape, asked: Asked) -> dict[str, Any]:
     """The first token that fits in each sentence, a page at a time."""
-    word, has_word = asked.given("word"), None
+    word, has_word = asked["word"], None
     if word:
         if not (text := shape.text()):
             raise actstore.ActstoreError("This store has no column `word`. Search with a filter.")
         literal = word.replace("'", "''")
-        has_word = f"lower({text}::VARCHAR) = lower('{literal}')"
+        has_word = f"lower(trim({text}::VARCHAR)) = lower(trim('{literal}'))"
     offset = asked.number("page") * HITS
     hits = query(
         shape,

@@ -22,11 +22,13 @@ def histogram(shape: Shape, asked: Asked) -> dict[str, Any]:
 
 
 def profile(shape: Shape, asked: Asked) -> dict[str, Any]:
-    """Of many groups, the commonest."""
-    found = call(shape, "profile", _unit(shape, asked), asked["by"], where=asked.given("where"))
+    """Of many classes, the commonest. Many numbers are binned."""
+    unit, where = _unit(shape, asked), asked.given("where")
+    found = call(shape, "profile", unit, asked["by"], where=where, bins=GROUPS)
     commonest = np.sort(np.argsort(-found.table["n"].to_numpy(), kind="stable")[:GROUPS])
     return {
         "key": found.table.column_names[0],
+        "most": GROUPS,
         "count": len(found.table),
         "groups": found.keep(commonest).json(),
     }

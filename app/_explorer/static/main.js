@@ -28,6 +28,8 @@ const tabs = new Map(
   ]),
 );
 
+let refocus; // gives the focus back to the element that had it, once that is drawn again
+
 function show(store) {
   const { view, params } = current();
   const name = VIEWS.has(view) ? view : "overview";
@@ -44,13 +46,19 @@ function show(store) {
   main.replaceChildren(h("div", { class: "stack" }, VIEWS.get(name).draw(store, params)));
   document.title = `${main.querySelector("h1").textContent} · ${store.name}`;
 
-  const focused = (isSameView && id && document.getElementById(id)) || main;
-  focused.focus({ preventScroll: true });
-  if (selectionStart != null) focused.setSelectionRange?.(selectionStart, selectionEnd);
+  refocus = () => {
+    const successor = isSameView && document.activeElement === main && document.getElementById(id);
+    if (!successor) return;
+    successor.focus({ preventScroll: true });
+    if (selectionStart != null) successor.setSelectionRange(selectionStart, selectionEnd);
+  };
+  main.focus({ preventScroll: true });
+  refocus();
   window.scrollTo(0, isSameView ? scrolled : 0);
 }
 
 document.querySelector("nav").append(...tabs.values());
+main.addEventListener("drawn", () => refocus());
 listenForKeys();
 try {
   const store = await ask("store", {});

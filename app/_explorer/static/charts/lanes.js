@@ -50,7 +50,7 @@ export function lanesChart({ tokens, traces, texts, spans, chosen, oncursor }) {
         return lane(key === "word" ? "words" : "tags", name, TEXT, tokens.map(cell));
       }),
       [...Map.groupBy(spans, (span) => span.kind ?? "spans")].map(([kind, own]) => {
-        const { rows, marks } = spanMarks(own, tokens[0].token_id, columns);
+        const { rows, marks } = spanMarks(own, tokens[0].token_id, columns, dir);
         return lane("spans", text(kind), rows * SPAN + 8, marks);
       }),
     ];
@@ -114,7 +114,7 @@ function traceMarks(values, columns, width, stepped) {
 }
 
 /** The innermost spans lie nearest to the words. */
-function spanMarks(spans, firstId, columns) {
+function spanMarks(spans, firstId, columns, dir) {
   const length = (span) => span.last_token - span.first_token;
   const taken = columns.map(() => 0);
   const inward = (a, b) => length(a) - length(b) || (b.depth ?? 0) - (a.depth ?? 0);
@@ -127,12 +127,14 @@ function spanMarks(spans, firstId, columns) {
     const x = Math.min(...ends.map((own) => own.left)) + 2;
     const width = Math.max(...ends.map((own) => own.left + own.width)) - 2 - x;
     const y = row * SPAN + 5;
+    const shown = clipped(text(span.label), Math.floor(width / 7));
+    const inset = Math.min(textWidth(shown, 11) / 2 + 7, width / 2);
     const facts = { tokens: `${span.first_token} to ${span.last_token}` };
     return svg(
       "g",
       { class: "span", ...tip(text(span.full_label ?? span.label), facts) },
       svg("rect", { x, y, width, height: SPAN - 3, rx: 4 }),
-      label(clipped(text(span.label), Math.floor(width / 7)), x + width / 2, y + 13),
+      label(shown, dir === "rtl" ? x + width - inset : x + inset, y + 13),
     );
   });
   return { rows: Math.max(...taken), marks };

@@ -41,6 +41,9 @@ export function layersChart(rows, order, nothing, address) {
       ];
     };
     const zero = axes.line("zero", x(nothing), 0, x(nothing), bottom);
-    return { height: bottom + 24, marks: [zero, byLayer.map(lane), axes.horizontalAxis(x, bottom)] };
+    return {
+      height: bottom + 24,
+      marks: [zero, byLayer.map(lane), axes.horizontalAxis(x, bottom)],
+    };
   });
 }

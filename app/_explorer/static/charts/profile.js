@@ -34,7 +34,9 @@ export function profileChart(groups, key, name) {
       axes.verticalAxis(y, LEFT, width - 8),
       isNumeric ? axes.horizontalAxis(x, bottom, places.every(Number.isInteger) ? 1 : 0) : [],
       isNumeric ? svg("polyline", { class: "trace", points }) : labels.map(named),
-      shown.map((group, at) => box(group, `${key} = ${number(group[key])}`, x(places[at]), y, step)),
+      shown.map((group, at) =>
+        box(group, `${key} = ${number(group[key])}`, x(places[at]), y, step),
+      ),
     ];
     return { width, height: HEIGHT, marks };
   });

@@ -23,8 +23,7 @@ export async function ask(name, params, signal) {
 
 export async function fetchFile(name, params, signal) {
   const response = await post(name, params, signal);
-  warningsOf(response).forEach(warn);
-  return response.blob();
+  return { file: await response.blob(), warnings: warningsOf(response) };
 }
 
 function encoded(params) {
@@ -37,7 +36,9 @@ async function post(name, params, signal) {
   const options = { method: "POST", body: encoded(params), signal };
   const response = await fetch(`api/${name}`, options).catch((error) => {
     if (signal?.aborted) throw error;
-    throw new Error("The explorer has stopped. Run `actstore explore` again, and open its address.");
+    throw new Error(
+      "The explorer has stopped. Run `actstore explore` again, and open its address.",
+    );
   });
   if (!response.ok) throw new Error(await response.text());
   return response;
@@ -49,5 +50,6 @@ function warningsOf(response) {
 
 function warn(text) {
   const shown = document.querySelector("#warnings");
-  if (![...shown.children].some((own) => own.textContent === text)) shown.append(h("p", {}, text));
+  if ([...shown.children].some((own) => own.textContent === text)) return;
+  shown.append(h("p", { class: "notice" }, text));
 }

@@ -3,7 +3,8 @@
 import { button, disclosure, h } from "./dom.js";
 import { link } from "./route.js";
 
-const KEYWORDS = `all and as asc between by case desc describe distinct else end explain false filter
+const KEYWORDS =
+  `all and as asc between by case desc describe distinct else end explain false filter
   from group having import in is join like limit not null offset on or order over partition qualify
   select then true union using when where with`.split(/\s+/);
 const PIECES = /(--.*|'(?:[^']|'')*'|\b\d+(?:\.\d+)?\b|\w+)/;

@@ -34,7 +34,12 @@ export function disclosure(label, content) {
 export function table(columns, rows) {
   const kind = (column) => ({ class: column.numeric ? "number" : null });
   const head = columns.map((own) => h("th", { scope: "col", ...kind(own) }, own.name));
-  const line = (row, at) => h("tr", {}, columns.map((own) => h("td", kind(own), own.cell(row, at))));
+  const line = (row, at) =>
+    h(
+      "tr",
+      {},
+      columns.map((own) => h("td", kind(own), own.cell(row, at))),
+    );
   const body = h("tbody", {}, rows.map(line));
   return h("div", { class: "scroll" }, h("table", {}, h("thead", {}, h("tr", {}, head)), body));
 }

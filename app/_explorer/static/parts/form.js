@@ -4,12 +4,13 @@ import { forget } from "./api.js";
 import { h } from "./dom.js";
 import { go, link } from "./route.js";
 
-/** Parameters that have no field are kept. */
-export function form(view, params, ...content) {
+/** `kept` is the parameters that have no field, or a function from what was typed to those. */
+export function form(view, kept, ...content) {
   const onsubmit = (event) => {
     event.preventDefault();
     forget();
-    go(link(view, { ...params, ...Object.fromEntries(new FormData(event.target)) }));
+    const typed = Object.fromEntries(new FormData(event.target));
+    go(link(view, { ...(typeof kept === "function" ? kept(typed) : kept), ...typed }));
   };
   return h("form", { class: "fields", onsubmit }, content);
 }

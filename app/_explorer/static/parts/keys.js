@@ -21,6 +21,9 @@ function onKey(event) {
     cancelPanels();
   }
   if (isTyping) return;
+  if (/^Arrow(Left|Right)$/.test(event.key) && !event.target.matches("#lanes, .scroll, pre")) {
+    document.querySelector("#lanes")?.dispatchEvent(new KeyboardEvent("keydown", event));
+  }
   const linked = [...document.querySelectorAll("[data-key]")];
   if (event.key === "/") document.querySelector("main :is(input, textarea)")?.focus();
   else if (event.key === "?") dialog.showModal();

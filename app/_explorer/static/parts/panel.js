@@ -58,9 +58,12 @@ export function panel(store, title, question, params, draw) {
       requestAnimationFrame(() => body.isConnected && heights.set(question, body.offsetHeight));
     } catch (error) {
       const cancelled = () => empty("Cancelled", button("Run again", load));
-      body.replaceChildren(error.name === "AbortError" ? cancelled() : failure(error.message, load));
+      body.replaceChildren(
+        error.name === "AbortError" ? cancelled() : failure(error.message, load),
+      );
     }
     section.ariaBusy = "false";
+    section.dispatchEvent(new Event("drawn", { bubbles: true }));
   }
 
   load();

@@ -18,7 +18,11 @@ export function answerTable(query, { columns, rows, complete }, note) {
   const shown = columns.map(({ name, numeric }, at) => {
     return { name: h("bdi", {}, text(name)), numeric, cell: (row) => cell(names, row, at) };
   });
-  const [sheet, place, problem] = [h("div", { class: "answer" }), h("span"), h("div")];
+  const [sheet, place, remarks] = [
+    h("div", { class: "answer" }),
+    h("span"),
+    h("div", { class: "stack remarks" }),
+  ];
   let start = 0;
   const step = (mark, label, key, by) =>
     button(mark, () => turn(start + by), { "aria-label": label, "data-key": key });
@@ -30,10 +34,10 @@ export function answerTable(query, { columns, rows, complete }, note) {
     [back.disabled, next.disabled] = [start === 0, start + PAGE >= rows.length];
   }
   turn(0);
-  const files = Object.keys(FORMATS).map((format) => download(query, format, problem));
+  const files = Object.keys(FORMATS).map((format) => download(query, format, remarks));
   const pager = h("span", { class: "row" }, place, h("span", { class: "stepper" }, back, next));
   const downloads = h("span", { class: "row" }, "Download", files);
-  return [sheet, h("div", { class: "row pager" }, downloads, pager), problem];
+  return [sheet, h("div", { class: "row pager" }, downloads, pager), remarks];
 }
 
 /** A token's id leads to its sentence, and a unit beside its layer to that unit. */
@@ -46,18 +50,20 @@ function cell(names, row, at) {
   return href ? h("a", { href }, row[at]) : h("bdi", {}, row[at] && text(row[at]));
 }
 
-function download(query, format, problem) {
+function download(query, format, remarks) {
   const save = async () => {
     if (own.ariaBusy === "true") return cancelPanels();
     [own.ariaBusy, own.textContent] = ["true", "Cancel"];
-    problem.replaceChildren();
+    remarks.replaceChildren();
     try {
-      const file = await cancellable((signal) => fetchFile("download", { query, format }, signal));
+      const work = (signal) => fetchFile("download", { query, format }, signal);
+      const { file, warnings } = await cancellable(work);
+      remarks.append(...warnings.map((warning) => h("p", { class: "notice" }, warning)));
       const href = URL.createObjectURL(file);
       h("a", { href, download: `answer.${format}` }).click();
       setTimeout(() => URL.revokeObjectURL(href), 60_000);
     } catch (error) {
-      if (error.name !== "AbortError") problem.append(failure(error.message, save));
+      if (error.name !== "AbortError") remarks.append(failure(error.message, save));
     }
     [own.ariaBusy, own.textContent] = ["false", FORMATS[format]];
   };

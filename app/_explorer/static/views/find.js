@@ -2,7 +2,16 @@
 
 import { layersChart } from "../charts/layers.js";
 import { h, table } from "../parts/dom.js";
-import { chips, columnField, field, filterField, form, menu, stepper, submit } from "../parts/form.js";
+import {
+  chips,
+  columnField,
+  field,
+  filterField,
+  form,
+  menu,
+  stepper,
+  submit,
+} from "../parts/form.js";
 import { count, counted, number } from "../parts/format.js";
 import { empty, panel, withoutLayers } from "../parts/panel.js";
 import { link } from "../parts/route.js";
@@ -65,8 +74,9 @@ function results(store, params, { targets, units, best, layers }, note) {
     return [classes, empty("No unit has a score", why)];
   }
 
-  const by = targets.length > 1 ? params.target : target;
-  const address = ({ layer, unit }) => link("unit", { layer, unit, by, where: params.where || null });
+  const by = params.target;
+  const address = ({ layer, unit }) =>
+    link("unit", { layer, unit, by, where: params.where || null });
   const marked = layers.rows.filter((row) => row.score != null);
   const ring = "held_out_score" in scored[0] ? " and a ring at its held-out score" : "";
   const caption = `Each layer's best unit, with its 95% interval${ring}. The next nine are paler.`;
@@ -76,14 +86,18 @@ function results(store, params, { targets, units, best, layers }, note) {
     h("p", { class: "note" }, caption),
   ];
   const listed = ranking(scored, params, { score, nothing }, address);
-  return [classes, h("div", { class: "columns wider" }, h("div", {}, listed), h("div", {}, byLayer))];
+  return [
+    classes,
+    h("div", { class: "columns wider" }, h("div", {}, listed), h("div", {}, byLayer)),
+  ];
 }
 
 function ranking(rows, params, { score, nothing }, address) {
   const last = Math.ceil(rows.length / PAGE) - 1;
   const page = Math.max(0, Math.min(parseInt(params.page) || 0, last));
   const strongest = Math.abs(rows[0].score - nothing) || 1;
-  const interval = (row) => (row.low == null ? "NULL" : `${number(row.low)} to ${number(row.high)}`);
+  const interval = (row) =>
+    row.low == null ? "NULL" : `${number(row.low)} to ${number(row.high)}`;
   const unit = (row) => h("a", { class: "unit", href: address(row) }, `${row.layer}[${row.unit}]`);
   const columns = [
     { name: "#", numeric: true, cell: (_, at) => page * PAGE + at + 1 },
@@ -99,6 +113,11 @@ function ranking(rows, params, { score, nothing }, address) {
   const to = (own) => (own < 0 || own > last ? null : link("find", { ...params, page: own }));
   const shown = rows.slice(page * PAGE, (page + 1) * PAGE);
   const place = `${page * PAGE + 1} to ${page * PAGE + shown.length} of the best ${rows.length}`;
-  const pager = h("div", { class: "row pager" }, place, stepper("page", to(page - 1), to(page + 1)));
+  const pager = h(
+    "div",
+    { class: "row pager" },
+    place,
+    stepper("page", to(page - 1), to(page + 1)),
+  );
   return [table(columns, shown), pager];
 }

@@ -49,7 +49,11 @@ function layersCard({ info, layers }) {
     return card("Layers", empty("No layers yet", remedy));
   }
   const origins = Object.fromEntries(layers.map((name) => [name, info.layers[name].provenance]));
-  const more = h("footer", {}, disclosure("How each was made", () => tree(origins)));
+  const more = h(
+    "footer",
+    {},
+    disclosure("How each was made", () => tree(origins)),
+  );
   return card("Layers", table(columns, layers), more);
 }
 

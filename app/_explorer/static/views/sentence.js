@@ -12,7 +12,7 @@ export function sentenceView(store, given) {
   const units = given.units ?? (store.layers.length ? `${store.layers[0]}[0]` : "");
   const params = { ...given, units, curve: given.curve ?? store.curve };
   const { word, where, page, token } = params;
-  const isSearch = Boolean(word?.trim() || where?.trim());
+  const isSearch = Boolean(word || where?.trim());
   const reader = h("div", {});
   const read = (own) => reader.replaceChildren(sentencePanel(store, { ...params, token: own }));
   if (token || !isSearch) read(token || 0);
@@ -22,31 +22,35 @@ export function sentenceView(store, given) {
     if (first && !token) read(first.token_id);
     return hits(store, { ...params, token: token || first?.token_id }, answer, note);
   };
-  const search = form(
-    "sentence",
-    { ...params, token: null, page: null },
-    store.text && field("Word", "word", word, { placeholder: "In any case", dir: "auto", size: 1 }),
-    filterField(store, where),
-    submit("Search"),
-  );
-  const hint = `Such as ${store.layers[0]}[0], ${store.layers.at(-1)}[1]`;
-  const shown = form(
-    "sentence",
-    params,
-    store.layers.length > 0 && field("Units", "units", units, { placeholder: hint }),
-    columnField(store, "Compare with", "curve", params.curve),
-    submit("Show"),
-  );
   const matches = isSearch && panel(store, "Matches", "search", { word, where, page }, found);
   return [
     h("h1", {}, "Sentence"),
-    h("section", { class: "card columns" }, search, shown),
+    h("section", { class: "card" }, fields(store, params)),
     isSearch ? h("div", { class: "columns listed" }, reader, matches) : reader,
   ];
 }
 
+function fields(store, params) {
+  const { word = "", where = "", units, curve } = params;
+  const kept = (typed) => {
+    const isSameSearch = (typed.word ?? "") === word && typed.where === where;
+    return isSameSearch ? params : {};
+  };
+  const hint = `Such as ${store.layers[0]}[0], ${store.layers.at(-1)}[1]`;
+  return form(
+    "sentence",
+    kept,
+    store.text && field("Word", "word", word, { placeholder: "In any case", dir: "auto", size: 1 }),
+    filterField(store, where),
+    store.layers.length > 0 && field("Units", "units", units, { placeholder: hint }),
+    columnField(store, "Compare with", "curve", curve, { placeholder: "A column or SQL" }),
+    submit("Show"),
+  );
+}
+
 function hits(store, params, { hits: { rows }, contexts, page_size: size }, note) {
-  if (!rows.length) return empty("Nothing fits", h("p", {}, "Try another word, or a wider filter."));
+  if (!rows.length)
+    return empty("Nothing fits", h("p", {}, "Try another word, or a wider filter."));
   const [page, total] = [+params.page || 0, rows[0].total];
   const to = (own) =>
     own < 0 || own * size >= total ? null : link("sentence", { ...params, page: own });
@@ -75,14 +79,15 @@ function sentencePanel(store, params) {
     const part = store.keys.length && !answer.whole ? "a part of it: " : "";
     note.append(`${part}tokens ${count(first)} to ${count(last)}`);
     const end = store.info.tables.tokens.rows;
-    const to = (own) => (own < 0 || own >= end ? null : link("sentence", { ...params, token: own }));
+    const to = (own) =>
+      own < 0 || own >= end ? null : link("sentence", { ...params, token: own });
     section.firstChild.append(stepper("sentence", to(first - 1), to(last + 1)));
-    return sentence(params, answer);
+    return sentence(store, params, answer);
   });
   return section;
 }
 
-function sentence(params, { units, tokens: { rows: tokens }, spans }) {
+function sentence(store, params, { units, tokens: { rows: tokens }, spans }) {
   const chosen = +params.token;
   const unitLink = (name) => {
     const [layer, unit] = name.split(/[[\]]/);
@@ -92,17 +97,21 @@ function sentence(params, { units, tokens: { rows: tokens }, spans }) {
   const coloured = (name) => {
     const limit = largest(tokens.map((own) => own[name]));
     const head = h("div", { class: "row" }, unitLink(name), limit > 0 && legend(limit));
-    return h("div", { class: "reading" }, head, running(tokens, chosen, { key: name, name, limit }));
+    return h(
+      "div",
+      { class: "reading" },
+      head,
+      running(tokens, chosen, { key: name, name, limit }),
+    );
   };
   const plain = () => h("div", { class: "reading" }, running(tokens, chosen, null));
   const readings = h("div", {}, units.length ? units.map(coloured) : plain());
 
-  const has = (key) => tokens.some((own) => own[key] != null);
   const traces = units.map((name) => ({ head: unitLink(name), key: name }));
-  const texts = ["word", "pos"].filter((key) => key === "word" || has(key));
-  const lanes = { tokens, traces, texts: texts.map((key) => ({ name: key, key })), chosen };
+  const texts = [{ name: store.text ? "word" : "token_id", key: "word" }];
+  if (tokens.some((own) => own.pos != null)) texts.push({ name: "pos", key: "pos" });
   if (tokens.some((own) => typeof own.curve === "string")) {
-    lanes.texts.push({ name: params.curve, key: "curve" });
+    texts.push({ name: params.curve, key: "curve" });
   } else if (params.curve?.trim()) {
     for (const own of tokens) own.curve = typeof own.curve === "boolean" ? +own.curve : own.curve;
     const head = h("span", { dir: "ltr", title: params.curve }, params.curve);
@@ -114,5 +123,5 @@ function sentence(params, { units, tokens: { rows: tokens }, spans }) {
     }
   };
   const whole = (spans?.rows ?? []).filter((span) => span.first_token <= span.last_token);
-  return [readings, lanesChart({ ...lanes, spans: whole, oncursor })];
+  return [readings, lanesChart({ tokens, traces, texts, chosen, spans: whole, oncursor })];
 }

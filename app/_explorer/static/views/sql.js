@@ -12,7 +12,11 @@ let draft = null; // what was typed but not run, and the query that it began fro
 export function sqlView(store, { query = "" }) {
   const { area, editor } = editorOf(draft?.query === query ? draft.text : query);
   area.addEventListener("input", () => (draft = { query, text: area.value }));
-  const hint = h("span", { class: "note" }, "DuckDB's dialect. Units count from 0. Ctrl+Enter runs.");
+  const hint = h(
+    "span",
+    { class: "note" },
+    "DuckDB's dialect. Units count from 0. Ctrl+Enter runs.",
+  );
   const fields = form("sql", {}, editor, hint, submit("Run"));
   fields.addEventListener("submit", () => (draft = null), { capture: true });
 
@@ -57,7 +61,11 @@ function schema({ info }, area) {
     area.focus();
   };
   const item = ([name, type]) =>
-    h("li", {}, button([h("bdi", {}, name), h("small", {}, type)], () => insert(name)));
+    h(
+      "li",
+      {},
+      button([h("bdi", {}, name), h("small", {}, type)], () => insert(name)),
+    );
   const listed = (name, columns) =>
     disclosure(name, () => h("ul", { class: "list" }, columns.map(item)));
   const vectors = Object.entries(info.layers).map(([name, own]) => [name, `${own.units} units`]);

@@ -3,8 +3,17 @@
 import { histogramChart } from "../charts/histogram.js";
 import { profileChart } from "../charts/profile.js";
 import { disclosure, h, table } from "../parts/dom.js";
-import { chips, columnField, field, filterField, form, menu, stepper, submit } from "../parts/form.js";
-import { count, counted, number, text } from "../parts/format.js";
+import {
+  chips,
+  columnField,
+  field,
+  filterField,
+  form,
+  menu,
+  stepper,
+  submit,
+} from "../parts/form.js";
+import { clipped, count, counted, number, text } from "../parts/format.js";
 import { empty, figures, panel, withoutLayers } from "../parts/panel.js";
 import { link } from "../parts/route.js";
 import { inContext, largest, legend, meter } from "../parts/tokens.js";
@@ -32,9 +41,11 @@ export function unitView(store, given) {
     summary.replaceChildren(figures([["tokens", count(row.n)], ...statistics]));
     return extremes(store, name, read, answer, note);
   });
-  const words = store.text && ask("Word types", "types", { count: params.count }, (...found) =>
-    types(params, read, ...found),
-  );
+  const words =
+    store.text &&
+    ask("Word types", "types", { count: params.count }, (...found) =>
+      types(params, read, ...found),
+    );
   const histogram = ask("Histogram", "histogram", {}, ({ bins: { rows } }) =>
     rows.some((bin) => bin.n) ? histogramChart(rows, name) : noValues(),
   );
@@ -61,18 +72,20 @@ export function unitView(store, given) {
   ];
 }
 
-/** Words and tags are in the sentence anyway. */
+/** Words and tags are in the sentence anyway, and a curve takes no alias. */
 function curveOf(by) {
-  return ["word", "symbol", "pos", "token_id"].includes(by) ? null : by;
+  return ["word", "symbol", "pos", "token_id"].includes(by) ? null : by.replace(/ as \w+$/i, "");
 }
 
 function noValues() {
   return empty("No values", h("p", {}, "No token that fits the filter has a value of this unit."));
 }
 
-function groups(name, { key, count: total, groups: { rows } }, note) {
+function groups(name, { key, most, count: total, groups: { rows } }, note) {
   const some = rows.length < total ? ` of the ${rows.length} commonest of ${count(total)}` : "";
-  note.append(`mean and quartiles${some}`);
+  const mayBeBinned = rows.some((row) => typeof row[key] === "number" && row[key] % 1 !== 0);
+  const binned = mayBeBinned ? `; over ${most} values are binned` : "";
+  note.append(`mean and quartiles${some}${binned}`);
   const column = (own) => ({ name: own, numeric: own !== key, cell: (row) => number(row[own]) });
   const columns = [key, "n", "mean", "sd", "q1", "median", "q3"].map(column);
   return [profileChart(rows, key, name), disclosure("Numbers", () => table(columns, rows))];
@@ -101,7 +114,7 @@ function types(params, read, { least, listed, types: { rows } }, note) {
   const limit = largest(rows.map((row) => row.mean)) || 1;
   const word = (row) => {
     const href = row.word == null ? null : read({ word: row.word, where: params.where || null });
-    return h("a", { href }, h("bdi", {}, text(row.word)));
+    return h("a", { href }, h("bdi", {}, clipped(text(row.word), 32)));
   };
   const list = (title, own) =>
     table(
