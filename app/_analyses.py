@@ -2,18 +2,16 @@
 
 import functools
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from actstore import _plots
 from actstore._fitted import Probe, Projection
 from actstore._result import Result
+from actstore.store.aliases import Names, UnitNumbers
 from actstore.store.errors import ActstoreError
 
 if TYPE_CHECKING:
     from actstore.queries.analyses.data import Data
-
-Names: TypeAlias = str | Sequence[str]
-UnitNumbers: TypeAlias = int | slice | Iterable[int] | None
 
 
 class Analyses:

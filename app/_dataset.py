@@ -10,6 +10,7 @@ from actstore import _info
 from actstore._analyses import Analyses
 from actstore._changes import Changes
 from actstore._result import Result
+from actstore.store.aliases import Names
 from actstore.store.errors import ActstoreError, warn
 from actstore.store.files import PathLike
 from actstore.store.places import locate
@@ -93,7 +94,7 @@ class Dataset(Analyses, Changes):
 
     def batches(
         self,
-        layers: str | Sequence[str],
+        layers: Names,
         batch_size: int = 4096,
         *,
         where: str | None = None,
@@ -112,7 +113,7 @@ class Dataset(Analyses, Changes):
         return Batches(chosen, rows[whole], batch_size, seed)
 
     def to_xarray(
-        self, layers: Sequence[str] | None = None, *, columns: Sequence[str] | None = None
+        self, layers: Names | None = None, *, columns: Names | None = None
     ) -> "xarray.Dataset":
         """Layers as lazy float32 arrays [token, unit], with token columns as coordinates.
 
@@ -121,8 +122,8 @@ class Dataset(Analyses, Changes):
         """
         from actstore.queries.labelled import to_xarray
 
-        layers, columns = ([x] if isinstance(x, str) else x for x in (layers, columns))
-        return to_xarray(self._store(), layers, columns)
+        data, columns = self._data(), [columns] if isinstance(columns, str) else columns
+        return to_xarray(data.store, data.any_layers(layers), columns)
 
     def _store(self) -> Store:
         store = Store(self._place)

@@ -19,7 +19,7 @@ from actstore.queries.analyses.data import Data
 from actstore.queries.analyses.expressions import listed
 from actstore.queries.sql.sources import LayerSource
 from actstore.store.aliases import Advance, Names
-from actstore.store.destination import write_errors
+from actstore.store.disk import write_errors
 from actstore.store.errors import ActstoreError, unknown, warn
 from actstore.store.files import PathLike, local_path, sync
 from actstore.store.layer import Array

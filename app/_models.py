@@ -11,7 +11,7 @@ from actstore.ingest.models.options import Options
 from actstore.ingest.models.survey import survey
 
 
-def list_layers(model: Any, *, paths: bool = True, **options: Any) -> Result:
+def list_layers(model: Any, *, paths: bool = False, **options: Any) -> Result:
     """What `Dataset.capture` can take from a model: the columns layer, units and source.
 
     Without `paths`, dotted module paths are left out where the model has named layers. Other

@@ -8,7 +8,6 @@ from actstore._dataset import Dataset
 from actstore._terminal import inert
 from actstore.ingest.progress import progress_bar
 from actstore.queries.analyses.data import Data
-from actstore.queries.analyses.expressions import listed
 from actstore.store.aliases import Names, UnitNumbers
 from actstore.store.errors import ActstoreError, unknown, warn
 from actstore.store.files import PathLike
@@ -117,11 +116,7 @@ def data_of(store: PathLike | Dataset, options: StorageOptions) -> Data:
 
 def chosen_units(data: Data, layers: Names | None, units: Units) -> dict[str, Array]:
     """The ascending units of each chosen layer."""
-    if layers is None and (begun := data.store.manifest.unfinished):
-        warn(f"Left out, since their capture is unfinished: {', '.join(begun)}.")
-    chosen = list(data.store.layers.values())
-    if layers is not None:
-        chosen = data.layers(layers) if any(listed(layers)) else []
+    chosen = data.any_layers(layers)
     names = [layer.name for layer in chosen]
     if isinstance(units, Mapping):
         by_name = {data.store.layer(name).name: numbers for name, numbers in units.items()}

@@ -14,7 +14,7 @@ SOME = "sentence_id % CASE split WHEN 'test' THEN 2 WHEN 'dev' THEN 4 ELSE 12 EN
 SHORT = "length <= 150"
 
 # Chosen on the dev split. Without them, no unit counts brackets across words.
-TRAINING = {"memory": 10_000, "input_bias": -2, "dropout": 0.2}
+TRAINING = {"longest_memory": 10_000, "input_bias": -2, "dropout": 0.2}
 
 # For each network: how it is trained, the layers and sentences that are stored, and its findings.
 RUNS = {

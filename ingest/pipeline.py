@@ -13,13 +13,8 @@ from actstore.ingest.corpus.tables import write_tables
 from actstore.ingest.corpus.views import get_view
 from actstore.ingest.models.options import Options
 from actstore.ingest.progress import say
-from actstore.store.destination import (
-    check_destination,
-    committed,
-    holds_nothing,
-    replacing,
-    write_errors,
-)
+from actstore.store.destination import check_destination, committed, holds_nothing, replacing
+from actstore.store.disk import write_errors
 from actstore.store.editing import remove_staged
 from actstore.store.errors import ActstoreError
 from actstore.store.manifest import Manifest, as_json

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from actstore.store.aliases import Advance
-from actstore.store.destination import check_room, format_size
+from actstore.store.disk import check_room, format_size
 from actstore.store.places.folder import Folder
 from actstore.store.reader import Store
 

@@ -13,20 +13,19 @@ from actstore.store.reader import Store
 
 
 def to_xarray(
-    store: Store, layers: Sequence[str] | None, columns: Sequence[str] | None
+    store: Store, layers: Sequence[Layer], columns: Sequence[str] | None
 ) -> xarray.Dataset:
-    chosen = [store.layer(name) for name in (store.layers if layers is None else layers)]
     known = store.schema("tokens").names
     for name in columns or []:
         if name not in known:
             raise unknown("column", name, known)
     table = store.table("tokens").read(known if columns is None else list(columns))
     coordinates = {name: ("token", np.asarray(table[name])) for name in table.column_names}
-    widths = {layer.spec.units for layer in chosen}
+    widths = {layer.spec.units for layer in layers}
     dimensions = {width: "unit" if len(widths) == 1 else f"unit_{width}" for width in widths}
     coordinates |= {name: (name, np.arange(width)) for width, name in dimensions.items()}
     arrays = {
-        layer.name: (("token", dimensions[layer.spec.units]), _lazy(layer)) for layer in chosen
+        layer.name: (("token", dimensions[layer.spec.units]), _lazy(layer)) for layer in layers
     }
     return xarray.Dataset(arrays, coordinates)
 

@@ -25,35 +25,6 @@ from actstore.store.manifest import CARD, LAYERS, MANIFEST, TABLES, Manifest, Pa
 from actstore.store.table_writer import next_number, part_name
 from actstore.store.validation import read_manifest
 
-_SIZES = ("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)
-
-
-@contextmanager
-def write_errors(root: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ActstoreError(
-            f"Cannot write to {root}: {error.strerror or error}. Check the path, its permissions "
-            "and the free space."
-        ) from error
-
-
-def check_room(path: Path, size: int) -> None:
-    """Refuse at the start what would fill the disk hours later."""
-    free = shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
-    if size > free:
-        raise ActstoreError(
-            f"The new layers need {format_size(size)}, but the disk of {path} has "
-            f"{format_size(free)} free. Make room, choose fewer layers or sentences, or halve the "
-            "size with --dtype float16."
-        )
-
-
-def format_size(size: int) -> str:
-    unit, scale = next((u, s) for u, s in _SIZES if size >= s or u == "kB")
-    return f"{size / scale:,.1f} {unit}"
-
 
 def committed(path: Path) -> Manifest | None:
     """The manifest at `path`, if there is a sound one."""

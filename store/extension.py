@@ -8,7 +8,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from actstore.store.columns import conform, number_tokens, to_table, with_columns
-from actstore.store.destination import committed, write_errors
+from actstore.store.destination import committed
+from actstore.store.disk import write_errors
 from actstore.store.editing import STAGED, lock, new_group_folder, remove_staged, tidy, tidy_up
 from actstore.store.errors import ActstoreError, unknown
 from actstore.store.interrupts import uninterrupted

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from actstore.store import layout as tiling
 from actstore.store.arrays import Activations
-from actstore.store.destination import write_errors
+from actstore.store.disk import write_errors
 from actstore.store.layer import Array
 from actstore.store.layer_writer import ShardWriter
 from actstore.store.layout import STAMP, Layout, ceil_div

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from msgspec.structs import replace
 
 from actstore.store.cache import in_order
-from actstore.store.destination import write_errors
+from actstore.store.disk import write_errors
 from actstore.store.errors import ActstoreError, DamageError
 from actstore.store.extension import as_only_writer
 from actstore.store.layout import Layout

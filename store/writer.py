@@ -13,7 +13,8 @@ from typing import Any, Literal, Self
 import pyarrow as pa
 
 from actstore.store.columns import number_tokens, to_table
-from actstore.store.destination import Destination, committed, write_errors
+from actstore.store.destination import Destination, committed
+from actstore.store.disk import write_errors
 from actstore.store.errors import ActstoreError, warn
 from actstore.store.files import PathLike, local_path, replace_file, sync
 from actstore.store.interrupts import uninterrupted

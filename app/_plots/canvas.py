@@ -10,7 +10,7 @@ import matplotlib.rcsetup
 from matplotlib.font_manager import fontManager
 
 from actstore._plots.style import COLOURS
-from actstore.store.destination import write_errors
+from actstore.store.disk import write_errors
 from actstore.store.errors import ActstoreError
 from actstore.store.files import PathLike, local_path
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from actstore.ingest.corpus.treebanks import TREEBANKS
 from actstore.ingest.progress import progress_bar, say
-from actstore.store.destination import write_errors
+from actstore.store.disk import write_errors
 from actstore.store.errors import ActstoreError, unknown
 from actstore.store.files import PathLike, local_path
 

@@ -9,7 +9,7 @@ import safetensors.torch
 
 from actstore.ingest.models.fitting import Fitting, Progress
 from actstore.ingest.models.saved import CHECKPOINT
-from actstore.store.destination import write_errors
+from actstore.store.disk import write_errors
 from actstore.store.errors import ActstoreError
 from actstore.store.files import replace_file
 

@@ -13,7 +13,7 @@ import torch
 
 from actstore.ingest.models.network import Network
 from actstore.ingest.models.vocabulary import FIRST_SYMBOL, Vocabulary
-from actstore.store.destination import write_errors
+from actstore.store.disk import write_errors
 from actstore.store.errors import ActstoreError
 from actstore.store.files import is_vacant, replace_file
 
@@ -34,7 +34,7 @@ class Config(_Header, kw_only=True):
     view: str
     embedding: Annotated[int, msgspec.Meta(ge=0, le=16_384)]
     units: Annotated[int, msgspec.Meta(ge=1, le=16_384)]
-    memory: Annotated[int, msgspec.Meta(ge=1, le=MAX_MEMORY)] = 250
+    longest_memory: Annotated[int, msgspec.Meta(ge=1, le=MAX_MEMORY)] = 250
     input_bias: float = 0.0
     weights_sha256: str
     training: dict[str, Any]
@@ -46,7 +46,7 @@ class Config(_Header, kw_only=True):
         symbols = FIRST_SYMBOL + len(self.symbols)
         outputs = symbols if self.classes is None else len(self.classes)
         network = Network(self.cell, symbols, self.embedding, self.units, outputs)
-        network.set_gates(self.memory, self.input_bias)
+        network.set_gates(self.longest_memory, self.input_bias)
         return network
 
 

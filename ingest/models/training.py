@@ -30,7 +30,7 @@ def train(
     cell: str = "lstm",
     units: int = 128,
     embedding: int | None = None,
-    memory: int = 250,
+    longest_memory: int = 250,
     input_bias: float = 0.0,
     label: str | None = None,
     vocabulary: int = 5000,
@@ -67,7 +67,7 @@ def train(
     vocabulary = whole_number("vocabulary", vocabulary, 1, 10**9)
     if positive("learning_rate", learning_rate) > 1:
         raise ActstoreError(f"learning_rate is {learning_rate!r}. Give a number above 0, up to 1.")
-    memory = whole_number("memory", memory, 1, saved.MAX_MEMORY)
+    longest_memory = whole_number("longest_memory", longest_memory, 1, saved.MAX_MEMORY)
     if not (isinstance(input_bias, Real) and abs(input_bias) <= 20):
         raise ActstoreError(f"input_bias is {input_bias!r}. Give a number from -20 to 20.")
     if input_bias and cell in ("gru", "elman"):
@@ -101,7 +101,7 @@ def train(
     )
     data = training_data.read(parsed, reading, where, vocabulary, label)
     shape = {"cell": cell, "view": view, "embedding": embedding, "units": units}
-    shape |= {"memory": memory, "input_bias": float(input_bias)}
+    shape |= {"longest_memory": longest_memory, "input_bias": float(input_bias)}
     recipe = {**shape, **msgspec.structs.asdict(schedule), "label": label, "save_every": save_every}
     recipe |= {"vocabulary": vocabulary, "data_sha256": data.fingerprint()}
     config = saved.new_config(shape, data.vocabulary, data.classes, recipe)

@@ -16,13 +16,11 @@ from actstore.queries.reductions.selections import Selection
 from actstore.queries.resources import Resources
 from actstore.queries.sql import engine
 from actstore.queries.sql.dialect import quote
+from actstore.store.aliases import Names, UnitNumbers
 from actstore.store.columns import without_decimals
 from actstore.store.errors import ActstoreError, unknown, warn, whole_number
 from actstore.store.layer import Array, Layer
 from actstore.store.reader import Store
-
-Layers = str | Sequence[str]
-UnitNumbers = int | slice | Iterable[int] | None
 
 SAMPLE_VALUES = 1 << 24
 
@@ -41,7 +39,7 @@ class Data:
     store: Store
     resources: Resources
 
-    def layers(self, names: Layers) -> list[Layer]:
+    def layers(self, names: Names) -> list[Layer]:
         """`names` may hold globs, and commas between names."""
         store, found = self.store, []
         for name in listed(names.split(",") if isinstance(names, str) else names) or [""]:
@@ -51,16 +49,24 @@ class Data:
                     f"{name} names units, and a layer is needed here. Leave the brackets out, "
                     "and choose units with units= (--units)."
                 )
-            fits = [n for n in store.layers if fnmatch.fnmatchcase(n.lower(), name.lower())]
+            fits = _fitting(store.layers, name)
             if not fits:
                 store.refuse_unfinished(name)
                 raise unknown("layer", name, store.layers)
-            if begun := [
-                n for n in store.manifest.unfinished if fnmatch.fnmatchcase(n.lower(), name.lower())
-            ]:
-                warn(f"Left out, since their capture is unfinished: {', '.join(begun)}.")
+            self._warn_of_unfinished(name)
             found += fits
         return [store.layers[name] for name in dict.fromkeys(found)]
+
+    def any_layers(self, names: Names | None) -> list[Layer]:
+        """Like `layers`, but None means all, and there may be none."""
+        if names is not None:
+            return self.layers(names) if any(listed(names)) else []
+        self._warn_of_unfinished("*")
+        return list(self.store.layers.values())
+
+    def _warn_of_unfinished(self, pattern: str) -> None:
+        if begun := _fitting(self.store.manifest.unfinished, pattern):
+            warn(f"Left out, since their capture is unfinished: {', '.join(begun)}.")
 
     def units(self, layer: Layer | str, units: UnitNumbers = None) -> Units:
         layer = layer if isinstance(layer, Layer) else self.store.layer(layer)
@@ -123,6 +129,10 @@ class Data:
         job = RowJob(sources, Selection.of(rows), _nothing)
         self.run(job)
         return require_some(job)
+
+
+def _fitting(names: Iterable[str], pattern: str) -> list[str]:
+    return [name for name in names if fnmatch.fnmatchcase(name.lower(), pattern.lower())]
 
 
 def of_sample(source: Units, rows: Array, size: int, function: Callable[[Array], Array]) -> Array:

@@ -8,12 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from actstore.queries.analyses import values
-from actstore.queries.analyses.data import Data, Layers, UnitNumbers
+from actstore.queries.analyses.data import Data
 from actstore.queries.analyses.expressions import Expressions, named
 from actstore.queries.reductions.declared import Histogram, Sums, Top, Transform
 from actstore.queries.reductions.lanes import Job
 from actstore.queries.reductions.rows import Units
 from actstore.queries.reductions.selections import Selection
+from actstore.store.aliases import Names, UnitNumbers
 from actstore.store.errors import ActstoreError, positive, whole_number
 from actstore.store.layer import Array
 
@@ -26,7 +27,7 @@ class _Counter:
     def __init__(
         self,
         data: Data,
-        layers: Layers,
+        layers: Names,
         units: UnitNumbers,
         by: Expressions,
         where: str | None,
@@ -92,7 +93,7 @@ def _counted(pooled: bool, statistics: dict[str, Array], units: Any = None) -> d
 
 def histogram(
     data: Data,
-    layers: Layers,
+    layers: Names,
     units: UnitNumbers,
     by: Expressions,
     where: str | None,
@@ -115,7 +116,7 @@ def histogram(
 
 def quantisation(
     data: Data,
-    layers: Layers,
+    layers: Names,
     levels: Sequence[float],
     tolerance: float,
     units: UnitNumbers,
@@ -157,7 +158,7 @@ def _numbers(name: str, given: Any, count: int | None = None) -> Array:
 
 
 def dead_units(
-    data: Data, layers: Layers, threshold: float, max_rate: float, signed: bool, where: str | None
+    data: Data, layers: Names, threshold: float, max_rate: float, signed: bool, where: str | None
 ) -> pa.Table:
     bound = float(np.float32(positive("threshold", threshold, or_zero=True)))  # as SQL compares
     max_rate = positive("max_rate", max_rate, or_zero=True)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import scipy.linalg
 
 from actstore.queries.analyses import values
-from actstore.queries.analyses.data import Data, UnitNumbers
+from actstore.queries.analyses.data import Data
 from actstore.queries.analyses.expressions import Expressions, named
 from actstore.queries.analyses.scatter import scatter
 from actstore.queries.reductions.declared import Sums
@@ -16,6 +16,7 @@ from actstore.queries.reductions.executor import on_rows
 from actstore.queries.reductions.lanes import Job
 from actstore.queries.reductions.rows import Units
 from actstore.queries.reductions.selections import Selection
+from actstore.store.aliases import UnitNumbers
 from actstore.store.errors import ActstoreError, positive, whole_number
 from actstore.store.layer import Array
 

@@ -8,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from actstore.queries.analyses import correlation, resampling, separation, values
-from actstore.queries.analyses.data import Data, Layers, Tokens, of_sample
+from actstore.queries.analyses.data import Data, Tokens, of_sample
 from actstore.queries.analyses.expressions import Expressions, listed, named
 from actstore.queries.reductions.lanes import Job
 from actstore.queries.reductions.rows import Units
 from actstore.queries.sql.dialect import literal
+from actstore.store.aliases import Names
 from actstore.store.errors import ActstoreError, unknown, warn, whole_number
 from actstore.store.layer import Array
 
@@ -46,7 +47,7 @@ class _Controls(NamedTuple):
 
 def rank(
     data: Data,
-    layers: Layers,
+    layers: Names,
     target: Expressions,
     *,
     method: str | None,

@@ -8,10 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from actstore.queries.analyses import values
-from actstore.queries.analyses.data import Data, Layers
+from actstore.queries.analyses.data import Data
 from actstore.queries.analyses.scatter import scatter
 from actstore.queries.reductions.rows import Arrays, RowJob, Units
 from actstore.queries.reductions.selections import Selection
+from actstore.store.aliases import Names
 from actstore.store.layer import Array, Layer
 
 
@@ -55,7 +56,7 @@ def _centred(summary: Callable[[Array], Arrays], n: int, totals: Arrays) -> Arra
     return summary(np.clip((products - np.outer(sums[:a] / n, sums[-b:])) / n, -1, 1))
 
 
-def cka(data: Data, layers: Layers, others: Layers | None, where: str | None) -> pa.Table:
+def cka(data: Data, layers: Names, others: Names | None, where: str | None) -> pa.Table:
     rows, columns = data.layers(layers), data.layers(layers if others is None else others)
     correlations = _Correlations(data, rows + columns, where)
 

@@ -7,13 +7,14 @@ import numpy as np
 import pyarrow as pa
 
 from actstore.queries.analyses import values
-from actstore.queries.analyses.data import Data, Layers, UnitNumbers, require_some
+from actstore.queries.analyses.data import Data, require_some
 from actstore.queries.analyses.expressions import listed
 from actstore.queries.reductions.declared import Top
 from actstore.queries.reductions.executor import on_rows
 from actstore.queries.reductions.lanes import Job
 from actstore.queries.reductions.rows import Arrays, RowJob, Units
 from actstore.queries.reductions.selections import Selection
+from actstore.store.aliases import Names, UnitNumbers
 from actstore.store.errors import ActstoreError, whole_number
 from actstore.store.layer import Array
 
@@ -40,7 +41,7 @@ def top_tokens(
     return _in_context(data, {**columns, "value": found[filled].astype(np.float32)}, width)
 
 
-def outliers(data: Data, layers: Layers, k: int, where: str | None, width: int) -> pa.Table:
+def outliers(data: Data, layers: Names, k: int, where: str | None, width: int) -> pa.Table:
     sources, k = (
         [Units.every(layer) for layer in data.layers(layers)],
         whole_number("k", k, 1, MAX_K),

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from actstore.queries.analyses import resampling, values
-from actstore.queries.analyses.data import Data, Layers, UnitNumbers
+from actstore.queries.analyses.data import Data
 from actstore.queries.analyses.expressions import Expressions, listed
 from actstore.queries.probes import scoring, splits
 from actstore.queries.probes.fit import PATH_STEPS, Fit, Settings
@@ -15,6 +15,7 @@ from actstore.queries.probes.regression import regress
 from actstore.queries.probes.splits import DEV, SPLITS, TEST, TRAIN
 from actstore.queries.reductions.rows import Units
 from actstore.queries.reductions.selections import Selection
+from actstore.store.aliases import Names, UnitNumbers
 from actstore.store.errors import ActstoreError, positive, unknown, warn, whole_number
 from actstore.store.layer import Array
 
@@ -63,7 +64,7 @@ class _Outcome(NamedTuple):
 
 def probe(
     data: Data,
-    layers: Layers,
+    layers: Names,
     target: str,
     *,
     model: str | None,

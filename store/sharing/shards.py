@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from actstore.store.aliases import Advance
 from actstore.store.arrays import OVERFLOW
-from actstore.store.destination import check_room
+from actstore.store.disk import check_room
 from actstore.store.errors import ActstoreError, DamageError
 from actstore.store.layer import Array, Layer
 from actstore.store.layer_writer import ShardWriter

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from actstore.store.destination import check_room, write_errors
+from actstore.store.disk import check_room, write_errors
 from actstore.store.editing import lock
 from actstore.store.errors import ActstoreError
 from actstore.store.files import LOCK, sync

@@ -241,5 +241,5 @@ def test_layers_lists_names_and_widths(run, tmp_path):
     (tmp_path / "t.mrg").write_text("(S (NN a))")
     run("train", "t.mrg", "--out", "m", "--units", "4", "--steps", "0")
     listed = json.loads(run("layers", "m", "--format", "json"))
-    assert listed == actstore.list_layers("m", paths=False).to_arrow().to_pylist()
+    assert listed == actstore.list_layers("m").to_arrow().to_pylist()
     assert {row["layer"]: row["units"] for row in listed}["c"] == 4

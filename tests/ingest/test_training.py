@@ -130,7 +130,11 @@ def test_a_time_budget(corpus, tmp_path, monkeypatch):
 def test_how_gates_start_is_kept_with_the_model(corpus, tmp_path):
     for memory in (1, 10_000):
         folder = actstore.train(
-            corpus, tmp_path / str(memory), **SMALL | {"steps": 0}, memory=memory, input_bias=-3
+            corpus,
+            tmp_path / str(memory),
+            **SMALL | {"steps": 0},
+            longest_memory=memory,
+            input_bias=-3,
         )
         config, network, _ = saved.load(folder)
         for own in (network, config.network()):  # the second is what --untrained captures
@@ -172,7 +176,7 @@ def test_an_interrupted_training_resumes_to_the_same_model(corpus, tmp_path, mon
         ({"minutes": 0}, "minutes"),
         ({"dropout": 1}, "less than 1"),
         ({"cell": "gru", "input_bias": -1}, "no input gate"),
-        ({"memory": 0}, "memory"),
+        ({"longest_memory": 0}, "memory"),
     ],
 )
 def test_mistakes(corpus, tmp_path, options, message):

@@ -239,7 +239,7 @@ def test_paths_globs_and_names(dataset, folder):
         "a_block1",
         "a_final",
     ]
-    listed = actstore.list_layers(folder).to_pandas().set_index("layer")
+    listed = actstore.list_layers(folder, paths=True).to_pandas().set_index("layer")
     assert listed.units[["embed", "mlp1", "transformer.h.0.attn.c_attn"]].tolist() == [8, 12, 24]
 
 
