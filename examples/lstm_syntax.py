@@ -15,6 +15,7 @@ SHORT = "length <= 150"
 
 # Chosen on the dev split. Without them, no unit counts brackets across words.
 TRAINING = {"longest_memory": 10_000, "input_bias": -2, "dropout": 0.2}
+FOR_WORDS = {"embedding_scale": 0.1, "learning_rate": 0.006}
 
 # For each network: how it is trained, the layers and sentences that are stored, and its findings.
 RUNS = {
@@ -49,7 +50,7 @@ RUNS = {
         [syntax.precision, syntax.confusion, syntax.single_units, syntax.subspace],
     ),
     "Words": (
-        {"view": "words", "units": 200, "steps": 2500, "vocabulary": 2000, "learning_rate": 0.006},
+        {"view": "words", "units": 200, "steps": 2500, "vocabulary": 2000, **FOR_WORDS},
         ("f,u,c,h", "sentence_id % 2 = 0"),
         [
             syntax.precision,

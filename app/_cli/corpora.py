@@ -58,6 +58,7 @@ def ingest(**options: Any) -> None:
 @click.option("--batch-tokens", default=1024, help="The symbols in a batch.")
 @click.option("--learning-rate", default=0.003, help="Adam's, before it decays.")
 @click.option("--dropout", default=0.0, help="The share of h that the output layer misses.")
+@click.option("--embedding-scale", default=1.0, help="The spread that embeddings start with.")
 @click.option("--longest-memory", default=250, metavar="STEPS", help="That gates start with.")
 @click.option("--input-bias", default=0.0, help="What an LSTM's input gates start with.")
 @click.option("--seed", default=0, help="For the first weights and the order of batches.")

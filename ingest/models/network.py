@@ -70,20 +70,22 @@ class Network(nn.Module):
         self.add_module(self._name, recurrent)
         self.output = nn.Linear(units, outputs)
 
-    def set_gates(self, memory: int, input_bias: float) -> None:
+    @torch.no_grad()
+    def adjust(self, embedding_scale: float, memory: int, input_bias: float) -> None:
         """The gates that keep the state start with memories of 1 to `memory` steps.
 
         From torch's default they forget within a few, and take many times longer to learn to count.
         """
+        if self.embed:
+            self.embed.weight.mul_(embedding_scale)
         if self._name == "elman":
             return
         units, named = self.output.in_features, self.get_submodule(self._name).named_parameters()
         first, *others = (own for name, own in named if "bias" in name)
-        with torch.no_grad():
-            first[:units] += input_bias
-            first[units : 2 * units] = torch.empty(units).uniform_(1, memory).log()
-            for bias in others:
-                bias[units : 2 * units] = 0
+        first[:units] += input_bias
+        first[units : 2 * units] = torch.empty(units).uniform_(1, memory).log()
+        for bias in others:
+            bias[units : 2 * units] = 0
 
     def taps(self) -> dict[str, Tap]:
         recurrent = self.get_submodule(self._name)

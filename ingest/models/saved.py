@@ -34,6 +34,7 @@ class Config(_Header, kw_only=True):
     view: str
     embedding: Annotated[int, msgspec.Meta(ge=0, le=16_384)]
     units: Annotated[int, msgspec.Meta(ge=1, le=16_384)]
+    embedding_scale: float = 1.0
     longest_memory: Annotated[int, msgspec.Meta(ge=1, le=MAX_MEMORY)] = 250
     input_bias: float = 0.0
     weights_sha256: str
@@ -46,7 +47,7 @@ class Config(_Header, kw_only=True):
         symbols = FIRST_SYMBOL + len(self.symbols)
         outputs = symbols if self.classes is None else len(self.classes)
         network = Network(self.cell, symbols, self.embedding, self.units, outputs)
-        network.set_gates(self.longest_memory, self.input_bias)
+        network.adjust(self.embedding_scale, self.longest_memory, self.input_bias)
         return network
 
 

@@ -30,6 +30,7 @@ def train(
     cell: str = "lstm",
     units: int = 128,
     embedding: int | None = None,
+    embedding_scale: float = 1.0,
     longest_memory: int = 250,
     input_bias: float = 0.0,
     label: str | None = None,
@@ -101,6 +102,7 @@ def train(
     )
     data = training_data.read(parsed, reading, where, vocabulary, label)
     shape = {"cell": cell, "view": view, "embedding": embedding, "units": units}
+    shape |= {"embedding_scale": positive("embedding_scale", embedding_scale)}
     shape |= {"longest_memory": longest_memory, "input_bias": float(input_bias)}
     recipe = {**shape, **msgspec.structs.asdict(schedule), "label": label, "save_every": save_every}
     recipe |= {"vocabulary": vocabulary, "data_sha256": data.fingerprint()}

@@ -127,7 +127,7 @@ def test_a_time_budget(corpus, tmp_path, monkeypatch):
     assert config(model)["training"]["step"] == 12
 
 
-def test_how_gates_start_is_kept_with_the_model(corpus, tmp_path):
+def test_how_weights_start_is_kept_with_the_model(corpus, tmp_path):
     for memory in (1, 10_000):
         folder = actstore.train(
             corpus,
@@ -135,11 +135,13 @@ def test_how_gates_start_is_kept_with_the_model(corpus, tmp_path):
             **SMALL | {"steps": 0},
             longest_memory=memory,
             input_bias=-3,
+            embedding_scale=0.1,
         )
         config, network, _ = saved.load(folder)
         for own in (network, config.network()):  # the second is what --untrained captures
             longest = own.lstm.bias_ih_l0.chunk(4)[1].exp().max().item()
             assert own.lstm.bias_ih_l0.chunk(4)[0].max() < -2.5
+            assert own.embed.weight.std().item() == pytest.approx(0.1, rel=0.2)
             assert memory / 20 < longest <= memory
 
 
