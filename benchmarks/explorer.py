@@ -72,7 +72,10 @@ if __name__ == "__main__":
     addresses = views(store, options.repeats)
     print(f"{len(store):,} tokens, {store.layers}; seconds over {options.repeats} visits")
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=["--disable-gpu"]
+        )
+        page = browser.new_page()
         start = time.perf_counter()
         with actstore.explore(store, browser=False) as explorer:
             page.goto(explorer.url)
@@ -83,8 +86,8 @@ if __name__ == "__main__":
             for name, own in addresses.items():
                 before = processor_seconds()
                 seconds = [page.evaluate(VISIT, address) / 1000 for address in own]
-                workers, browser = (processor_seconds() - before) / len(own)
+                workers, drawing = (processor_seconds() - before) / len(own)
                 print(
                     f"  {name:<20}median {np.median(seconds):.2f}, slowest {max(seconds):.2f}; "
-                    f"processor: workers {workers:.2f}, browser {browser:.2f}"
+                    f"processor: workers {workers:.2f}, browser {drawing:.2f}"
                 )

@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 import sys
-import sysconfig
 import venv
 import zipfile
 from pathlib import Path
@@ -79,7 +78,7 @@ def test_the_demo_runs_from_a_wheel(tmp_path):
     install = [sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", wheel]
     subprocess.run(install, check=True, capture_output=True)
     (packages,) = (tmp_path / "env" / "lib").glob("*/site-packages")
-    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    (packages / "borrowed.pth").write_text(str(Path(pytest.__file__).parents[1]))
     options = {"cwd": tmp_path, "text": True, "env": {**os.environ, "PYTHONPATH": ""}}
     where = subprocess.check_output(
         [python, "-c", "import actstore.store as s; print(s)"], **options

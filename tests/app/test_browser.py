@@ -139,7 +139,8 @@ def test_markup_in_a_corpus_stays_text(page):
     assert SCRIPT in texts(page, "[data-panel=profile] svg text")
     page.locator("[data-panel=types]").get_by_role("link", name=SCRIPT).first.click()
     assert texts(page, ".reading .token") == [SCRIPT, IMAGE, "</script>"]
-    page.locator(".reading .token").nth(1).hover()
+    page.locator(".reading .token").nth(1).click()
+    expect(page.locator(".reading .chosen")).to_have_text(IMAGE)
     expect(page.locator("#tip bdi")).to_have_text(IMAGE)
     visit(page, "sql", query=f'SELECT word AS "{IMAGE}" FROM tokens LIMIT 2')
     assert texts(page, ".answer :is(th, td)") == [IMAGE, SCRIPT, IMAGE]

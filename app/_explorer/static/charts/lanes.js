@@ -65,7 +65,8 @@ export function lanesChart({ tokens, traces, texts, spans, chosen, oncursor }) {
     event.preventDefault();
     moveTo(at + steps[event.key], true);
   });
-  return whenResized(frame, draw);
+  const reveal = (id) => moveTo(id - tokens[0].token_id, true);
+  return { element: whenResized(frame, draw), reveal };
 }
 
 function cellText(token, key) {

@@ -6,7 +6,7 @@ import { tip } from "../parts/tip.js";
 import * as axes from "./axes.js";
 
 const [LEFT, TOP, HEIGHT] = [48, 10, 260];
-const LEAST_STEP = 14;
+const LEAST_STEP = 12;
 
 export function profileChart(groups, key, name) {
   const isNumeric = groups.every((group) => typeof group[key] === "number");

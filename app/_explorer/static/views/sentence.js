@@ -123,5 +123,9 @@ function sentence(store, params, { units, tokens: { rows: tokens }, spans }) {
     }
   };
   const whole = (spans?.rows ?? []).filter((span) => span.first_token <= span.last_token);
-  return [readings, lanesChart({ tokens, traces, texts, chosen, spans: whole, oncursor })];
+  const lanes = lanesChart({ tokens, traces, texts, chosen, spans: whole, oncursor });
+  readings.addEventListener("click", ({ target }) => {
+    if (target.dataset.token) lanes.reveal(+target.dataset.token);
+  });
+  return [readings, lanes.element];
 }
