@@ -13,9 +13,10 @@ from scipy.special import expit, softmax
 from actstore import _additions
 from actstore._fitted import Probe, Projection
 from actstore.ingest.progress import progress_bar, say
-from actstore.queries.analyses.data import Data, Layers
+from actstore.queries.analyses.data import Data
 from actstore.queries.probes.probing import Trained
 from actstore.queries.reductions.rows import Units, blocks
+from actstore.store.aliases import Names
 from actstore.store.errors import ActstoreError
 from actstore.store.extension import extending
 from actstore.store.layer import Array
@@ -35,7 +36,7 @@ def derive(
     data: Data,
     name: str,
     function: Any,
-    layers: Layers | None,
+    layers: Names | None,
     dtype: Any,
     overwrite: bool,
     progress: bool,
@@ -60,7 +61,7 @@ def derive(
             _add_column(data, name, pieces, pa.array(output).type, provenance, overwrite, progress)
 
 
-def _recipe(data: Data, function: Any, layers: Layers | None, stack: ExitStack) -> _Recipe:
+def _recipe(data: Data, function: Any, layers: Names | None, stack: ExitStack) -> _Recipe:
     if isinstance(function, Probe | Projection):
         return _fitted(data, function, layers)
     if layers is None:
@@ -85,7 +86,7 @@ def _recipe(data: Data, function: Any, layers: Layers | None, stack: ExitStack) 
     return _Recipe(sources, lambda *arrays: np.hstack(arrays) @ matrix, {"function": "matrix"})
 
 
-def _fitted(data: Data, model: Probe | Projection, layers: Layers | None) -> _Recipe:
+def _fitted(data: Data, model: Probe | Projection, layers: Names | None) -> _Recipe:
     """A probe of several layers uses its fit for the one that is named."""
     chosen = None if layers is None else data.layers(layers)
     function: Callable[[Array], Array]
