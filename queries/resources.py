@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from dask.system import CPU_COUNT as CORES
+from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
 from actstore.store.errors import ActstoreError
 
+CORES = CPU_COUNT
 LEAST_MEMORY = 32 << 20
 MEMORY_PER_THREAD = 512 << 20
 SCRATCH_SHARE = 1 / 4

@@ -1,4 +1,4 @@
-"""SUSANNE's sentences as sequences of some 60 coarse tags."""
+"""SUSANNE's sentences as sequences of 60 coarse tags."""
 
 import re
 
