@@ -32,10 +32,10 @@ types: $(INSTALLED)
 	MYPYPATH=build/typing $(BIN)/mypy -p actstore
 
 bench: $(INSTALLED)
-	$(BIN)/python benchmarks/aggregates.py
-	$(BIN)/python benchmarks/cookbook.py
-	$(BIN)/python benchmarks/analyses.py
-	$(BIN)/python benchmarks/sharing.py
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[bench]"
+	for name in aggregates throughput analyses scale workers cookbook sharing; do \
+		$(BIN)/python benchmarks/$$name.py || exit 1; \
+	done
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

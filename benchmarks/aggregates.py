@@ -25,6 +25,7 @@ OUT_OF_CORE = {
 }
 EVERY = {OURS: peers.Actstore, HALF: peers.Half, READ: peers.Read, IN_RAM: peers.InRam}
 EVERY |= OUT_OF_CORE
+SPARSE = "SciPy's sparse product in RAM"
 SCANS = {"correlate": "Every unit against a target", "mean": "Mean per word"}
 TINY = Shape(1000, 8, 10)
 PATIENCE = 180
@@ -60,8 +61,8 @@ def scan(task: str, folder: Path, kinds: dict[str, type], size: int, repeats: in
                 process.__exit__()
         show(f"{SCANS[task]}: first query", first, size)
         for name in first.keys() - {READ}:
-            expected = first[IN_RAM].answer
-            np.testing.assert_allclose(first[name].answer, expected, atol=2e-3, err_msg=name)
+            close = {"atol": 5e-4 if name == HALF else 5e-5, "rtol": 1e-3, "err_msg": name}
+            np.testing.assert_allclose(first[name].answer, first[OURS].answer, **close)
         warm = in_turns({name: partial(p.run, task) for name, p in processes.items()}, repeats)
         show(f"{SCANS[task]}: repeated", warm, size)
 
@@ -70,14 +71,19 @@ def scan(task: str, folder: Path, kinds: dict[str, type], size: int, repeats: in
             return processes[name].run(task)
 
         # Ours goes last, and so leaves its files cached as it found them.
-        on_disk = [name for name in reversed(processes) if name != IN_RAM]
+        on_disk = [name for name in reversed(processes) if name not in (IN_RAM, SPARSE)]
         show(
             f"{SCANS[task]}: cold cache", in_turns({n: partial(cold, n) for n in on_disk}, 3), size
         )
+    with Process(loaded, peers.Actstore, folder) as process:
+        evict(folder / peers.Actstore.file)
+        show(f"{SCANS[task]}: first query, cold", {OURS: process.run(task)}, size)
     seconds = {name: run.seconds for name, run in (first | warm).items()}
     best = min(seconds[name] for name in OUT_OF_CORE if name in seconds)
     print()
     target("half the time in RAM", seconds[OURS], seconds[IN_RAM] / 2)
+    if SPARSE in seconds:
+        target("half the time of the sparse product", seconds[OURS], seconds[SPARSE] / 2)
     target("a fifth of the best out-of-core peer's", seconds[OURS], best / 5)
     target("first query no slower than in RAM", first[OURS].seconds, seconds[IN_RAM])
     target("twice the time of read()", seconds[OURS], 2 * seconds[READ])
@@ -125,22 +131,23 @@ def parts_and_tops(folder: Path, shape: Shape, repeats: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=Shape().rows, help="a multiple of 100")
     parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--keep", type=Path, help="keep the data here, and use what is there")
     parser.add_argument(
         "--quick", action="store_true", help="leave out xarray-sql, which takes minutes"
     )
     options = parser.parse_args()
-    shape, kinds = Shape(options.rows), dict(EVERY)
+    shape, kinds = Shape(), dict(EVERY)
     if options.quick or not importlib.util.find_spec("xarray_sql"):
         print("xarray-sql is left out")
         del kinds["xarray-sql"]
-    print(f"{shape.rows:,} x {shape.units} float32, {shape.words:,} word types")
+    print(
+        f"{shape.rows:,} x {shape.units} float32, {shape.words:,} word types. GB/s count float32."
+    )
     with tempfile.TemporaryDirectory() as temporary:
         folder = options.keep or Path(temporary)
         write(folder, shape)
         write(folder / "tiny", TINY)
-        for task in SCANS:
-            scan(task, folder, kinds, shape.bytes, options.repeats)
+        scan("correlate", folder, kinds, shape.bytes, options.repeats)
+        scan("mean", folder, kinds | {SPARSE: peers.Sparse}, shape.bytes, options.repeats)
         parts_and_tops(folder, shape, options.repeats)

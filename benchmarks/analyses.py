@@ -71,7 +71,7 @@ def compare(folder: Path, values: np.ndarray, y: np.ndarray, rows: int, repeats:
     with Process(Ours, folder) as ours, Process(InRam, folder) as in_ram:
 
         def race(title: str, *call: object) -> list:
-            ours.run(*call)  # to load its libraries
+            ours.run(*call)  # to load its libraries; the other has loaded its own
             both = {"actstore": ours, "scikit-learn in RAM": in_ram}
             runs = in_turns({name: partial(own.run, *call) for name, own in both.items()}, repeats)
             show(title, runs)

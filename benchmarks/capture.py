@@ -8,13 +8,13 @@ import multiprocessing
 import resource
 import shutil
 import tempfile
-import time
 import warnings
 from pathlib import Path
 from statistics import median
 
 import torch
 import transformers
+from measuring import seconds
 
 import actstore
 
@@ -39,12 +39,6 @@ def one_at_a_time(model, tokenizer, texts):
         model(**tokenizer(text, return_tensors="pt"), use_cache=False)
 
 
-def timed(function, *arguments, **options):
-    start = time.perf_counter()
-    function(*arguments, **options)
-    return time.perf_counter() - start
-
-
 def speed(corpus, name, folder, rounds):
     model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name, padding_side="right")
@@ -53,15 +47,15 @@ def speed(corpus, name, folder, rounds):
     texts = dataset.sql("SELECT text FROM sentences").to_pandas().text.tolist()
     sample = texts[:: max(len(texts) // 300, 1)]
     batched(model, tokenizer, sample, BUDGETS[0])  # to warm up
-    budget = min(BUDGETS, key=lambda size: timed(batched, model, tokenizer, sample, size))
+    budget = min(BUDGETS, key=lambda size: seconds(batched, model, tokenizer, sample, size))
     print(f"{len(dataset):,} words; the bare pass has batches of {budget} pieces")
     bare, ours = [], []
     for number in range(rounds):
-        bare.append(timed(batched, model, tokenizer, texts, budget))
+        bare.append(seconds(batched, model, tokenizer, texts, budget))
         options = {"tokenizer": tokenizer, "prefix": f"r{number}", "progress": False}
-        ours.append(timed(dataset.capture, model, **options))
+        ours.append(seconds(dataset.capture, model, **options))
         print(f"bare {bare[-1]:.1f} s, capture {ours[-1]:.1f} s")
-    loop = timed(one_at_a_time, model, tokenizer, texts)
+    loop = seconds(one_at_a_time, model, tokenizer, texts)
     print(
         f"By medians, capture has {median(bare) / median(ours):.0%} of the bare pass's speed. One "
         f"sentence at a time takes {loop:.1f} s, {loop / median(ours):.2f} times as long."

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import re
 import time
+import timeit
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
@@ -70,6 +71,13 @@ def in_turns(runners: dict[str, Callable[[], Run]], repeats: int) -> dict[str, R
         name: Run(median(r.seconds for r in own), max(r.peak for r in own), own[0].answer)
         for name, own in runs.items()
     }
+
+
+def seconds(work: Callable[..., Any], *arguments: Any, repeats: int = 1, **options: Any) -> float:
+    """The median time of a call in this process."""
+    return median(
+        timeit.repeat(lambda: work(*arguments, **options), "gc.enable()", repeat=repeats, number=1)
+    )
 
 
 def files(path: Path) -> list[Path]:

@@ -114,6 +114,17 @@ class InRam:
         return np.take_along_axis(rows, order, 1)
 
 
+class Sparse(InRam):
+    """A product with a one-hot matrix reads each word's rows together, and sums in float32."""
+
+    def mean(self):
+        from scipy.sparse import csr_array
+
+        codes, _ = self.tokens.word.factorize(sort=True)
+        shares = (1 / np.bincount(codes)).astype(np.float32)[codes]
+        return csr_array((shares, (codes, np.arange(len(codes))))) @ self.values
+
+
 class DuckDB:
     """On Parquet without compression, with a column for each unit."""
 
@@ -155,7 +166,7 @@ class Xarray:
         columns = {"word": ("token", codes), "depth": ("token", tokens["depth"].to_numpy())}
         data = xarray.Dataset({"c": (("token", "unit"), values), **columns})
         data = data.assign_coords(unit=np.arange(shape.units))
-        encoding = {"c": {"chunks": (500_000, 32), "compressors": None}}
+        encoding = {"c": {"chunks": (shape.rows, 32), "compressors": None}}
         data.to_zarr(path, encoding=encoding, consolidated=False)
 
     def __init__(self, path: Path) -> None:

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from generated import PLANTED, Shape, in_memory, write_store
-from measuring import Process, Run, in_turns, show, target
+from measuring import SLOW_SECONDS, Process, Run, in_turns, show, target
 
 import actstore
 
@@ -20,7 +21,8 @@ SHAPES = {
     "a million word types": Shape(4_000_000, 128, 1_000_000),
     "100 million rows": Shape(100_000_000, 4),
 }
-LIMITS = ("256MiB", "1GiB")
+LIMITS = {"256MiB": 1 << 28, "1GiB": 1 << 30}
+OUTSIDE_THE_LIMIT = 1 << 30  # libraries, mapped tiles and the head of an answer
 MOST_MEMORY = 1.5e9
 LONG_TASKS = ("correlate", "mean", "pca", "ridge")
 
@@ -42,14 +44,21 @@ class Work:
     def mean(self) -> float:
         """The answer is streamed, as if to a file."""
         means = self.open().sql("SELECT word, avg(c) FROM tokens GROUP BY word")
-        batches = (batch[1] for batch in pa.RecordBatchReader.from_stream(means))
-        return sum(own.flatten().to_numpy()[PLANTED :: own.type.list_size].sum() for own in batches)
+        return sum(
+            _weights(batch[0]) @ batch[1].flatten().to_numpy()[PLANTED :: batch[1].type.list_size]
+            for batch in pa.RecordBatchReader.from_stream(means)
+        )
 
     def pca(self) -> float:
-        return self.open().pca("c", 10).to_pandas().variance[0]
+        return self.open().pca("c", 4).to_pandas().variance[0]
 
     def ridge(self) -> float:
         return self.open().probe("c", "depth").to_sklearn().coef_[PLANTED]
+
+
+def _weights(words: pa.Array) -> np.ndarray:
+    """Each word's number, so that a sum notices a mean that is given to another word."""
+    return pc.utf8_slice_codeunits(words, len("word")).cast(pa.float64()).to_numpy()
 
 
 def check(shape: Shape, runs: dict[str, Run]) -> None:
@@ -60,7 +69,7 @@ def check(shape: Shape, runs: dict[str, Run]) -> None:
     # The other units are noise, which moves a component or a weight a little.
     expected = {
         "correlate": (xy / np.sqrt(xx * yy), 1e-9),
-        "mean": (means["x_mean"].to_numpy().sum(), 1e-9),
+        "mean": (_weights(means["word"]) @ means["x_mean"].to_numpy(), 1e-9),
         "pca": (xx, 1e-2),
         "ridge": (xy / xx, 1e-2),
     }
@@ -70,13 +79,14 @@ def check(shape: Shape, runs: dict[str, Run]) -> None:
 
 
 def measure(path: Path, shape: Shape, tasks: dict[str, tuple[str, str | None]]) -> dict[str, Run]:
-    """Each task has a new process. Its time is that of a repeat, and its peak that of any run."""
+    """Each task has a new process. Where that matters, its time is that of a repeat."""
     with Process(Work, path) as process:
         runs = {"generating and writing": process.run("write", shape)}
     for name, (task, limit) in tasks.items():
         with Process(Work, path, limit) as process:
             first = process.run(task)
-            again = in_turns({name: partial(process.run, task)}, 3)[name]
+            is_once = limit is not None and first.seconds > SLOW_SECONDS
+            again = first if is_once else in_turns({name: partial(process.run, task)}, 3)[name]
             runs[name] = again._replace(peak=max(first.peak, again.peak))
     shutil.rmtree(path)
     check(shape, runs)
@@ -106,3 +116,6 @@ if __name__ == "__main__":
             else:
                 runs = measure(Path(folder, "s"), shape, tasks)
                 show(f"{title}: {shape.rows:,} x {shape.units}", runs)
+                for name, (_, limit) in tasks.items():
+                    most = LIMITS[limit] + OUTSIDE_THE_LIMIT
+                    target(f"{name}: GB of memory", runs[name].peak / 1e9, most / 1e9)

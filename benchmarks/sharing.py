@@ -7,10 +7,10 @@ import argparse
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from measuring import seconds
 
 import actstore
 from actstore.store.cache import cache
@@ -25,12 +25,6 @@ QUERIES = {
     "all units": "SELECT avg(c) FROM tokens",
     "all units, streamed": "SELECT max(list_sum(c)) FROM tokens",
 }
-
-
-def seconds(work: Callable[..., object], *arguments: object, **options: object) -> str:
-    start = time.perf_counter()
-    work(*arguments, **options)
-    return f"{time.perf_counter() - start:5.2f} s"
 
 
 def main() -> None:
@@ -55,7 +49,7 @@ def main() -> None:
             cost = (
                 f"{server.sent() / values.nbytes:6.1%} of the layer, {len(server.log):3} requests"
             )
-            print(f"{name:<22}{first}, again {seconds(remote.sql, query)}, {cost}")
+            print(f"{name:<22}{first:5.2f} s, again {seconds(remote.sql, query):5.2f} s, {cost}")
             assert remote.sql(query).to_arrow().equals(expected)
         cache.reset()
         for name, work, arguments, more in [
@@ -67,7 +61,7 @@ def main() -> None:
             ("export .npy", actstore.export, [path, f"{path}.npy"], {}),
             ("export .parquet", actstore.export, [path, f"{path}.parquet"], {}),
         ]:
-            print(f"{name:<22}{seconds(work, *arguments, **more, progress=False)}")
+            print(f"{name:<22}{seconds(work, *arguments, **more, progress=False):5.2f} s")
 
 
 if __name__ == "__main__":

@@ -5,14 +5,12 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 from generated import PLANTED, Shape, in_memory
-from measuring import Process, evict, in_turns, show, target
+from measuring import Process, evict, in_turns, seconds, show, target
 
 import actstore
 
@@ -83,12 +81,9 @@ def starting(path: Path) -> None:
     environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
     for name, (most, query) in COMMANDS.items():
         command = [sys.executable, "-m", "actstore", *(["sql", path, query] if query else [name])]
-        times = []
-        for _ in range(8):
-            start = time.perf_counter()
-            subprocess.run(command, check=True, capture_output=True, env=environment)
-            times.append(time.perf_counter() - start)
-        target(name, median(times[1:]), most)  # the first compiles modules and kernels
+        run = partial(subprocess.run, command, check=True, capture_output=True, env=environment)
+        run()  # to compile modules and kernels
+        target(name, seconds(run, repeats=7), most)
 
 
 if __name__ == "__main__":

@@ -3,15 +3,16 @@
 import argparse
 import functools
 import tempfile
-import time
 from pathlib import Path
-from statistics import median
+from unittest import mock
 
 import distributed
 import numpy as np
 from generated import Shape, write_store
+from measuring import seconds
 
 import actstore
+from actstore.queries.reductions import executor
 from actstore.queries.reductions.scheduling import Graph
 
 QUERIES = {
@@ -23,19 +24,23 @@ EMPTY_TASKS = 2000
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
 
-def seconds(work, *arguments) -> float:
-    times = []
-    for _ in range(3):
-        start = time.perf_counter()
-        work(*arguments)
-        times.append(time.perf_counter() - start)
-    return median(times)
-
-
 def empty_tasks() -> None:
     graph = Graph()
     keys = [graph.add(functools.partial(int)) for _ in range(EMPTY_TASKS)]
     graph.compute([graph.reduce(functools.partial(max), keys, 8)])
+
+
+def client_costs(ds: actstore.Dataset, rows: int) -> None:
+    """With the reductions left out, all that remains is the choosing and grouping of tokens."""
+
+    def nothing(jobs, resources) -> None:
+        for job in jobs:
+            job.accept({name: np.zeros((job.groups, len(job.units))) for name in job.statistics})
+
+    with mock.patch.object(executor, "run", nothing):
+        for query in ("corr(c[0], depth) FROM tokens", "avg(c[0]) FROM tokens GROUP BY word"):
+            cost = seconds(ds.sql, f"SELECT {query}", repeats=3) / rows
+            print(f"  on the client, {query}: {cost * 1e9:.0f} ns a token")
 
 
 def measure(title: str, ds: actstore.Dataset, expected: dict[str, np.ndarray]) -> None:
@@ -43,8 +48,8 @@ def measure(title: str, ds: actstore.Dataset, expected: dict[str, np.ndarray]) -
     for name, query in QUERIES.items():
         found = np.stack(query(ds).to_arrow().columns[-1].to_numpy())
         np.testing.assert_allclose(found, expected.setdefault(name, found), atol=1e-5)
-        print(f"  {name:<30}{seconds(query, ds):7.2f} s", flush=True)
-    print(f"  {'an empty task':<30}{seconds(empty_tasks) / EMPTY_TASKS * 1000:7.2f} ms")
+        print(f"  {name:<30}{seconds(query, ds, repeats=3):7.2f} s", flush=True)
+    print(f"  {'an empty task':<30}{seconds(empty_tasks, repeats=3) / EMPTY_TASKS * 1000:7.2f} ms")
 
 
 if __name__ == "__main__":
@@ -55,6 +60,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         write_store(Path(folder, "s"), shape)
         ds = actstore.open(Path(folder, "s"))
+        client_costs(ds, shape.rows)
         measure("This process's threads", ds, expected)
         for count in (1, 2):
             options = {"n_workers": count, "threads_per_worker": 1, "silence_logs": 50, **LOOPBACK}

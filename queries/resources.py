@@ -11,6 +11,7 @@ CORES = CPU_COUNT
 LEAST_MEMORY = 32 << 20
 MEMORY_PER_THREAD = 512 << 20
 SCRATCH_SHARE = 1 / 4
+BYTES_PER_ROW = 512  # of the limit, for each selected token in hand
 REMEDY = "Raise --memory-limit (memory_limit= in actstore.open), or select fewer tokens or groups."
 
 
@@ -47,6 +48,11 @@ class Resources:
     def scratch_room(self) -> int:
         """For a query's selected tokens and its groups' results, before they go to disk."""
         return int(self.memory * SCRATCH_SHARE)
+
+    @property
+    def rows_per_task(self) -> int:
+        """How many selected tokens a task may hold. Sorting and cutting them makes copies."""
+        return self.memory // CORES // BYTES_PER_ROW
 
     def units_per_task(self, bytes_per_unit: int) -> int:
         """How many units' states a task may hold, with every core running one."""

@@ -156,6 +156,6 @@ def temporary_file() -> Iterator[IO[bytes]]:
 
 def _no_room(cause: str) -> ActstoreError:
     return ActstoreError(
-        f"Cannot keep what was fetched in {tempfile.gettempdir()}: {cause}. Make room, or set "
+        f"Cannot keep temporary data in {tempfile.gettempdir()}: {cause}. Make room, or set "
         "TMPDIR to another folder."
     )

@@ -19,6 +19,7 @@ from actstore.store.layout import ceil_div
 TASK_BYTES = 64 << 20
 READ_PER_STATE = 32
 LANES_PER_TASK = 16
+BANDS_AT_ONCE = 64
 FAN_IN = 8
 
 # Runs that were interrupted. dask cannot stop a task that has started, so tasks look here.
@@ -33,7 +34,7 @@ def run(jobs: Sequence[Job | RowJob], resources: Resources) -> None:
     try:
         bundles = _bundles(lanes([job for job in jobs if isinstance(job, Job)], resources))
         for wave in _waves(bundles, resources):
-            _run_lanes(wave, is_abandoned)
+            _run_lanes(wave, resources, is_abandoned)
         if row_jobs := [job for job in jobs if isinstance(job, RowJob)]:
             _run_rows(row_jobs, resources, is_abandoned)
     except BaseException:
@@ -96,27 +97,31 @@ def _state_bytes(bundle: Bundle) -> int:
     return sum(lane.state_bytes for lane in bundle)
 
 
-def _run_lanes(wave: list[Bundle], is_abandoned: Callable[[], bool]) -> None:
+def _run_lanes(wave: list[Bundle], resources: Resources, is_abandoned: Callable[[], bool]) -> None:
     graph = Graph()
-    finished = graph.compute([_add_bundle(graph, bundle, is_abandoned) for bundle in wave])
+    finished = graph.compute([_add_bundle(graph, own, resources, is_abandoned) for own in wave])
     members = (job for bundle in wave for lane in bundle for job, _ in lane.members)
     for job, statistics in zip(members, itertools.chain(*finished), strict=True):
         job.accept(statistics)
 
 
-def _add_bundle(graph: Graph, bundle: Bundle, is_abandoned: Callable[[], bool]) -> str:
+def _add_bundle(
+    graph: Graph, bundle: Bundle, resources: Resources, is_abandoned: Callable[[], bool]
+) -> str:
     # A task reads much more than the state that it leaves, so large states are seldom merged.
     # The cuts do not depend on the number of cores, so neither does the rounding.
     layer, bands = bundle[0].layer, bundle[0].bands
     most = max(TASK_BYTES, READ_PER_STATE * _state_bytes(bundle))
     size = max(most // (len(bundle) * layer.layout.tile_bytes), 1)
     shares, selections = scanning.shares_of(bundle)
+    rows_per_band = sum(own.size for own in selections) // max(len(bands), 1) + 1
+    at_once = min(resources.rows_per_task // rows_per_band + 1, BANDS_AT_ONCE)
     states = []
     for start in range(0, max(len(bands), 1), size):
         chosen = bands[start : start + size]
         ends = np.array([chosen[0], chosen[-1] + 1] if len(chosen) else [0, 0])
         stretches = [scanning.Stretch(own, *ends * layer.spec.tile_rows) for own in selections]
-        arguments = layer, chosen, shares, stretches, is_abandoned
+        arguments = layer, chosen, shares, stretches, at_once, is_abandoned
         states.append(graph.add(functools.partial(scanning.scan, *arguments)))
     # Large states are merged in pairs, so that few wait in memory.
     fan_in = FAN_IN if most == TASK_BYTES else 2

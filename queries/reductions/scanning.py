@@ -12,8 +12,6 @@ from actstore.queries.reductions.lanes import Lane, Summary
 from actstore.queries.reductions.selections import Selection, Spool
 from actstore.store.layer import Array, Layer
 
-BANDS_AT_ONCE = 64  # for which a selection is at hand
-
 
 class Share(NamedTuple):
     """What one lane does for one job."""
@@ -38,7 +36,12 @@ class Stretch:
     stop: int
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Stretch, (self.selection.between(self.first, self.stop), self.first, self.stop)
+        rows, *others = self.selection.between(self.first, self.stop)
+        return _received, (self.first, self.stop, rows, *(o if o.any() else None for o in others))
+
+
+def _received(first: int, stop: int, *columns: Any) -> Stretch:
+    return Stretch(Selection.of(*columns), first, stop)
 
 
 def shares_of(bundle: Sequence[Lane]) -> tuple[list[Share], list[Selection | Spool]]:
@@ -67,17 +70,18 @@ def scan(
     bands: Array,
     shares: list[Share],
     stretches: list[Stretch],
+    at_once: int,
     is_abandoned: Callable[[], bool],
 ) -> list[Any]:
-    """The state of each share after these bands."""
+    """The state of each share after these bands. Selections are read `at_once` bands at a time."""
     states = [share.reduction.start(share.groups, share.units) for share in shares]
     by_strip: dict[int, list[tuple[Share, Any]]] = {}
     for share, state in zip(shares, states, strict=True):
         by_strip.setdefault(share.strip, []).append((share, state))
     if len(by_strip) > 1:
         layer.announce(bands, np.array(list(by_strip)))
-    for start in range(0, len(bands), BANDS_AT_ONCE):
-        chosen = bands[start : start + BANDS_AT_ONCE]
+    for start in range(0, len(bands), at_once):
+        chosen = bands[start : start + at_once]
         # All that can be is worked out beforehand: between kernels, threads queue for Python.
         pieces = [_by_band(own.selection, chosen, layer.spec.tile_rows) for own in stretches]
         for strip, members in by_strip.items():

@@ -4,6 +4,7 @@ import functools
 import sys
 import uuid
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, redirect_stdout
 from typing import Any
 
@@ -50,11 +51,16 @@ class Graph:
 
         if (client := current_client()) is not None:
             return _on_cluster(client, self._tasks, keys)
-        # Asked without need, dask would spend a third of a second importing distributed.
-        get = dask.config.get("scheduler", None) and dask.base.get_scheduler()
-        options = {"num_workers": at_once} if at_once < CORES else {}
         with blas_threads(blas) if blas else nullcontext():
-            return list((get or dask.threaded.get)(self._tasks, keys, **options))
+            # Asked without need, dask would spend a third of a second importing distributed.
+            if dask.config.get("scheduler", None):
+                return list(dask.base.get_scheduler()(self._tasks, keys, num_workers=at_once))
+            # dask's own pool would be inherited by a forked process, without its threads.
+            pool = ThreadPoolExecutor(min(dask.config.get("num_workers", None) or CORES, at_once))
+            try:
+                return list(dask.threaded.get(self._tasks, keys, pool=pool))
+            finally:
+                pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _on_cluster(client: Any, tasks: dict[Any, tuple[Any, ...]], keys: list[str]) -> list[Any]:

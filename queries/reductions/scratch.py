@@ -16,12 +16,15 @@ class Spilled:
 
     def __init__(self, scratch: "Scratch", file: IO[bytes], offset: int, like: Array) -> None:
         self._scratch, self._file, self._offset = scratch, file, offset
-        self.shape, self._dtype, self._bytes = like.shape, like.dtype, like.nbytes
+        held = _held(like)
+        self.shape, self._dtype = like.shape, like.dtype
+        self._held_shape, self._bytes = held.shape, held.nbytes
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         number = self._file.fileno()
         pages = mmap.mmap(number, self._bytes, access=mmap.ACCESS_READ, offset=self._offset)
-        return np.array(np.ndarray(self.shape, self._dtype, pages), dtype, copy=copy)
+        held = np.ndarray(self._held_shape, self._dtype, pages)
+        return np.array(np.broadcast_to(held, self.shape), dtype, copy=copy)
 
     def __getitem__(self, index: Any) -> Array:
         return np.asarray(self)[index].copy()
@@ -38,18 +41,22 @@ class Scratch:
         self._file: IO[bytes] | None = None
 
     def keep(self, array: Array) -> Kept:
-        if not array.size or 0 in array.strides:  # a broadcast array takes no room
+        held = _held(array)
+        if held.nbytes <= self._room:
+            self._room -= held.nbytes
             return array
-        if array.nbytes <= self._room:
-            self._room -= array.nbytes
-            return array
-        check_temporary_room(array.nbytes)
+        check_temporary_room(held.nbytes)
         if self._file is None:
             stack = ExitStack()
             self._file = stack.enter_context(temporary_file())
             weakref.finalize(self, stack.close)
         with temporary_errors():
             offset = self._file.seek(-self._file.tell() % mmap.ALLOCATIONGRANULARITY, 1)
-            self._file.write(np.ascontiguousarray(array).data)
+            self._file.write(np.ascontiguousarray(held).data)
             self._file.flush()
         return Spilled(self, self._file, offset, array)
+
+
+def _held(array: Array) -> Array:
+    """Without the repeats of a broadcast."""
+    return array[tuple(slice(None if stride else 1) for stride in array.strides)]

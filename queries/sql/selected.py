@@ -14,7 +14,6 @@ from actstore.store.errors import ActstoreError
 from actstore.store.layer import Array
 
 BATCH_ROWS = 1 << 20
-MEMORY_PER_ROW = 1024  # of the limit, for each row of a batch
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class Selected:
         self.spools = {inputs: Spool(session.scratch) for inputs in wanted}
         self._labels: dict[str, list[Kept]] = {i.label: [] for i in self.spools if i.label}
         self._starts = [0]
-        rows = min(session.resources.memory // MEMORY_PER_ROW, BATCH_ROWS)
+        rows = min(session.resources.rows_per_task, BATCH_ROWS)
         for batch in session.stream(query, rows):
             for inputs, spool in self.spools.items():
                 spool.add(*self._columns(batch, inputs))

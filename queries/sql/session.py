@@ -73,7 +73,11 @@ class Session:
         """At least one batch, so that an empty answer has its schema."""
         reader = self._wait_for(lambda: self._reader(sql, rows))
         batch = self._wait_for(lambda: next(reader, None))
-        yield pa.RecordBatch.from_pylist([], reader.schema) if batch is None else batch
+        if batch is None:
+            batch = pa.record_batch(
+                [pa.nulls(0, type) for type in reader.schema.types], reader.schema.names
+            )
+        yield batch
         while (batch := self._wait_for(lambda: next(reader, None))) is not None:
             yield batch
 

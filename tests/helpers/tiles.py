@@ -1,7 +1,7 @@
 """The sizes that decide where data is cut: as shipped, and tiny."""
 
 from actstore.queries import resources
-from actstore.queries.reductions import executor, rows, scanning
+from actstore.queries.reductions import executor, rows
 from actstore.queries.sql import selected
 from actstore.store import layer_writer, layout, table_writer
 
@@ -16,7 +16,7 @@ TINY = {
     (executor, "READ_PER_STATE"): 0,
     (executor, "FAN_IN"): 3,
     (executor, "LANES_PER_TASK"): 2,
-    (scanning, "BANDS_AT_ONCE"): 2,
+    (executor, "BANDS_AT_ONCE"): 2,
     (selected, "BATCH_ROWS"): 60,
     (resources, "SCRATCH_SHARE"): 1e-6,
     (rows, "BLOCK_ROWS"): 20,

@@ -1,5 +1,8 @@
 """What queries read, counted in tiles. The fixture's c has 19 bands of 3 strips."""
 
+import multiprocessing
+import os
+
 import numpy as np
 import pytest
 
@@ -134,6 +137,40 @@ def test_selections_and_results_over_the_limit_go_to_disk(long, monkeypatch):
     np.testing.assert_allclose(np.stack(found["mean"]), pairs.mean(axis=0))
     assert (found.best == -found.pair - 200_000 * pairs[:, :, 3].argmax(axis=0)).all()
     assert sum(held) <= 24e6 and sum(spilled) > 15e6
+
+
+def test_a_broadcast_is_charged_for_what_it_holds():
+    room, counts = scratch.Scratch(1000), np.broadcast_to(np.arange(100)[:, None], (100, 50))
+    first, second = room.keep(counts), room.keep(counts)
+    assert first is counts and isinstance(second, scratch.Spilled)
+    np.testing.assert_array_equal(second[[7, 3]], counts[[7, 3]])
+
+
+def test_a_join_that_repeats_tokens_is_read_in_pieces_that_fit(long, monkeypatch):
+    path, values = long
+    sizes, between = [], selections.Spool.between
+    monkeypatch.setattr(
+        selections.Spool,
+        "between",
+        lambda *given: sizes.append((own := between(*given)).size) or own,
+    )
+    query = "SELECT sum(x[0]) FROM tokens, range(10) WHERE token_id < 100_000"
+    total = actstore.open(path, memory_limit="64MB").sql(query).to_pandas().iloc[0, 0]
+    assert total == pytest.approx(10 * values[:100_000, 0].sum(dtype=float))
+    assert max(sizes) < 200_000 and sum(sizes) == 1_000_000
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_process_can_query(data):
+    query = "SELECT avg(c[0]) FROM tokens"
+    expected = data.dataset.sql(query).to_arrow()
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: os._exit(not data.dataset.sql(query).to_arrow().equals(expected)),
+        daemon=True,
+    )
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
 
 
 def test_a_spool_gives_any_range_in_order():

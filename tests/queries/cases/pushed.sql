@@ -207,3 +207,5 @@ SELECT geomean(depth + 1), wavg(depth, 2) FROM tokens GROUP BY depth HAVING avg(
 WITH r AS (
   SELECT value, row_number() OVER (PARTITION BY unit ORDER BY value) AS n FROM activations WHERE layer = 'u'
 ) SELECT value FROM r WHERE n = 2
+
+SELECT union_extract(arg_max(union_value(k := depth), c[0]), 'k') FROM tokens WHERE depth > 99
