@@ -104,6 +104,7 @@ def test_from_a_ranking_to_a_unit_to_a_sentence(page, ds):
     values = ds.sql(f"SELECT {UNIT} AS v FROM tokens").to_pandas().v
     assert_shows(page, ".figures dd", values.agg(["count", "mean", "std", "min", "max"]))
     page.get_by_text("Numbers").click()
+    assert texts(page, "[data-panel=profile] .note")[0].endswith(f"of {values.count()} tokens")
     means = ds.profile(UNIT, "depth_vp").to_pandas()["mean"]
     assert_shows(page, "[data-panel=profile] td:nth-child(3)", means)
     counts = ds.histogram("c", COUNTER, bins=40).to_pandas().n
@@ -160,6 +161,32 @@ def test_words_run_the_way_of_their_script(page, words, sign):
         expect(page.locator(selector)).to_have_text(words)
         lefts = [own.bounding_box()["x"] for own in page.locator(selector).all()]
         assert (np.sign(np.diff(lefts)) == sign).all()
+
+
+def test_blanks_brackets_infinities_and_scrolled_labels(page):
+    curve = "CASE WHEN token_id = 1 THEN 'inf'::DOUBLE ELSE token_id END"
+    visit(page, "sentence", token=1, curve=curve)
+    expect(page.locator(".tread")).to_have_count(2)
+    assert texts(page, "output")[-1] == "inf"
+    assert texts(page, "header .note") == ["in document 0, tokens 0 to 2"]
+
+    script = """async (words) => {
+      const { running } = await import("./parts/tokens.js");
+      const { lanesChart } = await import("./charts/lanes.js");
+      const tokens = words.map((word, token_id) => ({ word, token_id }));
+      const chosen = words.length - 1;
+      const spans = [{ label: "S", first_token: 0, last_token: chosen }];
+      const texts = [{ name: "word", key: "word" }];
+      const lanes = lanesChart({ tokens, traces: [], texts, spans, chosen, oncursor() {} });
+      document.querySelector("main").replaceChildren(running(tokens, 0, null), lanes.element);
+    }"""
+    for word, way in [("dog", "ltr"), (HEBREW[0], "rtl")]:
+        page.evaluate(script, ["(", " the", "\u200b", *[word] * 60])
+        for selector in (".token", ".lane.words text"):
+            assert texts(page, selector)[:3] == ["(", "␣the", "\\u200b"]
+            expect(page.locator(selector).first).to_have_css("direction", way)
+        expect(page.locator(".lane.words text").first).not_to_be_in_viewport()
+        expect(page.locator(".span text")).to_be_in_viewport()
 
 
 def test_sql_pages_downloads_and_cancels(page, ds):

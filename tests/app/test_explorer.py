@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import actstore
@@ -48,10 +49,12 @@ def ask(ds, name, /, **asked):
     assert found.status == 200, found.body
     found = json.loads(found.body)
     for step in (own for own in found.values() if isinstance(own, dict) and "python" in own):
-        again = eval(step["python"], {"ds": ds}).to_arrow().to_pylist()
+        again = pa.table(eval(step["python"], {"ds": ds}))
+        again = again.select([own for own in again.column_names if "__index" not in own])
+        again = again.to_pylist()
         remaining = iter(again)
         assert all(row in remaining for row in step["rows"])
-        assert len(again) == len(step["rows"]) or name in ("rank", "profile")
+        assert len(again) == len(step["rows"]) or step is found.get("layers")
         if step["sql"]:
             assert step["sql"] == eval(step["python"], {"ds": SimpleNamespace(sql=str.strip)})
     return found
@@ -139,6 +142,18 @@ def test_of_many_groups_the_commonest_are_shown(ds, tokens, monkeypatch):
     found, sizes = ask(ds, "profile", layer="u", by="word"), tokens.word.value_counts()
     assert found["count"] == len(sizes)
     assert sorted(column(found["groups"], "n")) == sorted(sizes[:3])
+
+
+def test_bins_and_repeated_sentence_ids_are_owned_up_to(tmp_path, monkeypatch):
+    monkeypatch.setattr(units, "GROUPS", 3)
+    columns = {"sentence_id": [0, 0, 1] * 3, "n": range(9), "a half": [0.5, 1, 1.5] * 3}
+    ds = own_store(tmp_path / "s", columns, x=numbers(9))
+    found = ask(ds, "profile", layer="x", by="n")  # the bins' means are whole numbers
+    assert (found["binned"], column(found["groups"], found["key"])) == (True, [1, 4, 7])
+    assert not ask(ds, "profile", layer="x", by="a half")["binned"]
+    assert not ask(ds, "profile", layer="x", by="n / 2 AS half", where="n < 3")["binned"]
+    found = ask(ds, "search", where="n % 3 = 0")
+    assert (found["noun"], column(found["hits"], "token_id")) == ("token", [0, 3, 6])
 
 
 def test_a_sentence(ds, tokens):

@@ -22,10 +22,13 @@ def rank(shape: Shape, asked: Asked) -> dict[str, Any]:
     ranked = call(shape, "rank", asked.given("layers") or "*", target, **options)
     frame = ranked.table.select(["target", "layer"]).to_pandas()
     targets = list(frame["target"].unique())
-    frame = frame[frame["target"] == (asked["class"] if asked["class"] in targets else targets[0])]
+    shown = asked["class"] if asked["class"] in targets else targets[0]
+    frame = frame[frame["target"] == shown]
+    of_class = f"groupby('target').get_group({shown!r})" if len(targets) > 1 else ""
+    by_layer = frame.groupby("layer").head(BEST_OF_LAYER)
     return {
         "targets": targets,
         "units": len(frame),
-        "best": ranked.keep(np.array(frame.index[:BEST])).json(),
-        "layers": ranked.keep(np.array(frame.groupby("layer").head(BEST_OF_LAYER).index)).json(),
+        "best": ranked.keep(np.array(frame.index[:BEST]), of_class).json(),
+        "layers": ranked.keep(np.array(by_layer.index), of_class).json(),
     }

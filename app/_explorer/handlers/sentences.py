@@ -53,22 +53,28 @@ def sentence(shape: Shape, asked: Asked) -> dict[str, Any]:
 
 
 def search(shape: Shape, asked: Asked) -> dict[str, Any]:
-    """The first token that fits in each sentence, a page at a time."""
+    """The first token that fits in each sentence, or else every such token, a page at a time."""
     word, has_word = asked["word"], None
     if word:
         if not (text := shape.text()):
             raise actstore.ActstoreError("This store has no column `word`. Search with a filter.")
         literal = word.replace("'", "''")
         has_word = f"lower(trim({text}::VARCHAR)) = lower(trim('{literal}'))"
-    offset = asked.number("page") * HITS
+    offset, by_sentence = asked.number("page") * HITS, _has_distinct_sentences(shape)
+    keys = ", ".join(shape.keys) if by_sentence else "token_id"
     hits = query(
         shape,
         "SELECT min(token_id) AS token_id, count(*) OVER () AS total",
         f"FROM {shape.selection(has_word, asked.given('where'))}",
-        f"GROUP BY {', '.join(shape.keys) or 'token_id'} ORDER BY 1 LIMIT {HITS} OFFSET {offset}",
+        f"GROUP BY {keys} ORDER BY 1 LIMIT {HITS} OFFSET {offset}",
     )
     centres = hits.table["token_id"].to_pylist()
-    return {"page_size": HITS, "hits": hits.json(), "contexts": contexts(shape, centres).json()}
+    return {
+        "page_size": HITS,
+        "noun": "sentence" if by_sentence else "token",
+        "hits": hits.json(),
+        "contexts": contexts(shape, centres).json(),
+    }
 
 
 def contexts(shape: Shape, centres: Sequence[int], *more: str) -> Step:
@@ -82,6 +88,15 @@ def contexts(shape: Shape, centres: Sequence[int], *more: str) -> Step:
         f"  FROM unnest({list(centres)}::BIGINT[]) AS centres(centre)",
         ") ORDER BY token_id",
     )
+
+
+def _has_distinct_sentences(shape: Shape) -> bool:
+    """If an id comes again later, grouping by it would hide all but one of its sentences."""
+    repeated = (
+        f"SELECT 1 FROM tokens GROUP BY {', '.join(shape.keys)} "
+        "HAVING max(token_id) - min(token_id) >= count(*) LIMIT 1"
+    )
+    return bool(shape.keys) and not len(query(shape, repeated).table)
 
 
 def _extent(shape: Shape, token: int) -> tuple[int, int, bool]:

@@ -19,9 +19,10 @@ class Step(NamedTuple):
     python: str
     sql: str | None = None
 
-    def keep(self, rows: Any) -> Self:
-        """The page gets only these rows of the answer."""
-        return self._replace(table=self.table.take(pa.array(rows, pa.int64())))
+    def keep(self, rows: Any, pandas: str = "") -> Self:
+        """The page gets only these rows. `pandas` picks them, unless they are just the best."""
+        python = f"{self.python}.to_pandas().{pandas}" if pandas else self.python
+        return self._replace(table=self.table.take(pa.array(rows, pa.int64())), python=python)
 
     def json(self) -> dict[str, Any]:
         if len(self.table) > MAX_ROWS:

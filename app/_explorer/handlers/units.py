@@ -3,16 +3,18 @@
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 import actstore
 from actstore._explorer.handlers.sentences import contexts
-from actstore._explorer.handlers.shape import Asked, Shape
+from actstore._explorer.handlers.shape import Asked, Shape, quoted
 from actstore._explorer.handlers.steps import call, query
 
 BINS = 40
 GROUPS = 50
 LISTED = 10
 LEAST_COUNT = 5
+STATISTICS = ("n", "mean", "sd", "q1", "median", "q3")  # the columns of a profile
 
 
 def histogram(shape: Shape, asked: Asked) -> dict[str, Any]:
@@ -23,14 +25,19 @@ def histogram(shape: Shape, asked: Asked) -> dict[str, Any]:
 
 def profile(shape: Shape, asked: Asked) -> dict[str, Any]:
     """Of many classes, the commonest. Many numbers are binned."""
-    unit, where = _unit(shape, asked), asked.given("where")
-    found = call(shape, "profile", unit, asked["by"], where=where, bins=GROUPS)
-    commonest = np.sort(np.argsort(-found.table["n"].to_numpy(), kind="stable")[:GROUPS])
+    unit, by, where = _unit(shape, asked), asked["by"], asked.given("where")
+    if by.lower() in STATISTICS:
+        by = f"{quoted(by)} AS by_{by}"
+    found = call(shape, "profile", unit, by, where=where, bins=GROUPS)
+    sizes = found.table["n"].to_numpy()
+    commonest = np.sort(np.argsort(-sizes, kind="stable")[:GROUPS])
+    pandas = f"nlargest({GROUPS}, 'n').sort_index()" if len(sizes) > GROUPS else ""
+    may_be_binned = pa.types.is_floating(found.table[0].type)
     return {
         "key": found.table.column_names[0],
-        "most": GROUPS,
-        "count": len(found.table),
-        "groups": found.keep(commonest).json(),
+        "binned": may_be_binned and _distinct(shape, unit, by, where) > GROUPS,
+        "count": len(sizes),
+        "groups": found.keep(commonest, pandas).json(),
     }
 
 
@@ -73,6 +80,17 @@ def warm_up(shape: Shape) -> None:
     shape.dataset.sql("SELECT count(*) FROM tokens")
     for handler in (extremes, histogram, profile, types):
         handler(shape, asked)
+
+
+def _distinct(shape: Shape, unit: str, by: str, where: str | None) -> int:
+    """How many values of `by`, which may have an alias, a profile meets."""
+    fits = f"{shape.expression(where or 'true')} AND {unit} IS NOT NULL"
+    found = query(
+        shape,
+        f"SELECT count(DISTINCT x) FROM (SELECT {quoted(by) if by in shape.columns() else by}",
+        f", {fits} FROM tokens) AS pairs(x, fits) WHERE fits",
+    )
+    return int(found.table[0][0].as_py())
 
 
 def _unit(shape: Shape, asked: Asked) -> str:

@@ -1,7 +1,7 @@
 // A sentence from left to right, or right to left: traces above its words, and spans below.
 
 import { h, svg } from "../parts/dom.js";
-import { clipped, direction, number, text } from "../parts/format.js";
+import { clipped, direction, number, ownDirection, text } from "../parts/format.js";
 import { tip } from "../parts/tip.js";
 import { extent, label, line, scale, textWidth, whenResized } from "./axes.js";
 
@@ -46,7 +46,11 @@ export function lanesChart({ tokens, traces, texts, spans, chosen, oncursor }) {
         return lane("ruled", head, TRACE, traceMarks(values, columns, width, trace.stepped));
       }),
       texts.map(({ name, key }) => {
-        const cell = (token, index) => label(cellText(token, key), columns[index].middle, 17);
+        const cell = (token, index) => {
+          const shown = cellText(token, key);
+          const turned = { class: key === "word" && ownDirection(shown, dir) };
+          return label(shown, columns[index].middle, 17, "middle", turned);
+        };
         return lane(key === "word" ? "words" : "tags", name, TEXT, tokens.map(cell));
       }),
       [...Map.groupBy(spans, (span) => span.kind ?? "spans")].map(([kind, own]) => {
@@ -58,6 +62,9 @@ export function lanesChart({ tokens, traces, texts, spans, chosen, oncursor }) {
     moveTo(at, true);
   }
 
+  frame.addEventListener("scroll", () =>
+    frame.style.setProperty("--scrolled", Math.abs(frame.scrollLeft)),
+  );
   frame.addEventListener("keydown", (event) => {
     const forward = dir === "rtl" ? -1 : 1;
     const steps = { ArrowRight: forward, ArrowLeft: -forward, Home: -Infinity, End: Infinity };
@@ -131,11 +138,12 @@ function spanMarks(spans, firstId, columns, dir) {
     const shown = clipped(text(span.label), Math.floor(width / 7));
     const inset = Math.min(textWidth(shown, 11) / 2 + 7, width / 2);
     const facts = { tokens: `${span.first_token} to ${span.last_token}` };
+    const sliding = { "--start": columns[first].start, "--room": width - 2 * inset };
     return svg(
       "g",
       { class: "span", ...tip(text(span.full_label ?? span.label), facts) },
       svg("rect", { x, y, width, height: SPAN - 3, rx: 4 }),
-      label(shown, dir === "rtl" ? x + width - inset : x + inset, y + 13),
+      label(shown, dir === "rtl" ? x + width - inset : x + inset, y + 13, "middle", sliding),
     );
   });
   return { rows: Math.max(...taken), marks };

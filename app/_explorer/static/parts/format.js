@@ -2,6 +2,7 @@
 
 const DIGITS = 4;
 const INVISIBLE = /[\p{Cc}\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]/gu;
+const BLANK = /^[\s\p{Default_Ignorable_Code_Point}]*$/u;
 const RIGHT_TO_LEFT =
   /[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\u{10800}-\u{10fff}\u{1e800}-\u{1efff}]/u;
 
@@ -27,18 +28,24 @@ export function bytes(size) {
   return `${+(size / 1000 ** step).toFixed(1)} ${["B", "kB", "MB", "GB", "TB"][step]}`;
 }
 
-/** Characters that have no shape, or that would reorder their neighbours, are spelt out. */
+/** What has no shape or would reorder its neighbours is spelt out, and so are outer spaces. */
 export function text(value) {
   if (value == null) return "NULL";
   const code = (mark) => `\\u${mark.codePointAt(0).toString(16).padStart(4, "0")}`;
   const spelt = (mark) => ({ "\n": "↵", "\t": "⇥" })[mark] ?? code(mark);
   const shown = String(value).replace(INVISIBLE, spelt);
-  return shown.trim() ? shown : "␣".repeat(shown.length) || "∅";
+  const marked = BLANK.test(shown) ? shown.replace(/[^ ]/gu, code) : shown;
+  return marked.replace(/^ +| +$/g, (spaces) => "␣".repeat(spaces.length)) || "∅";
 }
 
 export function clipped(shown, most) {
   const characters = [...shown];
   return characters.length > most ? `${characters.slice(0, most - 1).join("")}…` : shown;
+}
+
+/** Punctuation runs the way of its sentence, which turns a bracket to face what it holds. */
+export function ownDirection(word, around) {
+  return /[\p{L}\p{N}]/u.test(word) ? null : around;
 }
 
 /** That of most of the words. The first alone may be a name or a number. */

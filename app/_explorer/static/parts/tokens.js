@@ -1,7 +1,7 @@
 // Tokens as running text, and values as colours: blue below zero and orange above.
 
 import { h } from "./dom.js";
-import { clipped, direction, number, text } from "./format.js";
+import { clipped, direction, number, ownDirection, text } from "./format.js";
 import { tip } from "./tip.js";
 
 const LONGEST_WORD = 60;
@@ -13,8 +13,10 @@ export function largest(values) {
 
 /** `unit` is {key, name, limit}, or null for plain text. */
 export function running(tokens, chosen, unit) {
+  const dir = direction(tokens.map((own) => own.word));
   const shown = tokens.map((token) => {
     const attributes = { class: "token", "data-token": token.token_id };
+    attributes.dir = ownDirection(text(token.word), dir);
     if (token.token_id === chosen) attributes.class += " chosen";
     if (unit) {
       const value = token[unit.key];
@@ -25,7 +27,7 @@ export function running(tokens, chosen, unit) {
     }
     return [h("bdi", attributes, clipped(text(token.word), LONGEST_WORD)), " "];
   });
-  return h("span", { class: "running", dir: direction(tokens.map((own) => own.word)) }, shown);
+  return h("span", { class: "running", dir }, shown);
 }
 
 /** Of `rows`, those that adjoin the centre in its sentence. Dots show that it goes on. */

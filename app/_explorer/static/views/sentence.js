@@ -48,13 +48,13 @@ function fields(store, params) {
   );
 }
 
-function hits(store, params, { hits: { rows }, contexts, page_size: size }, note) {
+function hits(store, params, { hits: { rows }, contexts, noun, page_size: size }, note) {
   if (!rows.length)
     return empty("Nothing fits", h("p", {}, "Try another word, or a wider filter."));
   const [page, total] = [+params.page || 0, rows[0].total];
   const to = (own) =>
     own < 0 || own * size >= total ? null : link("sentence", { ...params, page: own });
-  note.append(counted(total, store.keys.length ? "sentence" : "token"));
+  note.append(counted(total, noun));
   const item = ({ token_id: token }) => {
     const { sentence_id: id } = contexts.rows.find((own) => own.token_id === token);
     const href = link("sentence", { ...params, token });
@@ -77,7 +77,8 @@ function sentencePanel(store, params) {
     const title = store.keys.length ? `Sentence ${text(tokens[0].sentence_id)}` : "Tokens";
     section.querySelector("h2").textContent = title;
     const part = store.keys.length && !answer.whole ? "a part of it: " : "";
-    note.append(`${part}tokens ${count(first)} to ${count(last)}`);
+    const home = "document_id" in tokens[0] ? `in document ${text(tokens[0].document_id)}, ` : "";
+    note.append(`${home}${part}tokens ${count(first)} to ${count(last)}`);
     const end = store.info.tables.tokens.rows;
     const to = (own) =>
       own < 0 || own >= end ? null : link("sentence", { ...params, token: own });
@@ -110,7 +111,9 @@ function sentence(store, params, { units, tokens: { rows: tokens }, spans }) {
   const traces = units.map((name) => ({ head: unitLink(name), key: name }));
   const texts = [{ name: store.text ? "word" : "token_id", key: "word" }];
   if (tokens.some((own) => own.pos != null)) texts.push({ name: "pos", key: "pos" });
-  if (tokens.some((own) => typeof own.curve === "string")) {
+  const has = (type) => tokens.some((own) => typeof own.curve === type);
+  // Infinities come as text, among numbers.
+  if (has("string") && !has("number")) {
     texts.push({ name: params.curve, key: "curve" });
   } else if (params.curve?.trim()) {
     for (const own of tokens) own.curve = typeof own.curve === "boolean" ? +own.curve : own.curve;

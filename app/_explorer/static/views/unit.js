@@ -81,11 +81,11 @@ function noValues() {
   return empty("No values", h("p", {}, "No token that fits the filter has a value of this unit."));
 }
 
-function groups(name, { key, most, count: total, groups: { rows } }, note) {
-  const some = rows.length < total ? ` of the ${rows.length} commonest of ${count(total)}` : "";
-  const mayBeBinned = rows.some((row) => typeof row[key] === "number" && row[key] % 1 !== 0);
-  const binned = mayBeBinned ? `; over ${most} values are binned` : "";
-  note.append(`mean and quartiles${some}${binned}`);
+function groups(name, { key, binned, count: total, groups: { rows } }, note) {
+  const tokens = rows.reduce((sum, row) => sum + row.n, 0); // those with NULL are in no group
+  const some = rows.length < total ? ` in the ${rows.length} commonest of ${count(total)}` : "";
+  const bins = binned ? ` in ${counted(rows.length, "bin")}` : "";
+  note.append(`mean and quartiles of ${counted(tokens, "token")}${some}${bins}`);
   const column = (own) => ({ name: own, numeric: own !== key, cell: (row) => number(row[own]) });
   const columns = [key, "n", "mean", "sd", "q1", "median", "q3"].map(column);
   return [profileChart(rows, key, name), disclosure("Numbers", () => table(columns, rows))];
