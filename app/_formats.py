@@ -58,7 +58,8 @@ def _csv(result: Result, raw: bool, to_terminal: bool) -> Iterator[str]:
     yield from map(lines, _rows(result))
     for text in guarded:
         warn(
-            f"Text such as {text!r} got a leading ', for spreadsheets. Use --raw to keep it as is."
+            f"Text such as {text!r} got a leading ', for spreadsheets. JSON, Parquet and "
+            "--raw keep it as it is."
         )
 
 

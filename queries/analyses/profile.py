@@ -28,10 +28,13 @@ def profile(data: Data, value: str, target: str, where: str | None, bins: int) -
         edges = np.quantile(x, np.arange(1, bins) / bins)
         codes = np.unique(np.searchsorted(edges, x), return_inverse=True)[1]
         labels = np.bincount(codes, x) / np.bincount(codes)
+    quartiles = ", ".join(f"q[{number}] AS {name}" for number, name in enumerate(QUARTILES, 1))
     table = data.sql(
-        "SELECT count(*) AS n, avg(y) AS mean, stddev(y) AS sd, "
-        + ", ".join(f"quantile_cont(y, {level}) AS {name}" for name, level in QUARTILES.items())
-        + " FROM pairs GROUP BY code ORDER BY code",
+        f"""SELECT n, mean, sd, {quartiles} FROM (
+            SELECT code, count(*) AS n, avg(y) AS mean, stddev(y) AS sd,
+                   quantile_cont(y, {list(QUARTILES.values())}) AS q
+            FROM pairs GROUP BY code
+        ) ORDER BY code""",
         {"pairs": pa.table({"code": codes, "y": y})},
     )
     return table.add_column(0, name, [labels])

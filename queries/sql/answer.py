@@ -1,5 +1,6 @@
 """The rows of a planned query, as Arrow batches in which vectors are arrays."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,13 +11,23 @@ from actstore.queries.sql.errors import translated
 from actstore.queries.sql.session import Session
 from actstore.queries.sql.sources import as_vectors, scatter
 from actstore.queries.sql.vectors import Stored, Vector, unpack, vector_field
+from actstore.store.errors import ActstoreError
 
 BATCH_VALUES = 1 << 22
 MAX_BATCH_ROWS = 1 << 16
+# They would come out as negative numbers, as bytes, or without their zone.
+NOT_IN_ARROW = re.compile(r"\b(UHUGEINT|BIGNUM|BIT|TIME WITH TIME ZONE)\b")
 
 
 def output_vectors(session: Session, sql: str) -> list[Vector | None]:
-    return [unpack(session, column.name, column.type) for column in session.describe(sql)]
+    columns = session.describe(sql)
+    for name, type in columns:
+        if found := NOT_IN_ARROW.search(re.sub("'.*?'|\".*?\"", "", type)):
+            raise ActstoreError(
+                f"The column {name:.80} has the type {found[0]}, which Arrow cannot hold. Cast it "
+                "to VARCHAR, or a number to DOUBLE."
+            )
+    return [unpack(session, name, type) for name, type in columns]
 
 
 def batches(session: Session, sql: str, query: str) -> Iterator[pa.RecordBatch]:

@@ -198,3 +198,9 @@ SELECT top_unit(c[3]) FROM tokens
 
 SELECT c[::2] FROM tokens
 !! give a slice its end
+
+SELECT 340282366920938463463374607431768211455::UHUGEINT
+!! Arrow cannot hold
+
+SELECT [depth::BIGNUM] FROM tokens
+!! Arrow cannot hold
