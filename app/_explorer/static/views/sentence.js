@@ -49,6 +49,8 @@ function fields(store, params) {
 }
 
 function hits(store, params, { hits: { rows }, contexts, noun, page_size: size }, note) {
+  if (!rows.length && +params.page)
+    return empty("There is no such page", h("p", {}, "Search again to start from the first."));
   if (!rows.length)
     return empty("Nothing fits", h("p", {}, "Try another word, or a wider filter."));
   const [page, total] = [+params.page || 0, rows[0].total];
