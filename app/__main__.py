@@ -1,3 +1,18 @@
+"""The `actstore` program."""
+
+import gc
+
 from actstore._cli import main
 
-raise SystemExit(main())
+
+def run() -> int:
+    """Searching the libraries' objects for garbage would take a third of a short command's time."""
+    gc.set_threshold(10_000)
+    try:
+        return main()
+    finally:
+        gc.freeze()  # or they are searched again at the exit
+
+
+if __name__ == "__main__":
+    raise SystemExit(run())
