@@ -180,7 +180,7 @@ class Top:
 class _Gathered:
     groups: int
     units: int
-    pieces: list[tuple[Array, Array]]  # groups [row] and values [row, unit]
+    pieces: list[tuple[Array, Array]]  # groups [row] and values [unit, row]
 
 
 @dataclass(frozen=True)
@@ -193,40 +193,43 @@ class Quantiles:
         return 12 * rows + 8 * groups * len(self.levels)
 
     def start(self, groups: int, units: Array) -> _Gathered:
-        nothing = np.empty(0, np.int64), np.empty((0, len(units)), np.float32)
+        nothing = np.empty(0, np.int64), np.empty((len(units), 0), np.float32)
         return _Gathered(groups, len(units), [nothing])
 
     def step(self, state: _Gathered, tile: Array, selection: Selection) -> None:
         values = tile[selection.rows, : state.units]
         values = values.view(np.float16) if values.dtype == np.uint16 else values
-        state.pieces.append((selection.groups, values))
+        state.pieces.append((selection.groups, values.T))
 
     def merge(self, earlier: _Gathered, later: _Gathered) -> _Gathered:
         return _Gathered(earlier.groups, earlier.units, earlier.pieces + later.pieces)
 
     def finish(self, state: _Gathered, statistic: str) -> Array:
-        groups, values = (np.concatenate(column) for column in zip(*state.pieces, strict=True))
+        groups = np.concatenate([own for own, _ in state.pieces])
+        values = np.empty((state.units, len(groups)), np.float32)  # each unit's lie together
+        np.concatenate([own for _, own in state.pieces], axis=1, out=values)
         order = np.argsort(groups, kind="stable")
         ends = np.searchsorted(groups[order], np.arange(state.groups + 1))
         out = np.full((state.groups, state.units, len(self.levels)), np.nan)
         for group in np.flatnonzero(np.diff(ends)):
-            members = values[order[ends[group] : ends[group + 1]]]
-            members.sort(axis=0)  # NaN goes last
+            rows = order[ends[group] : ends[group + 1]]
+            members = values if len(rows) == len(groups) else values.take(rows, axis=1)
+            members.sort()  # NaN goes last
             out[group] = self._pick(members, statistic == "continuous")
         return out
 
     def _pick(self, ordered: Array, continuous: bool) -> Array:
-        """[unit, level] from sorted values [row, unit]."""
-        n = np.maximum(len(ordered) - np.isnan(ordered).sum(axis=0), 1)
+        """[unit, level] from sorted values [unit, row]."""
+        n = np.maximum(ordered.shape[1] - np.isnan(ordered).sum(axis=1), 1)
         units = np.arange(len(n))[:, None]
         if not continuous:  # as DuckDB counts, with decimal levels in exact arithmetic
             ranks = {
                 m: [max(m - math.floor(m - q * m), 1) for q in self.levels] for m in {*n.tolist()}
             }
-            return ordered[np.array([ranks[m] for m in n.tolist()]) - 1, units]
+            return ordered[units, np.array([ranks[m] for m in n.tolist()]) - 1]
         rank = (n[:, None] - 1) * np.array(self.levels, np.float64)
-        below = ordered[np.floor(rank).astype(int), units].astype(np.float64)
-        return below + (ordered[np.ceil(rank).astype(int), units] - below) * (rank % 1)
+        below = ordered[units, np.floor(rank).astype(int)].astype(np.float64)
+        return below + (ordered[units, np.ceil(rank).astype(int)] - below) * (rank % 1)
 
 
 @dataclass(frozen=True, eq=False)
