@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+INSTALL ?= $(BIN)/pip install --no-compile
 
 # Modules are compiled when first imported, which is far quicker than compiling all at install.
 unexport PYTHONDONTWRITEBYTECODE
@@ -18,7 +19,7 @@ test: lint
 	$(MAKE) --no-print-directory --jobs 2 types pytest
 
 pytest: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -32,7 +33,7 @@ types: $(INSTALLED)
 	MYPYPATH=build/typing $(BIN)/mypy -p actstore
 
 bench: $(INSTALLED)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[bench]"
+	$(INSTALL) --quiet --constraint constraints.txt --editable ".[bench]"
 	for name in aggregates throughput analyses scale workers cookbook sharing; do \
 		$(BIN)/python benchmarks/$$name.py || exit 1; \
 	done
@@ -40,5 +41,5 @@ bench: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	@echo "Installing actstore and its dependencies into $(VENV); this takes a few minutes."
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]"
+	$(INSTALL) --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@

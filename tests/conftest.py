@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -12,6 +13,12 @@ from helpers.planted import Planted
 
 # The models here are tiny, and torch's threads would only wait for each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_collection_modifyitems(items):
+    """The long tests of the whole product go first, so that the workers finish together."""
+    items.sort(key=lambda item: item.path.parent != Path(__file__).parent)
+    gc.freeze()  # what the libraries hold need not be searched again and again
 
 
 @pytest.fixture(autouse=True, scope="session")
