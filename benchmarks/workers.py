@@ -48,13 +48,15 @@ def measure(title: str, ds: actstore.Dataset, expected: dict[str, np.ndarray]) -
     for name, query in QUERIES.items():
         found = np.stack(query(ds).to_arrow().columns[-1].to_numpy())
         np.testing.assert_allclose(found, expected.setdefault(name, found), atol=1e-5)
+        for _ in range(0 if name == "PCA" else 3):  # until each worker has checked most tiles
+            query(ds)
         print(f"  {name:<30}{seconds(query, ds, repeats=3):7.2f} s", flush=True)
     print(f"  {'an empty task':<30}{seconds(empty_tasks, repeats=3) / EMPTY_TASKS * 1000:7.2f} ms")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=2_000_000)
+    parser.add_argument("--rows", type=int, default=1_000_000)
     shape, expected = Shape(parser.parse_args().rows), {}
     print(f"{shape.rows:,} x {shape.units} float32, median of 3")
     with tempfile.TemporaryDirectory() as folder:

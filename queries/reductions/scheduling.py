@@ -1,6 +1,7 @@
 """Running dask graphs: on this machine's threads, or on the cluster of the current Client."""
 
 import functools
+import os
 import sys
 import uuid
 from collections.abc import Callable
@@ -55,16 +56,22 @@ class Graph:
             # Asked without need, dask would spend a third of a second importing distributed.
             if dask.config.get("scheduler", None):
                 return list(dask.base.get_scheduler()(self._tasks, keys, num_workers=at_once))
-            # dask's own pool would be inherited by a forked process, without its threads.
-            pool = ThreadPoolExecutor(min(dask.config.get("num_workers", None) or CORES, at_once))
-            try:
-                return list(dask.threaded.get(self._tasks, keys, pool=pool))
-            finally:
-                pool.shutdown(wait=False, cancel_futures=True)
+            threads = min(dask.config.get("num_workers", None) or CORES, at_once)
+            return list(dask.threaded.get(self._tasks, keys, pool=_pool(threads, os.getpid())))
+
+
+@functools.cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """A forked process would inherit dask's own pool, without its threads.
+
+    This one is kept because malloc gives new threads new arenas, and each holds on to 64 MB.
+    """
+    return ThreadPoolExecutor(threads)
 
 
 def _on_cluster(client: Any, tasks: dict[Any, tuple[Any, ...]], keys: list[str]) -> list[Any]:
     import distributed
+    from rich.console import Console
 
     with cluster_errors("Tasks take less with a lower --memory-limit (memory_limit= in Python)."):
         with sending_much():
@@ -74,8 +81,10 @@ def _on_cluster(client: Any, tasks: dict[Any, tuple[Any, ...]], keys: list[str])
                 distributed.wait(futures, QUIET_SECONDS)
             except TimeoutError:
                 warn_if_empty(client)
-                with redirect_stdout(sys.stderr):
-                    distributed.progress(futures, notebook=False)
+                console = Console(stderr=True)
+                if console.is_terminal or console.is_jupyter:  # a log would get ten lines a second
+                    with redirect_stdout(sys.stderr):
+                        distributed.progress(futures, notebook=False)
             return client.gather(futures)
         except ActstoreError as error:
             raise ActstoreError(

@@ -4,6 +4,7 @@ import shutil
 
 import distributed
 import pytest
+from rich.console import Console
 
 import actstore
 from actstore._cli import main
@@ -73,10 +74,12 @@ def test_the_command_line_shows_progress(planted, cluster, monkeypatch, capfd):
     monkeypatch.setattr(scheduling, "QUIET_SECONDS", 0.001)
     query = "SELECT max(a[0]) AS top, max(a) AS every FROM tokens"
     arguments = "sql", str(planted.ds.path), query, "--format", "json"
-    assert main([*arguments, "--scheduler", cluster.address]) == 0
-    out, err = capfd.readouterr()
-    assert json.loads(out) == planted.ds.sql(query).to_arrow().to_pylist()
-    assert "100% Completed" in err
+    for is_terminal in (True, False):
+        monkeypatch.setattr(Console, "is_terminal", is_terminal)
+        assert main([*arguments, "--scheduler", cluster.address]) == 0
+        out, err = capfd.readouterr()
+        assert json.loads(out) == planted.ds.sql(query).to_arrow().to_pylist()
+        assert ("100% Completed" in err) == is_terminal
     assert main([*arguments, "--scheduler", "carrier-pigeon://127.0.0.1:1"]) == 1
     assert "Cannot reach a scheduler" in capfd.readouterr().err
     assert current_client() is None

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import threading
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import actstore
 from actstore import ActstoreError
 from actstore.queries.reductions import declared, scratch, selections
+from actstore.queries.resources import CORES
 
 BANDS = range(19)
 
@@ -107,10 +109,11 @@ def test_limit_stops_early(long, tiles_read, source):
 
 def test_large_states_are_split_by_unit(long, monkeypatch):
     path, values = long
-    widths, start = [], declared.Quantiles.start
+    widths, threads, start = [], set(), declared.Quantiles.start
 
     def recording(self, groups, units):
         widths.append(len(units))
+        threads.add(threading.current_thread())
         return start(self, groups, units)
 
     monkeypatch.setattr(declared.Quantiles, "start", recording)
@@ -118,6 +121,7 @@ def test_large_states_are_split_by_unit(long, monkeypatch):
     medians = dataset.sql("SELECT median(x) FROM tokens").to_pandas().iloc[0, 0]
     np.testing.assert_allclose(medians, np.median(values, axis=0), rtol=1e-6)
     assert max(widths) <= 4
+    assert len(threads) <= CORES  # each new one would hold memory of its own
 
 
 def test_selections_and_results_over_the_limit_go_to_disk(long, monkeypatch):
