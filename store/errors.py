@@ -1,8 +1,10 @@
 """The errors and warnings that users see."""
 
 import difflib
+import inspect
 import math
 import re
+import traceback
 import warnings
 from collections.abc import Iterable
 from numbers import Integral, Real
@@ -17,7 +19,11 @@ class ActstoreWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, ActstoreWarning, stacklevel=3)
+    """Python shows it with the line of the user's that called actstore."""
+    frames = traceback.walk_stack(inspect.currentframe())
+    packages = [frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames]
+    outermost = max(level for level, name in enumerate(packages, 1) if name == "actstore")
+    warnings.warn(message, ActstoreWarning, stacklevel=outermost + 1)
 
 
 class DamageError(ActstoreError):

@@ -195,8 +195,9 @@ def test_a_malformed_tree_spoils_only_itself(ingest, tmp_path, root, bad, messag
     with pytest.raises(ActstoreError, match=rf"(?s)trees\.mrg:{message}.*--skip-bad"):
         ingest(text)
     assert not (tmp_path / "s").exists()
-    with pytest.warns(ActstoreWarning, match="Skipped 1 malformed tree"):
+    with pytest.warns(ActstoreWarning, match="Skipped 1 malformed tree") as caught:
         assert column(ingest(text, skip_bad=True), "word") == ["a", "b", "c"]
+    assert {own.filename for own in caught} == {ingest.__code__.co_filename}
 
 
 def test_faults_that_cancel_out_are_both_listed(ingest):
