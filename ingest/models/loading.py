@@ -147,9 +147,7 @@ def _tokeniser(tokenizer: Any, options: Options) -> tuple[Tokeniser, int | None]
         tokenizer = hub.load_tokenizer(os.fspath(tokenizer), options)
     if hub.is_transformer(tokenizer):
         limit = tokenizer.model_max_length
-        return TextTokeniser(
-            tokenizer, options.bos, options.eos
-        ), limit if limit < _NO_LIMIT else None
+        return TextTokeniser(tokenizer, options), limit if limit < _NO_LIMIT else None
     if not callable(tokenizer):
         raise ActstoreError(
             "This model needs tokenizer=: a Hugging Face tokenizer, or a function from a "

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from actstore.ingest.models.options import Options
 from actstore.ingest.models.sentences import Sentence
 from actstore.store.errors import ActstoreError, whole_number
 from actstore.store.layer import Array
@@ -79,7 +80,8 @@ def _as_ids(item: Any) -> list[int]:
 class TextTokeniser(Tokeniser):
     """A Hugging Face tokenizer. It reads the text, and pieces meet words by their offsets."""
 
-    def __init__(self, tokenizer: Any, bos: bool | int, eos: bool | int) -> None:
+    def __init__(self, tokenizer: Any, options: Options) -> None:
+        bos, eos = options.bos, options.eos
         if not tokenizer.is_fast:
             raise ActstoreError(
                 f"{type(tokenizer).__name__} gives no character offsets, so its pieces cannot be "
