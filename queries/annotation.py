@@ -12,6 +12,7 @@ from actstore.queries.resources import Resources
 from actstore.queries.sql.engine import run
 from actstore.store.columns import to_table, without_decimals
 from actstore.store.errors import ActstoreError, warn
+from actstore.store.indexes import token_order
 from actstore.store.reader import Store
 from actstore.store.words import Worded, worded
 
@@ -23,7 +24,10 @@ def values_of(store: Store, resources: Resources, name: str, source: Any) -> Ite
         return from_sql(store, resources, name, source)
     if callable(source):
         return _from_function(store, name, source)
-    return iter(to_table({name: source}, "columns")[name].chunks)
+    source, order = token_order(store, source, f"Column {name!r}")
+    source = source.to_numpy() if hasattr(source, "dims") else source  # xarray
+    column = to_table({name: source}, "columns")[name]
+    return iter((column if order is None else column.take(pa.array(order, mask=order < 0))).chunks)
 
 
 def from_sql(store: Store, resources: Resources, name: str, text: str) -> Iterator[pa.Array]:

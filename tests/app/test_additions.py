@@ -147,6 +147,43 @@ def test_layers_from_arrays_and_streams(dataset, tmp_path):
         np.testing.assert_array_equal(layer(dataset, name), VALUES)
 
 
+def test_rows_indexed_by_token_id_go_to_those_tokens(dataset):
+    frame = pd.DataFrame(VALUES).rename_axis("token_id").sample(frac=1, random_state=0)
+    words = pd.Series(WORDS).rename_axis("token_id").sort_values()
+    backwards = dataset.add_layer("h", VALUES).to_xarray()["h"][::-1]
+    dataset.add_layer("by_index", frame).add_layer("by_column", frame.reset_index())
+    dataset.add_layer("by_coordinate", backwards).add_layer("gappy", frame.drop(3))
+    dataset.add_layer("batches", [frame.sort_index()[:9], frame.sort_index()[9:].reset_index()])
+    dataset.annotate({"again": words, "x": backwards[:, 1], "few": words.str.len().loc[[5, 0]]})
+    for name in ("by_index", "by_column", "by_coordinate", "batches"):
+        np.testing.assert_array_equal(layer(dataset, name), VALUES)
+    assert column(dataset, "gappy[2]") == [
+        None if n == 3 else value for n, value in enumerate(VALUES[:, 2])
+    ]
+    assert column(dataset, "again") == WORDS
+    assert column(dataset, "x") == VALUES[:, 1].tolist()
+    assert column(dataset, "few") == [{0: 3, 5: 2}.get(n) for n in range(len(WORDS))]
+
+
+def test_other_indexes_must_agree_with_the_order_of_tokens(dataset):
+    frame = dataset.sql("SELECT * FROM tokens ORDER BY token_id").to_pandas()
+    keyed = frame.set_index(["sentence_id", "position"]).word
+    assert column(dataset.annotate({"again": keyed}), "again") == WORDS
+    with pytest.raises(ActstoreError, match="sentence_id 62 in row 0, where the store has 0"):
+        dataset.annotate({"x": keyed[::-1]})
+    with pytest.warns(ActstoreWarning, match="stored by position"):
+        dataset.annotate({"x": frame.word.sort_values()})
+    by_id = pd.DataFrame(VALUES).rename_axis("token_id")
+    for message, values in {
+        "several rows for token_id 0": by_id.rename({1: 0}),
+        "token_id -1, but": by_id.rename({1: -1}),
+        "no whole number": by_id.rename({1: 0.5}),
+        "tokens from 0 on": [by_id[9:], by_id[:9]],
+    }.items():
+        with pytest.raises(ActstoreError, match=message):
+            dataset.add_layer("y", values)
+
+
 def test_a_refused_addition_changes_nothing(dataset):
     def failing():
         yield VALUES[:100]

@@ -10,6 +10,7 @@ from actstore import ActstoreError, ActstoreWarning
 from actstore.ingest.corpus.corpus import Corpus
 from actstore.ingest.corpus.tables import write_tables
 from actstore.ingest.corpus.views import get_view
+from actstore.ingest.models.options import Options
 from actstore.ingest.models.pieces import by_piece
 from actstore.ingest.models.tokenisers import TextTokeniser
 from helpers.corpora import column, conllu, ingester, rows
@@ -46,7 +47,7 @@ def pieces(tmp_path):
 
     core = Tokenizer(models.WordLevel({piece: n for n, piece in enumerate([*PIECES, "a"])}, "a"))
     core.pre_tokenizer = pre_tokenizers.Split(Regex("|".join(map(re.escape, PIECES))), "isolated")
-    tokeniser = TextTokeniser(PreTrainedTokenizerFast(tokenizer_object=core), False, False)
+    tokeniser = TextTokeniser(PreTrainedTokenizerFast(tokenizer_object=core), Options())
     (tmp_path / "a.conllu").write_text(CORPUS)
     blocks = Corpus(tmp_path / "a.conllu").blocks(get_view("words"))
     write_tables(by_piece(blocks, tokeniser, "sentence"), tmp_path / "s", {"pool": "none"})
