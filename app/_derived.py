@@ -16,6 +16,7 @@ from actstore.ingest.progress import progress_bar, say
 from actstore.queries.analyses.data import Data
 from actstore.queries.probes.probing import Trained
 from actstore.queries.reductions.rows import Units, blocks
+from actstore.queries.rowwise import draw_sample, is_rowwise
 from actstore.store.aliases import Names
 from actstore.store.errors import ActstoreError
 from actstore.store.extension import extending
@@ -30,6 +31,7 @@ class _Recipe(NamedTuple):
     sources: Sequence[Units]
     function: Callable[..., Any]  # of an array [row, unit] for each source
     provenance: dict[str, Any]
+    is_users: bool = False  # the user's own code, which might not treat each row alone
 
 
 def derive(
@@ -73,9 +75,11 @@ def _recipe(data: Data, function: Any, layers: Names | None, stack: ExitStack) -
     if hasattr(getattr(function, "__self__", function), "named_modules"):
         from actstore.ingest.models.applying import on_arrays
 
-        return _Recipe(sources, stack.enter_context(on_arrays(function)), described)
+        return _Recipe(sources, stack.enter_context(on_arrays(function)), described, True)
     if callable(function):
-        return _Recipe(sources, function, described)
+        return _Recipe(sources, function, described, True)
+    if hasattr(function, "iloc") and function.index.name == "unit":
+        function = function.sort_index(kind="stable")
     matrix, width = _as_array(function), sum(len(source.units) for source in sources)
     if matrix.dtype.kind not in "fiub" or matrix.ndim not in (1, 2) or len(matrix) != width:
         raise ActstoreError(
@@ -130,7 +134,8 @@ def _outputs(recipe: _Recipe, name: str, rows: int) -> Iterator[tuple[Array | No
 
     def apply(block: Array) -> Array:
         try:
-            return _as_array(recipe.function(*np.split(block, cuts, axis=1)))
+            # Copied, as the function may write its next output in the same buffer.
+            return _as_array(recipe.function(*np.split(block, cuts, axis=1))).copy()
         except Exception as error:
             names = ", ".join(source.layer.name for source in recipe.sources)
             raise ActstoreError(
@@ -142,7 +147,10 @@ def _outputs(recipe: _Recipe, name: str, rows: int) -> Iterator[tuple[Array | No
         for _, whole, block in blocks(recipe.sources, np.arange(start, min(start + size, rows))):
             output = None
             if len(block):
-                halves = [] if shape is not None else [h.copy() for h in np.array_split(block, 2)]
+                # In a short block, one value that rounding tips over would be a large share.
+                is_tried = recipe.is_users and (shape is None or len(block) >= FIRST_ROWS)
+                chosen = draw_sample(len(block))
+                sample = block[chosen]  # a copy, as the function may change its input
                 output = apply(block)
                 shape = output.shape[1:2] if shape is None else shape
                 if output.shape != (len(block), *shape) or output.dtype.kind == "c":
@@ -151,25 +159,15 @@ def _outputs(recipe: _Recipe, name: str, rows: int) -> Iterator[tuple[Array | No
                         f"{output.dtype} for {len(block):,} tokens from {start:,} on. It must "
                         "always return one array, with a value or a vector for each token."
                     )
-                if len(block) > 1 and halves:
-                    _check_alike(name, output, np.concatenate([apply(half) for half in halves]))
+                if is_tried and not is_rowwise(apply, sample, output[chosen]):
+                    raise ActstoreError(
+                        f"The function for {name!r} gives a token other values beside other "
+                        "tokens. It gets them in blocks, so it must treat each alone: work out "
+                        "means beforehand, and compare neighbours in SQL, with lag or lead."
+                    )
                 size = max(OUTPUT_VALUES // max(output[:1].size, 64), 1)
             yield output, whole
             start += len(whole)
-
-
-def _check_alike(name: str, whole: Array, in_halves: Array) -> None:
-    """With room for the rounding of narrow types."""
-    if whole.dtype.kind == "f":
-        whole, in_halves = (np.nan_to_num(own, posinf=0, neginf=0) for own in (whole, in_halves))
-        differs = np.abs(whole - in_halves).sum() > 0.02 * np.abs(whole).sum()
-    else:
-        differs = np.mean(whole != in_halves) > 0.05
-    if differs:
-        raise ActstoreError(
-            f"The function for {name!r} gives a token other values beside other tokens. It gets "
-            "them in blocks, so it must treat each alone: work out means and the like beforehand."
-        )
 
 
 def _as_array(values: Any) -> Array:

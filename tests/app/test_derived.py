@@ -62,6 +62,33 @@ def test_a_torch_module_runs_for_inference_and_is_left_as_it_was(own):
         assert_holds(own, name, lambda x: encoder.eval()(torch.tensor(x)).detach())
 
 
+def test_functions_that_treat_each_row_alone_are_accepted(own):
+    torch.manual_seed(0)
+    narrow, buffer = torch.nn.Linear(8, 300).bfloat16(), np.empty((330, 8), np.float32)
+    noise = np.random.default_rng(0).normal
+    own.ds.derive("narrow", narrow, "a").derive("best", lambda a: a.argmax(axis=1), "a")
+    own.ds.derive("in_place", lambda a: np.multiply(a, 2, out=a), "a")
+    own.ds.derive("buffered", lambda a: np.multiply(a, 3, out=buffer[: len(a)]), "a")
+    own.ds.derive("jittered", lambda a: a + noise(0, 1e-3, a.shape), "a")
+    assert_holds(own, "best", lambda x: x.argmax(axis=1))
+    assert_holds(own, "in_place", lambda x: 2 * x)
+    assert_holds(own, "buffered", lambda x: 3 * x)
+
+
+def test_neighbours_are_noticed_after_a_start_of_equal_rows(tmp_path):
+    x = np.vstack([np.zeros((100, 2)), np.random.default_rng(0).normal(size=(50, 2))])
+    with actstore.create(tmp_path / "s") as writer:
+        writer.append(layers={"h": x})
+    with pytest.raises(actstore.ActstoreError, match="treat each alone"):
+        actstore.open(tmp_path / "s").derive("step", lambda h: h - np.roll(h, 1, 0), "h")
+
+
+def test_a_direction_indexed_by_unit(own):
+    r = own.ds.correlate("a", "depth").to_pandas().set_index("unit").r
+    own.ds.derive("d", r.sort_values(), "a")
+    assert_holds(own, "d", lambda x: x @ r.to_numpy())
+
+
 def test_a_store_that_starts_with_missing_vectors(tmp_path, monkeypatch):
     monkeypatch.setattr(_derived, "FIRST_ROWS", 2)
     x = np.array([[np.nan]] * 5 + [[3]])
@@ -81,6 +108,13 @@ def test_a_store_that_starts_with_missing_vectors(tmp_path, monkeypatch):
         (("x", lambda a: (a, a), "a"), "returned the shape"),
         (("x", lambda a: np.full(a.shape, np.inf), "a"), "Infinite"),
         (("x", lambda a: a - a.mean(axis=0), "b"), "treat each alone"),
+        (("x", lambda a: a - np.roll(a, 1, 0), "a"), "treat each alone"),
+        (("x", lambda a: a + 1e-3 * np.roll(a, -3, 0), "a"), "treat each alone"),
+        (("x", lambda a: 1000 + a.cumsum(axis=0), "b"), "treat each alone"),
+        (("x", lambda a: np.diff(a[:, 0], prepend=0) > 0, "a"), "treat each alone"),
+        (("x", lambda a: a[::-1], "a"), "treat each alone"),
+        (("x", lambda a: np.arange(len(a)), "a"), "treat each alone"),
+        (("x", torch.nn.Sequential(torch.nn.Softmax(dim=0)), "a"), "treat each alone"),
         (("x", lambda a: a, "*"), "for each of a, b, noise"),
         (("b", np.square, "a"), "already has"),
     ],
