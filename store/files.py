@@ -1,5 +1,7 @@
 """Paths, checksums and writes that survive a power cut."""
 
+import errno
+import fcntl
 import mmap
 import os
 from contextlib import suppress
@@ -36,8 +38,19 @@ def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+        _flush_drive(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _flush_drive(descriptor: int) -> None:
+    """On macOS, fsync leaves the data in the drive's cache. Network shares offer no more."""
+    if hasattr(fcntl, "F_FULLFSYNC"):
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY, errno.EINVAL):
+                raise
 
 
 def replace_file(path: Path, content: bytes) -> None:

@@ -2,12 +2,10 @@
 
 import json
 import mmap
-import os
 import secrets
-import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
 
 import crc32c
 import msgspec
@@ -71,8 +69,8 @@ class LayerWriter:
         return describe(self.layout, self._rows)
 
     def close(self) -> None:
-        if self._shard is not None:
-            self._shard.close()
+        """Give up, and free the buffer."""
+        self._shard = None
 
     def _begin_shard(self) -> "ShardWriter":
         """A partial shard may be committed, so its rows are copied to the one that replaces it."""
@@ -96,7 +94,8 @@ class LayerWriter:
 class ShardWriter:
     """Writes one shard to a draft file, each byte once.
 
-    It holds at most BUFFER_BYTES: tiles are filled on disk, with running checksums.
+    It holds at most BUFFER_BYTES: tiles are filled on disk, with running checksums. The file is
+    open only during a write, so that any number of layers can be written side by side.
     """
 
     def __init__(self, layout: Layout, number: int, draft: Path) -> None:
@@ -106,8 +105,7 @@ class ShardWriter:
         self._buffer = np.zeros((layout.strips, capacity, spec.tile_units), layout.dtype)
         self._buffered = self._written = 0
         self._checksums = [0] * layout.strips
-        self._file = draft.open("x+b")
-        self.close = weakref.finalize(self, _give_up, self._file)
+        draft.touch(exist_ok=False)
 
     def write(self, values: Array) -> None:
         spec = self._layout.spec
@@ -120,20 +118,25 @@ class ShardWriter:
             self._buffered += count
             values = values[count:]
             if self._buffered == room:
-                self._flush()
+                with self._opened():
+                    self._flush()
 
     def finish(self) -> Path:
         """Complete and sync the draft, and return it."""
-        self._flush()
-        if self._written % self._layout.spec.tile_rows:
-            self._end_band()
-        self._put(self._layout.offset(self._bands(), 0), self._layout.index(self._bands()))
-        self._file.truncate()  # of what was reserved
-        self._put(0, self._layout.stamp(self.number, self._written))
-        self._file.flush()
-        os.fsync(self._file.fileno())
-        self._file.close()
+        with self._opened():
+            self._flush()
+            if self._written % self._layout.spec.tile_rows:
+                self._end_band()
+            self._put(self._layout.offset(self._bands(), 0), self._layout.index(self._bands()))
+            self._file.truncate()  # of what was reserved
+            self._put(0, self._layout.stamp(self.number, self._written))
+        sync(self._draft)
         return self._draft
+
+    @contextmanager
+    def _opened(self) -> Iterator[None]:
+        with self._draft.open("r+b") as self._file:
+            yield
 
     def _flush(self) -> None:
         if not self._buffered:
@@ -176,8 +179,3 @@ class ShardWriter:
     def _put(self, offset: int, content: bytes | memoryview) -> None:
         self._file.seek(offset)
         self._file.write(content)
-
-
-def _give_up(file: BinaryIO) -> None:
-    with suppress(OSError):  # what it has buffered may not fit on the disk
-        file.close()

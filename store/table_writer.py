@@ -1,8 +1,8 @@
 """Streaming rows into a table's Parquet parts."""
 
+import io
 import itertools
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -32,7 +32,7 @@ class TableWriter:
         self._pending: list[pa.RecordBatch] = []
         self._pending_rows = self._pending_bytes = 0
         self._drafts: list[Path] = []
-        self._file: pq.ParquetWriter | None = None
+        self._file: _Draft | None = None
         self._groups = 0
 
     def write(self, table: pa.Table) -> None:
@@ -69,23 +69,22 @@ class TableWriter:
 
     def close(self) -> None:
         """Give up."""
-        with suppress(OSError):
-            self._end_part()
+        self._file = None
 
     def _end_part(self) -> None:
         file, self._file = self._file, None
         if file is not None:
             file.close()
 
-    def _new_draft(self) -> pq.ParquetWriter:
+    def _new_draft(self) -> "_Draft":
         self._folder.mkdir(parents=True, exist_ok=True)
         self._drafts.append(self._folder / f"{next(self._numbers)}.draft")
-        return _parquet_writer(self._drafts[-1], self.schema)
+        return _Draft(self._drafts[-1], self.schema)
 
     def _flush(self) -> None:
         if self._file is None:
             self._file, self._groups = self._new_draft(), 0
-        self._file.write_table(pa.Table.from_batches(self._pending, self.schema))
+        self._file.write(pa.Table.from_batches(self._pending, self.schema))
         self._pending = []
         self._pending_rows = self._pending_bytes = 0
         self._groups += 1
@@ -100,9 +99,39 @@ class TableWriter:
         earlier = [*(self._folder / part.file for part in self._parts), *self._drafts]
         self._parts, self._drafts = [], []
         for path in earlier:
-            with pq.ParquetFile(path) as old, self._new_draft() as new:
+            new = self._new_draft()
+            with pq.ParquetFile(path) as old:
                 for batch in old.iter_batches(GROUP_ROWS):
-                    new.write_batch(batch.cast(schema))
+                    new.write(pa.table(batch.cast(schema)))
+            new.close()
+
+
+class _Draft:
+    """A Parquet file that is open only while a row group is added to it.
+
+    Arrow writes to memory. Given the file, it would keep it open, and a forked process would add
+    a footer to it when it exits.
+    """
+
+    def __init__(self, path: Path, schema: pa.Schema) -> None:
+        self._path, self._buffer = path, io.BytesIO()
+        self._writer = _parquet_writer(self._buffer, schema)
+        path.write_bytes(b"")
+
+    def write(self, table: pa.Table) -> None:
+        self._writer.write_table(table)
+        self._drain()
+
+    def close(self) -> None:
+        self._writer.close()
+        self._drain()
+
+    def _drain(self) -> None:
+        with self._path.open("r+b") as file:
+            file.seek(0, io.SEEK_END)
+            file.write(self._buffer.getvalue())
+        self._buffer.seek(0)  # Arrow counts its offsets itself
+        self._buffer.truncate()
 
 
 def part_name(number: int) -> str:
@@ -123,11 +152,11 @@ def place_part(draft: Path, folder: Path, number: int) -> Part:
     return part
 
 
-def _parquet_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
+def _parquet_writer(sink: io.BytesIO, schema: pa.Schema) -> pq.ParquetWriter:
     # Ids rise steadily, so their differences are tiny, while a dictionary of them saves nothing.
     ids = [f.name for f in schema if f.name.endswith(("_id", "_token")) and f.type == pa.int64()]
     return pq.ParquetWriter(
-        path,
+        sink,
         schema,
         use_dictionary=[name for name in schema.names if name not in ids],
         column_encoding=dict.fromkeys(ids, "DELTA_BINARY_PACKED"),

@@ -76,14 +76,11 @@ class LayerCopy:
         check_room(draft, self.layout.offset(self.layout.bands(number), 0))
         plain = draft.with_suffix(".plain") if self.spec.compression else draft
         writer = ShardWriter(self.layout, number, plain)
-        try:
-            for start in tokens[::step]:
-                rows = np.arange(start, min(start + step, tokens.stop))
-                writer.write(self._values(rows if self._rows is None else self._rows[rows]))
-                advance(len(rows) * self.spec.units)
-            writer.finish()
-        finally:
-            writer.close()
+        for start in tokens[::step]:
+            rows = np.arange(start, min(start + step, tokens.stop))
+            writer.write(self._values(rows if self._rows is None else self._rows[rows]))
+            advance(len(rows) * self.spec.units)
+        writer.finish()
         if self.spec.compression:
             _compress(self.layout, number, plain, draft)
             plain.unlink()
