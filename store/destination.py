@@ -21,9 +21,9 @@ from actstore.store.editing import (
 )
 from actstore.store.errors import ActstoreError, warn
 from actstore.store.files import LOCK, sync
-from actstore.store.manifest import CARD, LAYERS, MANIFEST, TABLES, Manifest, Part, commit, is_store
+from actstore.store.manifest import CARD, LAYERS, MANIFEST, TABLES, Manifest, Part, is_store
 from actstore.store.table_writer import next_number, part_name
-from actstore.store.validation import read_manifest
+from actstore.store.validation import commit, read_manifest
 
 
 def committed(path: Path) -> Manifest | None:

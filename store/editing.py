@@ -1,5 +1,6 @@
 """Being a store's one writer, and clearing away what its manifest does not list."""
 
+import errno
 import itertools
 import json
 import os
@@ -15,8 +16,8 @@ from msgspec.structs import replace
 from actstore.store.errors import ActstoreError, warn
 from actstore.store.files import LOCK, replace_file, sync
 from actstore.store.layout import MAGIC, Layout
-from actstore.store.manifest import LAYERS, MANIFEST, TABLES, UNFINISHED, Manifest, Part, commit
-from actstore.store.validation import read_manifest
+from actstore.store.manifest import LAYERS, MANIFEST, TABLES, UNFINISHED, Manifest, Part
+from actstore.store.validation import commit, read_manifest
 
 DRAFT = f".{MANIFEST}.draft"
 WORK = ".work"  # the files of segments that are not committed yet
@@ -31,12 +32,20 @@ def lock(root: Path) -> filelock.BaseFileLock:
     """Become the store's only writer. The system lets go of the lock if the process dies."""
     for name in (LOCK, DRAFT, WORK, STAGED, LAYERS, TABLES):
         _refuse_links(root / name)
-    held = filelock.FileLock(root / LOCK, thread_local=False)
+    held = filelock.FileLock(root / LOCK, thread_local=False, fallback_to_soft=False)
     try:
         held.acquire(blocking=False)
     except filelock.Timeout:
         raise ActstoreError(
             f"Another writer has {root} open. Wait for it to end, or close it if it is yours."
+        ) from None
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP):
+            raise
+        raise ActstoreError(
+            f"The file system of {root} has no locks ({error.strerror}), so two writers could "
+            "spoil the store. Write it on another disk and move the folder here, where it can be "
+            "read. Or have locks turned on: on Lustre, that is the mount option flock."
         ) from None
     return held
 

@@ -14,10 +14,11 @@ from actstore.store.editing import STAGED, lock, new_group_folder, remove_staged
 from actstore.store.errors import ActstoreError, unknown
 from actstore.store.interrupts import uninterrupted
 from actstore.store.layer_group import LayerGroup
-from actstore.store.manifest import ColumnGroup, Manifest, commit
+from actstore.store.manifest import ColumnGroup, Manifest
 from actstore.store.names import check_token_names
 from actstore.store.reader import Store
 from actstore.store.table_writer import TableWriter
+from actstore.store.validation import commit
 
 
 class Extension:

@@ -27,11 +27,11 @@ from actstore.store.manifest import (
     Part,
     Segment,
     Unfinished,
-    commit,
 )
 from actstore.store.reader import Store
 from actstore.store.segments import Drafts, Plan
 from actstore.store.table_writer import place_part
+from actstore.store.validation import commit
 
 
 class Ledger:

@@ -8,7 +8,6 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from actstore.store.errors import ActstoreError
-from actstore.store.files import replace_file
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -16,6 +15,10 @@ CARD = "README.md"
 LAYERS = "layers.zarr"
 TABLES = "tables"
 UNFINISHED = "unfinished"  # in TABLES: the columns of an unfinished capture
+
+MAX_MANIFEST_BYTES = 64 << 20
+MAX_NESTING = 100
+MAX_PROVENANCE_NESTING = MAX_NESTING - 4  # the deepest lies in capture.layers.<name>
 
 IDENTIFIER = r"\A[A-Za-z_][A-Za-z0-9_]{0,127}\Z"
 
@@ -109,10 +112,28 @@ class Manifest(Header, frozen=True, kw_only=True):
 
 
 def as_json(provenance: Mapping[str, Any] | None) -> dict[str, Any]:
+    """A copy of `provenance` in plain JSON values. What no manifest could hold is refused."""
     try:
-        return json.loads(json.dumps(dict(provenance or {}), allow_nan=False))
-    except (TypeError, ValueError) as error:
+        text = json.dumps(dict(provenance or {}), allow_nan=False, ensure_ascii=False)
+        size, notes = len(text.encode()), json.loads(text)
+    except (TypeError, ValueError, RecursionError) as error:
         raise ActstoreError(f"`provenance` must be a dict of JSON values: {error}.") from None
+    if size > MAX_MANIFEST_BYTES or nesting(notes) > MAX_PROVENANCE_NESTING:
+        raise ActstoreError(
+            f"`provenance` has {size:,} bytes and is nested {nesting(notes)} deep. A store takes "
+            f"up to {MAX_MANIFEST_BYTES:,} bytes and {MAX_PROVENANCE_NESTING} levels. Keep the "
+            "details in a file of their own."
+        )
+    return notes
+
+
+def nesting(value: Any) -> int:
+    """How many levels of dicts and lists a JSON value has."""
+    depth, level = 0, [value]
+    while containers := [item for item in level if isinstance(item, dict | list)]:
+        level = [v for c in containers for v in (c.values() if isinstance(c, dict) else c)]
+        depth += 1
+    return depth
 
 
 def is_store(root: Path) -> bool:
@@ -121,12 +142,3 @@ def is_store(root: Path) -> bool:
     except (OSError, msgspec.DecodeError):
         return False
     return True
-
-
-def encode(manifest: Manifest) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(manifest)) + b"\n"
-
-
-def commit(root: Path, manifest: Manifest) -> None:
-    """Make visible all that `manifest` lists, which must be on the disk already."""
-    replace_file(root / MANIFEST, encode(manifest))

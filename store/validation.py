@@ -1,4 +1,4 @@
-"""Reading a manifest, which may come from a stranger."""
+"""Reading and committing a manifest. Both apply the same checks, so what is committed opens."""
 
 import functools
 import json
@@ -9,14 +9,22 @@ from typing import Any, get_args
 import msgspec
 
 from actstore.store.errors import ActstoreError, DamageError, damaged
+from actstore.store.files import replace_file
 from actstore.store.layout import Layout, ceil_div
-from actstore.store.manifest import FORMAT_VERSION, MANIFEST, Header, LayerSpec, Manifest, TableName
+from actstore.store.manifest import (
+    FORMAT_VERSION,
+    MANIFEST,
+    MAX_MANIFEST_BYTES,
+    MAX_NESTING,
+    Header,
+    LayerSpec,
+    Manifest,
+    TableName,
+    nesting,
+)
 from actstore.store.names import RESERVED
 from actstore.store.places.base import MISSING, Place
 from actstore.store.places.folder import Folder
-
-MAX_MANIFEST_BYTES = 64 << 20
-MAX_NESTING = 100
 
 
 def read_manifest(where: Path | Place) -> Manifest:
@@ -38,6 +46,28 @@ def read_manifest(where: Path | Place) -> Manifest:
     return manifest
 
 
+def encode(manifest: Manifest, store: Path | Place) -> bytes:
+    """The content of the manifest file for `store`, unless `read_manifest` would refuse it."""
+    try:
+        content = msgspec.json.format(msgspec.json.encode(manifest)) + b"\n"
+        too_long = f"has more than {MAX_MANIFEST_BYTES:,} bytes"
+        fault = too_long if len(content) > MAX_MANIFEST_BYTES else _first_fault(content)
+    except (msgspec.MsgspecError, ValueError, RecursionError) as error:
+        fault = f"is not valid ({error})"
+    if fault:
+        raise ActstoreError(
+            f"The change to {store} was not committed, because the store would not open: the new "
+            f"manifest {fault}. What was committed before is kept. Give less provenance, or fewer "
+            "layers or units."
+        )
+    return content
+
+
+def commit(root: Path, manifest: Manifest) -> None:
+    """Make visible all that `manifest` lists, which must be on the disk already."""
+    replace_file(root / MANIFEST, encode(manifest, root))
+
+
 def _content(place: Place) -> bytes:
     try:
         return place.read(MANIFEST, MAX_MANIFEST_BYTES)
@@ -54,10 +84,7 @@ def _content(place: Place) -> bytes:
 
 @functools.lru_cache(4)  # each query reads the manifest again
 def _first_fault(content: bytes) -> str | None:
-    level = [json.loads(content, object_pairs_hook=_values)]
-    for _ in range(MAX_NESTING):
-        level = [item for items in level for item in items if isinstance(item, list)]
-    if level:
+    if nesting(json.loads(content, object_pairs_hook=_values)) > MAX_NESTING:
         return f"is nested more than {MAX_NESTING} deep"
     return next(_faults(msgspec.json.decode(content, type=Manifest)), None)
 

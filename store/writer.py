@@ -20,10 +20,11 @@ from actstore.store.files import PathLike, local_path, replace_file, sync
 from actstore.store.interrupts import uninterrupted
 from actstore.store.layer_group import LayerGroup, storage_dtype
 from actstore.store.layout import ZARR_GROUP
-from actstore.store.manifest import FORMAT_VERSION, LAYERS, Manifest, TableName, as_json, commit
+from actstore.store.manifest import FORMAT_VERSION, LAYERS, Manifest, TableName, as_json
 from actstore.store.names import check_token_names
 from actstore.store.reader import Store
 from actstore.store.table_group import TableGroup
+from actstore.store.validation import commit
 
 COMMIT_SECONDS = 30
 # The next write after a commit copies each layer's partial shard, so wide stores commit less often.

@@ -25,7 +25,6 @@ from actstore.store.manifest import (
     TABLES,
     Manifest,
     Part,
-    encode,
 )
 from actstore.store.places.base import Place
 from actstore.store.places.folder import Folder
@@ -36,6 +35,7 @@ from actstore.store.sharing.shards import LayerCopy, digest
 from actstore.store.sharing.subset import Subset
 from actstore.store.sharing.target import PLAN, Target, claimed
 from actstore.store.table_writer import TableWriter
+from actstore.store.validation import encode
 
 MAX_CARD_BYTES = 16 << 20
 
@@ -87,7 +87,7 @@ class Copy:
                     target.put(draft.relative_to(target.work).as_posix(), draft)
                 target.write(CARD, self._card(manifest, columns, place))
                 target.check(plan)  # a bucket has no lock
-                target.write(MANIFEST, encode(manifest))
+                target.write(MANIFEST, encode(manifest, place))
             target.remove(PLAN)
 
     def _size(self) -> int:

@@ -18,11 +18,11 @@ from msgspec.structs import replace
 from actstore.store.cache import in_order
 from actstore.store.editing import WORK, listed_parts
 from actstore.store.errors import ActstoreError, warn
-from actstore.store.manifest import LAYERS, MANIFEST, TABLES, UNFINISHED, Manifest, encode
+from actstore.store.manifest import LAYERS, MANIFEST, TABLES, UNFINISHED, Manifest
 from actstore.store.places.base import Place
 from actstore.store.places.remote import TransientError
 from actstore.store.sharing.target import RemoteTarget
-from actstore.store.validation import read_manifest
+from actstore.store.validation import encode, read_manifest
 
 _OF_LAYER = re.compile(rf"{re.escape(LAYERS)}/(\w+)/(c/[0-9]+/0|zarr\.json)")
 _OF_COLUMNS = re.compile(rf"{TABLES}/({UNFINISHED}|tokens_[0-9a-f]{{12}})/([0-9]+\.parquet)")
@@ -42,10 +42,10 @@ class Fenced(RemoteTarget):
     def claim(self, seen: Manifest, manifest: Manifest) -> None:
         """The first commit, if the store is still as it was `seen`. It stops earlier writers."""
         self._check_server()
-        self._write(MANIFEST, encode(replace(manifest, writer=self.writer)), seen)
+        self._write(MANIFEST, encode(replace(manifest, writer=self.writer), self.place), seen)
 
     def commit(self, manifest: Manifest) -> None:
-        self.write(MANIFEST, encode(replace(manifest, writer=self.writer)))
+        self.write(MANIFEST, encode(replace(manifest, writer=self.writer), self.place))
 
     def put(self, key: str, draft: Path) -> None:
         self.write(key, draft.read_bytes())
