@@ -12,6 +12,7 @@ from typing import Any
 from actstore.queries.resources import CORES
 from actstore.store.clusters import cluster_errors, current_client, sending_much, warn_if_empty
 from actstore.store.errors import ActstoreError
+from actstore.store.places.waiting import cancel_waits
 
 QUIET_SECONDS = 1.0  # before a cluster's progress is shown
 
@@ -57,7 +58,11 @@ class Graph:
             if dask.config.get("scheduler", None):
                 return list(dask.base.get_scheduler()(self._tasks, keys, num_workers=at_once))
             threads = min(dask.config.get("num_workers", None) or CORES, at_once)
-            return list(dask.threaded.get(self._tasks, keys, pool=_pool(threads, os.getpid())))
+            try:
+                return list(dask.threaded.get(self._tasks, keys, pool=_pool(threads, os.getpid())))
+            except KeyboardInterrupt:
+                cancel_waits()
+                raise
 
 
 @functools.cache

@@ -26,7 +26,8 @@ def locate(where: PathLike | Place, options: Mapping[str, Any] | None = None) ->
         return Folder(local_path(urllib.parse.unquote(rest)))
 
     from actstore.store.places.bucket import Bucket
-    from actstore.store.places.web import Hub, Web
+    from actstore.store.places.hub import Hub
+    from actstore.store.places.web import Web
 
     kinds: dict[str, type[Web]] = {"http": Web, "https": Web, "hf": Hub}
     return kinds.get(scheme.lower(), Bucket)(url, options or {})

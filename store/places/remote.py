@@ -16,17 +16,16 @@ T = TypeVar("T")
 
 ATTEMPTS = 5
 FIRST_PAUSE = 0.25
-LONGEST_PAUSE = 30.0
 
 _clients: dict[Hashable, Any] = {}
 
 
 class TransientError(Exception):
-    """A failure that may pass, perhaps after the `pause` that the server asked for."""
+    """A failure that may pass. `remedy` is shown if it does not."""
 
-    def __init__(self, cause: str, pause: float = 0) -> None:
+    def __init__(self, cause: str, remedy: str = "Check the URL and the connection.") -> None:
         super().__init__(cause)
-        self.pause = pause
+        self.remedy = remedy
 
 
 class Remote(Place):
@@ -55,12 +54,10 @@ class Remote(Place):
             try:
                 return work()
             except TransientError as error:
-                cause, pause = str(error), error.pause
+                cause, remedy = str(error), error.remedy
             if attempt < ATTEMPTS:
-                pause = max(pause, FIRST_PAUSE * 2**attempt * random.uniform(0.25, 0.75))
-                time.sleep(min(pause, LONGEST_PAUSE))
-        remedy = f"That was the last of {ATTEMPTS} attempts. Check the URL and the connection."
-        raise self.failure(key, cause, remedy, verb)
+                time.sleep(FIRST_PAUSE * 2**attempt * random.uniform(0.25, 0.75))
+        raise self.failure(key, cause, f"That was the last of {ATTEMPTS} attempts. {remedy}", verb)
 
     def failure(self, key: str, cause: str, remedy: str, verb: str = "read") -> ActstoreError:
         for secret in sorted(self._secrets(), key=len, reverse=True):
@@ -94,9 +91,12 @@ class RemoteFile(File):
 
     def read(self, start: int, stop: int) -> bytes:
         def attempt() -> bytes:
-            content = self._place.read_range(self._key, start, stop)
+            content = self._read_range(start, stop)
             if len(content) != stop - start:
                 raise TransientError(f"{len(content):,} bytes came instead of {stop - start:,}")
             return content
 
         return self._place.retried(self._key, attempt) if stop > start else b""
+
+    def _read_range(self, start: int, stop: int) -> bytes:
+        return self._place.read_range(self._key, start, stop)

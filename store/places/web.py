@@ -1,11 +1,10 @@
-"""A store on a web server, or on the Hugging Face Hub.
+"""A store on a web server.
 
 fsspec's own HTTP reader cannot tell a server that ignores Range from one that obeys it.
 """
 
 import os
 import re
-import urllib.parse
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -13,18 +12,23 @@ from typing import Any
 import requests
 import urllib3
 
-from actstore.store.cache import FETCHERS, check_temporary_room, temporary_file
-from actstore.store.errors import ActstoreError, damaged, unknown
+from actstore.store.cache import check_temporary_room, temporary_file
+from actstore.store.errors import damaged, printable, unknown, warn
 from actstore.store.places.base import MISSING, File, LocalFile, check_size
 from actstore.store.places.remote import Remote, RemoteFile, TransientError
+from actstore.store.places.session import Session, host_of, requested_wait
+from actstore.store.places.waiting import hold_requests
 
 TIMEOUT = 30
+LONGEST_WAIT = 900  # seconds; a server that asks for more gets an error
 BLOCK = 1 << 20
+HEAD_BYTES = 64  # read on opening a file; they hold a shard's stamp
 
 
 class Web(Remote):
     OPTIONS: tuple[str, ...] = ("headers", "timeout")
     LOGIN = "Give credentials in the URL, in ~/.netrc or as storage_options={'headers': ...}."
+    RATE_LIMIT = "The server limits the rate of requests."
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         super().__init__(url, options)
@@ -33,26 +37,21 @@ class Web(Remote):
         self._base = url
 
     def open(self, key: str, limit: int) -> File:
-        def attempt() -> File:
-            with self._get(key, "bytes=0-0") as reply:
-                if reply.status_code == 200:  # the server ignores Range, so keep all that it sends
-                    return self._download(key, reply, limit)
-                size = 0 if reply.status_code == 416 else _content_range(reply)[1]
-                reply.raw.read(2)  # frees the connection for the next request
-            check_size(self.name(key), size, limit)
-            return RemoteFile(self, key, size)
-
-        return self.retried(key, attempt)
+        return self.retried(key, lambda: self._open(key, limit)[0])
 
     def read(self, key: str, limit: int) -> bytes:
         def attempt() -> bytes:
-            with self._get(key) as reply:
+            with self._request(key) as reply:
                 return b"".join(self._blocks(key, reply, limit))
 
         return self.retried(key, attempt)
 
     def read_range(self, key: str, start: int, stop: int) -> bytes:
-        with self._get(key, f"bytes={start}-{stop - 1}") as reply:
+        return self.fetch(key, start, stop)[0]
+
+    def fetch(self, key: str, start: int, stop: int, link: str | None = None) -> tuple[bytes, str]:
+        """One attempt at these bytes, with the ETag of the file that they came from."""
+        with self._request(key, link, span=f"bytes={start}-{stop - 1}") as reply:
             if reply.status_code == 416:
                 raise damaged(self.name(key), "is cut short")
             if reply.status_code == 200:  # some caches obey Range only now and then
@@ -60,7 +59,19 @@ class Web(Remote):
                     reply.raw.read(min(BLOCK, start - skipped))
             elif _content_range(reply)[0] != start:
                 raise TransientError("the server sent another range than was asked for")
-            return reply.raw.read(stop - start)
+            return reply.raw.read(stop - start), reply.headers.get("ETag", "")
+
+    def _open(self, key: str, limit: int, link: str | None = None) -> tuple[File, bytes, str]:
+        """One attempt at the file. If it is read by range, with its first bytes and ETag."""
+        with self._request(key, link, span=f"bytes=0-{HEAD_BYTES - 1}") as reply:
+            if reply.status_code == 200:  # the server ignores Range, so keep all that it sends
+                return self._download(key, reply, limit), b"", ""
+            start, size = (0, 0) if reply.status_code == 416 else _content_range(reply)
+            if start != 0:
+                raise TransientError("the server sent another range than was asked for")
+            head = reply.raw.read(HEAD_BYTES + 1)[:size]  # reading to the end frees the connection
+        check_size(self.name(key), size, limit)
+        return RemoteFile(self, key, size), head, reply.headers.get("ETag", "")
 
     def _download(self, key: str, reply: Any, limit: int) -> File:
         with temporary_file() as copy:
@@ -80,28 +91,46 @@ class Web(Remote):
             check_size(self.name(key), size, limit)
             yield block
 
-    def _connect(self) -> Any:
-        session = requests.Session()
-        session.headers.update({**self._headers(), "Accept-Encoding": "identity"})
-        for scheme in ("http://", "https://"):
-            session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=2 * FETCHERS))
-        return session
+    def _connect(self) -> Session:
+        with self._errors(""):
+            return Session(self._base, self._headers())
 
     def _headers(self) -> dict[str, str]:
-        return dict(self._options.get("headers", {}))
+        headers = dict(self._options.get("headers", {}))
+        return {name: value for name, value in headers.items() if value is not None}
+
+    def _url_of(self, key: str) -> str:
+        base, mark, query = self._base.partition("?")
+        return f"{base.rstrip('/')}/{key}{mark}{query}"
 
     @contextmanager
-    def _get(self, key: str, span: str | None = None) -> Iterator[Any]:
-        """A reply whose body is still to be read."""
-        base, mark, query = self._base.partition("?")
-        url = f"{base.rstrip('/')}/{key}{mark}{query}"
-        headers = {"Range": span} if span else {"Cache-Control": "no-cache"}
-        timeout = self._options.get("timeout", TIMEOUT)
+    def _request(
+        self, key: str, link: str | None = None, method: str = "GET", span: str | None = None
+    ) -> Iterator[Any]:
+        """A reply whose body is still to be read. `link` is where the file's URL redirects to.
+
+        A HEAD request follows no redirect.
+        """
+        with (
+            self._errors(key),
+            self.client.request(
+                method,
+                link or self._url_of(key),
+                headers={"Range": span} if span else {"Cache-Control": "no-cache"},
+                allow_redirects=method == "GET",
+                stream=method == "GET",
+                timeout=self._options.get("timeout", TIMEOUT),
+            ) as reply,
+        ):
+            expected = (200, 206, 416) if span else (200,)
+            if reply.status_code not in expected and not reply.is_redirect:
+                raise self._refusal(key, reply)
+            yield reply
+
+    @contextmanager
+    def _errors(self, key: str) -> Iterator[None]:
         try:
-            with self.client.get(url, headers=headers, stream=True, timeout=timeout) as reply:
-                if reply.status_code not in ((200, 206, 416) if span else (200,)):
-                    raise self._refusal(key, reply)
-                yield reply
+            yield
         except (ValueError, requests.exceptions.SSLError) as error:
             cause = "it is no valid request" if isinstance(error, ValueError) else _cause(error)
             raise self.failure(key, cause, "Check the URL and the options.") from None
@@ -113,43 +142,16 @@ class Web(Remote):
         cause = f"the server answered {status} {reply.reason}"
         if status in (404, 410):
             return damaged(self.name(key), MISSING)
-        if status in (408, 429) or status >= 500:
-            pause = reply.headers.get("Retry-After", "")
-            return TransientError(cause, float(pause) if pause.isdecimal() else 0)
-        return self.failure(key, cause, f"Check the URL. {self.LOGIN * (status in (401, 403))}")
-
-
-class Hub(Web):
-    """hf://datasets/OWNER/NAME[@REVISION][/FOLDER], read without the Hub's rationed API."""
-
-    OPTIONS = ("endpoint", "token", "timeout")
-    LOGIN = "If the repository is private or gated, run `hf auth login` or set HF_TOKEN."
-
-    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
-        super().__init__(url, options)
-        repository = r"(?:datasets/|spaces/|(?!datasets/|spaces/))[\w.-]+/[\w.-]+"
-        pattern = rf"hf://(?:models/)?({repository})(?:@(refs/\w+/\w+|[^/]+))?(/.*)?"
-        if not (parts := re.fullmatch(pattern, url)):
-            raise ActstoreError(
-                f"{self} names no repository. Write hf://datasets/OWNER/NAME, and after that any "
-                "@REVISION and /FOLDER."
-            )
-        endpoint = options.get("endpoint") or os.getenv("HF_ENDPOINT") or "https://huggingface.co"
-        revision = urllib.parse.quote(urllib.parse.unquote(parts[2] or "main"), safe="")
-        folder = urllib.parse.quote(parts[3] or "")
-        self._base = f"{endpoint.rstrip('/')}/{parts[1]}/resolve/{revision}{folder}"
-        self.identity = self.identity, self._base
-
-    def _headers(self) -> dict[str, str]:
-        token = self._options.get("token", True)
-        if token is True or token is None:
-            try:
-                from huggingface_hub import get_token
-            except ImportError:
-                token = os.getenv("HF_TOKEN")
-            else:
-                token = get_token()
-        return {"Authorization": f"Bearer {token}"} if token else {}
+        if status not in (408, 429) and status < 500:
+            login = self.LOGIN * (status in (401, 403))
+            return self.failure(key, cause, f"Check the URL. {login}")
+        remedy = self.RATE_LIMIT if status == 429 else "The server is busy or out of order."
+        host, seconds = host_of(reply.url), requested_wait(reply)
+        if seconds > LONGEST_WAIT:
+            return self.failure(key, cause, f"{remedy} Try again in {seconds / 60:,.0f} minutes.")
+        if seconds and hold_requests(host, seconds):
+            warn(f"Waiting {seconds:.0f} s, as {printable(host)} asks (status {status}). {remedy}")
+        return TransientError(cause, f"{remedy} Try again later.")
 
 
 def _content_range(reply: Any) -> tuple[int, int]:

@@ -1,7 +1,9 @@
 """Servers on loopback: HTTP, which counts what it sends and can misbehave, and moto's S3."""
 
+import hashlib
 import logging
 import re
+import tempfile
 import threading
 import urllib.parse
 from contextlib import contextmanager, suppress
@@ -16,6 +18,7 @@ class Request(NamedTuple):
     path: str  # without the query
     query: str
     headers: dict
+    method: str
 
 
 class Reply(NamedTuple):
@@ -31,9 +34,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         path, _, query = self.path.partition("?")
-        request = Request(urllib.parse.unquote(path), query, dict(self.headers))
+        request = Request(urllib.parse.unquote(path), query, dict(self.headers), self.command)
         reply = self.server.fault(request, self.server.reply(request))
-        body = reply.body[: reply.cut]
+        body = b"" if self.command == "HEAD" else reply.body[: reply.cut]
         self.server.log.append((request, len(body)))
         self.close_connection = reply.cut is not None
         self.send_response(reply.status)
@@ -41,6 +44,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)
+
+    do_HEAD = do_GET
 
     def handle(self):
         with suppress(ConnectionError):
@@ -92,6 +97,41 @@ def http_server(folder, ranges=True):
             yield server
         finally:
             server.shutdown()
+
+
+class MockHub:
+    """Imitates the Hub's downloads: `server` redirects each file to a signed link on `cdn`.
+
+    A link serves the content as it was when the link was made, until `expire` is called. One that
+    was asked for with a Range serves only that range.
+    """
+
+    def __init__(self, server, cdn, prefix):
+        self.server, self.cdn, self.prefix = server, cdn, prefix
+        self._blobs, self._epoch = cdn.folder, 0
+        self._blobs.mkdir()
+        server.fault, cdn.fault = self.resolve, self.deliver
+
+    def expire(self):
+        self._epoch += 1
+
+    def resolve(self, request, reply):
+        path = self.server.folder / request.path.removeprefix(self.prefix).lstrip("/")
+        if not request.path.startswith(self.prefix) or not path.is_file():
+            return Reply(404)
+        content = path.read_bytes()
+        blob = self._blobs / hashlib.sha256(content).hexdigest()
+        with suppress(FileExistsError), tempfile.NamedTemporaryFile(dir=self._blobs) as draft:
+            Path(draft.name).write_bytes(content)
+            blob.hardlink_to(draft.name)
+        signature = f"{self._epoch}&{request.headers.get('Range', '')}"
+        return Reply(302, headers={"Location": f"{self.cdn.url}/{blob.name}?{signature}"})
+
+    def deliver(self, request, reply):
+        epoch, _, span = request.query.partition("&")
+        if int(epoch) != self._epoch or span not in ("", request.headers.get("Range")):
+            return Reply(403)
+        return reply._replace(headers={**(reply.headers or {}), "ETag": f'"{request.path[1:]}"'})
 
 
 class S3(NamedTuple):
