@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
+from actstore.queries.allocation import allowed_cores, allowed_memory
 from actstore.store.errors import ActstoreError
 
-CORES = CPU_COUNT
+CORES = allowed_cores()
+MEMORY = allowed_memory()
 LEAST_MEMORY = 32 << 20
 MEMORY_PER_THREAD = 512 << 20
 SCRATCH_SHARE = 1 / 4
@@ -22,7 +23,8 @@ class Resources:
     @classmethod
     def parse(cls, memory_limit: int | str | None) -> "Resources":
         if memory_limit is None:
-            return cls(max(CORES, 2) * MEMORY_PER_THREAD)
+            # Half is left for what the limit does not cover, such as the libraries and the answer.
+            return cls(max(min(max(CORES, 2) * MEMORY_PER_THREAD, MEMORY // 2), LEAST_MEMORY))
         try:
             memory = parse_bytes(memory_limit)
         except (ValueError, AttributeError, OverflowError):

@@ -4,6 +4,8 @@ A state may be narrower than the tile; it then covers the tile's first columns.
 """
 
 import platform
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
@@ -13,8 +15,6 @@ from numba.extending import intrinsic
 
 from actstore.store.layer import Array
 
-# Of "fastmath" only fused multiply-add: the rest would assume that there are no NaNs.
-kernel = numba.njit(nogil=True, cache=True, error_model="numpy", fastmath={"contract"})
 inline = numba.njit(inline="always", error_model="numpy")
 
 _HAS_HALF = platform.machine() in ("arm64", "aarch64") or (
@@ -26,6 +26,16 @@ CACHE_LINE = 64
 
 # The rows of a group's state in `add_moments`; x is the activation and y the target.
 N, MEAN_X, MEAN_Y, XX, YY, XY = range(6)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile on first use, and keep the result on disk if numba finds a folder to write to."""
+    # Of "fastmath" only fused multiply-add: the rest would assume that there are no NaNs.
+    compiled = numba.njit(nogil=True, error_model="numpy", fastmath={"contract"})(function)
+    if not numba.config.DISABLE_JIT:
+        with suppress(RuntimeError):
+            compiled.enable_caching()
+    return compiled
 
 
 def readable(tile: Array) -> Array:
