@@ -33,7 +33,11 @@ class Probe(Result):
         source, fit, labels = self._trained(layer, alpha)
         settings, weights = self._probes.settings, _widened(source, fit.weights)
         if labels is not None:
-            model = linear_model.LogisticRegression(C=1 / fit.alpha)
+            model = linear_model.LogisticRegression()
+            if "alpha" in model.get_params():  # from scikit-learn 1.10 on, where C is deprecated
+                model.set_params(alpha=fit.alpha)
+            else:
+                model.set_params(C=1 / fit.alpha)
             if settings.penalty == "l1":
                 model.set_params(solver="saga", l1_ratio=1.0)
             model.classes_ = labels.to_numpy(zero_copy_only=False)
