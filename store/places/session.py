@@ -12,7 +12,7 @@ from actstore.store.cache import FETCHERS
 from actstore.store.places.waiting import wait_for
 
 
-class Session(requests.Session):
+class Session(requests.Session):  # type: ignore[misc]
     """Sends `headers`, and any login in `url`, to the server of `url` and to no other.
 
     A plain session lets ~/.netrc override both, and keeps back only Authorization on a redirect.
