@@ -1,5 +1,7 @@
 """Matching a pandas or xarray object to tokens by the labels of its rows."""
 
+import itertools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,10 @@ from actstore.store.layer import Array
 from actstore.store.reader import Store
 
 _BY_POSITION = "pass .to_numpy() if its rows are in the order of the tokens"
+_IN_ONE_ORDER = (
+    "A batch's rows are paired by position, so put them in one order with .sort_index() or .loc. "
+    "If they are in order, pass .to_numpy() or use .reset_index(drop=True)."
+)
 
 
 def split_token_ids(values: Any, what: str) -> tuple[Any, Array | None]:
@@ -56,6 +62,32 @@ def token_order(store: Store, values: Any, what: str) -> tuple[Any, Array | None
     order = np.full(count, -1)
     order[ids] = np.arange(len(ids))
     return values, order
+
+
+def check_batch_order(arguments: Mapping[str, Any], first: int) -> None:
+    """Check the labels of a writer's arguments, whose rows are paired by position.
+
+    An argument may be a dict of columns or layers. `first` is the token_id of the first row.
+    """
+    named: dict[str, Any] = {}
+    for argument, data in arguments.items():
+        if isinstance(data, Mapping):
+            named |= {f"{key!r} of `{argument}`": values for key, values in data.items()}
+        else:
+            named[f"`{argument}`"] = data
+    labels = {what: _labels(values).get("token_id") for what, values in named.items()}
+    ids = {what: own.tolist() for what, own in labels.items() if own is not None}
+    for what, own in ids.items():
+        other, expected = next(iter(ids)), list(range(first, first + len(own)))
+        if own != expected and set(own) == set(expected):
+            raise ActstoreError(f"The token_id of {what} is out of order. {_IN_ONE_ORDER}")
+        if own != ids[other]:
+            raise ActstoreError(f"The token_id of {other} and {what} differ. {_IN_ONE_ORDER}")
+    indexes = {what: values.index for what, values in named.items() if hasattr(values, "iloc")}
+    for (one, index), (other, following) in itertools.pairwise(indexes.items()):
+        if not index.equals(following):
+            warn(f"The pandas indexes of {one} and {other} differ. {_IN_ONE_ORDER}")
+            break
 
 
 def _labels(values: Any) -> dict[str, Array]:

@@ -18,6 +18,7 @@ from actstore.store.manifest import LAYERS, TABLES
 from actstore.store.part import PartFile
 from actstore.store.places.base import Place
 from actstore.store.reader import Store
+from actstore.store.sentence_ids import stored_conflicts
 from actstore.store.shard_file import ShardFile, runs
 
 MAX_METADATA_BYTES = 1 << 20
@@ -68,9 +69,18 @@ def _tables(store: Store) -> Iterator[Damage]:
     try:
         if is_sound:
             store.table("tokens")
+            yield from _ids(store)
     except DamageError as error:  # the names of columns, which depend on several files
         key = error.file[error.file.rindex(f"/{TABLES}/") + 1 :]
         yield _damage(key, range(manifest.rows), error.cause)
+
+
+def _ids(store: Store) -> Iterator[Damage]:
+    """Ids that were used twice make a join of `tokens` and `sentences` repeat or mix up rows."""
+    for table, row, problem, _ in stored_conflicts(store):
+        parts = store.parts(table, store.manifest.tables[table])
+        key = next(part.key for part in parts if row in part.rows)
+        yield _damage(key, range(row, row + 1) if table == "tokens" else range(0), problem)
 
 
 def _part(part: PartFile, schema: Any) -> Any:
