@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from actstore.ingest.models.model import input_device
+from actstore.ingest.models.precision import full_precision
 from actstore.ingest.models.taps import evaluating
 from actstore.store.layer import Array
 
@@ -14,11 +16,14 @@ from actstore.store.layer import Array
 def on_arrays(function: Any) -> Iterator[Callable[..., Any]]:
     """Arrays reach it as tensors of its weights' type, on their device."""
     module = getattr(function, "__self__", function)
-    weights = (own for own in (*module.parameters(), *module.buffers()) if own.is_floating_point())
+    weights = (w for w in (*module.parameters(), *module.buffers()) if w.is_floating_point())
     like = next(weights, torch.empty(0))
+    device = input_device(module) if like.is_meta else like.device
 
     def call(*arrays: Array) -> Any:
-        return function(*(torch.from_numpy(array).to(like).contiguous() for array in arrays))
+        tensors = (torch.from_numpy(array).to(device, like.dtype) for array in arrays)
+        with full_precision(device):
+            return function(*(tensor.contiguous() for tensor in tensors))
 
     with evaluating(module):
         yield call

@@ -9,6 +9,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
+from actstore.ingest.models.precision import full_precision
 from actstore.ingest.models.taps import Tap, first_tensor
 from actstore.ingest.models.tokenisers import TextTokeniser, Tokeniser
 from actstore.store.layer import Array
@@ -42,7 +43,7 @@ class Model:
 
     @property
     def device(self) -> torch.device:
-        return next(self.module.parameters(), torch.empty(0)).device
+        return input_device(self.module)
 
     def name_outputs(self, ids: Array) -> pa.Array:
         """-1 is NULL. Where nothing has a name, the ids stand for themselves."""
@@ -61,5 +62,24 @@ class Model:
         ids[mask] = np.concatenate(sequences)
         arrays = (array if feeding.batch_first else array.T.copy() for array in (ids, mask))
         arrays = (array[0] if feeding.alone else array for array in arrays)
-        tensors = (torch.from_numpy(array).to(self.device, torch.long) for array in arrays)
-        return first_tensor(self.call(self.module, *tensors))
+        device = self.device
+        tensors = (torch.from_numpy(array).to(device, torch.long) for array in arrays)
+        with full_precision(device):
+            return first_tensor(self.call(self.module, *tensors))
+
+
+def input_device(root: nn.Module) -> torch.device:
+    """Where a module computes first.
+
+    Weights that accelerate has offloaded are on `meta`, and its hooks say where they are used.
+    """
+    hooked = None
+    for module in root.modules():
+        hook = getattr(module, "_hf_hook", None)
+        for part in getattr(hook, "hooks", [hook]):
+            if (device := getattr(part, "execution_device", None)) is not None:
+                hooked = torch.device(device)
+        weight = next(module.parameters(recurse=False), None)
+        if weight is not None and (hooked or not weight.is_meta):
+            return hooked or weight.device
+    return torch.device("cpu")
