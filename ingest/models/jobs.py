@@ -14,7 +14,7 @@ import pyarrow as pa
 from torch import Tensor
 
 from actstore.ingest.models.alignment import STATUSES, Aligned
-from actstore.ingest.models.forward import GUESS, Forward, Peaks
+from actstore.ingest.models.forward import GUESS, Forward, Peaks, overlap
 from actstore.ingest.models.model import Feeding, Model
 from actstore.ingest.models.summary import Summary
 from actstore.ingest.models.survey import OUTPUT, Site
@@ -47,8 +47,9 @@ class Done(NamedTuple):
 class Cutter:
     """Sees every window once, and so knows the checksum and the summary of all the input."""
 
-    def __init__(self) -> None:
+    def __init__(self, scores: bool = False) -> None:
         self.summary, self.checksum = Summary(), 0
+        self._scores = scores  # whether surprisal is captured
 
     def jobs(self, windows: Iterable[Window], size: int, rows: int) -> Iterator[Job]:
         """Segments of `size` rows."""
@@ -58,6 +59,8 @@ class Cutter:
             for window in run:
                 for array in (window.content.ids, window.content.n_pieces):
                     self.checksum = crc32c.crc32c(array.astype("<i8").data, self.checksum)
+                if self._scores:  # so that a capture which left these pieces out is not continued
+                    self.checksum = crc32c.crc32c(bytes(window.content.unclaimed), self.checksum)
             start, end = end, end + _rows(run)
             held += run
             while number * size < rows and end >= min((number + 1) * size, rows):
@@ -88,11 +91,15 @@ class Runner:
         """The last chunk is still being written when this returns. Then `accept` is called."""
         capture, writer = self.plan.capture, SegmentWriter(self.plan, job.number)
         pool, span = capture.provenance["pool"], capture.span(job.number, self.plan.rows)
-        forward = Forward(model, self.feeding, self.sites, pool, self.batch_tokens, capture.columns)
+        forward = Forward(
+            model, self.feeding, self.sites, pool, self.batch_tokens, capture.columns, span
+        )
 
         def write(rows: range, chunk: list[Aligned], values: dict[str, Tensor]) -> None:
             arrays = {name: tensor.numpy() for name, tensor in values.items()}
-            writer.write(rows, arrays, _columns(model, capture.columns, chunk, arrays))
+            kept = overlap(rows, span)
+            part = slice(kept.start - rows.start, kept.stop - rows.start)
+            writer.write(kept, arrays, _columns(model, capture.columns, chunk, part, arrays))
             if rows.stop == job.rows.stop:
                 accept(Done(writer.finish(), job.input_crc32c, forward.peaks))
 
@@ -103,7 +110,7 @@ class Runner:
         for windows in chunks(job.windows, ceil_div(len(job.rows), count)):
             rows, chunk = range(rows.stop, rows.stop + _rows(windows)), [w.content for w in windows]
             background.then(write, rows, chunk, forward(chunk, rows.start))
-            advance(min(rows.stop, span.stop) - max(rows.start, span.start))
+            advance(len(overlap(rows, span)))
 
 
 def _rows(windows: list[Window]) -> int:
@@ -111,11 +118,13 @@ def _rows(windows: list[Window]) -> int:
 
 
 def _columns(
-    model: Model, names: dict[str, str], chunk: list[Aligned], arrays: dict[str, Any]
+    model: Model, names: dict[str, str], chunk: list[Aligned], part: slice, arrays: dict[str, Any]
 ) -> pa.Table:
+    """The columns of this part of the chunk's rows, which `arrays` are for."""
+    status = np.concatenate([window.status for window in chunk])[part]
     known = {
-        "n_pieces": np.concatenate([window.n_pieces for window in chunk]).astype(np.int32),
-        "alignment": pa.array(STATUSES).take(np.concatenate([window.status for window in chunk])),
+        "n_pieces": np.concatenate([window.n_pieces for window in chunk])[part].astype(np.int32),
+        "alignment": pa.array(STATUSES).take(status),
         "surprisal": arrays.get(OUTPUT),
         "prediction": model.name_outputs(arrays[GUESS]) if GUESS in arrays else None,
     }
