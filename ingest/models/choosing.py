@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 
 from actstore.ingest.models.model import Model
 from actstore.ingest.models.options import Layers
+from actstore.ingest.models.residual import NOT_ADDED, NOT_BLOCKS
 from actstore.ingest.models.survey import OUTPUT, Site, Survey
 from actstore.store.errors import ActstoreError, did_you_mean
 
@@ -49,6 +50,10 @@ def _requests(layers: Layers) -> list[tuple[str, str | None]]:
 def _matches(model: Model, survey: Survey, pattern: str) -> dict[str, Site]:
     """By their names as the user spells them."""
     sites, stem = offered(model, survey), f"{model.path_prefix}."
+    # A glob must not pass over a layer that exists but failed its check.
+    for name, reason in survey.unusable.items():
+        if reason in (NOT_ADDED, NOT_BLOCKS) and _fits(name, pattern):
+            raise _refusal(model, survey, name, reason)
     named = {name: site for name, site in sites.items() if name in model.named}
     short = {name.removeprefix(stem): site for name, site in sites.items()}
     for choices in (named, sites, short, {stem + name: site for name, site in short.items()}):
@@ -56,13 +61,16 @@ def _matches(model: Model, survey: Survey, pattern: str) -> dict[str, Site]:
             return found
     for name in (pattern, stem + pattern, pattern.removeprefix(stem)):
         if name in survey.unusable:
-            raise ActstoreError(
-                f"The layer {pattern!r} cannot be captured: {survey.unusable[name]}. "
-                + _choices(model, survey)
-            )
+            raise _refusal(model, survey, pattern, survey.unusable[name])
     raise ActstoreError(
         f"Unknown layer {pattern!r}.{did_you_mean(pattern, [*sites, *short])} "
         + _choices(model, survey)
+    )
+
+
+def _refusal(model: Model, survey: Survey, name: str, reason: str) -> ActstoreError:
+    return ActstoreError(
+        f"The layer {name!r} cannot be captured: {reason}. {_choices(model, survey)}"
     )
 
 

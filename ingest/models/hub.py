@@ -13,14 +13,24 @@ from actstore.ingest.models.model import Feeding, Model
 from actstore.ingest.models.options import Options
 from actstore.ingest.models.taps import Tap
 from actstore.ingest.models.tokenisers import Tokeniser
-from actstore.store.errors import ActstoreError
+from actstore.store.errors import ActstoreError, warn
 
 # A block's last projections, by the names that the architectures give them.
 _IN_ATTENTION = re.compile(r"attn|attention", re.IGNORECASE)
 _ATTENTION_OUT = re.compile(r"\.(c_proj|o_proj|out_proj|out_lin|dense|o|[Ww]o)$")
-_MLP_OUT = re.compile(r"\.(c_proj|down_proj|fc2|fc_out|lin2|[Ww]o|w2|dense_4h_to_h|output\.dense)$")
-_OTHER_BRANCH = re.compile(r"cross|encoder_attn|expert|adapter|lora", re.IGNORECASE)
+_MLP_OUT = re.compile(
+    r"\.(c_proj|down_proj|fc2|fc_out|ffn_output|lin2|[Ww]o|w2|dense_4h_to_h|output\.dense)$"
+)
+_OTHER_BRANCH = re.compile(r"cross|encoder_attn|expert|shared_mlp|adapter|lora", re.IGNORECASE)
 _LANGUAGE_MODEL = re.compile(r"(ForCausalLM|LMHeadModel)$")
+_MULTIMODAL = "ForConditionalGeneration"  # also the ending of encoder-decoder models
+_CONTEXT_LENGTHS = (
+    "max_position_embeddings",  # transformers maps most other names to this one
+    "max_encoder_position_embeddings",
+    "max_seq_len",
+    "max_seq_length",
+    "max_sequence_length",
+)
 
 
 def library() -> Any:
@@ -40,24 +50,53 @@ def is_transformer(thing: object) -> bool:
     return bool(bases & {"PreTrainedModel", "PreTrainedTokenizerBase"})
 
 
+def is_peft(thing: object) -> bool:
+    return any(base.__name__ == "PeftModel" for base in type(thing).__mro__)
+
+
 def load_tokenizer(name: str, options: Options, revision: str | None = None) -> Any:
-    with _loading(f"the tokenizer of {name}"):
-        return library().AutoTokenizer.from_pretrained(
-            name, revision=revision, trust_remote_code=options.trust_remote_code
+    with loading(f"the tokenizer of {name}"):
+        tokenizer = library().AutoTokenizer.from_pretrained(
+            name,
+            revision=revision,
+            trust_remote_code=options.trust_remote_code,
+            mistral_format=False,  # the tokenizers of mistral-common give no character offsets
+        )
+    if tokenizer.is_fast:
+        _check_mistral(name, tokenizer)
+    return tokenizer
+
+
+def _check_mistral(name: str, tokenizer: Any) -> None:
+    """Deal with the two ways in which transformers may cut a text otherwise than Mistral does."""
+    is_tekken = str(tokenizer.init_kwargs.get("vocab_file")).endswith("tekken.json")
+    if is_tekken and not tokenizer.num_special_tokens_to_add():
+        tokenizer.bos_token = "<s>"  # the conversion from tekken.json leaves it out
+        tokenizer.add_bos_token = True
+    backend = tokenizer.backend_tokenizer
+    # transformers marks every older Mistral tokenizer. The right pattern tells capitals apart.
+    is_marked = getattr(backend, "fix_mistral_regex", None) is False
+    if is_marked and b"p{Lu}" not in backend.pre_tokenizer.__getstate__():
+        warn(
+            f"The tokenizer of {name} may split text by another pattern than its model was "
+            "trained with. To mend that, load it in Python with fix_mistral_regex=True and pass "
+            "it as tokenizer=."
         )
 
 
-def load_module(name: str, options: Options) -> tuple[nn.Module, str | None]:
-    """The model, and its commit on the Hub. Only a causal language model keeps its head."""
+def load_module(name: str, options: Options, kind: Any = None) -> tuple[nn.Module, str | None]:
+    """The model, and its commit on the Hub.
+
+    Unless `kind` gives its class, only a model that predicts the next piece keeps its head.
+    """
     transformers = library()
     trust = {"trust_remote_code": options.trust_remote_code}
     dtype = options.compute_dtype or "float32"
-    with _loading(f"the model {name}"):
+    with loading(f"the model {name}"):
         file = transformers.utils.cached_file(name, "config.json", revision=options.revision)
         commit = None if Path(name).exists() else Path(file).parent.name
         config = transformers.AutoConfig.from_pretrained(name, revision=commit, **trust)
-        has_head = any(map(_LANGUAGE_MODEL.search, config.architectures or []))
-        kind = transformers.AutoModelForCausalLM if has_head else transformers.AutoModel
+        kind = kind or _auto_class(config)
         if options.untrained:
             return kind.from_config(config, dtype=dtype, **trust), commit
         module, report = kind.from_pretrained(
@@ -68,36 +107,69 @@ def load_module(name: str, options: Options) -> tuple[nn.Module, str | None]:
             output_loading_info=True,
             **trust,
         )
-    unused = ("pooler.", "decoder.") if not has_head else ()
-    if missing := sorted(key for key in report["missing_keys"] if not key.startswith(unused)):
+    missing = report["missing_keys"]
+    if not _predicts(module):
+        stem = f"{module.base_model_prefix}." * (module.base_model is not module)
+        unused = f"{stem}pooler.", f"{stem}decoder."
+        missing = [key for key in missing if key.startswith(stem) and not key.startswith(unused)]
+    if missing:
         raise ActstoreError(
-            f"The model {name} lacks {len(missing)} of its weights, such as {missing[0]}, which "
+            f"The model {name} lacks {len(missing)} of its weights, such as {min(missing)}, which "
             "would be random. Check that its config.json and its weights belong together."
         )
     return module, commit
 
 
-def describe(module: Any, name: str, tokeniser: Tokeniser, tokenizer_limit: int | None) -> Model:
-    predicts = bool(_LANGUAGE_MODEL.search(type(module).__name__))
-    if _has_encoder(module):
-        root, config = module.get_encoder(), module.config
+def _auto_class(config: Any) -> Any:
+    transformers, names = library(), config.architectures or []
+    if any(map(_LANGUAGE_MODEL.search, names)):
+        return transformers.AutoModelForCausalLM
+    if config.is_encoder_decoder:
+        return transformers.AutoModel
+    if any(name.endswith("EncoderModel") for name in names):
+        choices = ["AutoModelForTextEncoding"]
+    elif any(name.endswith(_MULTIMODAL) for name in names):
+        choices = [
+            "AutoModelForImageTextToText",
+            "AutoModelForMultimodalLM",
+            "AutoModelForCausalLM",
+        ]
     else:
-        root, config = module if predicts else module.base_model, module.config.get_text_config()
+        choices = []
+    for choice in choices:
+        kind = getattr(transformers, choice)
+        if type(config) in kind._model_mapping or choice in getattr(config, "auto_map", ()):
+            return kind
+    return transformers.AutoModel
+
+
+def describe(module: Any, name: str, tokeniser: Tokeniser, tokenizer_limit: int | None) -> Model:
+    """`module` is a model of transformers, or a PeftModel around one."""
+    base = module.get_base_model() if is_peft(module) else module
+    predicts = _predicts(base)
+    if _has_encoder(base):
+        root, prefix = base.get_encoder(), "encoder"
+    elif is_peft(module):  # some adapters need the wrapper's own forward
+        root, prefix = module, "base_model.model"
+    else:
+        root, prefix = base if predicts else base.base_model, base.base_model_prefix
+    config = _text_config(base)
     paths = {member: path for path, member in root.named_modules()}
-    blocks = _blocks(root, getattr(config, "num_hidden_layers", None))
-    # The innermost whole model around the blocks ends with the last norm.
-    around = (m for m in paths if is_transformer(m) and blocks in set(m.modules()))
-    trunk = [root.base_model if predicts else root, *around][-1]
-    named = {**_block_taps(blocks, paths), "final": Tap(paths[trunk])}
+    body = root if _has_encoder(base) else base.base_model
+    table = base.get_input_embeddings()
+    blocks = _blocks(_innermost(body, table), body, config)
+    trunk = _innermost(body, blocks)  # it ends with the last norm
+    named = {**_block_taps(blocks, paths, config), "final": Tap(paths[trunk])}
     # Asked for a cache, a model would keep every layer's keys and values for nothing.
-    takes_cache = "use_cache" in inspect.signature(root.forward).parameters
+    signature = inspect.signature((base if root is module else root).forward)
+    takes_cache = "use_cache" in signature.parameters
 
     def call(root: nn.Module, ids: Tensor, mask: Tensor) -> Any:
         return root(
             input_ids=ids, attention_mask=mask, **{"use_cache": False} if takes_cache else {}
         )
 
-    size = module.get_input_embeddings().weight.shape[0]
+    size = table.weight.shape[0]
     return Model(
         name=name,
         module=root,
@@ -107,7 +179,7 @@ def describe(module: Any, name: str, tokeniser: Tokeniser, tokenizer_limit: int 
         sample_ids=range(size // 4, size // 2),
         named=named,
         default_layers=[layer for layer in named if not layer.startswith(("mlp", "attn"))],
-        path_prefix="encoder" if _has_encoder(module) else module.base_model_prefix,
+        path_prefix=prefix,
         max_length=_positions(config, trunk) or tokenizer_limit,
         predicts=predicts,
     )
@@ -117,29 +189,63 @@ def _has_encoder(module: Any) -> bool:
     return bool(getattr(module.config, "is_encoder_decoder", False))
 
 
-def _blocks(root: nn.Module, count: int | None) -> nn.ModuleList:
-    lists = [m for m in root.modules() if isinstance(m, nn.ModuleList) and len(m) == count]
-    return max([nn.ModuleList(), *lists], key=lambda m: sum(p.numel() for p in m.parameters()))
+def _predicts(module: Any) -> bool:
+    name = type(module).__name__
+    is_multimodal = name.endswith(_MULTIMODAL) and not _has_encoder(module)
+    return is_multimodal or bool(_LANGUAGE_MODEL.search(name))
 
 
-def _block_taps(blocks: nn.ModuleList, paths: dict[nn.Module, str]) -> dict[str, Tap]:
-    """embed, block0..., attn0... and mlp0..., as far as the architecture is plain about them."""
-    taps = {"embed": Tap(paths[blocks[0]], "input")} if blocks else {}
-    for number, block in enumerate(blocks):
+def _text_config(module: Any) -> Any:
+    """The configuration of the part that reads the text."""
+    config = module.config
+    if "encoder" in config.sub_configs:
+        return config.encoder.get_text_config()
+    return config if _has_encoder(module) else config.get_text_config()
+
+
+def _innermost(body: nn.Module, part: nn.Module) -> nn.Module:
+    """The smallest whole model in `body` that holds `part`, or else `body`."""
+    return [body, *(m for m in body.modules() if is_transformer(m) and part in m.modules())][-1]
+
+
+def _blocks(text_model: nn.Module, body: nn.Module, config: Any) -> nn.ModuleList:
+    """The largest list with a module for each layer. One in the text model beats a vision tower."""
+    count = getattr(config, "num_hidden_groups", getattr(config, "num_hidden_layers", None))
+    for root in (text_model, body):
+        if lists := [m for m in root.modules() if isinstance(m, nn.ModuleList) and len(m) == count]:
+            return max(lists, key=lambda m: sum(p.numel() for p in m.parameters()))
+    return nn.ModuleList()
+
+
+def _block_taps(blocks: nn.ModuleList, paths: dict[nn.Module, str], config: Any) -> dict[str, Tap]:
+    """embed, block0..., attn0... and mlp0..., by the modules' names. residual.py checks them."""
+    if not blocks:
+        return {}
+    # ALBERT runs each of its blocks for several layers in a row.
+    count = config.num_hidden_layers if hasattr(config, "num_hidden_groups") else len(blocks)
+    order = [blocks[number * len(blocks) // count] for number in range(count)]
+    padded = hasattr(config, "attention_window")  # Longformer pads to a multiple of it
+    taps = {}
+    for number, block in enumerate(order):
+        turn, turns = order[:number].count(block), order.count(block)
+        tap = Tap(paths[block], turn=turn, turns=turns, padded=padded)
         inner = [f".{path}" for path, _ in block.named_modules() if not _OTHER_BRANCH.search(path)]
         attention = [p for p in inner if _IN_ATTENTION.search(p) and _ATTENTION_OUT.search(p)]
         mlp = [p for p in inner if not _IN_ATTENTION.search(p) and _MLP_OUT.search(p)]
+        if number == 0:
+            taps["embed"] = tap._replace(part="input")
         if len(attention) == 1:
-            taps[f"attn{number}"] = Tap(paths[block] + attention[0])
+            taps[f"attn{number}"] = tap._replace(path=tap.path + attention[0])
         if len(mlp) == 1:
-            taps[f"mlp{number}"] = Tap(paths[block] + mlp[0], "input")
-        taps[f"block{number}"] = Tap(paths[block])
+            taps[f"mlp{number}"] = tap._replace(path=tap.path + mlp[0], part="input")
+        taps[f"block{number}"] = tap
     return taps
 
 
 def _positions(config: Any, trunk: nn.Module) -> int | None:
-    positions = getattr(config, "max_position_embeddings", None)
-    if not isinstance(positions, int) or positions < 1:
+    lengths = (getattr(config, name, None) for name in _CONTEXT_LENGTHS)
+    positions = next((n for n in lengths if isinstance(n, int) and n > 0), None)
+    if positions is None:
         return None
     table = getattr(getattr(trunk, "embeddings", None), "position_embeddings", None)
     padding = getattr(table, "padding_idx", None)  # RoBERTa's positions start after it
@@ -147,7 +253,7 @@ def _positions(config: Any, trunk: nn.Module) -> int | None:
 
 
 @contextmanager
-def _loading(what: str) -> Iterator[None]:
+def loading(what: str) -> Iterator[None]:
     """The library raises many types, and reports unused heads as if they were faults."""
     logging = library().utils.logging
     level = logging.get_verbosity()
@@ -157,6 +263,8 @@ def _loading(what: str) -> Iterator[None]:
     hook = set_hook(lambda make, given, named: make(*given, **{**named, "disable": True}))
     try:
         yield
+    except ActstoreError:
+        raise
     except Exception as error:
         cause = str(error).strip().partition("\n")[0][:300].rstrip(".")
         if "trust_remote_code" in str(error):

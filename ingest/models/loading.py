@@ -5,15 +5,15 @@ import os
 from pathlib import Path
 from typing import Any
 
-import crc32c
 import torch
 from torch import nn
 
-from actstore.ingest.models import hub, saved
+from actstore.ingest.models import adapters, hub, saved
 from actstore.ingest.models.model import Feeding, Model
 from actstore.ingest.models.options import Options
 from actstore.ingest.models.tokenisers import TextTokeniser, Tokeniser, WordTokeniser
 from actstore.ingest.models.vocabulary import SPELLINGS, START, UNKNOWN
+from actstore.ingest.models.weights import cast_copy, checksum, is_offloaded
 from actstore.store.errors import ActstoreError, warn
 from actstore.store.files import local_path
 
@@ -33,7 +33,8 @@ def load(source: Any, options: Options) -> Model:
             dtype = options.compute_dtype and getattr(torch, options.compute_dtype)
             device = device or torch.device("cuda" if torch.cuda.is_available() else "cpu")
             # transformers has set the types, and keeps some buffers in float32 on purpose.
-            model.module.to(device, None if hub.is_transformer(model.module) else dtype)
+            is_cast = any(map(hub.is_transformer, model.module.modules()))
+            model.module.to(device, None if is_cast else dtype)
     if options.forward is not None:
         forward = options.forward
         model.call = lambda module, ids, mask: forward(module, ids)
@@ -41,7 +42,7 @@ def load(source: Any, options: Options) -> Model:
     floats = (p.dtype for p in model.module.parameters() if p.is_floating_point())
     model.provenance |= {
         "model": model.name + " (untrained)" * options.untrained,
-        "weights_crc32c": _checksum(model.module),
+        "weights_crc32c": checksum(model.module),
         "compute_dtype": str(next(floats, torch.float32)).removeprefix("torch."),
         **({"untrained_seed": options.seed} if options.untrained else {}),
     }
@@ -60,14 +61,29 @@ def _from_name(source: Any, options: Options) -> Model:
     if (folder / saved.CHECKPOINT).is_file():
         raise ActstoreError(f"The training of {name} is unfinished. Run it again to finish it.")
     is_local = folder.exists() or not isinstance(source, str) or name.startswith(("/", ".", "~"))
-    if is_local and not (folder / "config.json").is_file():
+    if is_local and not any((folder / file).is_file() for file in ("config.json", adapters.CONFIG)):
         raise ActstoreError(
             f"Cannot load the model {name}: it is no folder with a config.json. Name a folder "
             "written by save_pretrained or by `actstore train`."
         )
-    module, commit = hub.load_module(str(folder) if is_local else name, options)
-    model = _from_transformer(module, options, commit)
+    name = str(folder) if is_local else name
+    if file := adapters.find(name, options):
+        return _from_adapter(name, file, options)
+    module, commit = hub.load_module(name, options)
+    model = _from_transformer(module, options, str(module.name_or_path), commit)
     model.provenance |= {"revision": commit} if commit else {}
+    return model
+
+
+def _from_adapter(name: str, file: Path, options: Options) -> Model:
+    module, commit, base_commit = adapters.load(name, file, options)
+    base = str(module.name_or_path)
+    has_tokenizer = adapters.has_file(name, "tokenizer_config.json", commit)
+    origin = (name, commit) if has_tokenizer else (base, base_commit)
+    model = _from_transformer(module, options, *origin)
+    model.name = _short_name(name)
+    known = {"revision": commit, "base_model": _short_name(base), "base_revision": base_commit}
+    model.provenance |= {key: value for key, value in known.items() if value}
     return model
 
 
@@ -96,14 +112,18 @@ def _from_saved(folder: Path, options: Options) -> Model:
     )
 
 
-def _from_transformer(module: Any, options: Options, commit: str | None) -> Model:
-    origin, tokenizer = module.name_or_path, options.tokenizer
+def _from_transformer(module: Any, options: Options, origin: str, commit: str | None) -> Model:
+    """`origin` and `commit` say where its tokenizer is."""
+    tokenizer = options.tokenizer
     if tokenizer is None and origin:
         tokenizer = hub.load_tokenizer(origin, options, commit)
     tokeniser, limit = _tokeniser(tokenizer, options)
-    is_path = Path(origin).exists() or Path(origin).is_absolute()
-    name = (Path(origin).name if is_path else origin) or type(module).__name__
-    return hub.describe(module, name, tokeniser, limit)
+    return hub.describe(module, _short_name(origin) or type(module).__name__, tokeniser, limit)
+
+
+def _short_name(origin: str) -> str:
+    """A name on the Hub, or the last part of a path."""
+    return Path(origin).name if Path(origin).exists() or Path(origin).is_absolute() else origin
 
 
 def _from_module(module: nn.Module, options: Options, device: torch.device | None) -> Model:
@@ -121,11 +141,19 @@ def _from_module(module: nn.Module, options: Options, device: torch.device | Non
         )
     device, dtype = device or first.device, None if dtype == first.dtype else dtype
     if options.untrained:
-        module = _untrained(module).to(device, dtype or first.dtype)
+        module = _untrained(module, dtype or first.dtype)
+        module.to("cpu" if device.type == "meta" else device)
     elif dtype or device != first.device:
-        module = copy.deepcopy(module).to(device, dtype)
-    if hub.is_transformer(module):
-        return _from_transformer(module, options, None)
+        if is_offloaded(module):
+            raise ActstoreError(
+                "A model with offloaded weights cannot be moved or cast. Load it with the dtype "
+                "and device_map that you want, and leave out device= and compute_dtype=."
+            )
+        module = (cast_copy(module, dtype) if dtype else copy.deepcopy(module)).to(device)
+    if hub.is_transformer(_without_wrapper(module)):
+        if hub.is_peft(module):
+            adapters.check(module)
+        return _from_transformer(module, options, str(module.name_or_path), None)
     tables = [m for m in module.modules() if isinstance(m, nn.Embedding)]
     ids = range(1, min(tables[0].num_embeddings, 1000)) if tables else range(2)
     tokeniser, limit = _tokeniser(options.tokenizer, options)
@@ -145,6 +173,11 @@ def _tokeniser(tokenizer: Any, options: Options) -> tuple[Tokeniser, int | None]
     """And the length that it says its model can read."""
     if isinstance(tokenizer, str | os.PathLike):
         tokenizer = hub.load_tokenizer(os.fspath(tokenizer), options)
+    if type(tokenizer).__name__ == "MistralCommonBackend":
+        raise ActstoreError(
+            "A tokenizer of mistral-common gives no character offsets, so its pieces cannot be "
+            "aligned with words. Pass its name or folder as tokenizer= instead."
+        )
     if hub.is_transformer(tokenizer):
         limit = tokenizer.model_max_length
         return TextTokeniser(tokenizer, options), limit if limit < _NO_LIMIT else None
@@ -156,9 +189,13 @@ def _tokeniser(tokenizer: Any, options: Options) -> tuple[Tokeniser, int | None]
     return WordTokeniser(tokenizer, options.bos, options.eos), None
 
 
-def _untrained(trained: Any) -> nn.Module:
-    if hub.is_transformer(trained):
-        return type(trained)(copy.deepcopy(trained.config))
+def _without_wrapper(module: Any) -> Any:
+    return module.get_base_model() if hub.is_peft(module) else module
+
+
+def _untrained(trained: nn.Module, dtype: torch.dtype) -> nn.Module:
+    if hub.is_transformer(base := _without_wrapper(trained)):
+        return type(base)._from_config(copy.deepcopy(base.config), dtype=dtype)
     module = copy.deepcopy(trained).cpu()
     with torch.no_grad():
         weights = {name: p for name, p in module.named_parameters() if p.is_floating_point()}
@@ -176,7 +213,7 @@ def _untrained(trained: Any) -> nn.Module:
             f"No reset_parameters() covers {', '.join(left[:5])}, so the untrained copy has "
             "normal random values of the same size there."
         )
-    return module
+    return cast_copy(module, dtype)
 
 
 def _device(name: Any) -> torch.device | None:
@@ -188,12 +225,3 @@ def _device(name: Any) -> torch.device | None:
             f"The device {name!r} cannot be used ({cause}). Give one that torch has here, such "
             "as cpu."
         ) from None
-
-
-def _checksum(module: nn.Module) -> int:
-    value = 0
-    for weight in module.parameters():
-        if not weight.is_meta:  # offloaded to disk
-            content = weight.detach().cpu().contiguous().view(-1).view(torch.uint8)
-            value = crc32c.crc32c(content.numpy().data, value)
-    return value

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from actstore.ingest.models.model import Feeding, Model
+from actstore.ingest.models.residual import check_named_layers
 from actstore.ingest.models.taps import Tap, listening, module_taps
 from actstore.ingest.models.tokenisers import Tokeniser
 from actstore.store.errors import ActstoreError
@@ -42,6 +43,7 @@ class Site(NamedTuple):
             values = values.unflatten(b, (time, batch) if self.time_first else (batch, time))
             b, t = (b + 1, b) if self.time_first else (b, b + 1)
         values = values.movedim((b, t), (0, 1))
+        values = values[:, :time] if self.tap.padded else values
         if values.shape[:2] != (batch, time) or math.prod(values.shape[2:]) != self.units:
             raise ValueError(f"the {self.tap} has the unexpected shape {tuple(values.shape)}")
         return values
@@ -68,7 +70,6 @@ class _Trial(NamedTuple):
 
 
 def survey(model: Model) -> Survey:
-    taps = {**module_taps(model.module), **model.named, OUTPUT: Tap("")}
     surveys: list[Survey] = []
     errors = []
     for feeding in model.feedings:
@@ -77,11 +78,14 @@ def survey(model: Model) -> Survey:
         batches = _batches(model, feeding)
         try:
             _trial(model, {}, feeding, batches[0])  # so that any state that it keeps will show
+            named, refused = check_named_layers(model, feeding, batches[0][0])
+            taps = {**module_taps(model.module), **named, OUTPUT: Tap("")}
             trials = [_trial(model, taps, feeding, batch) for batch in batches]
         except Exception as error:
             errors.append(error)
             continue
         surveys.append(_judge(taps, feeding, trials, _tolerance(model), model.tokeniser))
+        surveys[-1].unusable |= refused
         if surveys[-1].is_sound:
             return surveys[-1]
     if not surveys:
@@ -112,7 +116,10 @@ def _trial(model: Model, taps: dict[str, Tap], feeding: Feeding, batch: list[Arr
     heard: defaultdict[str, list[Tensor | None]] = defaultdict(list)
 
     def receive(name: str, values: Tensor | None) -> None:
-        heard[name].append(None if values is None else values.to("cpu", torch.float32, copy=True))
+        if values is None or values.is_complex():
+            heard[name].append(None)
+        else:
+            heard[name].append(values.to("cpu", torch.float32, copy=True))
 
     with listening(model.module, {name: taps[name] for name in taps if name != OUTPUT}, receive):
         receive(OUTPUT, model.run(batch, feeding))
@@ -176,6 +183,8 @@ def _drop_false_gates(found: Survey, values: dict[str, Tensor]) -> None:
 def _possible_sites(tap: Tap, tensors: list[Tensor], trials: list[_Trial]) -> list[Site]:
     if len({tensor.ndim for tensor in tensors}) > 1:
         return []
+    if tap.padded:
+        return [Site(tap, 0, 1, tensors[0].shape[2])] if tensors[0].ndim == 3 else []
     sizes = list(zip(*(tensor.shape for tensor in tensors), strict=True))  # by axis, then trial
     varying = [size for size in sizes if len(set(size)) > 1]
     units = math.prod(size[0] for size in sizes if size not in varying)

@@ -1,6 +1,7 @@
 """Listening to a forward pass."""
 
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -20,11 +21,18 @@ class Tap(NamedTuple):
 
     path: str
     part: str | Gate = "output"
+    scale: float = 1.0  # what the model goes on to multiply it by
+    turn: int = 0  # which call counts, of a module that is called `turns` times in a pass
+    turns: int = 1
+    padded: bool = False  # the model itself adds positions on the right
 
     def __str__(self) -> str:
-        if isinstance(self.part, str):
-            return f"{self.part} of {self.path or 'the model'}"
-        return f"{self.part[1]} in layer {self.part[0]} of {self.path}"
+        """Stored with a layer. A capture is resumed only if this is the same."""
+        if not isinstance(self.part, str):
+            return f"{self.part[1]} in layer {self.part[0]} of {self.path}"
+        turn = f" in call {self.turn + 1} of {self.turns}" * (self.turns > 1)
+        scale = f" times {self.scale}" * (self.scale != 1)
+        return f"{self.part} of {self.path or 'the model'}{turn}{scale}"
 
 
 class Enough(BaseException):
@@ -62,11 +70,18 @@ def listening(root: nn.Module, taps: Mapping[str, Tap], receive: Receiver) -> It
     by_path: defaultdict[str, dict[str, Any]] = defaultdict(dict)
     for name, tap in taps.items():
         by_path[tap.path][name] = tap.part
+    turns = {name: itertools.cycle(range(tap.turns)) for name, tap in taps.items()}
+
+    def pass_on(name: str, values: Tensor | None) -> None:
+        tap = taps[name]
+        if next(turns[name]) == tap.turn:
+            receive(name, values if values is None or tap.scale == 1 else values * tap.scale)
+
     with evaluating(root), ExitStack() as undo, suppress(Enough):
         for path, parts in by_path.items():
             module = root.get_submodule(path)
-            before = functools.partial(_before, parts, receive)
-            after = functools.partial(_after, parts, receive)
+            before = functools.partial(_before, parts, pass_on)
+            after = functools.partial(_after, parts, pass_on)
             undo.enter_context(module.register_forward_pre_hook(before, with_kwargs=True))
             undo.enter_context(module.register_forward_hook(after))
         yield
