@@ -151,13 +151,15 @@ class Delimited:
 
     def _tabs_are_quoted(self) -> bool:
         """In word lists and sentences, " is often just a character."""
-        widths, broken = set(), False
+        widths, broken, has_texts = set(), False, False
         for row in self._split(quoted=True):
             if isinstance(row, Malformed):
                 return False
             widths.add(len(row[1]))
             broken = broken or any("\n" in cell for cell in row[1])
-        if not broken:
+            has_texts = has_texts or any(cell.find("\n") > 0 for cell in row[1])
+        # One column has no widths to go by. In a word list, the opening " is alone on its line.
+        if not broken or (widths == {1} and has_texts and self._file.suffix == ".csv"):
             return True
         return len(widths) < len({len(row[1]) for row in self._split(quoted=False)})
 

@@ -257,6 +257,8 @@ class Csv(RecordReader):
         sample = Sample(start)  # a column file may have a header too
         names = first_row(start)[1]
         is_table = any(options) or looks_like_table(start) or _names_word_rows(names)
+        if sample.header and not options.columns and not find_field(sample.header, WORD_NAMES):
+            return is_table  # any blank lines are inside its texts
         return is_table and not (sample.has_sentences and sample.is_columns())
 
     @staticmethod
