@@ -55,6 +55,8 @@ capture_options = together(
     ),
     click.option("--bos", is_flag=True, help="Read a start token, if the tokenizer adds none."),
     click.option("--eos", is_flag=True, help="Likewise an end token."),
+    click.option("--special-tokens", is_flag=True, help="Read those in the text as such: a chat."),
+    click.option("--normalise-spaces", is_flag=True, help="Read any run of spaces as one space."),
     click.option("--untrained", is_flag=True, help="Draw new weights, for a baseline."),
     click.option("--seed", default=0, help="For those weights."),
     click.option("--batch-tokens", type=int, help="The most pieces in a batch."),

@@ -11,8 +11,8 @@ from actstore.ingest.models.tokenisers import Pieces, Tokeniser
 from actstore.store.errors import ActstoreError
 from actstore.store.layer import Array
 
-STATUSES = ("exact", "shared", "unknown", "missing")
-EXACT, SHARED, UNKNOWN, MISSING = range(4)
+STATUSES = ("exact", "shared", "unknown", "missing", "trailing")
+EXACT, SHARED, UNKNOWN, MISSING, TRAILING = range(5)
 SENTENCES_AT_ONCE = 256
 
 
@@ -25,13 +25,17 @@ class Links(NamedTuple):
 
 
 class Aligned(NamedTuple):
-    """Consecutive rows and their pieces. Links hold token ids, and positions in `ids`."""
+    """Consecutive rows and their pieces. Links hold token ids, and positions in `ids`.
+
+    A position before or after `ids` is that of a special token which the tokeniser adds.
+    """
 
     ids: Array
     values: Links
     surprisals: Links
     n_pieces: Array  # for each row
     status: Array
+    unclaimed: int = 0  # pieces after a sentence's last word that count only for its surprisal
 
 
 def encoded(
@@ -42,9 +46,17 @@ def encoded(
         yield from zip(batch, tokeniser.encode(batch), strict=True)
 
 
-def align(sentence: Sentence, pieces: Pieces, pool: str, unknown: int | None) -> Aligned:
+def align(sentence: Sentence, pieces: Pieces, pool: str, tokeniser: Tokeniser) -> Aligned:
+    """Link each row to the pieces that give it its values, and to those that it is scored on."""
     if sentence.piece_ids is not None:
         pieces = _row_per_piece(sentence, pieces)
+    status = statuses(pieces, tokeniser.unknown)
+    reached = pieces.stop[pieces.first < pieces.stop].max(initial=0)
+    if has_tail := reached < len(pieces.ids):  # pieces follow the last word
+        last = len(status) - 1 - int((sentence.starts < sentence.ends)[::-1].argmax())
+        if sentence.text[-1:].isspace():
+            pieces = _extended(pieces, last, reached)
+            status[last] = UNKNOWN if status[last] == UNKNOWN else TRAILING
     first, stop = pieces.first, pieces.stop
     counts = stop - first
     words = counts.nonzero()[0]
@@ -56,12 +68,41 @@ def align(sentence: Sentence, pieces: Pieces, pool: str, unknown: int | None) ->
         chosen, weights = (first if pool == "first" else stop - 1)[words], np.ones(len(words))
     order = chosen.argsort(kind="stable")
     values = Links(sentence.first_token + words[order], chosen[order], weights[order])
-    # Each piece counts once: for the first word that it overlaps, or else for the next word.
+    # Each piece counts once: for the first word that it overlaps, else the next, else the last.
     reach = np.maximum.accumulate(stop * (counts > 0))
-    scored = np.arange(reach[-1])
+    unclaimed = len(pieces.ids) - reach[-1]
+    if has_tail:
+        reach[last:] = len(pieces.ids)
+    scored = np.arange(len(pieces.ids))
     owners = sentence.first_token + reach.searchsorted(scored, "right")
     surprisals = Links(owners, scored, np.ones(len(scored)))
-    return Aligned(pieces.ids, values, surprisals, counts, statuses(pieces, unknown))
+    aligned = Aligned(pieces.ids, values, surprisals, counts, status, int(unclaimed))
+    if tokeniser.reads_special_tokens:
+        return _without_doubled_specials(aligned, sentence, tokeniser)
+    return aligned
+
+
+def _extended(pieces: Pieces, word: int, tail: int) -> Pieces:
+    """The word also gets the pieces from `tail` on."""
+    first, stop = pieces.first.copy(), pieces.stop.copy()
+    first[word], stop[word] = min(first[word], tail), len(pieces.ids)
+    return pieces._replace(first=first, stop=stop)
+
+
+def _without_doubled_specials(
+    aligned: Aligned, sentence: Sentence, tokeniser: Tokeniser
+) -> Aligned:
+    """Where the text spells the start or end tokens that are added anyway, link to those."""
+    ids, prefix, suffix = aligned.ids, tokeniser.prefix, tokeniser.suffix
+    start = 0
+    if sentence.before is None and ids[: len(prefix)].tolist() == prefix:
+        start = len(prefix)
+        ids = ids[start:]
+    if sentence.after is None and suffix and ids[-len(suffix) :].tolist() == suffix:
+        ids = ids[: -len(suffix)]
+    values = aligned.values._replace(pieces=aligned.values.pieces - start)
+    rows, scored, weights = (array[start:] for array in aligned.surprisals)
+    return aligned._replace(ids=ids, values=values, surprisals=Links(rows, scored - start, weights))
 
 
 def statuses(pieces: Pieces, unknown: int | None) -> Array:
@@ -80,8 +121,9 @@ def _row_per_piece(sentence: Sentence, pieces: Pieces) -> Pieces:
     if [id for id in stored if id is not None] != pieces.ids.tolist():
         raise ActstoreError(
             f"The store has a row for each piece, and this model cuts the sentence at token "
-            f"{sentence.first_token} into other pieces. Use the tokenizer and --context of the "
-            "first model, or ingest the corpus again."
+            f"{sentence.first_token} into other pieces. Use the tokenizer, --context, "
+            "--special-tokens and --normalise-spaces of the first capture, or ingest the corpus "
+            "again."
         )
     has_piece = np.array([id is not None for id in stored], np.int64)
     return pieces._replace(first=has_piece.cumsum() - has_piece, stop=has_piece.cumsum())

@@ -17,10 +17,17 @@ from actstore.ingest.models.choosing import choose
 from actstore.ingest.models.cluster import on_cluster
 from actstore.ingest.models.jobs import Cutter, Done, Job, Runner
 from actstore.ingest.models.loading import load
-from actstore.ingest.models.options import Options
+from actstore.ingest.models.options import TEXT_OPTIONS, Options
 from actstore.ingest.models.pieces import by_piece
-from actstore.ingest.models.sentences import in_context, read_sentences
+from actstore.ingest.models.sentences import (
+    Sentence,
+    has_trailing_space,
+    in_context,
+    read_sentences,
+)
+from actstore.ingest.models.summary import TextWarnings
 from actstore.ingest.models.survey import OUTPUT, survey
+from actstore.ingest.models.tokenisers import TextTokeniser
 from actstore.ingest.models.windows import Windows
 from actstore.ingest.progress import announce_layers, progress_bar, say
 from actstore.store.aliases import Advance
@@ -40,6 +47,8 @@ from actstore.store.words import has_pieces
 # Weights times rows in a segment, which keeps that of a large model to minutes on a CPU.
 SEGMENT_WORK = 5 * 10**13
 ALIGNMENT_COLUMNS = ("n_pieces", "alignment")
+# In provenance, it marks a capture whose last words hold the white space that ends their text.
+TRAILING_SPACE = "trailing_space"
 
 
 class Capture:
@@ -51,6 +60,11 @@ class Capture:
         # With a cluster the device is the workers', and the model here runs only a few trials.
         here = dataclasses.replace(options, device=None if isinstance(source, nn.Module) else "cpu")
         self.model = model = load(source, options if self._client is None else here)
+        if (asked := [*options.text_options()]) and not isinstance(model.tokeniser, TextTokeniser):
+            raise ActstoreError(
+                f"--{asked[0].replace('_', '-')} is for a Hugging Face tokenizer, which reads "
+                f"text. {model.name} is given words, so leave it out."
+            )
         self._survey = survey(model)
         self.layers = choose(model, self._survey, options.layers, options.prefix)
         self._window = self._check_window()
@@ -109,10 +123,11 @@ class Capture:
 
     def is_in(self, store: Store) -> bool:
         """Whether the store holds all of this capture, as it would be made now."""
-        capture, cutter = self._plan(store), Cutter()
+        capture, cutter = self._plan(store), Cutter(self._options.surprisal)
         inputs = resuming.finished_inputs(store.manifest, capture, self._survey.tolerance)
         if inputs is not None:
-            windows = Windows(self._window, self._survey.causal).of(self._sentences(store))
+            aligned = self._aligned(store, self._sentences(store))
+            windows = Windows(self._window, self._survey.causal).of(aligned)
             deque(cutter.jobs(windows, capture.segment_rows, store.manifest.rows), maxlen=0)
         return inputs == {cutter.checksum}
 
@@ -122,9 +137,11 @@ class Capture:
                 "The store has only the sentences that fit --where. The model reads those of a "
                 "document as one text, as if there were no gaps."
             )
-        rows, cutter = store.manifest.rows, Cutter()
+        rows, cutter = store.manifest.rows, Cutter(self._options.surprisal)
         windows, summary = Windows(self._window, self._survey.causal), cutter.summary
-        jobs = cutter.jobs(windows.of(self._sentences(store)), capture.segment_rows, rows)
+        text_warnings = TextWarnings(self.model.tokeniser)
+        aligned = self._aligned(store, text_warnings.watch(self._sentences(store)))
+        jobs = cutter.jobs(windows.of(aligned), capture.segment_rows, rows)
         widths = {name: spec.units for name, spec in capture.layers.items()}
         done = ledger.capture.done(rows)
         announce_layers(store, widths, self._options.dtype, self._progress, done)
@@ -150,7 +167,8 @@ class Capture:
         if self.model.view is None:
             pool, described = (capture.provenance[key] for key in ("pool", "alignment_columns"))
             say(summary.text(pool, described, windows.cuts), self._progress)
-        summary.warn(self.model.name)
+        text_warnings.warn()
+        summary.warn(self.model.name, self.model.tokeniser)
 
     def _run(
         self,
@@ -173,10 +191,11 @@ class Capture:
 
     def _plan(self, store: Store) -> Unfinished:
         options, pool = self._options, self._pool(store)
-        described, is_new = self._alignment_columns(store)
+        reading = self._reading(store)
+        described, is_new = self._alignment_columns(store, reading)
         columns = dict(zip(ALIGNMENT_COLUMNS, described, strict=True)) if is_new else {}
         columns |= {name: options.prefix + name for name in options.from_output()}
-        provenance = as_json(self._provenance(pool, described))
+        provenance = as_json(self._provenance(pool, described) | reading)
         layers = {
             name: plan_layer(name, site.units, options.dtype, provenance | {"tap": str(site.tap)})
             for name, site in self.layers.items()
@@ -184,14 +203,19 @@ class Capture:
         weights = sum(weight.numel() for weight in self.model.module.parameters())
         return plan_capture(store, layers, columns, provenance, SEGMENT_WORK // max(weights, 1))
 
-    def _sentences(self, store: Store) -> Iterator[tuple[Aligned, bool]]:
+    def _sentences(self, store: Store) -> Iterator[Sentence]:
         view = store.manifest.provenance.get("view", self.model.view or "words")
         self.check_view(view)
         sentences = read_sentences(store, get_view(view).symbol_column)
+        return in_context(sentences, self._options.context)
+
+    def _aligned(
+        self, store: Store, sentences: Iterator[Sentence]
+    ) -> Iterator[tuple[Aligned, bool]]:
         tokeniser, pool = self.model.tokeniser, self._pool(store)
         return (
-            (align(sentence, pieces, pool, tokeniser.unknown), sentence.before is not None)
-            for sentence, pieces in encoded(in_context(sentences, self._options.context), tokeniser)
+            (align(sentence, pieces, pool, tokeniser), sentence.before is not None)
+            for sentence, pieces in encoded(sentences, tokeniser)
         )
 
     def _pool(self, store: Store) -> str:
@@ -216,7 +240,12 @@ class Capture:
             )
         return None if length is None else length - specials
 
-    def _alignment_columns(self, store: Store) -> tuple[list[str], bool]:
+    def _reading(self, store: Store) -> dict[str, bool]:
+        """What is unusual in how the text is read. Provenance holds only the keys that apply."""
+        trails = isinstance(self.model.tokeniser, TextTokeniser) and has_trailing_space(store)
+        return self._options.text_options() | ({TRAILING_SPACE: True} if trails else {})
+
+    def _alignment_columns(self, store: Store, reading: dict[str, bool]) -> tuple[list[str], bool]:
         """The columns that describe this alignment, and whether they have to be written."""
         options, fingerprint = self._options, self.model.tokeniser.fingerprint
         if self.model.view is not None:
@@ -224,13 +253,11 @@ class Capture:
         if has_pieces(store):
             return list(ALIGNMENT_COLUMNS), False
         names = [options.prefix + name for name in ALIGNMENT_COLUMNS]
+        wanted = {"tokenizer": fingerprint, "context": options.context} | reading
+        keys = {*wanted, *TEXT_OPTIONS, TRAILING_SPACE}
         for group in store.manifest.columns:
-            made = group.provenance.get("tokenizer"), group.provenance.get("context")
-            if (
-                fingerprint
-                and made == (fingerprint, options.context)
-                and {*names} <= {*group.names}
-            ):
+            is_alike = all(group.provenance.get(key) == wanted.get(key) for key in keys)
+            if fingerprint and is_alike and {*names} <= {*group.names}:
                 return names, False
         if {*map(str.lower, names)} & {*map(str.lower, store.schema("tokens").names)}:
             stem = [*self.layers, *(options.prefix + name for name in options.from_output())][0]

@@ -11,6 +11,7 @@ from actstore.store.layer_group import storage_dtype
 POOLS = ("last", "first", "mean", "none")
 CONTEXTS = ("sentence", "document")
 FROM_OUTPUT = ("surprisal", "prediction")  # options, and the columns that they add
+TEXT_OPTIONS = ("special_tokens", "normalise_spaces")  # they change how text is cut
 COMPUTE_DTYPES = ("float32", "bfloat16", "float16", "float64")
 
 Layers = str | Sequence[str] | Mapping[str, str] | None
@@ -26,6 +27,8 @@ class Options:
     window: int | None = None
     bos: bool | int = False
     eos: bool | int = False
+    special_tokens: bool = False
+    normalise_spaces: bool = False
     surprisal: bool = False
     prediction: bool = False
     untrained: bool = False
@@ -52,6 +55,10 @@ class Options:
 
     def from_output(self) -> list[str]:
         return [name for name in FROM_OUTPUT if getattr(self, name)]
+
+    def text_options(self) -> dict[str, bool]:
+        """Those that are set, as provenance records them."""
+        return {name: True for name in TEXT_OPTIONS if getattr(self, name)}
 
     def __post_init__(self) -> None:
         self.dtype = storage_dtype(self.dtype)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from actstore.ingest.models.jobs import Job
-from actstore.ingest.models.options import FROM_OUTPUT
+from actstore.ingest.models.options import FROM_OUTPUT, TEXT_OPTIONS
 from actstore.store.errors import ActstoreError
 from actstore.store.manifest import LayerSpec, Manifest, Segment, Unfinished
 
@@ -38,6 +38,11 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any], tolerance: float
     found = [
         f"{option} was {old.get(key)}, and is {new.get(key)}"
         for key, option in _OPTIONS.items()
+        if old.get(key) != new.get(key)
+    ]
+    found += [
+        f"it was begun {'with' if old.get(key) else 'without'} --{key.replace('_', '-')}"
+        for key in TEXT_OPTIONS
         if old.get(key) != new.get(key)
     ]
     if old.get("tokenizer") != new["tokenizer"]:
@@ -92,7 +97,10 @@ def remaining(
         if job.number not in done:
             gaps.append(job)
         elif job.input_crc32c != done[job.number].input_crc32c:
-            cause = f"the tokenizer gives other pieces before token {job.rows.stop:,}"
+            cause = (
+                f"the tokenizer gives other pieces before token {job.rows.stop:,}, or it was begun "
+                "by a version of actstore that left out what follows a sentence's last word"
+            )
             raise DifferentCapture(root, begun, [cause])
     return itertools.chain(gaps, jobs)
 

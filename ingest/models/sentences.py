@@ -27,6 +27,12 @@ class Sentence(NamedTuple):
     ends: Array
     piece_ids: list[int | None] | None = None  # in a store with a row per piece
     before: str | None = None  # the end of the sentence before, if the model reads on from it
+    after: str | None = None  # likewise the start of the next
+
+    @property
+    def lead(self) -> str:
+        """What stands before the text in its document."""
+        return f"{self.before} " if self.before else ""
 
 
 def read_sentences(store: Store, column: str) -> Iterator[Sentence]:
@@ -34,6 +40,16 @@ def read_sentences(store: Store, column: str) -> Iterator[Sentence]:
     if has_pieces(store):
         return _of_pieces(store)
     return _of_words(store) if column == "word" else _of_symbols(store, column)
+
+
+def has_trailing_space(store: Store) -> bool:
+    """Whether any `sentences.text` ends in white space."""
+    if "text" not in store.schema("sentences").names:
+        return False
+    texts = (
+        text for batch in store.batches("sentences", ["text"]) for text in batch[0].to_pylist()
+    )
+    return any(isinstance(text, str) and text[-1:].isspace() for text in texts)
 
 
 def _of_words(store: Store) -> Iterator[Sentence]:
@@ -101,9 +117,18 @@ def in_context(sentences: Iterable[Sentence], context: str) -> Iterator[Sentence
                 "that has one, or leave --context out."
             )
         before = None
-        for sentence in members:
-            yield sentence._replace(before=before)
-            before = "".join(sentence.text.rsplit(maxsplit=1)[-1:]) or before or ""
+        for sentence, following in itertools.pairwise(itertools.chain(members, [None])):
+            assert sentence is not None
+            after = None if following is None else _through_first_word(following.text)
+            sentence = sentence._replace(before=before, after=after)
+            yield sentence
+            before = _through_first_word((sentence.lead + sentence.text)[::-1])[::-1]
+
+
+def _through_first_word(text: str) -> str:
+    """The first word, and any white space before it."""
+    stripped = text.lstrip()
+    return text[: len(text) - len(stripped)] + "".join(stripped.split(maxsplit=1)[:1])
 
 
 class _Texts:

@@ -3,20 +3,24 @@
 import hashlib
 import json
 import operator
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from actstore.ingest.models import spaces
 from actstore.ingest.models.options import Options
 from actstore.ingest.models.sentences import Sentence
 from actstore.store.errors import ActstoreError, whole_number
 from actstore.store.layer import Array
 
+_ENCODED = ("input_ids", "offset_mapping")
+
 
 class Pieces(NamedTuple):
-    """A sentence's pieces, without special tokens. Word w has those from first[w] to stop[w]."""
+    """The pieces of a sentence's text. Word w has those from first[w] to stop[w]."""
 
     ids: Array
     starts: Array  # in the text
@@ -30,6 +34,7 @@ class Tokeniser(ABC):
     suffix: list[int]
     unknown: int | None = None
     padding = 0
+    reads_special_tokens = False  # where the text spells them
     fingerprint: str | None = None  # equal for tokenisers that cut alike
 
     @abstractmethod
@@ -37,6 +42,10 @@ class Tokeniser(ABC):
 
     def spell(self, ids: Array) -> list[str | None]:
         return [None] * len(ids)
+
+    def start_token_option(self) -> str:
+        """How a user can have a start token read, to follow "capture with"."""
+        return "bos= and the id of a start token in Python"
 
 
 class WordTokeniser(Tokeniser):
@@ -96,6 +105,11 @@ class TextTokeniser(Tokeniser):
                 "the model, or name one with --tokenizer."
             )
         ids = sample["input_ids"]
+        if bos is True and not content[0] and tokenizer.bos_token_id is None:
+            raise ActstoreError(
+                f"The tokenizer names no bos token. Leave --bos out, or capture with "
+                f"{self.start_token_option()}."
+            )
         self.prefix = ids[: content[0]] or _special("bos", bos, tokenizer.bos_token_id)
         self.suffix = ids[content[-1] + 1 :] or _special("eos", eos, tokenizer.eos_token_id)
         self._specials = {*tokenizer.all_special_ids} - {tokenizer.unk_token_id}
@@ -105,37 +119,79 @@ class TextTokeniser(Tokeniser):
         rules = json.loads(tokenizer.backend_tokenizer.to_str())
         cutting = [rules[key] for key in ("normalizer", "pre_tokenizer", "model", "added_tokens")]
         self.fingerprint = hashlib.sha256(json.dumps(cutting).encode()).hexdigest()
+        self.reads_special_tokens = options.special_tokens
+        self._normalises = options.normalise_spaces
+        spellings = [token["content"] for token in rules["added_tokens"] if token["special"]]
+        self._spelling = re.compile("|".join(map(re.escape, spellings)) or "(?!)")
 
     def encode(self, sentences: Sequence[Sentence]) -> list[Pieces]:
-        # A sentence inside a document is cut as it would be there: after a word and a space.
-        leads = [f"{sentence.before} " if sentence.before else "" for sentence in sentences]
-        encoded = self._tokenizer(
-            [lead + sentence.text for lead, sentence in zip(leads, sentences, strict=True)],
-            add_special_tokens=False,
-            return_attention_mask=False,
-            return_offsets_mapping=True,
-            split_special_tokens=True,
-            verbose=False,
-        )
-        each = zip(sentences, leads, encoded["input_ids"], encoded["offset_mapping"], strict=True)
-        return [self._align(*arguments) for arguments in each]
+        texts = [_with_neighbours(sentence) for sentence in sentences]
+        read = [*map(spaces.normalise, texts)] if self._normalises else texts
+        encoded = self._cut(read)
+        aligned = []
+        for index, sentence in enumerate(sentences):
+            table = self._table(read[index], *(encoded[key][index] for key in _ENCODED))
+            if read[index] != texts[index]:
+                table[:, 1:] = spaces.original_offsets(texts[index], table[:, 1:])
+            aligned.append(self._align(sentence, texts[index], table))
+        return aligned
 
     def spell(self, ids: Array) -> list[str | None]:
         return self._tokenizer.convert_ids_to_tokens(ids.tolist())
 
-    def _align(self, sentence: Sentence, lead: str, ids: list[int], offsets: list[Any]) -> Pieces:
+    def start_token_option(self) -> str:
+        if self._tokenizer.bos_token_id is not None:
+            return "--bos"
+        if (eos := self._tokenizer.eos_token_id) is not None:
+            return f"bos={eos} in Python (its end token, {self._tokenizer.eos_token})"
+        return super().start_token_option()
+
+    def split_special_token(self, sentence: Sentence) -> re.Match[str] | None:
+        """The first special token that the sentence spells, if it is read as text."""
+        return None if self.reads_special_tokens else self._spelling.search(sentence.text)
+
+    def irregular_space(self, sentence: Sentence) -> re.Match[str] | None:
+        """The sentence's first irregular space, if such spaces change its pieces."""
+        text = sentence.lead + sentence.text
+        if self._normalises or not (match := spaces.IRREGULAR.search(text)):
+            return None
+        as_written, regular = self._cut([text, spaces.IRREGULAR.sub(" ", text)])["input_ids"]
+        return None if as_written == regular else match
+
+    def _cut(self, texts: list[str]) -> Any:
+        return self._tokenizer(
+            texts,
+            add_special_tokens=False,
+            return_attention_mask=False,
+            return_offsets_mapping=True,
+            split_special_tokens=not self.reads_special_tokens,
+            verbose=False,
+        )
+
+    def _table(self, text: str, ids: list[int], offsets: list[Any]) -> Array:
+        """[piece, 3], with each piece's id, start and end."""
         pieces = [(id, *span) for id, span in zip(ids, offsets, strict=True)]
-        if not self._specials.isdisjoint(ids):
-            text = lead + sentence.text
+        if not (self.reads_special_tokens or self._specials.isdisjoint(ids)):
             pieces = [part for piece in pieces for part in self._as_text(piece, text)]
-        table = np.array(pieces, np.int64).reshape(-1, 3)
+        return np.array(pieces, np.int64).reshape(-1, 3)
+
+    def _align(self, sentence: Sentence, text: str, table: Array) -> Pieces:
+        """`table` has the pieces of `text`, which is the sentence with its neighbours."""
+        lead, size = len(sentence.lead), len(sentence.text)
+        if lead:
+            table = table[~_precede(table, text, lead - 1)]
+        if lead + size < len(text):
+            table = table[_precede(table, text, lead + size)]
         # SentencePiece's bare space claims the next word's first character.
         table[:, 2] = np.where(table[:, 0] == self._space, table[:, 1], table[:, 2])
-        table = table[table[:, 1] >= len(lead) - 1]
-        starts, ends = np.maximum.accumulate(np.maximum(table[:, 1:] - len(lead), 0)).T
+        starts, ends = np.maximum.accumulate((table[:, 1:] - lead).clip(0, size)).T
         first = ends.searchsorted(sentence.starts, "right")
         stop = np.maximum(starts.searchsorted(sentence.ends), first)
         is_word = sentence.starts < sentence.ends
+        if self._normalises:  # a word that is only spaces must not take its neighbour's piece
+            is_word &= np.array(
+                [bool((w or "").strip(spaces.SPACES)) for w in sentence.words], bool
+            )
         return Pieces(table[:, 0], starts, ends, first, np.where(is_word, stop, first))
 
     def _as_text(self, piece: tuple[int, ...], text: str) -> list[tuple[int, ...]]:
@@ -147,11 +203,26 @@ class TextTokeniser(Tokeniser):
         return [(self._tokenizer.convert_tokens_to_ids(text[p]), p, p + 1) for p in places]
 
 
-def _special(name: str, wanted: bool | int, own: int | None) -> list[int]:
+def _with_neighbours(sentence: Sentence) -> str:
+    """The text and enough of its document that it is cut as it would be there."""
+    text = sentence.lead + sentence.text
+    return f"{text} {sentence.after}" if sentence.after and text[-1:].isspace() else text
+
+
+def _precede(table: Array, text: str, joint: int) -> Array:
+    """Which pieces go to the sentence before the space at `joint`, which joins two."""
+    starts, ends = table[:, 1:].T
+    gap_start, gap_end = len(text[:joint].rstrip()), len(text) - len(text[joint:].lstrip())
+    # Some tokenizers trim the offsets of a blank piece to an empty range at its end.
+    begins_before = (starts < joint) | (ends <= joint)
+    return (starts < gap_start) | (begins_before & (ends <= gap_end))
+
+
+def _special(name: str, wanted: bool | int, default: int | None) -> list[int]:
     if wanted is False:
         return []
     if wanted is not True:
         return [whole_number(name, wanted, 0)]
-    if own is None:
+    if default is None:
         raise ActstoreError(f"The tokenizer names no {name} token. Give its id: {name}=1, say.")
-    return [own]
+    return [default]

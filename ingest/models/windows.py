@@ -1,5 +1,6 @@
 """Cutting text into the overlapping windows that a model reads, and those into chunks of rows."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -33,8 +34,7 @@ class Windows:
         """Each sentence comes with whether it continues the text before it."""
         for sentence, continues in sentences:
             if self._held is not None and not continues:
-                yield self._emit(len(self._held.ids), len(self._held.ids), len(self._held.ids))
-                self._held = None
+                yield self._finish()
             self._held = sentence if self._held is None else _joined(self._held, sentence)
             while self._size is not None and len(self._held.ids) > self._size:
                 overlap = self._size // 2
@@ -42,18 +42,25 @@ class Windows:
                 self.cuts += 1
                 yield self._emit(self._size, served, self._size - overlap)
         if self._held is not None:
-            yield self._emit(len(self._held.ids), len(self._held.ids), len(self._held.ids))
+            yield self._finish()
+
+    def _finish(self) -> Window:
+        """The last window of a text serves all that is left, links to an end token included."""
+        assert self._held is not None
+        window = self._emit(len(self._held.ids), sys.maxsize, len(self._held.ids))
+        self._held = None
+        return window
 
     def _emit(self, size: int, served: int, stride: int) -> Window:
         assert self._held is not None
-        ids, values, surprisals, n_pieces, status = self._held
+        ids, values, surprisals, n_pieces, status, unclaimed = self._held
         now, later = zip(*(_split(x, served, stride) for x in (values, surprisals)), strict=True)
         waiting = [int(links.rows.min()) - self._completed for links in later if len(links.rows)]
         done = min([len(status), *waiting])
         self._completed += done
         self._begun = max([self._begun, *(int(x.rows.max()) + 1 for x in now if len(x.rows))])
         self._held = Aligned(ids[stride:], later[0], later[1], n_pieces[done:], status[done:])
-        content = Aligned(ids[:size], now[0], now[1], n_pieces[:done], status[:done])
+        content = Aligned(ids[:size], now[0], now[1], n_pieces[:done], status[:done], unclaimed)
         return Window(content, self._begun > self._completed)
 
 
@@ -89,4 +96,5 @@ def _joined(a: Aligned, b: Aligned) -> Aligned:
         links(a.surprisals, b.surprisals),
         np.concatenate([a.n_pieces, b.n_pieces]),
         np.concatenate([a.status, b.status]),
+        a.unclaimed + b.unclaimed,
     )

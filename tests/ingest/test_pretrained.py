@@ -36,6 +36,7 @@ def awkward(path):
     return store_of(path, [words.split(" ") for words in AWKWARD.values()], list(AWKWARD))
 
 
+@pytest.mark.filterwarnings("ignore:A special token", "ignore:Irregular spaces")
 @pytest.mark.parametrize(("name", "pool"), [(GPT2, "last"), (BERT, "mean")])
 def test_awkward_text_by_name(tmp_path, real_tiles, name, pool):
     model, tokenizer = pretrained(name)

@@ -30,6 +30,8 @@ TEXTS = [
     "Ünï 😀 says <s> and  </s>, twice.",
     "The dog sleeps, the cat sleeps.",
 ]
+# The third text earns these warnings on purpose.
+pytestmark = pytest.mark.filterwarnings("ignore:A special token", "ignore:Irregular spaces")
 WORDS = [
     ["The", "cat", "can", "not", "sleep", "(", "really", ")", "."],
     ["Go"],
