@@ -9,6 +9,7 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from actstore.store.columns import number_tokens, to_table
+from actstore.store.consolidated import GROUP, ZARR_GROUP
 from actstore.store.destination import Destination
 from actstore.store.disk import write_errors
 from actstore.store.errors import ActstoreError, warn
@@ -16,7 +17,6 @@ from actstore.store.files import replace_file, sync
 from actstore.store.indexes import check_batch_order
 from actstore.store.interrupts import uninterrupted
 from actstore.store.layer_group import LayerGroup
-from actstore.store.layout import ZARR_GROUP
 from actstore.store.manifest import FORMAT_VERSION, LAYERS, Manifest, TableName
 from actstore.store.names import check_token_names
 from actstore.store.reader import Store
@@ -132,7 +132,7 @@ class Appender:
         """The manifest comes first, so that whatever a kill leaves is a store."""
         commit(self._root, self._manifest(finished=False))
         (self._root / LAYERS).mkdir(exist_ok=True)
-        replace_file(self._root / LAYERS / "zarr.json", json.dumps(ZARR_GROUP).encode())
+        replace_file(self._root / GROUP, json.dumps(ZARR_GROUP).encode())
 
     def _go_on(self) -> Manifest:
         store = Store(self._root)

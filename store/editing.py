@@ -13,6 +13,7 @@ from pathlib import Path
 import filelock
 from msgspec.structs import replace
 
+from actstore.store.consolidated import consolidate
 from actstore.store.errors import ActstoreError, warn
 from actstore.store.files import LOCK, replace_file, sync
 from actstore.store.layout import MAGIC, Layout
@@ -102,6 +103,7 @@ def tidy(root: Path) -> None:
         sync(root / LAYERS)
         commit(root, manifest := replace(manifest, layers={**manifest.layers, **astray}))
         _sweep(root, manifest)
+    consolidate(root)
 
 
 def tidy_up(root: Path) -> None:
@@ -119,6 +121,7 @@ def tidy_up(root: Path) -> None:
 
 def _sweep(root: Path, manifest: Manifest) -> None:
     (root / DRAFT).unlink(missing_ok=True)
+    (root / LAYERS / ".zarr.json.draft").unlink(missing_ok=True)
     shutil.rmtree(root / WORK, ignore_errors=True)  # a dead writer's workers may still be at it
     _sweep_layers(root, manifest)
     _sweep_tables(root, manifest)

@@ -21,7 +21,6 @@ ALIGNMENT = 64
 CHECKSUM = struct.Struct("<I")
 MAGIC = b"actstore"
 STAMP = struct.Struct("<8s16sQQQ")
-ZARR_GROUP = {"zarr_format": 3, "node_type": "group"}
 
 
 def ceil_div(a: int, b: int) -> int:

@@ -108,6 +108,8 @@ class _BucketLedger(Ledger):
 
     def _publish(self, manifest: Manifest) -> None:
         self._upload_tables()
+        if whole := [own for name, own in self._layouts.items() if name in manifest.layers]:
+            self.target.relist({own.spec.folder: own.zarr_metadata(manifest.rows) for own in whole})
         self.target.commit(manifest)
 
     def _upload_tables(self) -> None:

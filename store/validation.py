@@ -8,6 +8,7 @@ from typing import Any, get_args
 
 import msgspec
 
+from actstore.store.consolidated import unconsolidate
 from actstore.store.errors import ActstoreError, DamageError, damaged
 from actstore.store.files import replace_file
 from actstore.store.layout import Layout, ceil_div
@@ -65,7 +66,9 @@ def encode(manifest: Manifest, store: Path | Place) -> bytes:
 
 def commit(root: Path, manifest: Manifest) -> None:
     """Make visible all that `manifest` lists, which must be on the disk already."""
-    replace_file(root / MANIFEST, encode(manifest, root))
+    content = encode(manifest, root)
+    unconsolidate(root)
+    replace_file(root / MANIFEST, content)
 
 
 def _content(place: Place) -> bytes:

@@ -14,13 +14,12 @@ from msgspec.structs import replace
 
 from actstore.store.aliases import Advance
 from actstore.store.background import Background
+from actstore.store.consolidated import GROUP, group_metadata
 from actstore.store.errors import ActstoreError, warn
 from actstore.store.layer import Array
-from actstore.store.layout import ZARR_GROUP
 from actstore.store.manifest import (
     CARD,
     FORMAT_VERSION,
-    LAYERS,
     MANIFEST,
     TABLES,
     Manifest,
@@ -82,13 +81,17 @@ class Copy:
                     target.write(PLAN, json.dumps(plan).encode())
                 for layer in self._layers.values():
                     _put_layer(layer, target, PLAN in names, advance)
-                target.write(f"{LAYERS}/zarr.json", json.dumps(ZARR_GROUP).encode())
+                target.write(GROUP, group_metadata(self._arrays()))
                 for draft in sorted((target.work / TABLES).glob("*/*.parquet")):
                     target.put(draft.relative_to(target.work).as_posix(), draft)
                 target.write(CARD, self._card(manifest, columns, place))
                 target.check(plan)  # a bucket has no lock
                 target.write(MANIFEST, encode(manifest, place))
             target.remove(PLAN)
+
+    def _arrays(self) -> dict[str, Any]:
+        layers = self._layers.values()
+        return {own.spec.folder: own.layout.zarr_metadata(own.spec.rows) for own in layers}
 
     def _size(self) -> int:
         layers = self._layers.values()

@@ -7,7 +7,7 @@ holds. So however late a request arrives, it cannot touch what a later writer ha
 
 import re
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -16,6 +16,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from actstore.store.cache import in_order
+from actstore.store.consolidated import (
+    GROUP,
+    MAX_GROUP_BYTES,
+    Json,
+    group_metadata,
+    listed_nodes,
+    parse,
+)
 from actstore.store.editing import WORK, listed_parts
 from actstore.store.errors import ActstoreError, warn
 from actstore.store.manifest import LAYERS, MANIFEST, TABLES, UNFINISHED, Manifest
@@ -72,6 +80,14 @@ class Fenced(RemoteTarget):
 
         return self._call(key, head)
 
+    def relist(self, added: Mapping[str, Json], removed: Collection[str] = ()) -> None:
+        """Change the arrays in Zarr's consolidated metadata, if the store has any."""
+        group = parse(self.place.read(GROUP, MAX_GROUP_BYTES)) if self.etag(GROUP) else {}
+        if (nodes := listed_nodes(group)) is not None:
+            kept = {folder: node for folder, node in nodes.items() if folder not in removed}
+            if (changed := {**kept, **added}) != nodes:
+                self.write(GROUP, group_metadata(changed, group))
+
     def tidy_up(self, begun: Collection[str]) -> None:
         """Remove what captures left that is not listed. `begun` are layer folders of our own."""
 
@@ -86,6 +102,8 @@ class Fenced(RemoteTarget):
             except ActstoreError:  # it is the next writer's to tidy
                 return
             keys = _unlisted(etags, manifest, begun)
+            if arrays := [key.split("/")[1] for key in keys if key.endswith("/zarr.json")]:
+                self.relist({}, arrays)
             list(in_order(partial(self._remove, key, etags[key]) for key in keys))
         except ActstoreError as error:
             warn(f"Could not tidy {self.place}. Its data is sound, but stale files stay. {error}")

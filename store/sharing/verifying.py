@@ -1,7 +1,7 @@
 """Checking every file of a store, and going on after each fault."""
 
 import functools
-import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,19 +11,26 @@ from msgspec.structs import replace
 
 from actstore.store.aliases import Advance
 from actstore.store.cache import in_order
+from actstore.store.consolidated import (
+    GROUP,
+    MAX_GROUP_BYTES,
+    ZARR_GROUP,
+    Json,
+    listed_nodes,
+    parse,
+)
 from actstore.store.errors import DamageError, damaged
 from actstore.store.layer import Layer
-from actstore.store.layout import ZARR_GROUP, Layout
+from actstore.store.layout import Layout
 from actstore.store.manifest import LAYERS, TABLES
 from actstore.store.part import PartFile
-from actstore.store.places.base import Place
 from actstore.store.reader import Store
 from actstore.store.sentence_ids import stored_conflicts
 from actstore.store.shard_file import ShardFile, runs
 
 MAX_METADATA_BYTES = 1 << 20
 
-Json = dict[str, Any]
+_FOLDER = re.compile(r"\w+")  # as a layer has
 
 
 class Damage(NamedTuple):
@@ -42,10 +49,10 @@ def _damage(file: str, tokens: range, problem: str) -> Damage:
 
 def find_damage(store: Store, advance: Advance) -> list[Damage]:
     """Nothing that an earlier check or query saw is trusted. `advance` gets bytes of layers."""
-    found = [*_tables(store), *_metadata(store.place, f"{LAYERS}/zarr.json", lambda _: ZARR_GROUP)]
+    found = [*_tables(store), *_metadata(GROUP, functools.partial(_group_agrees, store))]
     for layer in store.layers.values():
-        expected = functools.partial(_array_metadata, layer)
-        found += _metadata(store.place, f"{LAYERS}/{layer.spec.folder}/zarr.json", expected)
+        key = f"{LAYERS}/{layer.spec.folder}/zarr.json"
+        found += _metadata(key, functools.partial(_array_agrees, layer, key))
         for number in range(layer.layout.shards):
             found += _shard(layer, number)
             advance(layer.nbytes * len(layer.layout.tokens(number)) / layer.spec.rows)
@@ -92,21 +99,41 @@ def _part(part: PartFile, schema: Any) -> Any:
     return schema
 
 
-def _metadata(place: Place, key: str, expected: Callable[[Json], Json]) -> Iterator[Damage]:
-    """actstore never reads these files, but other programs rely on them."""
+def _metadata(key: str, agrees: Callable[[], bool]) -> Iterator[Damage]:
+    """No query reads these files, but other programs rely on them."""
     try:
-        try:
-            found = json.loads(place.read(key, MAX_METADATA_BYTES))
-        except (ValueError, RecursionError):
-            found = None
-        if not isinstance(found, dict) or any(
-            found.get(name) != value
-            for name, value in expected(found).items()
-            if name != "attributes"
-        ):
+        if not agrees():
             raise damaged(key, "disagrees with the manifest, and would mislead Zarr readers")
     except DamageError as error:
         yield _damage(key, range(0), error.cause)
+
+
+def _group_agrees(store: Store) -> bool:
+    """It need not have consolidated metadata. That may list other arrays too, if they exist."""
+    group = parse(store.place.read(GROUP, MAX_GROUP_BYTES))
+    if not _includes(group, ZARR_GROUP):
+        return False
+    if (nodes := listed_nodes(group)) is None:
+        return True
+    layers = {layer.spec.folder: layer for layer in store.layers.values()}
+    for name in filter(_FOLDER.fullmatch, nodes.keys() - layers.keys()):
+        try:
+            store.place.read(f"{LAYERS}/{name}/zarr.json", MAX_GROUP_BYTES)
+        except DamageError:
+            return False
+    return all(_describes(nodes.get(folder), layer) for folder, layer in layers.items())
+
+
+def _array_agrees(layer: Layer, key: str) -> bool:
+    return _describes(parse(layer.place.read(key, MAX_METADATA_BYTES)), layer)
+
+
+def _describes(found: Any, layer: Layer) -> bool:
+    return isinstance(found, dict) and _includes(found, _array_metadata(layer, found))
+
+
+def _includes(found: Json, expected: Json) -> bool:
+    return all(found.get(name) == value for name, value in expected.items() if name != "attributes")
 
 
 def _array_metadata(layer: Layer, found: Json) -> Json:

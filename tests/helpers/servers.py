@@ -75,11 +75,13 @@ class HttpServer(ThreadingHTTPServer):
         path = self.folder / request.path.lstrip("/")
         if ".." in path.parts or not path.is_file():
             return Reply(404)
-        wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", request.headers.get("Range", ""))
+        wanted = re.fullmatch(r"bytes=(\d*)-(\d+)", request.headers.get("Range", ""))
         if not (wanted and self.ranges):
             return Reply(200, path.read_bytes())
         size = path.stat().st_size
-        first, last = int(wanted[1]), min(int(wanted[2]), size - 1)
+        first, last = max(size - int(wanted[2]), 0), size - 1  # Zarr asks for a shard's last bytes
+        if wanted[1]:
+            first, last = int(wanted[1]), min(int(wanted[2]), size - 1)
         if first >= size:
             return Reply(416, headers={"Content-Range": f"bytes */{size}"})
         with path.open("rb") as file:
