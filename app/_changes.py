@@ -32,9 +32,9 @@ class Changes:
 
         What is stored: `prefix` for the names, `dtype`, `pool` (last, first or mean of a word's
         pieces), `surprisal`, `prediction`. What is read: `context` (sentence or document),
-        `window`, `bos`, `eos`, `tokenizer`. The model: `untrained`, `seed`, `revision`,
-        `trust_remote_code`, `allow_pickle`, `forward`. Speed: `device`, `compute_dtype`,
-        `batch_tokens`.
+        `window`, `bos`, `eos`, `special_tokens`, `normalise_spaces`, `tokenizer`. The model:
+        `untrained`, `seed`, `revision`, `trust_remote_code`, `allow_pickle`, `forward`. Speed:
+        `device`, `compute_dtype`, `batch_tokens`.
         """
         from actstore.ingest.models.capture import Capture
         from actstore.ingest.models.options import Options
