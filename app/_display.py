@@ -1,12 +1,13 @@
 """Tables for people: in a terminal and in a notebook."""
 
 import html
+from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
 from rich.cells import cell_len
 
-from actstore._terminal import inert
+from actstore.store.errors import ActstoreError, inert
 
 MAX_ROWS = 40
 MAX_CHARACTERS = 100
@@ -45,12 +46,38 @@ def html_text(text: str) -> str:
     return f'<bdi class="tex2jax_ignore mathjax_ignore">{html.escape(text)}</bdi>'
 
 
+def python_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
+    """For writing as text. Intervals and bytes become the strings that DuckDB shows for them."""
+    kinds = pa.types.is_interval, pa.types.is_binary, pa.types.is_large_binary
+    if any(is_kind(type) for type in nested_types(column.type) for is_kind in kinds):
+        column = as_strings(column)
+    try:
+        return column.to_pylist()
+    except OverflowError as error:
+        raise ActstoreError(f"Python cannot hold a value ({error}). Cast it to VARCHAR.") from None
+
+
+def as_strings(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    from actstore.queries.resources import Resources
+    from actstore.queries.sql.database import connect
+
+    with connect(Resources.parse(None)) as connection:
+        strings = connection.from_arrow(pa.table({"x": column})).select("x::VARCHAR")
+        return strings.to_arrow_table()[0].combine_chunks()
+
+
+def nested_types(type: pa.DataType) -> Iterator[pa.DataType]:
+    yield type
+    for number in range(type.num_fields):
+        yield from nested_types(type.field(number).type)
+
+
 def _columns(table: pa.Table, max_rows: int) -> list[tuple[str, list[str], bool]]:
     columns = []
     for name, column in zip(table.column_names, table.slice(0, max_rows).columns, strict=True):
         is_ = pa.types
         numeric = any(f(column.type) for f in (is_.is_integer, is_.is_floating, is_.is_decimal))
-        cells = [_shortened(inert(format_value(value))) for value in column.to_pylist()]
+        cells = [_shortened(inert(format_value(value))) for value in python_values(column)]
         columns.append((inert(name), cells, numeric))
     return columns
 

@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from actstore import _display
+from actstore._display import as_strings, nested_types, python_values
 from actstore._result import Result
-from actstore._terminal import inert
-from actstore.store.errors import ActstoreError, warn
+from actstore.store.errors import ActstoreError, inert, warn
 
 VALUES_AT_ONCE = 200_000  # as Python objects
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
@@ -78,15 +78,30 @@ def _parquet(result: Result, out: BinaryIO) -> None:
     if out.isatty():
         raise ActstoreError("Parquet is not for a terminal. Send it to a file: > result.parquet")
     _distinct_names(result, "parquet")
-    # Arrow cannot read back a fixed-size list that is NULL.
-    is_vector = pa.types.is_fixed_size_list
-    schema = pa.schema(
-        field.with_type(pa.list_(field.type.value_type)) if is_vector(field.type) else field
-        for field in result._first_rows()[0].schema
-    )
+    schema = pa.schema(map(_parquet_field, result._first_rows()[0].schema))
     with pq.ParquetWriter(out, schema) as writer:
         for batch in result._batches():
-            writer.write_batch(batch.cast(schema))
+            columns = [c if _fits_parquet(c.type) else as_strings(c) for c in batch.columns]
+            writer.write_batch(pa.record_batch(columns, schema.names).cast(schema))
+
+
+def _parquet_field(field: pa.Field) -> pa.Field:
+    if not _fits_parquet(field.type):
+        warn(
+            f"The column {field.name!r:.80} is written as text, since Arrow cannot write its type "
+            "to Parquet. For an interval's seconds, select epoch(...)."
+        )
+        return pa.field(field.name, pa.string())
+    if pa.types.is_fixed_size_list(field.type):  # Arrow cannot read back one that is NULL
+        return field.with_type(pa.list_(field.type.value_type))
+    return field
+
+
+def _fits_parquet(type: pa.DataType) -> bool:
+    return not any(
+        pa.types.is_interval(t) or pa.types.is_union(t) or t == pa.struct([])
+        for t in nested_types(type)
+    )
 
 
 def _rows(result: Result) -> Iterator[list[tuple[Any, ...]]]:
@@ -94,7 +109,7 @@ def _rows(result: Result) -> Iterator[list[tuple[Any, ...]]]:
         width = sum(getattr(field.type, "list_size", 1) for field in batch.schema)
         step = max(VALUES_AT_ONCE // width, 1)
         for start in range(0, len(batch), step):
-            columns = [column.to_pylist() for column in batch.slice(start, step).columns]
+            columns = map(python_values, batch.slice(start, step).columns)
             yield list(zip(*columns, strict=True))
 
 

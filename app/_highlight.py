@@ -8,7 +8,7 @@ from rich.text import Text
 from actstore._display import format_value, html_text
 from actstore._plots.style import parts
 from actstore._result import Result
-from actstore._terminal import inert
+from actstore.store.errors import inert
 
 WHITE, BELOW, ABOVE = np.array([[255, 255, 255], [86, 180, 233], [230, 140, 0]])
 

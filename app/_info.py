@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from actstore import _display
-from actstore._terminal import inert
+from actstore.store.errors import inert
 from actstore.store.reader import Store
 
 

@@ -9,9 +9,8 @@ from pathlib import Path
 from sqlglot.errors import TokenError
 from sqlglot.tokenizer_core import TokenType
 
-from actstore._terminal import inert_lines
 from actstore.queries.sql.dialect import tokenize
-from actstore.store.errors import ActstoreError
+from actstore.store.errors import ActstoreError, inert_lines
 
 GREETING = "End a query with a semicolon. Try DESCRIBE tokens; Ctrl-C cancels, Ctrl-D leaves."
 HISTORY_LINES = 1000

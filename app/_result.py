@@ -63,7 +63,13 @@ class Result:
         """Each vector is a NumPy array, so `numpy.stack(frame["mean"])` gives a matrix."""
         table = self.to_arrow()
         columns = [without_decimals(column) for column in table.columns]
-        return pa.Table.from_arrays(columns, names=table.column_names).to_pandas()
+        try:
+            return pa.Table.from_arrays(columns, names=table.column_names).to_pandas()
+        except (ValueError, OverflowError, NotImplementedError) as error:
+            raise ActstoreError(
+                f"pandas cannot hold a column of this answer ({error}). Cast it to VARCHAR, or use "
+                "to_arrow()."
+            ) from None
 
     def plot(self, path: PathLike | None = None) -> "Figure":
         """Draw an analysis as a matplotlib figure, and save it if `path` names a file."""

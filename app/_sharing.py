@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from actstore._dataset import Dataset
-from actstore._terminal import inert
 from actstore.ingest.progress import progress_bar
 from actstore.queries.analyses.data import Data
 from actstore.store.aliases import Names, UnitNumbers
-from actstore.store.errors import ActstoreError, unknown, warn
+from actstore.store.errors import ActstoreError, inert, unknown, warn
 from actstore.store.files import PathLike
 from actstore.store.layer import Array
 from actstore.store.layer_group import storage_dtype

@@ -9,9 +9,24 @@ import warnings
 from collections.abc import Iterable
 from numbers import Integral, Real
 
+# Control characters, line separators, and the marks that reorder the text after them.
+_ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+def inert(text: str) -> str:
+    """`text` with whatever a terminal would act on written as an escape, such as \\x1b."""
+    return _ACTIVE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def inert_lines(text: str) -> str:
+    return "\n".join(inert(line.expandtabs(4)) for line in text.split("\n"))
+
 
 class ActstoreError(Exception):
     """Something that the user can put right. The message gives the place, cause and remedy."""
+
+    def __str__(self) -> str:
+        return inert_lines(super().__str__())
 
 
 class ActstoreWarning(UserWarning):
@@ -23,7 +38,7 @@ def warn(message: str) -> None:
     frames = traceback.walk_stack(inspect.currentframe())
     packages = [frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames]
     outermost = max(level for level, name in enumerate(packages, 1) if name == "actstore")
-    warnings.warn(message, ActstoreWarning, stacklevel=outermost + 1)
+    warnings.warn(inert_lines(message), ActstoreWarning, stacklevel=outermost + 1)
 
 
 class DamageError(ActstoreError):
@@ -31,7 +46,7 @@ class DamageError(ActstoreError):
 
     def __str__(self) -> str:
         file, cause, remedy = self.args
-        return f"The store is damaged: {file} {cause}. {remedy}"
+        return inert_lines(f"The store is damaged: {file} {cause}. {remedy}")
 
     @property
     def file(self) -> str:

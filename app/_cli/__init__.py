@@ -9,7 +9,7 @@ import click
 import actstore
 from actstore._cli import analyses, corpora, exploring, fetching, models, queries, sharing, upkeep
 from actstore._cli.options import overwrite
-from actstore._terminal import inert_lines
+from actstore.store.errors import inert_lines
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})

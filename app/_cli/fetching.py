@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from actstore._terminal import inert
+from actstore.store.errors import inert
 
 
 @click.command()

@@ -9,9 +9,8 @@ from pathlib import Path
 
 import actstore
 from actstore._demo import grammar
-from actstore._terminal import inert_lines
 from actstore.store.disk import write_errors
-from actstore.store.errors import ActstoreError
+from actstore.store.errors import ActstoreError, inert_lines
 from actstore.store.files import PathLike, is_vacant, local_path
 
 MARKER = ".actstore-demo"

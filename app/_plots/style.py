@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import pyarrow as pa
 
 from actstore._display import format_value
-from actstore._terminal import inert
+from actstore.store.errors import inert
 
 if TYPE_CHECKING:
     import matplotlib.axes

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 import actstore
-from actstore._display import format_value
+from actstore._display import format_value, python_values
 from actstore._explorer.handlers.shape import NUMBER, Asked, Shape
 from actstore._explorer.handlers.steps import MAX_ROWS, as_python, shortened
 from actstore._formats import write
@@ -40,7 +40,7 @@ def _rows(reader: pa.RecordBatchReader) -> Iterator[tuple[Any, ...]]:
     for batch in reader:
         for start in range(0, len(batch), ROWS_AT_ONCE):
             columns = batch.slice(start, ROWS_AT_ONCE).columns
-            yield from zip(*(column.to_pylist() for column in columns), strict=True)
+            yield from zip(*map(python_values, columns), strict=True)
 
 
 def download(shape: Shape, asked: Asked) -> bytes:
