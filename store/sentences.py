@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from actstore.store.errors import ActstoreError
+from actstore.store.layer import Array
 from actstore.store.reader import Store
 
 
@@ -21,6 +22,16 @@ class Run(NamedTuple):
 def key_columns(store: Store) -> list[str]:
     """A store of one's own may number its sentences anew in each document."""
     return [key for key in ("document_id", "sentence_id") if key in store.schema("tokens").names]
+
+
+def starts_sentence(rows: pa.Table, keys: Sequence[str]) -> Array:
+    """Whether each row is the first, or has other keys than the row before. NULL equals NULL."""
+    is_new = np.arange(len(rows)) == 0
+    for column in (rows[key] for key in keys):
+        if column.null_count < len(column):
+            one_is_null = pc.xor(column[1:].is_null(), column[:-1].is_null())
+            is_new[1:] |= np.asarray(pc.not_equal(column[1:], column[:-1]).fill_null(one_is_null))
+    return is_new
 
 
 def runs(store: Store, columns: Sequence[str]) -> Iterator[Run]:
@@ -52,16 +63,14 @@ def _starts(store: Store) -> pa.Table:
     last = store.table("tokens").schema_of(["token_id", *keys]).empty_table()
     for batch in store.batches("tokens", last.column_names):
         rows = pa.concat_tables([last, pa.table(batch)])
-        is_new = np.arange(len(rows)) == 0
-        for column in (rows[key] for key in keys):
-            one_is_null = pc.xor(column[1:].is_null(), column[:-1].is_null())
-            is_new[1:] |= np.asarray(pc.not_equal(column[1:], column[:-1]).fill_null(one_is_null))
-        found.append(rows.filter(is_new).slice(len(last)))
+        found.append(rows.filter(starts_sentence(rows, keys)).slice(len(last)))
         last = rows.slice(len(rows) - 1)
     starts = pa.concat_tables(found)
     firsts = starts.group_by(keys).aggregate([("token_id", "min")])["token_id_min"]
     is_repeat = pc.invert(pc.is_in(starts["token_id"], firsts.combine_chunks()))
-    for bad in starts.filter(pc.or_(is_repeat, starts["sentence_id"].is_null()))[:1].to_pylist():
+    faulty = starts.filter(pc.or_(is_repeat, starts["sentence_id"].is_null()))
+    if len(faulty):
+        (bad,) = faulty[:1].to_pylist()
         raise ActstoreError(
             f"Token {bad['token_id']} of {store.root} has the sentence_id {bad['sentence_id']}, "
             "which is missing or was used before. Give each sentence its own id and consecutive "

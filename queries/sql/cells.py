@@ -48,6 +48,7 @@ def choose_cells(select: exp.Select, relation: Relation, scope: Scope, rewriter:
             )
             and not functions.is_volatile(condition)
             and not functions.expands(condition)
+            and not reads_whole_row(condition, relation)
             and (not condition.find(exp.Query) or (scope.detachable and not session.dry_run))
         )
         holder = exp.Paren(this=condition.copy())
@@ -80,9 +81,10 @@ def narrow(select: exp.Select, uses: list[Cells], scope: Scope, rows: str | None
         node.set("catalog", None)
         node.set("db", None)
         node.set("this", dialect.raw(f"({query})"))
-    if len(uses) == 1:  # the conditions that chose the cells need no second look
-        left = [exp.Paren(this=condition) for condition in uses[0].other_conditions]
-        select.set("where", exp.Where(this=exp.and_(*left, copy=False)) if left else None)
+    if uses:  # a condition that chose cells is not evaluated again, as it may read a sample
+        unused = set.intersection(*(set(map(id, cells.other_conditions)) for cells in uses))
+        left = [condition for condition in uses[0].other_conditions if id(condition) in unused]
+        select.set("where", exp.Where(this=dialect.conjunction(left)) if left else None)
 
 
 def _may_read_values(select: exp.Select, relation: Relation) -> bool:
@@ -91,7 +93,7 @@ def _may_read_values(select: exp.Select, relation: Relation) -> bool:
         or (isinstance(part, exp.Column) and part.name.lower() == relation.name)
         or functions.hides_columns(part)
         or (isinstance(part, exp.Join) and part.method == "NATURAL")
-        or (isinstance(part, exp.Subquery) and isinstance(part.this, exp.Var))  # may be lateral
+        or (isinstance(part, exp.Var) and part.find_ancestor(exp.Join))  # rewritten, maybe lateral
         for part in select.walk()
     )
 
@@ -117,6 +119,15 @@ def reserved_columns(node: Node, relation: Relation, scope: Scope) -> set[str]:
     """Which of layer, unit and value an expression reads from this use of `activations`."""
     columns = [column for column in columns_in(node) if column.name.lower() in RESERVED]
     return {column.name.lower() for column in columns if scope.owner(column) is relation}
+
+
+def reads_whole_row(node: Node, relation: Relation) -> bool:
+    """Whether an expression or its subqueries may use a table as one value: `a` or `a.*`."""
+    return any(
+        (column.table if column.is_star else column.name).lower() == relation.name
+        for column in node.find_all(exp.Column)
+        if column.is_star or not (column.table or column.name.lower() in relation.columns)
+    )
 
 
 def _is_filtered_first(select: exp.Select, relation: Relation) -> bool:

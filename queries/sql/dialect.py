@@ -13,13 +13,49 @@ import duckdb
 from duckdb import SQLExpression
 from sqlglot import exp
 from sqlglot.dialects.duckdb import DuckDB
-from sqlglot.errors import ErrorLevel
+from sqlglot.errors import ErrorLevel, ParseError
 from sqlglot.generators.duckdb import DuckDBGenerator
 from sqlglot.parsers.duckdb import DuckDBParser
 from sqlglot.tokenizer_core import Token, TokenType
 
 Node = exp.Expr
 _SPECIAL_SYNTAX = ("CAST", "TRY_CAST", "EXTRACT", "OVERLAY", "POSITION", "SUBSTRING", "TRIM")
+# The binary operators that associate to the left, by level of precedence.
+_CHAINED: tuple[dict[type[Node], str], ...] = (
+    {exp.Or: "OR"},
+    {exp.And: "AND"},
+    {exp.DPipe: "||"},
+    {exp.Add: "+", exp.Sub: "-"},
+    {exp.Mul: "*", exp.Div: "/", exp.IntDiv: "//", exp.Mod: "%"},
+)
+LONG_CHAIN = 16
+
+
+class Chain(exp.Expression, exp.Condition):
+    """A long `a + b - c ...` as one node. As a tree, it would be too deep for Python to recurse."""
+
+    arg_types: ClassVar = {"expressions": True, "operators": True}
+
+    @property
+    def operators(self) -> list[str]:
+        return self.args["operators"]
+
+
+def _flattened(node: Node | None) -> Node | None:
+    """`node`, or a Chain if it is a long run of operators of one precedence."""
+    level = next((level for level in _CHAINED if type(node) in level), {})
+    first, operands, operators = node, [], []
+    while first is not None and type(first) in level:
+        operands.append(first.expression)
+        operators.append(level[type(first)])
+        first = first.this
+    if len(operands) < LONG_CHAIN:
+        return node
+    return Chain(expressions=[first, *reversed(operands)], operators=operators[::-1])
+
+
+def _flattening(parse: Callable[..., Any]) -> Callable[..., Any]:
+    return functools.wraps(parse)(lambda *args, **kwargs: _flattened(parse(*args, **kwargs)))
 
 
 def _remembering_text(parse: Callable[..., Any]) -> Callable[..., Any]:
@@ -45,9 +81,12 @@ class _Parser(DuckDBParser):
         for name, parse in DuckDBParser.NO_PAREN_FUNCTION_PARSERS.items()
         if name != "IF"
     }
-    _parse_disjunction = _remembering_text(DuckDBParser._parse_disjunction)
+    _parse_disjunction = _remembering_text(_flattening(DuckDBParser._parse_disjunction))
+    _parse_conjunction = _flattening(DuckDBParser._parse_conjunction)
     _parse_equality = _remembering_text(DuckDBParser._parse_equality)
-    _parse_bitwise = _remembering_text(DuckDBParser._parse_bitwise)
+    _parse_bitwise = _remembering_text(_flattening(DuckDBParser._parse_bitwise))
+    _parse_term = _flattening(DuckDBParser._parse_term)
+    _parse_factor = _flattening(DuckDBParser._parse_factor)
     _parse_unary = _remembering_text(DuckDBParser._parse_unary)
     _parse_select = _remembering_text(DuckDBParser._parse_select)
     _parse_table = _remembering_text(DuckDBParser._parse_table)
@@ -56,6 +95,18 @@ class _Parser(DuckDBParser):
         if isinstance(this, exp.Anonymous) and this.name.upper() in self.ARRAY_CONSTRUCTORS:
             this = exp.Paren(this=this)  # or array(x)[1] would be read as the literal ARRAY[1]
         return super()._parse_bracket(this)
+
+    def _parse_cube_or_rollup(self, with_prefix: bool = False) -> exp.Cube | exp.Rollup | None:
+        """Here and in GROUPING SETS, sqlglot takes no comparison as a key. DuckDB does."""
+        if not self._match_set((TokenType.CUBE, TokenType.ROLLUP)):
+            return None
+        is_cube = self._prev.token_type == TokenType.CUBE
+        keys = [] if with_prefix else self._parse_wrapped_csv(self._parse_disjunction)
+        return exp.Cube(expressions=keys) if is_cube else exp.Rollup(expressions=keys)
+
+    def _parse_grouping_set(self) -> Node | None:
+        nested = self._parse_grouping_sets() or self._parse_cube_or_rollup()
+        return nested or self._parse_disjunction()
 
     def _parse_column_ops(self, this: Node | None) -> Node | None:
         """In x.f(), sqlglot takes x for a schema. Mostly it is a column."""
@@ -90,6 +141,9 @@ class _Generator(DuckDBGenerator):
     def sql(self, expression: Any, key: str | None = None, comment: bool = True) -> str:
         if key is None and isinstance(expression, Node) and (text := original(expression)):
             return text
+        if key is None and isinstance(expression, Chain):
+            first, *rest = map(self.sql, expression.expressions)
+            return " ".join([first, *map("{} {}".format, expression.operators, rest)])
         return super().sql(expression, key, comment)
 
     def ignorenulls_sql(self, expression: exp.IgnoreNulls) -> str:
@@ -122,8 +176,10 @@ def tokenize(text: str) -> list[Token]:
 
 def parse(text: str) -> Node:
     """Raises sqlglot's errors."""
-    (tree,) = filter(None, _DIALECT.parse(text))
-    return tree
+    trees = list(filter(None, _DIALECT.parse(text)))
+    if len(trees) != 1:
+        raise ParseError(f"There are {len(trees)} statements.")
+    return trees[0]
 
 
 def sql(node: Node) -> str:
@@ -203,4 +259,11 @@ def conjuncts(condition: Node | None) -> list[Node]:
         return conjuncts(condition.this)
     if isinstance(condition, exp.And):
         return conjuncts(condition.left) + conjuncts(condition.right)
+    if isinstance(condition, Chain) and "AND" in condition.operators:
+        return [part for operand in condition.expressions for part in conjuncts(operand)]
     return [condition]
+
+
+def conjunction(conditions: list[Node]) -> Node:
+    operands = [exp.Paren(this=condition) for condition in conditions]
+    return Chain(expressions=operands, operators=["AND"] * (len(operands) - 1))

@@ -30,13 +30,19 @@ def run(
     params: Params = None,
     tables: Mapping[str, Any] | None = None,
     pushdown: bool = True,
+    shown: Mapping[str, str] | None = None,
 ) -> Iterator[pa.RecordBatch]:
-    """Reductions run at once. The rest runs as the batches are read; there is at least one."""
+    """Reductions run at once. The rest runs as the batches are read; there is at least one.
+
+    `shown` gives, for internal names in a generated query, what an error calls them instead.
+    """
     session = Session(store, resources, _by_name(params), pushdown)
+    session.shown.update(shown or {})
     try:
         with translated(session, query):
             text, session.dry_run = _one_query(session, query)
-            words = dialect.words(text)
+            words = _mentioned(text)
+            session.has_collation = "collate" in words
             if not isinstance(tables, Mapping | None):
                 raise ActstoreError("`tables` must be a dict, such as {'lexicon': frame}.")
             build_catalog(session, words, tables or {})
@@ -50,6 +56,14 @@ def run(
         raise
     session.close()
     return iter([steps])
+
+
+def _mentioned(text: str) -> set[str]:
+    """The words of a query, with those in strings that may name a table or hold SQL."""
+    words, lower = dialect.words(text), text.lower()
+    if words & {"query(", "query_table("}:
+        return words | {"tokens", "activations", *re.findall(r"\w+\(?", lower)}
+    return words | set(re.findall("'(tokens|activations)'", lower))
 
 
 def _by_name(params: Params) -> dict[str, Any]:

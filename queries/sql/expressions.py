@@ -113,7 +113,7 @@ class Rewriter:
             return self._choice(node, found, [node.args["true"]], text, whole=False)
         if isinstance(node, exp.Case):
             return self._case(node, found, text)
-        if isinstance(node, functions.OPERATORS + functions.CONDITIONS + functions.EQUALITIES):
+        if functions.is_operator(node):
             return self._elementwise(Mapped, node, found, list(node.iter_expressions()))
         raise refusal(node, text)
 
@@ -266,7 +266,12 @@ class Rewriter:
             raise refusal(node.parent or node)
         alone = self._scope.enclose(f"SELECT {text}")
         early = self._scope.detachable and not self._session.dry_run
-        if vector and early and self._session.binds(alone):
+        if (
+            vector
+            and early
+            and self._session.survives_copy(column.type)
+            and self._session.binds(alone)
+        ):
             # An aggregate repeats its argument for each unit, and a subquery would run each time.
             name = self._session.fresh_name("value")
             self._session.params[name] = self._session.execute(alone).fetchall()[0][0]

@@ -8,7 +8,7 @@ from sqlglot import exp
 
 from actstore.queries.resources import Resources
 from actstore.queries.sql.database import connect
-from actstore.queries.sql.dialect import Node, function_name, sql, walk
+from actstore.queries.sql.dialect import Chain, Node, function_name, sql, walk
 from actstore.queries.sql.session import Session
 
 
@@ -65,7 +65,11 @@ SOMETIMES_NAN = _names("corr kurtosis kurtosis_pop regr_intercept regr_r2 regr_s
 # They change the number of rows or columns.
 EXPANDERS = _names("columns generate_subscripts regexp_split_to_table unlist unnest")
 
-VOLATILE = _names("gen_random_uuid nextval random uuid uuidv4 uuidv7")
+# `query` runs SQL from a string, which may call any of the others.
+VOLATILE = _names("gen_random_uuid nextval query random uuid uuidv4 uuidv7")
+
+# Table functions that read a table which their arguments name.
+TABLE_READERS = _names("histogram histogram_values query query_table")
 
 
 @functools.cache
@@ -85,8 +89,17 @@ def aggregates() -> frozenset[str]:
     return frozenset(names)
 
 
+def is_operator(node: Node) -> bool:
+    """Whether a node is an operator that applies to each element of a vector."""
+    if isinstance(node, Chain):
+        return "||" not in node.operators
+    return isinstance(node, OPERATORS + CONDITIONS + EQUALITIES)
+
+
 def may_hide_null(node: Node) -> bool:
     """Whether an element-wise operation can have a value where an operand is NULL."""
+    if isinstance(node, Chain):
+        return not {"AND", "OR"}.isdisjoint(node.operators)
     lenient = exp.And | exp.Or | exp.Between | exp.NullSafeEQ | exp.NullSafeNEQ
     return isinstance(node, lenient) or function_name(node) in ("greatest", "least", "nullif")
 
@@ -139,6 +152,16 @@ def expands(node: Node) -> bool:
         isinstance(part, exp.PositionalColumn) or function_name(part) in EXPANDERS
         for part in walk(node)
     )
+
+
+def readers(cte: exp.CTE) -> list[exp.Table]:
+    """The tables that may read a CTE: those of its name, and calls such as query_table(...)."""
+    assert cte.parent is not None and cte.parent.parent is not None
+    return [
+        table
+        for table in cte.parent.parent.find_all(exp.Table)
+        if table.name.lower() == cte.alias.lower() or function_name(table.this) in TABLE_READERS
+    ]
 
 
 def is_volatile(node: Node) -> bool:

@@ -53,6 +53,8 @@ class Grouping:
         keys = [self._resolve(key) for key in keys]
         if any(functions.group_aggregates(key) for key in keys):
             raise NotPushed("a key refers to an aggregate")
+        if sum(map(functions.is_volatile, keys)) > 1:
+            raise NotPushed("several keys are random")
         return keys
 
     def rest(self, keys: list[tuple[Node, str]]) -> exp.Select:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from actstore.store.errors import ActstoreError, unknown
 from actstore.store.layer import Array
 from actstore.store.reader import Store
+from actstore.store.sentences import starts_sentence
 
 MAX_CONTEXT = 1000
 
@@ -29,12 +30,8 @@ class Context:
         """Each token's text, and the rows at which sentences start and the last one ends."""
         table = self._store.table("tokens").read(self._texts + self._units)
         text = pc.coalesce(*(table[name].cast(pa.large_string()) for name in self._texts))
-        changes = np.zeros(max(len(table) - 1, 0), bool)
-        for name in self._units:
-            changes |= np.asarray(pc.not_equal(table[name][1:], table[name][:-1]).fill_null(True))
-        return text.combine_chunks(), np.concatenate(
-            [[0], np.flatnonzero(changes) + 1, [len(table)]]
-        )
+        later = np.flatnonzero(starts_sentence(table, self._units))[1:]
+        return text.combine_chunks(), np.concatenate([[0], later, [len(table)]])
 
     def __call__(self, ids: pa.Array, widths: pa.Array) -> pa.Array:
         text, starts = self._tokens

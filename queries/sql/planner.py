@@ -50,10 +50,10 @@ def _plan_ctes(node: Node, scope: Scope) -> Scope:
     if clause is None:
         return scope
     scope.recursive = bool(clause.args.get("recursive"))
-    used = [table.name.lower() for table in node.find_all(exp.Table)]
     # A reduction runs on its own, so it would draw another sample than the rest of the query.
     if any(map(functions.is_volatile, clause.expressions)):
-        scope.detachable &= all(used.count(cte.alias.lower()) < 2 for cte in clause.expressions)
+        scope.sees_random_cte = True
+        scope.detachable &= all(len(functions.readers(cte)) < 2 for cte in node.find_all(exp.CTE))
     for cte in clause.expressions:
         name, body = cte.alias.lower(), cte.this
         visible = replace(scope, ctes=dict(scope.ctes))

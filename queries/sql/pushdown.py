@@ -44,6 +44,8 @@ def push_down(
     columns = [(key, f"__key{number}") for number, key in enumerate(token_keys)]
     columns += [(key, f"__{key.name.lower()}") for key in keys if key not in token_keys]
     rest = grouping.rest(columns)
+    session.shown |= {name: dialect.sql(key) for key, name in columns[: len(token_keys)]}
+    session.shown |= {f"__aggregate{n}": dialect.sql(a) for n, a in enumerate(grouping.aggregates)}
 
     query = SelectionQuery(select, scope, rewriter, cells)
     pushed, wanted, carried = [], [], []
@@ -52,7 +54,8 @@ def push_down(
             carried.append(f"{query.carry(node)} AS __aggregate{number}")
         else:
             pushed.append(number)
-            wanted.append((request, query.inputs(request), query.result_type(node, request)))
+            inputs = query.inputs(request, dialect.sql(node))
+            wanted.append((request, inputs, query.result_type(node, request)))
     key_columns = [query.key(key) for key in token_keys]
     selected, tables = query.run_grouped(key_columns, carried, bool(keys), plan)
     description = ", ".join(dict.fromkeys(dialect.sql(grouping.aggregates[n]) for n in pushed))

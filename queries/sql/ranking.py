@@ -1,5 +1,6 @@
 """Top k per unit: when a query keeps only each unit's best rows, only those are made."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +15,9 @@ from actstore.queries.sql.catalog import METADATA, activations
 from actstore.queries.sql.cells import CELL_COLUMNS, Cells, cell_table
 from actstore.queries.sql.dialect import Node
 from actstore.queries.sql.expressions import Rewriter
-from actstore.queries.sql.grouping import aggregates_of, clauses
+from actstore.queries.sql.grouping import NotPushed, aggregates_of, clauses
 from actstore.queries.sql.reducing import reduce
-from actstore.queries.sql.scope import Scope
+from actstore.queries.sql.scope import Relation, Scope
 from actstore.queries.sql.selection import SelectionQuery
 
 
@@ -32,9 +33,11 @@ def best_rows(select: exp.Select, scope: Scope, rewriter: Rewriter, cells: Cells
     if ranking is None or not 1 <= ranking.k < MAX_TOP:
         return None
     first, *tie_breakers = ranking.order
-    aliases = {item.alias.lower() for item in select.expressions}
-    if not _is_column(first.this, {"value"} - aliases) or first.args.get("nulls_first"):
+    if _source_column(first.this, select, scope) != "value" or first.args.get("nulls_first"):
         return None
+    # WHERE is evaluated twice: for the reduction, and on the rows that it finds.
+    if scope.sees_random_cte and any(part.find(exp.Query) for part in cells.other_conditions):
+        raise NotPushed("its filter may read a random CTE")
     session, k = scope.session, ranking.k
     query = SelectionQuery(select, scope, rewriter, cells)
     row = f"{dialect.quote(cells.relation.name)}.token_id"
@@ -52,7 +55,7 @@ def best_rows(select: exp.Select, scope: Scope, rewriter: Rewriter, cells: Cells
     # A unit with too few values, or a tie at the cut that the query breaks in its own way, is
     # streamed whole. The reduction breaks ties by token_id.
     settled = np.asarray(pc.list_value_length(best).fill_null(0)) > k
-    by_token = tie_breakers and _is_column(tie_breakers[0].this, {"token_id"} - aliases)
+    by_token = tie_breakers and _source_column(tie_breakers[0].this, select, scope) == "token_id"
     if ranking.keeps_ties or (tie_breakers and (not by_token or tie_breakers[0].args.get("desc"))):
         grid = np.asarray(best.filter(settled).flatten()).reshape(-1, k + 1)
         settled[settled] = grid[:, -1] != grid[:, -2]
@@ -73,6 +76,7 @@ def _find_ranking(select: exp.Select, scope: Scope) -> _Ranking | None:
         clauses(select, ("group", "having", "distinct", "windows"))
         or aggregates_of(select)
         or any(map(functions.expands, clauses(select)))
+        or any(_is_foreign_star(item, scope.relations[0]) for item in select.expressions)
         or any(part.args.get(m) for part in parts for m in ("replace", "rename"))
     ):
         return None
@@ -81,24 +85,46 @@ def _find_ranking(select: exp.Select, scope: Scope) -> _Ranking | None:
         return _limited(select, scope)
     window = windows[0]
     function = dialect.function_name(window.this)
+    partitions = window.args.get("partition_by") or []
     if (
         any(other != window for other in windows)
         or function not in ("row_number", "rank")
         or window.this.expressions
         or not window.args.get("order")
-        or not all(_is_column(key, CELL_COLUMNS) for key in window.args.get("partition_by") or [])
+        or any(_source_column(key, select, scope) not in CELL_COLUMNS for key in partitions)
     ):
         return None
-    aliases = [item.alias.lower() for item in select.expressions]
-    names = {
-        alias
-        for item, alias in zip(select.expressions, aliases, strict=True)
-        if item.unalias() == window and aliases.count(alias) == 1
-    } - scope.relations[0].columns.keys()  # a column hides an alias
-    for rank, k in _upper_bounds(select, scope):
-        if rank == window or _is_column(rank, names):
-            return _Ranking(k, window.args["order"].expressions, function == "rank")
+    k = _rank_limit(select, window, scope)
+    return None if k is None else _Ranking(k, window.args["order"].expressions, function == "rank")
+
+
+def _rank_limit(select: exp.Select, window: exp.Window, scope: Scope) -> int | None:
+    """The k of `rank <= k` in QUALIFY, or in the WHERE of the one query that reads this one."""
+    names = _aliases_of(window, select, scope.relations[0])
+    qualify = select.args.get("qualify")
+    for rank, k in _upper_bounds(qualify and qualify.this, scope):
+        # In QUALIFY, DuckDB prefers even an outer query's column to an alias.
+        if rank == window or (_is_column(rank, names) and not scope.is_outer(rank.name.lower())):
+            return k
+    if (use := _only_use(select)) is not None:
+        reader = use.find_ancestor(exp.Select)
+        for rank, k in _upper_bounds(reader and reader.args.get("where"), scope):
+            if _is_column(rank, names, use.alias_or_name):
+                return k
     return None
+
+
+def _aliases_of(window: exp.Window, select: exp.Select, relation: Relation) -> set[str]:
+    """The names of the output that can mean only this window."""
+    items = select.expressions
+    names = [_output_name(item) for item in items]
+    # A repeated name gets a suffix, so x_1 may mean the second x.
+    stems = [re.sub(r"(_\d+)+$", "", name) for name in [*names, *relation.columns]]
+    return {
+        name
+        for item, name, stem in zip(items, names, stems, strict=False)
+        if item.unalias() == window and stems.count(stem) == 1
+    }
 
 
 def _limited(select: exp.Select, scope: Scope) -> _Ranking | None:
@@ -112,37 +138,31 @@ def _limited(select: exp.Select, scope: Scope) -> _Ranking | None:
     return _Ranking(sum(filter(None, counts)), order.expressions, False)
 
 
-def _upper_bounds(select: exp.Select, scope: Scope) -> list[tuple[Node, int]]:
-    """Each x with x <= k in QUALIFY, or in the WHERE of a query that reads this one alone."""
-    qualify = select.args.get("qualify")
-    conditions = dialect.conjuncts(qualify and qualify.this)
-    if (reader := _only_reader(select)) is not None:
-        conditions += dialect.conjuncts(reader.args.get("where"))
+def _upper_bounds(where: Node | None, scope: Scope) -> list[tuple[Node, int]]:
+    """Each x and k for which a condition requires x <= k."""
     return [
         (condition.this, k)
-        for condition in conditions
+        for condition in dialect.conjuncts(where)
         if isinstance(condition, exp.LTE | exp.LT | exp.EQ)
         and (k := _count(condition.expression, scope)) is not None
     ]
 
 
-def _only_reader(select: exp.Select) -> exp.Select | None:
-    """The one SELECT that reads this subquery or CTE, if its WHERE sees the rows unchanged."""
+def _only_use(select: exp.Select) -> Node | None:
+    """The one FROM item that reads this subquery or CTE, if its WHERE sees the rows unchanged."""
     holder = use = select.parent
     if not isinstance(holder, exp.Subquery | exp.CTE) or clauses(select, ("limit", "offset")):
         return None
     if isinstance(holder, exp.CTE):
-        uses = [
-            t for t in holder.root().find_all(exp.Table) if t.name.lower() == holder.alias.lower()
-        ]
-        use = uses[0] if len(uses) == 1 else None
+        uses = functions.readers(holder)
+        use = uses[0] if len(uses) == 1 and isinstance(uses[0].this, exp.Identifier) else None
     if use is None or not isinstance(use.parent, exp.From) or holder.alias_column_names:
         return None
     reader = use.parent.parent
-    changed = use.alias_column_names or use.args.get("pivots") or use.args.get("sample")
+    changed = use.alias_column_names or any(map(use.args.get, ("pivots", "sample", "joins")))
     if changed or not isinstance(reader, exp.Select) or clauses(reader, ("joins", "sample")):
         return None
-    return reader
+    return use
 
 
 def _count(node: Node, scope: Scope) -> int | None:
@@ -150,5 +170,35 @@ def _count(node: Node, scope: Scope) -> int | None:
     return value if isinstance(value, int) else None
 
 
-def _is_column(node: Node, names: set[str] | frozenset[str]) -> bool:
-    return isinstance(node, exp.Column) and node.name.lower() in names
+def _source_column(node: Node, select: exp.Select, scope: Scope) -> str | None:
+    """Which column of the SELECT's own table `node` is, unless an output could be meant."""
+    if not isinstance(node, exp.Column) or scope.owner(node) is None:
+        return None
+    name = node.name.lower()
+    for item in select.expressions:
+        is_itself = _is_column(item.unalias(), {name}, scope.relations[0].name)
+        if not node.table and _output_name(item) == name and not is_itself:
+            return None
+    return name
+
+
+def _is_foreign_star(item: Node, relation: Relation) -> bool:
+    """Whether an item is the x.* of a struct or of an outer table, whose names are unknown."""
+    is_qualified = item.is_star and isinstance(item, exp.Column | exp.Dot)
+    return is_qualified and item.text("table").lower() != relation.name
+
+
+def _output_name(item: Node) -> str:
+    """In lower case. It is empty if the column would be named after its whole expression."""
+    item = item.unnest() if isinstance(item, exp.Paren) else item
+    return item.alias_or_name.lower() if isinstance(item, exp.Alias | exp.Column | exp.Dot) else ""
+
+
+def _is_column(node: Node, names: set[str], table: str = "") -> bool:
+    """Whether `node` is one of these names, either bare or qualified by `table`."""
+    return (
+        isinstance(node, exp.Column)
+        and node.name.lower() in names
+        and node.table.lower() in ("", table.lower())
+        and not node.db
+    )

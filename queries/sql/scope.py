@@ -1,7 +1,7 @@
 """What the names in one SELECT refer to. DuckDB's binder is asked; nothing is inferred."""
 
 import functools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
 
@@ -21,6 +21,7 @@ class Relation:
     node: Node
     scope: "Scope"  # what the item itself can see
     is_activations: bool = False
+    only_filters: bool = False  # after SEMI or ANTI JOIN, so that only its ON sees its columns
 
     @functools.cached_property
     def columns(self) -> dict[str, str]:
@@ -39,9 +40,10 @@ class Scope:
     aliases: dict[str, str] = field(default_factory=dict)  # name: its type, if it is a vector
     # Whether a query here may be run on its own, ahead of the query around it.
     detachable: bool = True
+    sees_random_cte: bool = False
 
     def child(self) -> "Scope":
-        return Scope(self.session, self.has_vectors, self, detachable=self.detachable)
+        return replace(self, parent=self, ctes={}, recursive=False, relations=[], aliases={})
 
     def is_cte(self, name: str) -> bool:
         return name in self.ctes or (self.parent is not None and self.parent.is_cte(name))
@@ -70,6 +72,13 @@ class Scope:
     def owners(self, column: exp.Column) -> list[Relation]:
         return self._owners(column.name.lower(), column.table.lower())
 
+    def is_outer(self, name: str) -> bool:
+        """Whether a query around this one has a column or an alias of this name."""
+        outer = self.parent
+        return outer is not None and (
+            bool(outer._owners(name, "")) or name in outer.aliases or outer.is_outer(name)
+        )
+
     def vector(self, column: exp.Column, prefer_alias: bool = False) -> Vector | None:
         """The vector that a name refers to, if it is one. The order is DuckDB's."""
         if not self.has_vectors:
@@ -92,4 +101,5 @@ class Scope:
         return self.parent.vector(column) if self.parent else None
 
     def _owners(self, name: str, table: str) -> list[Relation]:
-        return [r for r in self.relations if table in ("", r.name) and name in r.columns]
+        found = [r for r in self.relations if table in ("", r.name) and name in r.columns]
+        return [relation for relation in found if not relation.only_filters] or found

@@ -7,7 +7,7 @@ from sqlglot import exp
 from actstore.queries.sql import dialect, functions
 from actstore.queries.sql.aggregates import Request
 from actstore.queries.sql.catalog import METADATA
-from actstore.queries.sql.cells import Cells, columns_in, reserved_columns
+from actstore.queries.sql.cells import Cells, columns_in, reads_whole_row, reserved_columns
 from actstore.queries.sql.dialect import Node, raw
 from actstore.queries.sql.expressions import Rewriter
 from actstore.queries.sql.grouping import NotPushed, clauses
@@ -28,13 +28,21 @@ class SelectionQuery:
         self._session = scope.session
         self._rewriter = rewriter
         self._cells = cells
-        self._columns: dict[str, str] = {}  # expression: name
+        self._aliases = {item.alias.lower() for item in select.expressions}
+        self._columns: dict[tuple[str, str], str] = {}  # (expression, draw): name
         self._inputs: dict[Inputs, None] = {}
         self._source = self._from_and_where(select)
 
-    def inputs(self, request: Request) -> Inputs:
+    def inputs(self, request: Request, aggregate: str = "") -> Inputs:
+        """As in DuckDB, only aggregates that are written alike share their random numbers."""
+
         def column(node: Node | None, cast: str) -> str | None:
-            return None if node is None else self._column(f"({self._plain(node)}){cast}")
+            if node is None:
+                return None
+            draw = aggregate if functions.is_volatile(node) else ""
+            name = self._column(f"({self._plain(node)}){cast}", draw)
+            self._session.shown[name] = dialect.sql(node)
+            return name
 
         inputs = Inputs(
             self._column(request.operand.row),
@@ -56,7 +64,9 @@ class SelectionQuery:
             raise NotPushed(f"{dialect.sql(aggregate)} holds a subquery or a lambda")
         aggregate = aggregate.copy()
         for column in columns_in(aggregate):
-            column.replace(exp.column(self._column(dialect.sql(column))))
+            name = self._column(dialect.sql(column))
+            self._session.shown[name] = dialect.sql(column)
+            column.replace(exp.column(name))
         return dialect.sql(aggregate)
 
     def result_type(self, aggregate: Node, request: Request) -> str:
@@ -68,6 +78,8 @@ class SelectionQuery:
         query = self._scope.enclose(f"SELECT {self._plain(probe)} {self._source}")
         if not (described := self._session.binds(query)):
             raise NotPushed(f"{dialect.sql(aggregate)} depends on an alias or an outer query")
+        if request.label and not self._session.survives_copy(described[0].type):
+            raise NotPushed(f"{dialect.sql(aggregate)} may give text that has a collation")
         return described[0].type
 
     def run(self) -> Selected:
@@ -109,7 +121,7 @@ class SelectionQuery:
 
     def _query(self) -> tuple[str, bool]:
         session = self._session
-        columns = ", ".join(f"{sql} AS {name}" for sql, name in self._columns.items())
+        columns = ", ".join(f"{sql} AS {name}" for (sql, _), name in self._columns.items())
         query = self._scope.enclose(f"SELECT {columns} {self._source}")
         if not session.binds(query):
             raise NotPushed("it depends on an alias or an outer query")
@@ -151,12 +163,18 @@ class SelectionQuery:
 
     def _check_per_token(self, node: Node) -> None:
         cells = self._cells
-        if cells is not None and reserved_columns(node, cells.relation, self._scope):
+        if cells is not None and (
+            reserved_columns(node, cells.relation, self._scope)
+            or reads_whole_row(node, cells.relation)
+        ):
             raise NotPushed(f"{dialect.sql(node)} depends on layer, unit or value")
+        for column in columns_in(node):
+            if column.name.lower() in self._aliases and not self._scope.owner(column):
+                raise NotPushed(f"{dialect.sql(node)} depends on an alias or an outer query")
         if cells is not None and functions.is_volatile(node):
             raise NotPushed(f"{dialect.sql(node)} would differ from unit to unit")
         if functions.expands(node) or any(isinstance(n, exp.Window) for n in dialect.walk(node)):
             raise NotPushed(f"{dialect.sql(node)} is not one value per token")
 
-    def _column(self, sql: str) -> str:
-        return self._columns.setdefault(sql, f"__column{len(self._columns)}")
+    def _column(self, sql: str, draw: str = "") -> str:
+        return self._columns.setdefault((sql, draw), f"__column{len(self._columns)}")

@@ -47,8 +47,10 @@ class Session:
     ) -> None:
         self.pushdown = pushdown
         self.dry_run = False  # plan, but read no activations
+        self.has_collation = False  # whether the query has a COLLATE anywhere
         self.steps: list[Step] = []
         self.not_pushed: list[str] = []
+        self.shown: dict[str, str] = {}  # internal name: the user's SQL, for errors
         self.store = store
         self.resources = resources
         self.params = dict(params)
@@ -96,6 +98,10 @@ class Session:
             return self.describe(sql)
         except duckdb.Error:
             return None
+
+    def survives_copy(self, type: str) -> bool:
+        """Whether values mean the same after leaving DuckDB. DESCRIBE does not show collations."""
+        return not (self.has_collation and "VARCHAR" in type)
 
     def add_table(self, table: Any) -> str:
         name = self.fresh_name("table")

@@ -21,6 +21,8 @@ def add_tables(first: Node, joins: list[exp.Join], scope: Scope, plan: Plan) -> 
     for join in joins:
         before = list(scope.relations)
         pending += [*_add_table(join.this, scope, plan), join]
+        for relation in scope.relations[len(before) :]:
+            relation.only_filters |= join.kind in ("SEMI", "ANTI")
         if scope.has_vectors and (join.args.get("using") or join.method == "NATURAL"):
             _refuse_vector_keys(join, before, scope.relations[len(before) :])
     return pending
@@ -102,11 +104,21 @@ def _plan_contents(node: Node, visible: Scope, plan: Plan) -> None:
         for argument in list(node.expressions):
             rewriter = Rewriter(visible, plan)  # WITH ORDINALITY would number units from 1
             rewriter.scalar(argument) if node.args.get("offset") else rewriter.key(argument)
+    elif dialect.function_name(node) == "query" and len(node.expressions) == 1:
+        _plan_query_text(node.expressions[0], visible, plan)
     elif isinstance(node, exp.Anonymous):
         for argument in list(node.expressions):
             Rewriter(visible, plan).scalar(argument)
     elif isinstance(node.this, exp.Anonymous):
         _plan_contents(node.this, visible, plan)
+
+
+def _plan_query_text(argument: Node, visible: Scope, plan: Plan) -> None:
+    """Rewrite the SQL in query('...') like any subquery, though it can take no parameters."""
+    text = visible.session.scalar(dialect.sql(argument))
+    root = exp.Paren(this=dialect.parse(str(text)))
+    plan(root.this, replace(visible, detachable=False))
+    argument.replace(exp.Literal.string(dialect.sql(root.this)))
 
 
 def _refuse_vector_keys(join: exp.Join, left: list[Relation], right: list[Relation]) -> None:

@@ -53,8 +53,9 @@ def test_metadata_only(data, case, tiles_read):
 def test_refused(data, case):
     query, message = case.split("\n!! ")
     for pushdown in (True, False):
-        with pytest.raises(ActstoreError, match=re.escape(message)):
+        with pytest.raises(ActstoreError, match=re.escape(message)) as raised:
             data.ours(query, pushdown)
+        assert "__" in query or "__" not in str(raised.value)
 
 
 @pytest.mark.parametrize(

@@ -209,3 +209,26 @@ WITH r AS (
 ) SELECT value FROM r WHERE n = 2
 
 SELECT union_extract(arg_max(union_value(k := depth), c[0]), 'k') FROM tokens WHERE depth > 99
+
+-- The rank's name, as the one reader of the ranked query may spell it.
+SELECT i.unit, i.value FROM (
+  SELECT *, row_number() OVER (PARTITION BY a.unit ORDER BY a.value DESC) rn FROM activations a WHERE layer = 'u'
+) i WHERE I.RN <= 2
+
+WITH r AS (
+  SELECT *, rank() OVER (PARTITION BY unit ORDER BY value) rn FROM activations WHERE layer = 'u'
+) SELECT (SELECT sum(value) FROM r x WHERE rn <= 2) FROM range(3) o(rn)
+
+-- Collations.
+SELECT lower(w), avg(c[0]), count(*) FROM (SELECT word COLLATE NOCASE AS w, c FROM tokens) GROUP BY w
+
+SELECT avg(c[0]) FROM (SELECT word COLLATE NOCASE AS w, c FROM tokens) GROUP BY w HAVING w = 'THE'
+
+SELECT max(w) = 'THE', count(DISTINCT w), avg(c[0]) FROM (SELECT word COLLATE NOCASE AS w, c FROM tokens)
+
+SELECT arg_max(depth, c[0]) FROM tokens WHERE word COLLATE NOCASE = 'THE'
+
+-- A query in a string, or a table's name in one.
+SELECT avg(c[0]) FROM query_table('tokens')
+
+SELECT avg(c[0]) FROM query('SELECT c FROM tokens WHERE depth > 1')

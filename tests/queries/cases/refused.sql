@@ -204,3 +204,13 @@ SELECT 340282366920938463463374607431768211455::UHUGEINT
 
 SELECT [depth::BIGNUM] FROM tokens
 !! Arrow cannot hold
+
+-- Errors speak of what was written, and not of what it was rewritten to.
+SELECT avg(c[0]) FROM tokens WHERE pos = "NN"
+!! Put text in single quotes: 'NN'
+
+SELECT corr(c[0], word::DOUBLE) FROM tokens
+!! Could not convert
+
+SELECT pos, avg(c[0]) + pos FROM tokens GROUP BY pos
+!! No function matches

@@ -299,3 +299,67 @@ SELECT unit, avg(x) FROM activations, (SELECT value + unit AS x) WHERE layer = '
 WITH r AS (
   SELECT value, row_number() OVER (PARTITION BY unit ORDER BY value) AS n FROM activations WHERE layer = 'u'
 ) SELECT value - (SELECT avg(value) FROM r) FROM r WHERE n = 1
+
+-- Bounds that only look as if they were on the rank, and ranked queries with a second reader.
+SELECT (SELECT sum(value) FROM (
+  SELECT *, row_number() OVER (PARTITION BY unit ORDER BY value DESC) rn FROM activations WHERE layer = 'u'
+) i WHERE o.rn <= 2) FROM range(1) o(rn)
+
+SELECT (SELECT sum(value) FROM (
+  SELECT value, row_number() OVER (PARTITION BY unit ORDER BY value DESC) rn FROM activations
+  WHERE layer = 'u' QUALIFY o.rn <= 2
+)) FROM range(1) o(rn)
+
+SELECT sum(value) FROM (
+  SELECT value, {'rn': 1} AS s, row_number() OVER (PARTITION BY unit ORDER BY value DESC) rn
+  FROM activations WHERE layer = 'u'
+) WHERE s.rn <= 2
+
+SELECT sum(value) FROM (
+  SELECT value, depth AS rn, row_number() OVER (PARTITION BY unit ORDER BY value DESC) rn
+  FROM activations WHERE layer = 'u'
+) WHERE rn <= 2
+
+SELECT sum(value) FROM (
+  SELECT *, depth, row_number() OVER (PARTITION BY unit ORDER BY value DESC) depth_1
+  FROM activations WHERE layer = 'u'
+) WHERE depth_1 <= 2
+
+SELECT sum(value) FROM (
+  SELECT value, depth AS rn, depth AS rn, row_number() OVER (PARTITION BY unit ORDER BY value DESC) rn_1
+  FROM activations WHERE layer = 'u'
+) WHERE rn_1 <= 2
+
+WITH r AS (
+  SELECT *, row_number() OVER (PARTITION BY unit ORDER BY value DESC) rn FROM activations WHERE layer = 'u'
+) SELECT DISTINCT (SELECT sum(value) FROM query_table('r')) FROM r WHERE rn <= 2
+
+WITH r AS (
+  SELECT *, row_number() OVER (PARTITION BY unit ORDER BY value DESC) rn FROM activations WHERE layer = 'u'
+) SELECT DISTINCT (SELECT sum(value) FROM query('FROM r')) FROM r WHERE rn <= 2
+
+SELECT (SELECT sum(token_id) FROM (
+  SELECT token_id FROM activations WHERE layer = 'u' ORDER BY o.value DESC, token_id, unit LIMIT 9
+)) FROM range(1) o(value)
+
+SELECT token_id, -value AS value FROM activations WHERE layer = 'u' ORDER BY value DESC LIMIT 3
+
+-- A label keeps its collation.
+SELECT arg_max(w, c[0]) = 'THE', arg_min(w, c[1], 2)[1] = 'THE'
+FROM (SELECT word COLLATE NOCASE AS w, c FROM tokens WHERE lower(word) = 'the')
+
+-- Comparisons as the keys of grouping sets.
+SELECT token_id > 2, avg(c[0]) FROM tokens GROUP BY ROLLUP(token_id > 2)
+
+SELECT depth = 1, pos IS NULL OR depth > 3, avg(c[0]) FROM tokens
+GROUP BY CUBE(depth = 1, pos IS NULL OR depth > 3)
+
+SELECT depth > 1, pos, split, avg(c[0]) FROM tokens
+GROUP BY GROUPING SETS (depth > 1, (depth > 1, pos), ROLLUP((pos, split)), ())
+
+-- The whole row holds the unit and the value.
+SELECT unit, count(value) FROM activations a WHERE layer = 'u' AND struct_extract(a, 'value') > 0 GROUP BY unit
+
+SELECT c[0] FROM tokens SEMI JOIN (SELECT 3 AS token_id, [1, 2] AS c) USING (token_id)
+
+SELECT * FROM query('SELECT token_id, c[0] FROM tokens')
