@@ -14,6 +14,7 @@ from typing import NamedTuple, Self
 import actstore
 from actstore._explorer.handlers import HANDLERS, Handler, units
 from actstore._explorer.handlers.shape import Asked, Shape
+from actstore.store.fragments import fragment, split_fragments
 
 MAX_WARNINGS = 10
 MAX_WARNING_CHARACTERS = 500  # they travel in a header
@@ -32,17 +33,28 @@ class Reply(NamedTuple):
 
 def answer(handler: Handler, dataset: "actstore.Dataset", asked: dict[str, str]) -> Reply:
     try:
-        found = handler(Shape(dataset), Asked(asked))
+        shape = Shape(dataset)
+        found = handler(shape, _tidied(Asked(asked), set(shape.columns())))
         if isinstance(found, bytes):
             return Reply(200, "application/octet-stream", found)
         return Reply(200, "application/json", json.dumps(found, allow_nan=False).encode())
     except actstore.ActstoreError as error:
         return Reply.error(400, str(error))
-    except OverflowError as error:
-        return Reply.error(400, f"Python cannot hold a value ({error}). Cast it to VARCHAR.")
     except Exception as error:
         traceback.print_exc()
         return Reply.error(500, f"The explorer could not answer: {error!r}")
+
+
+def _tidied(asked: Asked, columns: set[str]) -> Asked:
+    """With SQL that can stand inside a query. A column's name may hold a quote or a `--`."""
+    for name in ("where", "by", "curve"):
+        if (text := asked.given(name)) and not columns & {text, asked[name]}:
+            asked[name] = fragment(text, name)
+    names = [name.strip() for name in asked["control"].split(";") if name.strip()]
+    asked.controls = (
+        names if set(names) <= columns else split_fragments(asked["control"], "control")
+    )
+    return asked
 
 
 def serve(descriptor: str, folder: str) -> None:

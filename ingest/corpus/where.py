@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from actstore.store.errors import ActstoreError
+from actstore.store.fragments import fragment, quotes_hint
 from actstore.store.layer import Array
 
 
@@ -18,7 +19,7 @@ def chosen_sentences(where: str, tables: Iterator[pa.Table], size: int) -> Array
     import duckdb
     import pyarrow.dataset
 
-    first = next(tables)
+    condition, first = fragment(where, "where"), next(tables)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "sentences.arrow")
         with pa.ipc.new_file(path, first.schema) as writer:
@@ -34,11 +35,13 @@ def chosen_sentences(where: str, tables: Iterator[pa.Table], size: int) -> Array
             database.register("sentences", pyarrow.dataset.dataset(path, format="arrow"))
             database.execute("SET enable_external_access = false; SET lock_configuration = true")
             try:
-                kept = database.table("sentences").filter(where).select("sentence_id").fetchnumpy()
+                fitting = database.table("sentences").filter(condition)
+                kept = fitting.select("sentence_id").fetchnumpy()
             except duckdb.Error as error:
                 raise ActstoreError(
                     f"--where {where!r} failed: {str(error).splitlines()[0]}\nIt must be one SQL "
                     f"expression over the columns {', '.join(first.column_names)}."
+                    + quotes_hint(str(error), condition)
                 ) from None
     chosen = np.zeros(size, bool)
     chosen[kept["sentence_id"]] = True

@@ -15,7 +15,7 @@ from actstore.queries.reductions.rows import Arrays, RowJob, Units
 from actstore.queries.reductions.selections import Selection
 from actstore.queries.resources import Resources
 from actstore.queries.sql import engine
-from actstore.queries.sql.dialect import quote
+from actstore.queries.sql.dialect import quote, words
 from actstore.store.aliases import Names, UnitNumbers
 from actstore.store.columns import without_decimals
 from actstore.store.errors import ActstoreError, unknown, warn, whole_number
@@ -94,16 +94,25 @@ class Data:
     def expression(self, text: Any, argument: str) -> tuple[str, str]:
         return expression(self.store, text, argument)
 
-    def sql(self, query: str, tables: Mapping[str, Any] | None = None) -> pa.Table:
-        return pa.Table.from_batches(engine.run(self.store, query, self.resources, None, tables))
+    def sql(
+        self,
+        query: str,
+        tables: Mapping[str, Any] | None = None,
+        shown: Mapping[str, str] | None = None,
+    ) -> pa.Table:
+        batches = engine.run(self.store, query, self.resources, tables=tables, shown=shown)
+        return pa.Table.from_batches(batches)
 
     def select(self, where: str | None, values: Mapping[Any, str] | None = None) -> Tokens:
         """`values` are evaluated before `where`, so that lead(pos) is the next token's."""
         values = values or {}
         _, keep = self.expression("true" if where is None else where, "where")
-        columns = "".join(f", {sql} AS __value{n}" for n, sql in enumerate(values.values()))
-        inner = f"SELECT token_id, {keep} AS __keep{columns} FROM tokens"
-        table = self.sql(f"SELECT * EXCLUDE (__keep) FROM ({inner}) WHERE __keep")
+        columns = {f"__value{n}": sql for n, sql in enumerate(values.values())}
+        shown = {"__keep": keep, **columns}
+        inner = ", ".join(f"{sql} AS {name}" for name, sql in shown.items())
+        outer = ", ".join(["token_id", *(_collated(name, sql) for name, sql in columns.items())])
+        query = f"SELECT {outer} FROM (SELECT token_id, {inner} FROM tokens) WHERE __keep"
+        table = self.sql(query, shown=shown)
         for sql, field in zip(values.values(), list(table.schema)[1:], strict=True):
             if pa.types.is_nested(field.type) or pa.types.is_interval(field.type):
                 raise ActstoreError(
@@ -129,6 +138,13 @@ class Data:
         job = RowJob(sources, Selection.of(rows), _nothing)
         self.run(job)
         return require_some(job)
+
+
+def _collated(name: str, sql: str) -> str:
+    """Arrow has no collations, so values that one makes equal are all spelt like the first."""
+    if "collate" not in words(sql):
+        return name
+    return f"first({name}) OVER (PARTITION BY {name} ORDER BY token_id) AS {name}"
 
 
 def _fitting(names: Iterable[str], pattern: str) -> list[str]:

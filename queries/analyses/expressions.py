@@ -9,6 +9,7 @@ from sqlglot.errors import SqlglotError
 from actstore.queries.sql import dialect
 from actstore.queries.sql.dialect import quote
 from actstore.store.errors import ActstoreError
+from actstore.store.fragments import fragment, not_one_expression
 from actstore.store.reader import Store
 
 Expressions = str | Sequence[str] | None
@@ -18,24 +19,24 @@ def expression(store: Store, text: Any, argument: str) -> tuple[str, str]:
     """The name and SQL of one expression. A column's name needs no quotes."""
     if isinstance(text, str) and text in store.schema("tokens").names:
         return text, quote(text)
+    return parse_expression(text, argument)
+
+
+def parse_expression(text: Any, argument: str) -> tuple[str, str]:
+    """The name of an expression, which may have an alias, and its SQL in parentheses."""
+    bare = fragment(text, argument)
     try:
-        select = dialect.parse(f"SELECT {text}\n")
-    except (SqlglotError, ValueError):
-        select = None
-    if (
-        not isinstance(text, str)
-        or not isinstance(select, exp.Select)
-        or len(list(select.iter_expressions())) != 1
-        or select.expressions[0].is_star
-    ):
-        several = isinstance(select, exp.Select) and len(select.expressions) > 1
-        raise ActstoreError(
-            f"`{argument}` must be one SQL expression over tokens, such as \"pos = 'NN'\", and "
-            f"{text!r:.80} is not." + " Where several are allowed, give a list." * several
-        )
-    item = select.expressions[0]
+        select = dialect.parse(f"SELECT {bare}")
+    except (SqlglotError, RecursionError):
+        raise not_one_expression(text, argument) from None
+    items = select.expressions if isinstance(select, exp.Select) else []
+    if len(items) > 1:
+        raise not_one_expression(text, argument, " Where several are allowed, give a list.")
+    if not items or items[0].is_star or len(list(select.iter_expressions())) > 1:
+        raise not_one_expression(text, argument)
+    (item,) = items
     value = dialect.sql(item.unalias())
-    return item.alias or (item.name if isinstance(item, exp.Column) else text.strip()), f"({value})"
+    return item.alias or (item.name if isinstance(item, exp.Column) else bare), f"({value})"
 
 
 def listed(given: Any) -> list[Any]:

@@ -281,3 +281,23 @@ def test_every_view_starts_well_on_any_store(kind, tmp_path):
         assert all(ask(ds, "profile", **unit, by=own)["count"] for own in store["groups"])
         assert len(ask(ds, "extremes", **unit)["summary"]["rows"][0]["highest"]) == 10
         assert (reply(ds, "types", **unit).status == 200) == bool(store["text"])
+
+
+@pytest.mark.parametrize("name", ["profile", "extremes", "types", "search"])
+def test_a_filter_may_have_where_a_semicolon_and_a_comment(ds, name):
+    plain, typed = (
+        ask(ds, name, layer="c", unit=COUNTER, by="depth_vp", count=1, where=where)
+        for where in ("pos = 'NN'", "WHERE pos = 'NN'; -- nouns")
+    )
+    tables = [key for key, own in plain.items() if isinstance(own, dict) and "rows" in own]
+    assert any(plain[key]["rows"] for key in tables)
+    assert [typed[key]["rows"] for key in tables] == [plain[key]["rows"] for key in tables]
+
+
+def test_intervals_in_the_sql_view(ds):
+    assert "1 day" in reply(ds, "sql", query="SELECT INTERVAL 1 DAY").body.decode()
+
+
+def test_controls_are_cut_only_at_semicolons_outside_text(ds):
+    found = ask(ds, "rank", layers="u", target="depth_vp", control="position; word = ';'; -- two")
+    assert repr(["position", "word = ';'"]) in found["best"]["python"]

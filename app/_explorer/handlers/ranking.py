@@ -17,7 +17,7 @@ def rank(shape: Shape, asked: Asked) -> dict[str, Any]:
     if not (target := asked.given("target")):
         raise actstore.ActstoreError("Give a target, such as a column or pos = 'NN'.")
     options: dict[str, Any] = {name: asked.given(name) for name in ("method", "where", "held_out")}
-    options["control"] = [own.strip() for own in asked["control"].split(";") if own.strip()] or None
+    options["control"] = asked.controls or None
     options["group"] = asked.given("group") or (None if shape.keys else "token_id")
     ranked = call(shape, "rank", asked.given("layers") or "*", target, **options)
     frame = ranked.table.select(["target", "layer"]).to_pandas()

@@ -1,6 +1,7 @@
 """What a handler is given: the question, and a store with whatever columns it happens to have."""
 
 import re
+from collections.abc import Sequence
 
 import actstore
 
@@ -12,6 +13,8 @@ KEYWORDS = re.compile(r"(current|pivot|session|try)_\w+")
 
 class Asked(dict[str, str]):
     """The page's fields. One that is missing is empty."""
+
+    controls: Sequence[str] = ()  # the field `control`, cut at its semicolons
 
     def __missing__(self, name: str) -> str:
         return ""
@@ -69,9 +72,7 @@ class Shape:
 
     def expression(self, text: str) -> str:
         """As in the analyses, a column's name needs no quotes."""
-        if text in self.columns():
-            return quoted(text)
-        return f"({text}\n)" if "--" in text else f"({text})"
+        return quoted(text) if text in self.columns() else f"({text})"
 
     def selection(self, *conditions: str | None) -> str:
         """What follows FROM, for the tokens that fit. As in the analyses, windows see them all."""

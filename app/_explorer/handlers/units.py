@@ -61,17 +61,19 @@ def types(shape: Shape, asked: Asked) -> dict[str, Any]:
     if not (text := shape.text()):
         raise actstore.ActstoreError("Word types need the column `word`, which this store lacks.")
     unit, least = _unit(shape, asked), asked.number("count") or LEAST_COUNT
+    where = asked.given("where")
     found = query(
         shape,
         "SELECT * FROM (",
         f"  SELECT {shape.word()}, count({unit}) AS n, avg({unit}) AS mean",
-        f"  FROM {shape.selection(asked.given('where'))} GROUP BY {text}",
+        f"  FROM {shape.selection(where)} GROUP BY {text}",
         f") WHERE n >= {least}",
         f"QUALIFY row_number() OVER (ORDER BY mean DESC, word) <= {LISTED}",
         f"     OR row_number() OVER (ORDER BY mean, word) <= {LISTED}",
         "ORDER BY mean DESC, word",
     )
-    return {"least": least, "listed": LISTED, "types": found.json()}
+    condition = where and shape.expression(where)  # for the links to each type's sentences
+    return {"least": least, "listed": LISTED, "condition": condition, "types": found.json()}
 
 
 def warm_up(shape: Shape) -> None:

@@ -107,16 +107,14 @@ function extremes(store, name, read, { summary, contexts: { rows } }, note) {
   return h("div", { class: "columns" }, list("Highest", "highest"), list("Lowest", "lowest"));
 }
 
-function types(store, params, read, { least, listed, types: { rows } }, note) {
+function types(store, params, read, { least, listed, condition, types: { rows } }, note) {
   const counts = chips("unit", { ...params, count: least }, "count", [1, 5, 20, 100]);
   note.append(h("span", { class: "row" }, "with at least", counts, "tokens"));
   if (!rows.length) return empty(`No word type has ${counted(least, "token")} with a value`);
   const limit = largest(rows.map((row) => row.mean)) || 1;
   const word = (row) => {
     const test = row.word == null ? "IS NULL" : `= '${String(row.word).replaceAll("'", "''")}'`;
-    const href = read({
-      where: `${store.text} ${test}${params.where ? ` AND (${params.where})` : ""}`,
-    });
+    const href = read({ where: `${store.text} ${test}${condition ? ` AND ${condition}` : ""}` });
     return h("a", { href }, h("bdi", {}, clipped(text(row.word), 32)));
   };
   const list = (title, own) =>
