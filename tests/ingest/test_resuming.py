@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import json
 import os
 import shutil
 import subprocess
@@ -265,6 +266,26 @@ def test_on_s3_a_capture_resumes_or_is_dropped(s3, tmp_path):
     for change in (lambda: dataset.drop("embed"), lambda: dataset.annotate({"one": "1"})):
         with pytest.raises(ActstoreError, match=r"read-only.*actstore copy"):
             change()
+
+
+def test_on_s3_zarr_lists_no_layer_of_a_dropped_capture(s3, tmp_path, monkeypatch):
+    dataset, commit = on_s3(s3, tmp_path, "4 5 6"), fenced.Fenced.commit
+
+    def all_but_the_last(target, manifest):
+        if manifest.layers:
+            raise ConnectionAbortedError
+        commit(target, manifest)
+
+    def listed():
+        group = json.loads(s3.files.cat(f"{dataset.path}/layers.zarr/zarr.json"))
+        return list(group["consolidated_metadata"]["metadata"])
+
+    monkeypatch.setattr(fenced.Fenced, "commit", all_but_the_last)
+    with pytest.raises(ActstoreError):
+        dataset.capture(**OPTIONS | {"layers": "embed"})
+    assert listed() == ["embed"]
+    dataset.drop("embed")
+    assert listed() == [] and downloaded(s3, dataset, tmp_path) == contents(tmp_path / "plain")
 
 
 @pytest.mark.parametrize("late", ["embed/c/0/0", "manifest.json"])
