@@ -396,6 +396,8 @@ def test_the_context_length_of_mpt(tmp_path):
     capture(dataset, model, "final")
     capture(dataset, model, "final", window=8, prefix="asked")
     np.testing.assert_array_equal(layer(dataset, "final"), layer(dataset, "asked_final"))
+    first_window = model.transformer(torch.tensor([[VOCABULARY[word] for word in "abcdefab"]]))
+    assert_close(layer(dataset, "final")[:8], first_window[0][0].detach().numpy())
     with pytest.raises(ActstoreError, match="--window from 2 to 8"):
         capture(dataset, model, "block0", window=9)
 
@@ -420,3 +422,13 @@ def test_encoders_offer_their_blocks(dataset, name, options):
     for stored, expected in zip(names, states, strict=True):
         assert_close(layer(dataset, stored), expected)
     assert dataset.layers["mlp1"] == 12
+
+
+def test_each_run_of_a_shared_block_has_its_own_attention_and_mlp(dataset):
+    model = make("albert", ALBERT, "AutoModel")
+    capture(dataset, model, "attn2,mlp2")
+    block = "encoder.albert_layer_groups.0.albert_layers.0"
+    calls = np.concatenate([np.repeat(range(4), len(words)) for words in SENTENCES])
+    added = heard(model, f"{block}.attention.LayerNorm", "input") - heard(model, block, "input")
+    assert_close(layer(dataset, "attn2"), added[calls == 2])
+    assert_close(layer(dataset, "mlp2"), heard(model, f"{block}.ffn_output", "input")[calls == 2])
