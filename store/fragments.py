@@ -31,7 +31,10 @@ def split_fragments(text: str, argument: str) -> list[str]:
 def fragment(text: object, argument: str) -> str:
     """One piece, in a form that can stand inside a larger query."""
     pieces = split_fragments(text, argument) if isinstance(text, str) else []
-    if len(pieces) != 1:
+    if len(pieces) > 1:
+        hint = " It becomes part of one query, so join conditions with AND, not a semicolon."
+        raise not_one_expression(text, argument, hint)
+    if not pieces:
         raise not_one_expression(text, argument)
     return pieces[0]
 
