@@ -32,7 +32,8 @@ def open(
 ) -> "Dataset":
     """Open the store at `path`: a folder, or a URL such as https://, s3:// or hf://.
 
-    `memory_limit`, such as "4GB", bounds a query's working memory. The default is 512 MiB a core.
+    `memory_limit`, such as "4GB", sizes a query's working memory. The default is 512 MiB a core
+    and at least 1 GiB, but at most half of what the machine, its cgroups and SLURM allow.
     `storage_options` are for the URL's file system, such as {"anon": True}.
     """
     return Dataset(path, memory_limit=memory_limit, storage_options=storage_options)
