@@ -29,7 +29,7 @@ lint: $(INSTALLED)
 types: $(INSTALLED)
 	rm -rf build/typing
 	mkdir -p build/typing/actstore
-	cd build/typing/actstore && ln -s ../../../app/* ../../../store ../../../ingest ../../../queries .
+	cd build/typing/actstore && ln -s $(addprefix ../../../,app/* common store ingest queries) .
 	MYPYPATH=build/typing $(BIN)/mypy -p actstore
 
 bench: $(INSTALLED)

@@ -6,22 +6,22 @@ The names in `__all__` are the public API. Every submodule is private.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from actstore.store.errors import ActstoreError, ActstoreWarning
+from actstore.common.errors import ActstoreError, ActstoreWarning
 
 if TYPE_CHECKING:
-    from actstore._dataset import Dataset, open
+    from actstore._dataset.dataset import Dataset, open
     from actstore._demo.run import demo
     from actstore._explorer.server import Explorer, explore
-    from actstore._export import export
-    from actstore._fitted import Probe, Projection
     from actstore._ingest import from_corpus
     from actstore._models import list_layers
-    from actstore._result import Result
+    from actstore._results.fitted import Probe, Projection
+    from actstore._results.result import Result
     from actstore._sharing import Verification, copy, verify
     from actstore._substitutions import substitutions
-    from actstore.ingest.corpus.fetching import fetch
-    from actstore.ingest.models.training import train
-    from actstore.store.writer import Writer, create
+    from actstore.ingest.corpus.fetch import fetch
+    from actstore.ingest.training.train import train
+    from actstore.queries.export.files import export
+    from actstore.store.write.writer import Writer, create
 
 __all__ = [
     "ActstoreError",
@@ -49,24 +49,24 @@ __all__ = [
 
 # Imported on first use, so that `actstore --help` does not wait for Arrow, nor a query for torch.
 _HOMES = {
-    "Dataset": "actstore._dataset",
+    "Dataset": "actstore._dataset.dataset",
     "Explorer": "actstore._explorer.server",
-    "Probe": "actstore._fitted",
-    "Projection": "actstore._fitted",
-    "Result": "actstore._result",
+    "Probe": "actstore._results.fitted",
+    "Projection": "actstore._results.fitted",
+    "Result": "actstore._results.result",
     "Verification": "actstore._sharing",
-    "Writer": "actstore.store.writer",
+    "Writer": "actstore.store.write.writer",
     "copy": "actstore._sharing",
-    "create": "actstore.store.writer",
+    "create": "actstore.store.write.writer",
     "demo": "actstore._demo.run",
     "explore": "actstore._explorer.server",
-    "export": "actstore._export",
-    "fetch": "actstore.ingest.corpus.fetching",
+    "export": "actstore.queries.export.files",
+    "fetch": "actstore.ingest.corpus.fetch",
     "from_corpus": "actstore._ingest",
     "list_layers": "actstore._models",
-    "open": "actstore._dataset",
+    "open": "actstore._dataset.dataset",
     "substitutions": "actstore._substitutions",
-    "train": "actstore.ingest.models.training",
+    "train": "actstore.ingest.training.train",
     "verify": "actstore._sharing",
 }
 

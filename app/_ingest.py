@@ -4,11 +4,11 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from actstore._dataset import Dataset
+from actstore._dataset.dataset import Dataset
+from actstore.common.files import PathLike, local_path
 from actstore.ingest.corpus.corpus import Corpus
 from actstore.ingest.models.options import Layers, Options
 from actstore.ingest.pipeline import ingest
-from actstore.store.files import PathLike, local_path
 
 
 def from_corpus(

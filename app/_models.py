@@ -4,9 +4,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from actstore._result import Result
-from actstore.ingest.models.choosing import offered
-from actstore.ingest.models.loading import load
+from actstore._results.result import Result
+from actstore.ingest.capture.layer_choice import offered
+from actstore.ingest.models.load import load
 from actstore.ingest.models.options import Options
 from actstore.ingest.models.survey import survey
 

@@ -4,18 +4,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from actstore._dataset import Dataset
-from actstore.ingest.progress import progress_bar
-from actstore.queries.analyses.data import Data
-from actstore.store.aliases import Names, UnitNumbers
-from actstore.store.errors import ActstoreError, inert, unknown, warn
-from actstore.store.files import PathLike
-from actstore.store.layer import Array
-from actstore.store.layer_group import storage_dtype
-from actstore.store.places import locate
+from actstore._dataset.dataset import Dataset
+from actstore.common.aliases import Names, UnitNumbers
+from actstore.common.arrays import Array
+from actstore.common.errors import ActstoreError, inert, unknown, warn
+from actstore.common.files import PathLike
+from actstore.common.progress import progress_bar
+from actstore.queries.data import Data
+from actstore.store.copy.copy import Copy, Request
+from actstore.store.copy.verify import Damage, find_damage
+from actstore.store.io import locate
+from actstore.store.layers.layer_group import storage_dtype
 from actstore.store.reader import Store
-from actstore.store.sharing.copying import Copy, Request
-from actstore.store.sharing.verifying import Damage, find_damage
 
 StorageOptions = Mapping[str, Any] | None
 Units = UnitNumbers | Mapping[str, UnitNumbers]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from actstore._result import Result
+from actstore._results.result import Result
 from actstore.ingest.corpus import substitutions as rule
 
 

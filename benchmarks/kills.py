@@ -27,13 +27,14 @@ import numpy as np
 import torch
 
 import actstore
-import actstore._additions
+import actstore._dataset.additions
 import actstore._ingest
-import actstore.ingest.models.capture
+import actstore.ingest.capture.capture
 from actstore._demo import grammar
-from actstore.store import layout, segments, writer
-from actstore.store.destination import holds_nothing
+from actstore.store.format import layout
 from actstore.store.reader import Store
+from actstore.store.write import segments, writer
+from actstore.store.write.destination import holds_nothing
 
 FORK = multiprocessing.get_context("fork")
 BATCH = 700

@@ -13,7 +13,7 @@ import numpy as np
 from measuring import seconds
 
 import actstore
-from actstore.store.cache import cache
+from actstore.store.io.cache import cache
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from helpers.servers import http_server

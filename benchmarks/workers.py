@@ -12,8 +12,8 @@ from generated import Shape, write_store
 from measuring import seconds
 
 import actstore
-from actstore.queries.reductions import executor
-from actstore.queries.reductions.scheduling import Graph
+from actstore.queries.engine import executor
+from actstore.queries.engine.dask_graph import Graph
 
 QUERIES = {
     "every unit against a target": lambda ds: ds.sql("SELECT corr(c, depth) FROM tokens"),

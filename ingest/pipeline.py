@@ -7,21 +7,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from actstore.common.disk import write_errors
+from actstore.common.errors import ActstoreError
+from actstore.common.progress import say
 from actstore.ingest.corpus.block import Block
 from actstore.ingest.corpus.corpus import Corpus
 from actstore.ingest.corpus.tables import write_tables
 from actstore.ingest.corpus.views import get_view
 from actstore.ingest.models.options import Options
-from actstore.ingest.progress import say
-from actstore.store.destination import check_destination, committed, holds_nothing, replacing
-from actstore.store.disk import write_errors
-from actstore.store.editing import remove_staged
-from actstore.store.errors import ActstoreError
-from actstore.store.manifest import Manifest, as_json
+from actstore.store.format.manifest import Manifest, as_json
 from actstore.store.reader import Store
+from actstore.store.write.destination import check_destination, committed, holds_nothing, replacing
+from actstore.store.write.lock import remove_staged
 
 if TYPE_CHECKING:
-    from actstore.ingest.models.capture import Capture
+    from actstore.ingest.capture.capture import Capture
 
 
 def ingest(
@@ -41,7 +41,7 @@ def ingest(
         earlier = committed(out)
         check_destination(out, overwrite or bool(earlier and "corpus" in earlier.provenance))
     if model is not None:
-        from actstore.ingest.models.capture import Capture
+        from actstore.ingest.capture.capture import Capture
 
         capture = Capture(model, options, progress)
         view = view or capture.model.view or "words"
@@ -100,7 +100,7 @@ class _Run:
             return False
         if old.capture and (old.layers or old.columns):  # an overwrite must not keep those
             return False
-        from actstore.ingest.models.resuming import DifferentCapture
+        from actstore.ingest.capture.resume import DifferentCapture
 
         with suppress(DifferentCapture):
             if old.capture or self.capture.is_in(Store(folder)):

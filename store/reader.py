@@ -7,15 +7,15 @@ from typing import Any
 
 import pyarrow as pa
 
-from actstore.store.errors import ActstoreError, damaged, unknown
-from actstore.store.layer import Layer
-from actstore.store.manifest import Part, TableName
-from actstore.store.names import RESERVED
-from actstore.store.part import PartFile
-from actstore.store.places.base import Place
-from actstore.store.places.folder import Folder
-from actstore.store.table import Files, Table
-from actstore.store.validation import read_manifest, repeated
+from actstore.common.errors import ActstoreError, damaged, unknown
+from actstore.store.format.manifest import Part, TableName
+from actstore.store.format.names import RESERVED
+from actstore.store.format.validation import read_manifest, repeated
+from actstore.store.io.folder import Folder
+from actstore.store.io.place import Place
+from actstore.store.layers.layer import Layer
+from actstore.store.tables.part import PartFile
+from actstore.store.tables.table import Files, Table
 
 _NO_TOKENS = pa.schema({"token_id": pa.int64()})  # before the first commit
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from actstore.queries.reductions import executor, rows
-from actstore.store import layer
-from actstore.store.cache import cache
-from actstore.store.places import remote
+from actstore.queries.engine import executor, row_job
+from actstore.store.io import remote
+from actstore.store.io.cache import cache
+from actstore.store.layers import layer
 from helpers import servers, tiles
 from helpers.planted import Planted
 
@@ -38,7 +38,7 @@ def real_tiles(monkeypatch):
 def large_tasks(monkeypatch):
     """For what makes many passes: still several blocks and tasks, but not hundreds."""
     monkeypatch.setattr(executor, "TASK_BYTES", 8000)
-    monkeypatch.setattr(rows, "BLOCK_ROWS", 100)
+    monkeypatch.setattr(row_job, "BLOCK_ROWS", 100)
 
 
 @pytest.fixture(scope="session")

@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 import actstore
-from actstore._cli import analyses, corpora, exploring, fetching, models, queries, sharing, upkeep
+from actstore._cli import analyses, corpora, explore, fetch, models, queries, sharing, upkeep
 from actstore._cli.options import overwrite
-from actstore.store.errors import inert_lines
+from actstore.common.errors import inert_lines
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -27,7 +27,7 @@ def demo(**options: Any) -> None:
     actstore.demo(**options)
 
 
-for _module in (fetching, corpora, models, queries, exploring, analyses, upkeep, sharing):
+for _module in (fetch, corpora, models, queries, explore, analyses, upkeep, sharing):
     for _command in _module.COMMANDS:
         cli.add_command(_command)
 

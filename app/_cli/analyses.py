@@ -33,7 +33,7 @@ def analysis(*own_options: Callable[[Any], Any]) -> Callable[[Any], click.Comman
     def command(described: Any) -> click.Command:
         @functools.wraps(described)
         def run(store: str, plot: str | None, memory_limit: str | None, **options: Any) -> None:
-            from actstore._formats import write
+            from actstore._results.formats import write
 
             output = {name: options.pop(name) for name in ("format", "raw", "max_rows")}
             given = {name: value for name, value in options.items() if value != ()}

@@ -14,7 +14,7 @@ from actstore._cli.options import (
     skip_bad,
     together,
 )
-from actstore.store.errors import inert_lines
+from actstore.common.errors import inert_lines
 
 VIEWS = "words, pos, paren, paren+w, tag or tag+w"
 FORMATS = "brackets, conllu, columns, text, jsonl, csv, parquet or lisp"

@@ -24,7 +24,7 @@ from actstore._cli.options import (
 @output_options
 def layers(model: str, format: str, raw: bool, max_rows: int, **options: Any) -> None:
     """List the layers that can be captured from a model, with their widths."""
-    from actstore._formats import write
+    from actstore._results.formats import write
 
     listed = actstore.list_layers(model, **options)
     write(listed, sys.stdout.buffer, format, raw=raw, max_rows=max(max_rows, len(listed)))

@@ -21,7 +21,7 @@ memory_limit = click.option(
 
 def _connect(context: click.Context, parameter: click.Parameter, address: str | None) -> None:
     if address is not None:
-        from actstore.store.clusters import connected
+        from actstore.common.cluster import connected
 
         context.with_resource(connected(address))
 

@@ -40,7 +40,7 @@ def sql(
     **output: Any,
 ) -> None:
     """Query a store. With no QUERY, read it from a pipe, or else open a prompt."""
-    from actstore._formats import write
+    from actstore._results.formats import write
     from actstore.ingest.corpus.files import read_text
     from actstore.ingest.corpus.user_tables import read_table
 
@@ -63,7 +63,7 @@ def sql(
     if file is not None:
         answer(read_text(file, None)[0])
     elif query is None and sys.stdin.isatty():
-        from actstore._prompt import prompt
+        from actstore._cli.prompt import prompt
 
         prompt(answer)
     else:

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import actstore
 from actstore._demo import grammar
-from actstore.store.disk import write_errors
-from actstore.store.errors import ActstoreError, inert_lines
-from actstore.store.files import PathLike, is_vacant, local_path
+from actstore.common.disk import write_errors
+from actstore.common.errors import ActstoreError, inert_lines
+from actstore.common.files import PathLike, is_vacant, local_path
 
 MARKER = ".actstore-demo"
 SENTENCES = 6000

@@ -14,9 +14,9 @@ from collections.abc import Callable
 
 import psutil
 
-from actstore._dataset import Dataset
+from actstore._dataset.dataset import Dataset
 from actstore._explorer.worker import Reply
-from actstore.store.errors import ActstoreError
+from actstore.common.errors import ActstoreError
 
 WORKERS = 2  # so that one slow query leaves the rest of the page alive
 POLL_SECONDS = 0.025

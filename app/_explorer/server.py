@@ -13,11 +13,11 @@ from typing import Any, Self
 import waitress
 from waitress import wasyncore
 
-from actstore._dataset import Dataset
+from actstore._dataset.dataset import Dataset
 from actstore._explorer.pool import Pool
 from actstore._explorer.web import MAX_REQUEST_BYTES, create_app
-from actstore.store.errors import ActstoreError, positive, whole_number
-from actstore.store.files import PathLike
+from actstore.common.errors import ActstoreError, positive, whole_number
+from actstore.common.files import PathLike
 
 HOST = "127.0.0.1"
 THREADS = 16  # most of them only wait for a worker

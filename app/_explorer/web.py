@@ -7,11 +7,11 @@ import secrets
 import flask
 import msgspec
 
-from actstore._dataset import Dataset
+from actstore._dataset.dataset import Dataset
 from actstore._explorer.handlers import HANDLERS, overview
 from actstore._explorer.pool import Pool
 from actstore._explorer.worker import Reply, answer
-from actstore.store.errors import ActstoreError
+from actstore.common.errors import ActstoreError
 
 MAX_REQUEST_BYTES = 1 << 20
 # Any port, since a tunnel may end on another. A name that only resolves to here is refused.

@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 import actstore
 from actstore._explorer.handlers import HANDLERS, Handler, units
 from actstore._explorer.handlers.shape import Asked, Shape
-from actstore.store.fragments import fragment, split_fragments
+from actstore.common.sql_fragments import fragment, split_fragments
 
 MAX_WARNINGS = 10
 MAX_WARNING_CHARACTERS = 500  # they travel in a header

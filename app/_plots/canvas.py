@@ -10,9 +10,9 @@ import matplotlib.rcsetup
 from matplotlib.font_manager import fontManager
 
 from actstore._plots.style import COLOURS
-from actstore.store.disk import write_errors
-from actstore.store.errors import ActstoreError
-from actstore.store.files import PathLike, local_path
+from actstore.common.disk import write_errors
+from actstore.common.errors import ActstoreError
+from actstore.common.files import PathLike, local_path
 
 DPI = 130
 FORMATS = ("png", "pdf", "svg", "jpg", "jpeg")

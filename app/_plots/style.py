@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pyarrow as pa
 
-from actstore._display import format_value
-from actstore.store.errors import inert
+from actstore._results.display import format_value
+from actstore.common.errors import inert
 
 if TYPE_CHECKING:
     import matplotlib.axes

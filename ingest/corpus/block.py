@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from actstore.store.layer import Array
+from actstore.common.arrays import Array
 
 _SPANS = pa.schema(
     {

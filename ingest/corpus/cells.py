@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from actstore.store.errors import warn
+from actstore.common.errors import warn
 
 MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None"]  # among numbers
 # A number with leading zeros or too many digits is an identifier, and stays text.

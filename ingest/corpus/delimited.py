@@ -8,11 +8,11 @@ from collections.abc import Collection, Iterator, Sequence
 
 import pyarrow as pa
 
+from actstore.common.errors import ActstoreError, warn
 from actstore.ingest.corpus.cells import Column
 from actstore.ingest.corpus.files import MAX_LINE, File
 from actstore.ingest.corpus.sentence import Malformed
-from actstore.store.errors import ActstoreError, warn
-from actstore.store.names import check_distinct
+from actstore.store.format.names import check_distinct
 
 BATCH_ROWS = 2048
 DELIMITERS = "\t,;|"  # a file with one column counts as the first

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from io import BufferedIOBase
 from pathlib import Path
 
-from actstore.store.errors import ActstoreError
+from actstore.common.errors import ActstoreError
 
 CHUNK_BYTES = 1 << 20
 PREVIEW_BYTES = 1 << 16

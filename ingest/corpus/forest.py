@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from actstore.common.arrays import Array
 from actstore.ingest.corpus.sentence import Tree
-from actstore.store.layer import Array
 
 
 class Forest:

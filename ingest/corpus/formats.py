@@ -2,6 +2,7 @@
 
 import re
 
+from actstore.common.errors import unknown
 from actstore.ingest.corpus.delimited import looks_like_table
 from actstore.ingest.corpus.files import File
 from actstore.ingest.corpus.readers.brackets import Brackets
@@ -12,7 +13,6 @@ from actstore.ingest.corpus.readers.lisp import Lisp
 from actstore.ingest.corpus.readers.plain import Plain
 from actstore.ingest.corpus.readers.records import Csv, Jsonl, Parquet
 from actstore.ingest.corpus.sentence import Options, Reader
-from actstore.store.errors import unknown
 
 # The most distinctive come first.
 FORMATS: dict[str, type[Reader]] = {

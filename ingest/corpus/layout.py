@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from actstore.common.errors import ActstoreError
 from actstore.ingest.corpus.batch import Batch
 from actstore.ingest.corpus.block import Block
 from actstore.ingest.corpus.values import Types, free_names
 from actstore.ingest.corpus.views import Rows, View
-from actstore.store.errors import ActstoreError
-from actstore.store.names import RESERVED
+from actstore.store.format.names import RESERVED
 
 MAX_DEPTH_COLUMNS = 50
 

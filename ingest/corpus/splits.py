@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from actstore.store.errors import warn
+from actstore.common.errors import warn
 
 _NAMES = {
     **dict.fromkeys(["train", "training"], "train"),

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from actstore.store.errors import ActstoreError
+from actstore.common.errors import ActstoreError
 
 Symbols = tuple[str | None, ...]  # None is the edge of a sentence
 

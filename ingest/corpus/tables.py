@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from actstore.ingest.corpus.block import Block
-from actstore.store.destination import Destination
-from actstore.store.writer import Writer
+from actstore.store.write.destination import Destination
+from actstore.store.write.writer import Writer
 
 
 def write_tables(blocks: Iterable[Block], out: Path, provenance: dict[str, Any]) -> None:

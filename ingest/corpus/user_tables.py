@@ -9,12 +9,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from actstore.common.errors import ActstoreError, warn
 from actstore.ingest.corpus import json_files
 from actstore.ingest.corpus.delimited import ADVICE, BATCH_ROWS, Delimited
 from actstore.ingest.corpus.files import File
 from actstore.ingest.corpus.sentence import Malformed, Records
 from actstore.ingest.corpus.values import Types, flatten, free_names, warn_of_mixed
-from actstore.store.errors import ActstoreError, warn
 
 
 def read_table(path: Path) -> Any:

@@ -9,8 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from actstore.store.errors import ActstoreError, warn
-from actstore.store.numbering import OWN
+from actstore.common.errors import ActstoreError, warn
+from actstore.store.tokens.numbering import OWN
 
 MAX_COLUMNS = 1000
 

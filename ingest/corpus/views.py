@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from actstore.common.errors import unknown
 from actstore.ingest.corpus.forest import Forest
-from actstore.store.errors import unknown
 
 
 @dataclass(frozen=True)

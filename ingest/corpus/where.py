@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from actstore.store.errors import ActstoreError
-from actstore.store.fragments import fragment, quotes_hint
-from actstore.store.layer import Array
+from actstore.common.arrays import Array
+from actstore.common.errors import ActstoreError
+from actstore.common.sql_fragments import fragment, quotes_hint
 
 
 def chosen_sentences(where: str, tables: Iterator[pa.Table], size: int) -> Array:

@@ -6,9 +6,9 @@ from typing import Any
 
 from torch import nn
 
-from actstore.ingest.models import hub
+from actstore.common.errors import ActstoreError
+from actstore.ingest.models import huggingface
 from actstore.ingest.models.options import Options
-from actstore.store.errors import ActstoreError
 
 CONFIG = "adapter_config.json"
 # An adapter's weights are named by their place in the class that it was trained in.
@@ -33,8 +33,8 @@ def library() -> Any:
 
 def find(name: str, options: Options) -> Path | None:
     """The configuration of the adapter with this name, or None if it is a whole model."""
-    with hub.loading(f"the model {name}"):
-        file = hub.library().utils.find_adapter_config_file(name, revision=options.revision)
+    with huggingface.loading(f"the model {name}"):
+        file = huggingface.library().utils.find_adapter_config_file(name, revision=options.revision)
     if file is None:
         return None
     library()  # without it, transformers would ignore an adapter that lies beside a whole model
@@ -46,7 +46,7 @@ def load(name: str, file: Path, options: Options) -> tuple[nn.Module, str | None
     """The model with its adapter, the adapter's commit on the Hub, and the base model's."""
     peft = library()
     commit = None if Path(name).exists() else file.parent.name
-    with hub.loading(f"the adapter {name}"):
+    with huggingface.loading(f"the adapter {name}"):
         config = peft.PeftConfig.from_pretrained(str(file.parent))
     if not config.base_model_name_or_path:
         raise ActstoreError(
@@ -54,10 +54,10 @@ def load(name: str, file: Path, options: Options) -> tuple[nn.Module, str | None
         )
     trained_in = (config.auto_mapping or {}).get("base_model_class", "")
     kind = _CLASSES.get(config.task_type, "AutoModelForMaskedLM" * trained_in.endswith("MaskedLM"))
-    base, base_commit = hub.load_module(
+    base, base_commit = huggingface.load_module(
         config.base_model_name_or_path,
         dataclasses.replace(options, revision=config.revision),
-        getattr(hub.library(), kind) if kind else None,
+        getattr(huggingface.library(), kind) if kind else None,
     )
     if options.untrained:
         return base, commit, base_commit
@@ -66,7 +66,7 @@ def load(name: str, file: Path, options: Options) -> tuple[nn.Module, str | None
             f"The adapter {name} has no adapter_model.safetensors. If its weights are a pickle "
             "that you trust, load them with --allow-pickle."
         )
-    with hub.loading(f"the adapter {name}"):
+    with huggingface.loading(f"the adapter {name}"):
         module = peft.get_peft_model(base, config, autocast_adapter_dtype=False)
         check(module)
         report = module.load_adapter(
@@ -82,8 +82,8 @@ def load(name: str, file: Path, options: Options) -> tuple[nn.Module, str | None
 
 
 def has_file(name: str, file: str, commit: str | None) -> bool:
-    with hub.loading(f"the adapter {name}"):
-        found = hub.library().utils.cached_file(
+    with huggingface.loading(f"the adapter {name}"):
+        found = huggingface.library().utils.cached_file(
             name, file, revision=commit, _raise_exceptions_for_missing_entries=False
         )
     return found is not None

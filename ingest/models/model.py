@@ -9,10 +9,10 @@ import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
+from actstore.common.arrays import Array
 from actstore.ingest.models.precision import full_precision
 from actstore.ingest.models.taps import Tap, first_tensor
 from actstore.ingest.models.tokenisers import TextTokeniser, Tokeniser
-from actstore.store.layer import Array
 
 
 class Feeding(NamedTuple):

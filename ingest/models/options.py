@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from actstore.store.errors import ActstoreError, unknown, whole_number
-from actstore.store.layer_group import storage_dtype
+from actstore.common.errors import ActstoreError, unknown, whole_number
+from actstore.store.layers.layer_group import storage_dtype
 
 POOLS = ("last", "first", "mean", "none")
 CONTEXTS = ("sentence", "document")

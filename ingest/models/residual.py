@@ -11,9 +11,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from actstore.common.arrays import Array
 from actstore.ingest.models.model import Feeding, Model
 from actstore.ingest.models.taps import Tap, listening
-from actstore.store.layer import Array
 
 NOT_ADDED = (
     "on a trial pass, no module's output was what attention adds to the residual stream; "

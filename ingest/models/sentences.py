@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from actstore.common.arrays import Array
+from actstore.common.errors import ActstoreError, warn
 from actstore.ingest.corpus.text import detokenise, join, locate
-from actstore.store.errors import ActstoreError, warn
-from actstore.store.layer import Array
 from actstore.store.reader import Store
-from actstore.store.sentences import key_columns, runs
-from actstore.store.words import has_pieces
+from actstore.store.tokens.sentences import key_columns, runs
+from actstore.store.tokens.words import has_pieces
 
 OFFSETS = ("char_start", "char_end")
 

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from actstore.store.layer import Array
+from actstore.common.arrays import Array
 
 SPACES = " \t\u00a0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 # Between two words of a line, anything but one plain space.

@@ -14,12 +14,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from actstore.common.arrays import Array
+from actstore.common.errors import ActstoreError
 from actstore.ingest.models.model import Feeding, Model
 from actstore.ingest.models.residual import check_named_layers
 from actstore.ingest.models.taps import Tap, listening, module_taps
 from actstore.ingest.models.tokenisers import Tokeniser
-from actstore.store.errors import ActstoreError
-from actstore.store.layer import Array
 
 OUTPUT = ""  # the name of what a call returns
 _MIXES = "its values change with the other sentences in a batch, or with those before"

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from actstore.common.arrays import Array
+from actstore.common.errors import ActstoreError, whole_number
 from actstore.ingest.models import spaces
 from actstore.ingest.models.options import Options
 from actstore.ingest.models.sentences import Sentence
-from actstore.store.errors import ActstoreError, whole_number
-from actstore.store.layer import Array
 
 _ENCODED = ("input_ids", "offset_mapping")
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from actstore.store.layer import Array
+from actstore.common.arrays import Array
 
 # No word in a corpus is ever read as one of these. They are spelled only in predictions.
 START, END, UNKNOWN = range(3)

@@ -9,7 +9,7 @@ import crc32c
 import torch
 from torch import Tensor, nn
 
-from actstore.ingest.models import hub
+from actstore.ingest.models import huggingface
 
 
 def cast_copy(module: nn.Module, dtype: torch.dtype) -> nn.Module:
@@ -25,7 +25,7 @@ def cast_copy(module: nn.Module, dtype: torch.dtype) -> nn.Module:
 
 def _as_if_loaded(module: Any, dtype: torch.dtype, prefix: str = "") -> dict[str, Tensor]:
     """The tensors that `from_pretrained(dtype=dtype)` would make otherwise than a cast does."""
-    skeleton = _skeleton(module, dtype) if hub.is_transformer(module) else None
+    skeleton = _skeleton(module, dtype) if huggingface.is_transformer(module) else None
     if skeleton is None:
         parts = (_as_if_loaded(m, dtype, f"{prefix}{name}.") for name, m in module.named_children())
         return {name: values for part in parts for name, values in part.items()}

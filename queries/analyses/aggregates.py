@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 
 import pyarrow as pa
 
-from actstore.queries.analyses.data import Data
-from actstore.queries.analyses.expressions import Expressions, expression, named
-from actstore.queries.sql import engine
-from actstore.queries.sql.dialect import quote
-from actstore.store.errors import positive, whole_number
+from actstore.common.errors import positive, whole_number
+from actstore.queries.data import Data
+from actstore.queries.sql.parse.arguments import Expressions, expression, named
+from actstore.queries.sql.parse.dialect import quote
+from actstore.queries.sql.run import query as engine
 from actstore.store.reader import Store
 
 Query = Callable[[], Iterator[pa.RecordBatch]]

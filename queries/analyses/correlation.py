@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from actstore.queries.analyses.data import typical
+from actstore.common.arrays import Array
 from actstore.queries.analyses.resampling import FOLDS, interval, leaving_out
 from actstore.queries.analyses.values import add_up
-from actstore.queries.reductions.declared import Moments, Products
-from actstore.queries.reductions.lanes import Job
-from actstore.queries.reductions.rows import Units
-from actstore.queries.reductions.selections import Selection
-from actstore.store.layer import Array
+from actstore.queries.data import typical
+from actstore.queries.engine.reductions import Moments, Products
+from actstore.queries.engine.row_job import Units
+from actstore.queries.engine.unit_job import Job
+from actstore.queries.selection.rows import Selection
 
 # Less than this share of a variance is rounding error.
 NOISE = 1e-11

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from actstore.common.aliases import Names, UnitNumbers
+from actstore.common.arrays import Array
+from actstore.common.errors import ActstoreError, positive, whole_number
 from actstore.queries.analyses import values
-from actstore.queries.analyses.data import Data
-from actstore.queries.analyses.expressions import Expressions, named
-from actstore.queries.reductions.declared import Histogram, Sums, Top, Transform
-from actstore.queries.reductions.lanes import Job
-from actstore.queries.reductions.rows import Units
-from actstore.queries.reductions.selections import Selection
-from actstore.store.aliases import Names, UnitNumbers
-from actstore.store.errors import ActstoreError, positive, whole_number
-from actstore.store.layer import Array
+from actstore.queries.data import Data
+from actstore.queries.engine.reductions import Histogram, Sums, Top, Transform
+from actstore.queries.engine.row_job import Units
+from actstore.queries.engine.unit_job import Job
+from actstore.queries.selection.rows import Selection
+from actstore.queries.sql.parse.arguments import Expressions, named
 
 MAX_BINS = 10_000
 

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from actstore.common.arrays import Array
+from actstore.common.errors import ActstoreError, did_you_mean, positive, whole_number
 from actstore.queries.analyses import values
-from actstore.queries.analyses.data import Data
-from actstore.queries.analyses.expressions import listed, named
-from actstore.queries.reductions.declared import Sums, Transform
-from actstore.queries.reductions.lanes import Job
-from actstore.queries.reductions.selections import Selection
-from actstore.store.errors import ActstoreError, did_you_mean, positive, whole_number
-from actstore.store.layer import Array
+from actstore.queries.data import Data
+from actstore.queries.engine.reductions import Sums, Transform
+from actstore.queries.engine.unit_job import Job
+from actstore.queries.selection.rows import Selection
+from actstore.queries.sql.parse.arguments import listed, named
 
 
 def neighbours(

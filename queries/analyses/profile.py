@@ -3,10 +3,10 @@
 import numpy as np
 import pyarrow as pa
 
+from actstore.common.errors import ActstoreError, whole_number
 from actstore.queries.analyses import values
-from actstore.queries.analyses.data import Data
-from actstore.queries.analyses.expressions import named
-from actstore.store.errors import ActstoreError, whole_number
+from actstore.queries.data import Data
+from actstore.queries.sql.parse.arguments import named
 
 QUARTILES = {"q1": 0.25, "median": 0.5, "q3": 0.75}
 

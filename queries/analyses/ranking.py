@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from actstore.common.aliases import Names
+from actstore.common.arrays import Array
+from actstore.common.errors import ActstoreError, unknown, warn, whole_number
 from actstore.queries.analyses import correlation, resampling, separation, values
-from actstore.queries.analyses.data import Data, Tokens, of_sample
-from actstore.queries.analyses.expressions import Expressions, listed, named
-from actstore.queries.reductions.lanes import Job
-from actstore.queries.reductions.rows import Units
-from actstore.queries.sql.dialect import literal
-from actstore.store.aliases import Names
-from actstore.store.errors import ActstoreError, unknown, warn, whole_number
-from actstore.store.layer import Array
+from actstore.queries.data import Data, Tokens, of_sample
+from actstore.queries.engine.row_job import Units
+from actstore.queries.engine.unit_job import Job
+from actstore.queries.sql.parse.arguments import Expressions, listed, named
+from actstore.queries.sql.parse.dialect import literal
 
 # How far a score is from saying nothing.
 STRENGTH: dict[str, Callable[[Array], Array]] = {

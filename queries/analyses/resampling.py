@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.special import stdtrit
 
-from actstore.queries.analyses.data import Data
-from actstore.queries.analyses.expressions import Expressions, named
+from actstore.common.arrays import Array
+from actstore.common.errors import ActstoreError, warn
 from actstore.queries.analyses.values import classes
-from actstore.store.errors import ActstoreError, warn
-from actstore.store.layer import Array
-from actstore.store.sentences import key_columns
+from actstore.queries.data import Data
+from actstore.queries.sql.parse.arguments import Expressions, named
+from actstore.store.tokens.sentences import key_columns
 
 FOLDS = 50
 CONFIDENCE = 0.95

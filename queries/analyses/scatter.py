@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from actstore.queries.analyses.data import Data, require_some, typical
-from actstore.queries.reductions.rows import Arrays, RowJob, Units
-from actstore.queries.reductions.selections import Selection
-from actstore.store.layer import Array
+from actstore.common.arrays import Array
+from actstore.queries.data import Data, require_some, typical
+from actstore.queries.engine.row_job import Arrays, RowJob, Units
+from actstore.queries.selection.rows import Selection
 
 # Blocks are multiplied in float32, which is twice as fast and good to about 1e-7 of each variance.
 # That will not do if some mixture of the standardised units has less variance than this.

@@ -4,12 +4,12 @@ import functools
 
 import numpy as np
 
+from actstore.common.arrays import Array
 from actstore.queries.analyses.resampling import FOLDS, interval, leaving_out
-from actstore.queries.reductions.declared import Histogram, Sums
-from actstore.queries.reductions.lanes import Job
-from actstore.queries.reductions.rows import Units
-from actstore.queries.reductions.selections import Selection
-from actstore.store.layer import Array
+from actstore.queries.engine.reductions import Histogram, Sums
+from actstore.queries.engine.row_job import Units
+from actstore.queries.engine.unit_job import Job
+from actstore.queries.selection.rows import Selection
 
 
 def mean_difference(source: Units, rows: Array, folds: Array, codes: Array, count: int) -> Job:

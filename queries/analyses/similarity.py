@@ -7,13 +7,14 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 
+from actstore.common.aliases import Names
+from actstore.common.arrays import Array
 from actstore.queries.analyses import values
-from actstore.queries.analyses.data import Data
 from actstore.queries.analyses.scatter import scatter
-from actstore.queries.reductions.rows import Arrays, RowJob, Units
-from actstore.queries.reductions.selections import Selection
-from actstore.store.aliases import Names
-from actstore.store.layer import Array, Layer
+from actstore.queries.data import Data
+from actstore.queries.engine.row_job import Arrays, RowJob, Units
+from actstore.queries.selection.rows import Selection
+from actstore.store.layers.layer import Layer
 
 
 class _Correlations:

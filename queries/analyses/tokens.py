@@ -6,17 +6,17 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
+from actstore.common.aliases import Names, UnitNumbers
+from actstore.common.arrays import Array
+from actstore.common.errors import ActstoreError, whole_number
 from actstore.queries.analyses import values
-from actstore.queries.analyses.data import Data, require_some
-from actstore.queries.analyses.expressions import listed
-from actstore.queries.reductions.declared import Top
-from actstore.queries.reductions.executor import on_rows
-from actstore.queries.reductions.lanes import Job
-from actstore.queries.reductions.rows import Arrays, RowJob, Units
-from actstore.queries.reductions.selections import Selection
-from actstore.store.aliases import Names, UnitNumbers
-from actstore.store.errors import ActstoreError, whole_number
-from actstore.store.layer import Array
+from actstore.queries.data import Data, require_some
+from actstore.queries.engine.executor import on_rows
+from actstore.queries.engine.reductions import Top
+from actstore.queries.engine.row_job import Arrays, RowJob, Units
+from actstore.queries.engine.unit_job import Job
+from actstore.queries.selection.rows import Selection
+from actstore.queries.sql.parse.arguments import listed
 
 MAX_K = 10_000
 

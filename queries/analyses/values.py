@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse
 
-from actstore.store.errors import ActstoreError
-from actstore.store.layer import Array
+from actstore.common.arrays import Array
+from actstore.common.errors import ActstoreError
 
 MAX_CLASSES = 1000
 

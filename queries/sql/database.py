@@ -11,7 +11,7 @@ from pathlib import Path
 
 import duckdb
 
-from actstore.queries.resources import Resources
+from actstore.common.resources import Resources
 
 _lock = threading.Lock()
 

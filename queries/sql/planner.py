@@ -5,17 +5,17 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from actstore.queries.sql import dialect, functions
-from actstore.queries.sql.cells import Cells, choose_cells, narrow
-from actstore.queries.sql.dialect import Node, raw
-from actstore.queries.sql.expressions import Rewriter
-from actstore.queries.sql.grouping import NotPushed
-from actstore.queries.sql.outputs import rewrite_outputs
-from actstore.queries.sql.pushdown import push_down
-from actstore.queries.sql.ranking import best_rows
-from actstore.queries.sql.scope import Scope
-from actstore.queries.sql.tables import add_tables, rewrite_conditions, rewrite_pivot
-from actstore.queries.sql.vectors import shown_type, unpack
+from actstore.queries.sql.parse import dialect, functions
+from actstore.queries.sql.parse.dialect import Node, raw
+from actstore.queries.sql.pushdown.aggregates import push_down
+from actstore.queries.sql.pushdown.group_by import NotPushed
+from actstore.queries.sql.pushdown.top_k import best_rows
+from actstore.queries.sql.rewrite.activations import Cells, choose_cells, narrow
+from actstore.queries.sql.rewrite.expressions import Rewriter
+from actstore.queries.sql.rewrite.from_clause import add_tables, rewrite_conditions, rewrite_pivot
+from actstore.queries.sql.rewrite.projections import rewrite_outputs
+from actstore.queries.sql.rewrite.scope import Scope
+from actstore.queries.sql.rewrite.vectors import shown_type, unpack
 
 
 def plan(node: Node, outer: Scope, by_value: bool = False) -> Node:

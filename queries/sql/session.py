@@ -14,12 +14,13 @@ import numpy as np
 import pyarrow as pa
 from duckdb import func
 
-from actstore.queries.reductions.scratch import Scratch
-from actstore.queries.resources import Resources
+from actstore.common.arrays import Array
+from actstore.common.resources import Resources
+from actstore.common.spill import Scratch
 from actstore.queries.sql.database import connect
-from actstore.queries.sql.dialect import parameters
-from actstore.queries.sql.sources import LayerSource, Source
-from actstore.store.layer import Array, Layer
+from actstore.queries.sql.parse.dialect import parameters
+from actstore.queries.vectors.sources import LayerSource, Source
+from actstore.store.layers.layer import Layer
 from actstore.store.reader import Store
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ import torch
 import actstore
 from actstore import ActstoreError, ActstoreWarning
 from actstore._cli import main
-from actstore.store import table_writer
+from actstore.store.tables import table_writer
 from helpers.models import column, layer
 
 TEXT = ["Ann met New York people", "Go home", "Go home", *(f"w{n} and w{n + 1}" for n in range(60))]

@@ -4,7 +4,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import actstore
-from actstore.ingest.models import shuffled
+from actstore.queries.export import batches as shuffled
 
 
 def ids(batches):

@@ -10,8 +10,8 @@ import zarr
 import actstore
 from actstore import ActstoreError, ActstoreWarning
 from actstore._cli import main
-from actstore.store.sharing import target
-from actstore.store.sharing.privacy import scrubbed
+from actstore.store.format.privacy import scrubbed
+from actstore.store.write import target
 from helpers.stores import DAMAGE, VALUES, write
 
 

@@ -4,7 +4,7 @@ import torch
 from numpy.testing import assert_allclose
 
 import actstore
-from actstore import _derived
+from actstore.queries.derive import function as _derived
 from helpers.planted import MISSING, Planted
 
 pytestmark = pytest.mark.usefixtures("large_tasks")

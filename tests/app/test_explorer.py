@@ -71,7 +71,11 @@ def own_store(path, columns, **layers):
 
 
 def test_handlers_use_only_the_public_api():
-    allowed = ("actstore._explorer.handlers", "actstore._display", "actstore._formats")
+    allowed = (
+        "actstore._explorer.handlers",
+        "actstore._results.display",
+        "actstore._results.formats",
+    )
     for path in Path(handlers.__file__).parent.glob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("actstore"):

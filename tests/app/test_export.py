@@ -8,15 +8,16 @@ import pyarrow.parquet as pq
 import pytest
 
 import actstore
-from actstore import ActstoreError, _export
+from actstore import ActstoreError
 from actstore._cli import main
+from actstore.queries.export import files
 from helpers.planted import MISSING
 from helpers.stores import DAMAGE, VALUES, write
 
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(_export, "BLOCK_VALUES", 400)
+    monkeypatch.setattr(files, "BLOCK_VALUES", 400)
 
 
 @pytest.mark.parametrize("where", [None, "position = 1"])

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import actstore
-from actstore._formats import write
+from actstore._results.formats import write
 
 INTERVALS = ["INTERVAL 14 MONTH + INTERVAL 90 SECOND", "[INTERVAL 1 DAY]", "{'a': INTERVAL 1 HOUR}"]
 

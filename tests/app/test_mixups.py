@@ -8,7 +8,7 @@ import xarray
 
 import actstore
 from actstore import ActstoreError, ActstoreWarning
-from actstore.store.sharing.privacy import scrubbed
+from actstore.store.format.privacy import scrubbed
 from helpers.stores import write
 
 TREES = "(S (NP (DT the) (NN dog)) (VP (VBD saw) (NP (DT a) (NN bone))))\n"

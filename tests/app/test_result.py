@@ -4,8 +4,8 @@ import pyarrow as pa
 import pytest
 
 import actstore
-from actstore import _result
-from actstore.queries.sql import answer
+from actstore._results import result as _result
+from actstore.queries.sql.run import answer
 
 
 @pytest.fixture

@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 import pytest
 import zarr
 
-from actstore.store.destination import holds_nothing
-from actstore.store.layer_writer import ShardWriter
+from actstore.store.layers.layer_writer import ShardWriter
 from actstore.store.reader import Store
+from actstore.store.write.destination import holds_nothing
 
 TAKING_ROOM = [
     (os, "mkdir"),

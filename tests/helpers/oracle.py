@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 import actstore
-from actstore.queries.resources import Resources
-from actstore.queries.sql import engine
+from actstore.common.resources import Resources
+from actstore.queries.sql.run import query as engine
 from actstore.store.reader import Store
 
 ROWS = 150

@@ -1,9 +1,11 @@
 """The sizes that decide where data is cut: as shipped, and tiny."""
 
-from actstore.queries import resources
-from actstore.queries.reductions import executor, rows
-from actstore.queries.sql import selected
-from actstore.store import layer_writer, layout, table_writer
+from actstore.common import resources
+from actstore.queries.engine import executor, row_job
+from actstore.queries.selection import evaluate
+from actstore.store.format import layout
+from actstore.store.layers import layer_writer
+from actstore.store.tables import table_writer
 
 TINY = {
     (layout, "TILE_ROWS"): 8,
@@ -17,9 +19,9 @@ TINY = {
     (executor, "FAN_IN"): 3,
     (executor, "LANES_PER_TASK"): 2,
     (executor, "BANDS_AT_ONCE"): 2,
-    (selected, "BATCH_ROWS"): 60,
+    (evaluate, "BATCH_ROWS"): 60,
     (resources, "SCRATCH_SHARE"): 1e-6,
-    (rows, "BLOCK_ROWS"): 20,
+    (row_job, "BLOCK_ROWS"): 20,
 }
 REAL = {(module, name): getattr(module, name) for module, name in TINY}
 

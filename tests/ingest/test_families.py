@@ -16,9 +16,9 @@ from transformers.models.auto.tokenization_auto import TOKENIZER_MAPPING_NAMES
 
 import actstore
 from actstore import ActstoreError, ActstoreWarning
-from actstore.ingest.models import hub, survey
+from actstore.ingest.models import huggingface, survey
 from actstore.ingest.models.options import Options
-from actstore.store.ledger import Ledger
+from actstore.store.write.ledger import Ledger
 from helpers.models import assert_close, column, layer, store_of
 
 SENTENCES = [["a", "b", "c", "d", "e"], ["f", "a", "c"]]
@@ -358,10 +358,10 @@ def test_a_mistral_tokenizer_with_the_wrong_pattern(tmp_path):
     config = {"model_type": "mistral", "transformers_version": "4.50.0"}
     (tmp_path / "config.json").write_text(json.dumps(config))
     with pytest.warns(ActstoreWarning, match="fix_mistral_regex=True"):
-        hub.load_tokenizer(str(tmp_path), Options())
+        huggingface.load_tokenizer(str(tmp_path), Options())
     core.pre_tokenizer = pre_tokenizers.Split(Regex(r"\p{Lu}*\p{Ll}+"), "isolated")
     core.save(str(tmp_path / "tokenizer.json"))
-    hub.load_tokenizer(str(tmp_path), Options())  # a warning would be an error
+    huggingface.load_tokenizer(str(tmp_path), Options())  # a warning would be an error
 
 
 def test_a_saved_t5_encoder(dataset, tmp_path):

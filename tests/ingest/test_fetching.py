@@ -5,7 +5,7 @@ import pytest
 
 import actstore
 from actstore._cli import main
-from actstore.ingest.corpus import fetching
+from actstore.ingest.corpus import fetch
 from actstore.ingest.corpus.treebanks import TREEBANKS
 from helpers.servers import http_server
 
@@ -17,7 +17,7 @@ def mirror(tmp_path, monkeypatch):
     """It serves two small files in the place of GUM's."""
     listing = "\n".join(f"{hashlib.sha256(text).hexdigest()} {n}" for n, text in FILES.items())
     monkeypatch.setitem(TREEBANKS, "gum", TREEBANKS["gum"]._replace(listing=listing))
-    monkeypatch.setattr(fetching, "RETRIES", 0)
+    monkeypatch.setattr(fetch, "RETRIES", 0)
     monkeypatch.chdir(tmp_path)
     with http_server(tmp_path / "mirror") as server:
         server.served = server.folder / TREEBANKS["gum"].path
@@ -40,18 +40,18 @@ def test_a_failed_download_leaves_no_file_and_can_go_on(mirror, tmp_path, body, 
     if body:
         (mirror.served / "b.ptb").write_bytes(body)
     with pytest.raises(actstore.ActstoreError, match=f"b.ptb.*{message}"):
-        fetching.fetch("gum", mirror=mirror.url)
+        fetch.fetch("gum", mirror=mirror.url)
     assert [path.name for path in (tmp_path / "gum").iterdir()] == ["a.ptb"]
     (mirror.served / "b.ptb").write_bytes(FILES["b.ptb"])
-    assert len(list(fetching.fetch("gum", mirror=mirror.url).iterdir())) == 2
+    assert len(list(fetch.fetch("gum", mirror=mirror.url).iterdir())) == 2
     assert mirror.sent("a.ptb") == len(FILES["a.ptb"])
 
 
 def test_a_file_that_the_user_changed_is_kept(mirror):
-    changed = fetching.fetch("gum", mirror=mirror.url) / "a.ptb"
+    changed = fetch.fetch("gum", mirror=mirror.url) / "a.ptb"
     changed.write_text("mine")
     with pytest.raises(actstore.ActstoreError, match="differs"):
-        fetching.fetch("gum", mirror=mirror.url)
+        fetch.fetch("gum", mirror=mirror.url)
     assert changed.read_text() == "mine"
 
 
@@ -62,5 +62,5 @@ def test_a_file_that_the_user_changed_is_kept(mirror):
 def test_the_checksums_are_those_of_the_real_files(corpora, tmp_path, name, source, pattern):
     shutil.copytree(corpora / source, tmp_path / TREEBANKS[name].path)
     with http_server(tmp_path) as server:
-        folder = fetching.fetch(name, tmp_path / "out", mirror=server.url)
+        folder = fetch.fetch(name, tmp_path / "out", mirror=server.url)
     assert {p.name for p in folder.iterdir()} == {p.name for p in (corpora / source).glob(pattern)}

@@ -10,8 +10,8 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from actstore import ActstoreWarning
-from actstore.ingest.models import slicing
-from actstore.store.segments import SegmentWriter
+from actstore.ingest.capture import slices
+from actstore.store.write.segments import SegmentWriter
 from helpers.models import assert_close, column, layer, store_of
 
 VOCABULARY, SLICE = 301, 64
@@ -125,7 +125,7 @@ def test_only_the_rows_of_one_segment_are_held(tmp_path, monkeypatch, name):
         write(writer, rows, layers, columns)
 
     monkeypatch.setattr(SegmentWriter, "write", record)
-    monkeypatch.setattr("actstore.store.layout.TILE_ROWS", 16)
+    monkeypatch.setattr("actstore.store.format.layout.TILE_ROWS", 16)
     model, (ids,) = make(name, **FAMILIES[name][0]), texts_of(210)
     words = [" ".join(map(str, ids[start : start + 3])) for start in range(0, 210, 3)]
     options = {"pool": "mean", "surprisal": True, "batch_tokens": SLICE}
@@ -180,7 +180,7 @@ def test_the_logits_of_any_module_come_in_slices(tmp_path, real_tiles):
 
 
 def test_logits_that_mix_positions_are_not_sliced(tmp_path, real_tiles, monkeypatch):
-    monkeypatch.setattr(slicing, "WARN_LENGTH", 100)
+    monkeypatch.setattr(slices, "WARN_LENGTH", 100)
     model, texts = Recurrent(lambda logits: logits.cumsum(1) / 10), texts_of(150)
     with pytest.warns(ActstoreWarning, match="cannot read a long text in slices.*--window"):
         dataset = capture(tmp_path, model, texts, [], surprisal=True, batch_tokens=SLICE)
@@ -215,7 +215,7 @@ class Wrapper(nn.Module):
 
 
 def test_dynamic_rope_keeps_nothing_from_another_text(tmp_path, monkeypatch, real_tiles):
-    monkeypatch.setattr("actstore.ingest.models.jobs.CHUNK_ROWS", 4)
+    monkeypatch.setattr("actstore.ingest.capture.jobs.CHUNK_ROWS", 4)
     rope = {"rope_type": "dynamic", "factor": 4.0}
     model = make("llama", rope_parameters=rope, max_position_embeddings=20)
     texts, frequencies = texts_of(90, 30, 60, 20, 40), model.model.rotary_emb.inv_freq.clone()

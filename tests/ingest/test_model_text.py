@@ -14,8 +14,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
 import actstore
 from actstore import ActstoreError, ActstoreWarning
 from actstore._cli import main
-from actstore.ingest.models import capture, jobs, summary
-from actstore.ingest.models.alignment import align
+from actstore.ingest.capture import capture, jobs, summary
+from actstore.ingest.capture.alignment import align
 from actstore.ingest.models.options import Options
 from actstore.ingest.models.sentences import Sentence, in_context
 from actstore.ingest.models.tokenisers import TextTokeniser

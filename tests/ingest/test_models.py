@@ -8,8 +8,8 @@ import torch
 import actstore
 from actstore import ActstoreError, ActstoreWarning
 from actstore._demo import grammar
-from actstore.ingest.models import jobs
-from actstore.store.segments import SegmentWriter
+from actstore.ingest.capture import jobs
+from actstore.store.write.segments import SegmentWriter
 
 OPTIONS = {"units": np.int64(8), "vocabulary": 100, "learning_rate": np.float64(0.01)}
 

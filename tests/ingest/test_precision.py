@@ -8,7 +8,7 @@ import torch
 from torch import backends, nn
 
 from actstore import ActstoreError
-from actstore.ingest.models.applying import on_arrays
+from actstore.ingest.models.array_function import on_arrays
 from actstore.ingest.models.model import input_device
 from actstore.ingest.models.precision import full_precision
 from helpers.models import assert_close, layer, store_of

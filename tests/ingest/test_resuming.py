@@ -19,13 +19,12 @@ import torch
 import actstore
 from actstore import ActstoreError
 from actstore._cli import main
-from actstore.ingest.models import capture
-from actstore.ingest.models.forward import Forward
-from actstore.ingest.models.jobs import Runner
-from actstore.store import segments
-from actstore.store.places import locate, remote
-from actstore.store.sharing import fenced
-from actstore.store.validation import read_manifest
+from actstore.ingest.capture import capture
+from actstore.ingest.capture.forward import Forward
+from actstore.ingest.capture.jobs import Runner
+from actstore.store.format.validation import read_manifest
+from actstore.store.io import locate, remote
+from actstore.store.write import fencing, segments
 from helpers.cluster import running
 from helpers.faults import assert_tidy, assert_zarr_agrees, contents, files
 from helpers.models import column
@@ -269,7 +268,7 @@ def test_on_s3_a_capture_resumes_or_is_dropped(s3, tmp_path):
 
 
 def test_on_s3_zarr_lists_no_layer_of_a_dropped_capture(s3, tmp_path, monkeypatch):
-    dataset, commit = on_s3(s3, tmp_path, "4 5 6"), fenced.Fenced.commit
+    dataset, commit = on_s3(s3, tmp_path, "4 5 6"), fencing.Fenced.commit
 
     def all_but_the_last(target, manifest):
         if manifest.layers:
@@ -280,7 +279,7 @@ def test_on_s3_zarr_lists_no_layer_of_a_dropped_capture(s3, tmp_path, monkeypatc
         group = json.loads(s3.files.cat(f"{dataset.path}/layers.zarr/zarr.json"))
         return list(group["consolidated_metadata"]["metadata"])
 
-    monkeypatch.setattr(fenced.Fenced, "commit", all_but_the_last)
+    monkeypatch.setattr(fencing.Fenced, "commit", all_but_the_last)
     with pytest.raises(ActstoreError):
         dataset.capture(**OPTIONS | {"layers": "embed"})
     assert listed() == ["embed"]
@@ -291,7 +290,7 @@ def test_on_s3_zarr_lists_no_layer_of_a_dropped_capture(s3, tmp_path, monkeypatc
 @pytest.mark.parametrize("late", ["embed/c/0/0", "manifest.json"])
 def test_on_s3_a_late_request_spoils_nothing(s3, tmp_path, monkeypatch, late):
     """While it is on its way, another writer drops the capture and finishes a different one."""
-    dataset, request, pending = on_s3(s3, tmp_path, "4 5 6"), fenced._request, [late]
+    dataset, request, pending = on_s3(s3, tmp_path, "4 5 6"), fencing._request, [late]
     options = OPTIONS | {"layers": "embed"}
 
     def delayed(files, method, path, **arguments):
@@ -301,7 +300,7 @@ def test_on_s3_a_late_request_spoils_nothing(s3, tmp_path, monkeypatch, late):
             dataset.drop("embed").capture(**options)
         return request(files, method, path, **arguments)
 
-    monkeypatch.setattr(fenced, "_request", delayed)
+    monkeypatch.setattr(fencing, "_request", delayed)
     monkeypatch.setattr(remote, "FIRST_PAUSE", 0)
     with pytest.raises(ActstoreError, match="Another writer"):
         dataset.capture(**options | {"tokenizer": lambda words: [1] * len(words)})
@@ -310,15 +309,15 @@ def test_on_s3_a_late_request_spoils_nothing(s3, tmp_path, monkeypatch, late):
 
 
 def test_on_s3_what_is_not_safe_is_refused(s3, tmp_path, monkeypatch):
-    dataset, request = on_s3(s3, tmp_path), fenced._request
-    seen, first = read_manifest(place := locate(dataset.path, s3.options)), fenced.Fenced(place)
+    dataset, request = on_s3(s3, tmp_path), fencing._request
+    seen, first = read_manifest(place := locate(dataset.path, s3.options)), fencing.Fenced(place)
     first.claim(seen, seen)
     with pytest.raises(ActstoreError, match="Another writer"):
-        fenced.Fenced(place).claim(seen, seen)
+        fencing.Fenced(place).claim(seen, seen)
     s3.files.pipe(f"{dataset.path}/layers.zarr/embed/zarr.json", b"{}")
     with pytest.raises(ActstoreError, match="embed holds an array that is no layer"):
         dataset.capture(**OPTIONS)
-    monkeypatch.setattr(fenced, "_request", lambda *to, IfMatch=0, **rest: request(*to, **rest))
+    monkeypatch.setattr(fencing, "_request", lambda *to, IfMatch=0, **rest: request(*to, **rest))
     with pytest.raises(ActstoreError, match="ignores conditional writes"):
         dataset.capture(**OPTIONS, prefix="b")
     assert first.confirm().capture is None

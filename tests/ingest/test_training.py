@@ -10,7 +10,8 @@ from scipy.special import expit
 import actstore
 from actstore import ActstoreError
 from actstore._demo import grammar
-from actstore.ingest.models import fitting, saved, training
+from actstore.ingest.models import saved_model
+from actstore.ingest.training import loop, train
 
 pytestmark = pytest.mark.usefixtures("real_tiles")
 
@@ -122,7 +123,7 @@ def test_early_stopping_keeps_the_best_weights(tmp_path):
 
 def test_a_time_budget(corpus, tmp_path, monkeypatch):
     clock = iter(range(10**6))  # each step takes a second
-    monkeypatch.setattr(fitting, "time", type("Time", (), {"monotonic": lambda: next(clock)}))
+    monkeypatch.setattr(loop, "time", type("Time", (), {"monotonic": lambda: next(clock)}))
     model = actstore.train(corpus, tmp_path / "m", steps=10**6, minutes=0.2, **SMALL)
     assert config(model)["training"]["step"] == 12
 
@@ -137,7 +138,7 @@ def test_how_weights_start_is_kept_with_the_model(corpus, tmp_path):
             input_bias=-3,
             embedding_scale=0.1,
         )
-        config, network, _ = saved.load(folder)
+        config, network, _ = saved_model.load(folder)
         for own in (network, config.network()):  # the second is what --untrained captures
             longest = own.lstm.bias_ih_l0.chunk(4)[1].exp().max().item()
             assert own.lstm.bias_ih_l0.chunk(4)[0].max() < -2.5
@@ -148,7 +149,7 @@ def test_how_weights_start_is_kept_with_the_model(corpus, tmp_path):
 def test_an_interrupted_training_resumes_to_the_same_model(corpus, tmp_path, monkeypatch):
     options = {"steps": 30, "dropout": 0.3, "patience": 9, "validate_every": 4, **SMALL}
     expected = config(actstore.train(corpus, tmp_path / "whole", **options))
-    made, step = [], fitting.Fitting._step
+    made, step = [], loop.Fitting._step
 
     def interrupted(self, batch):
         made.append(self.progress.step)
@@ -156,8 +157,8 @@ def test_an_interrupted_training_resumes_to_the_same_model(corpus, tmp_path, mon
             raise KeyboardInterrupt
         step(self, batch)
 
-    monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(fitting.Fitting, "_step", interrupted)
+    monkeypatch.setattr(train, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(loop.Fitting, "_step", interrupted)
     with pytest.raises(KeyboardInterrupt):
         actstore.train(corpus, tmp_path / "m", **options)
     with pytest.raises(ActstoreError, match=r"unfinished.*--seed was 0, and is 1"):

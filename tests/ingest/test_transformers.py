@@ -12,7 +12,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
 
 import actstore
 from actstore import ActstoreError
-from actstore.ingest.models import jobs
+from actstore.ingest.capture import jobs
 from helpers.models import (
     assert_close,
     column,

@@ -9,8 +9,8 @@ import numba
 import psutil
 import pytest
 
-from actstore.queries import allocation, resources
-from actstore.queries.reductions.kernels import kernel
+from actstore.common import allocation, resources
+from actstore.queries.engine.kernels import kernel
 
 GIB = 1 << 30
 V2 = "30 24 0:26 {root} {mount} rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate"

@@ -6,7 +6,7 @@ from dask.callbacks import Callback
 
 import actstore
 from actstore import ActstoreError
-from actstore.queries.reductions import kernels
+from actstore.queries.engine import kernels
 
 
 def pearson(x, y):

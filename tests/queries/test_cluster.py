@@ -8,8 +8,8 @@ from rich.console import Console
 
 import actstore
 from actstore._cli import main
-from actstore.queries.reductions import scheduling
-from actstore.store.clusters import current_client
+from actstore.common.cluster import current_client
+from actstore.queries.engine import dask_graph
 from helpers.cluster import running
 from helpers.oracle import assert_same
 
@@ -71,7 +71,7 @@ def test_workers_read_from_s3(planted, on_s3, cluster, tiles_read, analyse):
 
 
 def test_the_command_line_shows_progress(planted, cluster, monkeypatch, capfd):
-    monkeypatch.setattr(scheduling, "QUIET_SECONDS", 0.001)
+    monkeypatch.setattr(dask_graph, "QUIET_SECONDS", 0.001)
     query = "SELECT max(a[0]) AS top, max(a) AS every FROM tokens"
     arguments = "sql", str(planted.ds.path), query, "--format", "json"
     for is_terminal in (True, False):

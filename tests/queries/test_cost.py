@@ -9,8 +9,10 @@ import pytest
 
 import actstore
 from actstore import ActstoreError
-from actstore.queries.reductions import declared, scratch, selections
-from actstore.queries.resources import CORES
+from actstore.common import spill
+from actstore.common.resources import CORES
+from actstore.queries.engine import reductions
+from actstore.queries.selection import rows as selections
 
 BANDS = range(19)
 
@@ -109,14 +111,14 @@ def test_limit_stops_early(long, tiles_read, source):
 
 def test_large_states_are_split_by_unit(long, monkeypatch):
     path, values = long
-    widths, threads, start = [], set(), declared.Quantiles.start
+    widths, threads, start = [], set(), reductions.Quantiles.start
 
     def recording(self, groups, units):
         widths.append(len(units))
         threads.add(threading.current_thread())
         return start(self, groups, units)
 
-    monkeypatch.setattr(declared.Quantiles, "start", recording)
+    monkeypatch.setattr(reductions.Quantiles, "start", recording)
     dataset = actstore.open(path, memory_limit="40MB")
     medians = dataset.sql("SELECT median(x) FROM tokens").to_pandas().iloc[0, 0]
     np.testing.assert_allclose(medians, np.median(values, axis=0), rtol=1e-6)
@@ -126,14 +128,14 @@ def test_large_states_are_split_by_unit(long, monkeypatch):
 
 def test_selections_and_results_over_the_limit_go_to_disk(long, monkeypatch):
     path, values = long
-    held, spilled, keep = [], [], scratch.Scratch.keep
+    held, spilled, keep = [], [], spill.Scratch.keep
 
     def recording(self, array):
         kept = keep(self, array)
-        (spilled if isinstance(kept, scratch.Spilled) else held).append(array.nbytes)
+        (spilled if isinstance(kept, spill.Spilled) else held).append(array.nbytes)
         return kept
 
-    monkeypatch.setattr(scratch.Scratch, "keep", recording)
+    monkeypatch.setattr(spill.Scratch, "keep", recording)
     found = actstore.open(path, memory_limit="96MB").sql("""
         SELECT token_id % 200_000 AS pair, avg(x) AS mean, arg_max(-token_id, x[3]) AS best
         FROM (FROM tokens ORDER BY token_id * 7919 % 400_000) GROUP BY pair ORDER BY pair DESC""")
@@ -144,9 +146,9 @@ def test_selections_and_results_over_the_limit_go_to_disk(long, monkeypatch):
 
 
 def test_a_broadcast_is_charged_for_what_it_holds():
-    room, counts = scratch.Scratch(1000), np.broadcast_to(np.arange(100)[:, None], (100, 50))
+    room, counts = spill.Scratch(1000), np.broadcast_to(np.arange(100)[:, None], (100, 50))
     first, second = room.keep(counts), room.keep(counts)
-    assert first is counts and isinstance(second, scratch.Spilled)
+    assert first is counts and isinstance(second, spill.Spilled)
     np.testing.assert_array_equal(second[[7, 3]], counts[[7, 3]])
 
 
@@ -180,7 +182,7 @@ def test_a_forked_process_can_query(data):
 def test_a_spool_gives_any_range_in_order():
     rng = np.random.default_rng(0)
     rows = rng.integers(100, 400, 1000) * 3
-    spool = selections.Spool(scratch.Scratch(5000))
+    spool = selections.Spool(spill.Scratch(5000))
     for places in np.split(np.arange(1000), [1, 1, 300, 777]):
         spool.add(rows[places], None, places.astype(float))
     assert spool.bands(8).tolist() == sorted({*(rows // 8).tolist()})

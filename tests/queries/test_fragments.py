@@ -6,7 +6,7 @@ import pytest
 
 import actstore
 from actstore import ActstoreError, ActstoreWarning
-from actstore.store.errors import DamageError, warn
+from actstore.common.errors import DamageError, warn
 from helpers.oracle import assert_same
 
 SPELLINGS = ["WHERE {}", "where\n{} ;", "{} -- it's this; or that", "/* a */ {}; -- b\n"]

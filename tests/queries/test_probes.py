@@ -7,7 +7,7 @@ from sklearn import linear_model, metrics
 
 import actstore
 from actstore.queries.analyses import scatter
-from actstore.queries.probes import likelihood, logistic
+from actstore.queries.analyses.probes import likelihood, logistic
 from helpers.planted import BY_POSITION, BY_WORD, CONSTANT, NOUN, SIGNAL
 
 pytestmark = pytest.mark.usefixtures("large_tasks")

@@ -7,7 +7,7 @@ import xarray
 
 import actstore
 from actstore import ActstoreError, ActstoreWarning
-from actstore.store.sentence_ids import SentenceIds
+from actstore.store.tokens.sentence_ids import SentenceIds
 from helpers.faults import contents, files
 
 TREE = "1\tDogs\tdog\tNOUN\t_\t_\t2\tnsubj\t_\t_\n2\tbark\tbark\tVERB\t_\t_\t0\troot\t_\t_\n\n"

@@ -14,7 +14,7 @@ import pytest
 import actstore
 from actstore import ActstoreError, ActstoreWarning
 from actstore._cli import main
-from actstore.store import writer as writing
+from actstore.store.write import writer as writing
 from helpers.faults import assert_tidy, assert_zarr_agrees, files
 from helpers.models import column, layer
 

@@ -12,8 +12,8 @@ import xarray
 import zarr
 
 import actstore
-from actstore.store.consolidated import GROUP, ZARR_GROUP, listed_nodes
-from actstore.store.sharing import verifying
+from actstore.store.copy import verify
+from actstore.store.format.zarr_group import GROUP, ZARR_GROUP, listed_nodes
 from helpers.stores import VALUES, write
 
 FORMAT = Path(__file__).parents[2] / "docs" / "format.md"
@@ -107,5 +107,5 @@ def test_stale_metadata_is_reported_and_mended(tmp_path, change):
 def test_a_group_may_be_larger_than_an_arrays_metadata(tmp_path, monkeypatch):
     with actstore.create(root := tmp_path / "s") as writer:
         writer.append(layers={f"x{n}": VALUES[:1] for n in range(5)})
-    monkeypatch.setattr(verifying, "MAX_METADATA_BYTES", (root / GROUP).stat().st_size - 1)
+    monkeypatch.setattr(verify, "MAX_METADATA_BYTES", (root / GROUP).stat().st_size - 1)
     assert damaged_files(root) == []

@@ -12,8 +12,9 @@ import torch
 
 import actstore
 from actstore import ActstoreError, ActstoreWarning
-from actstore.store import layout, segments
-from actstore.store.destination import committed
+from actstore.store.format import layout
+from actstore.store.write import segments
+from actstore.store.write.destination import committed
 from helpers import faults
 from helpers.faults import assert_tidy, before_each, contents, files, restore
 

@@ -16,8 +16,8 @@ from huggingface_hub.utils import parse_hf_uri
 
 import actstore
 from actstore import ActstoreError, ActstoreWarning
-from actstore.queries.reductions.scheduling import Graph
-from actstore.store.places import locate, session, waiting
+from actstore.queries.engine.dask_graph import Graph
+from actstore.store.io import http_session, locate, rate_limits
 from actstore.store.reader import Store
 from helpers.servers import MockHub, Reply, http_server
 from helpers.stores import VALUES, write
@@ -41,8 +41,8 @@ def clock(monkeypatch):
     """The time for waits, which passes only when a request sleeps."""
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
     clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds)
-    monkeypatch.setattr(waiting, "time", clock)
-    monkeypatch.setattr(waiting, "_resume_at", {})
+    monkeypatch.setattr(rate_limits, "time", clock)
+    monkeypatch.setattr(rate_limits, "_resume_at", {})
     return clock
 
 
@@ -180,7 +180,7 @@ def test_it_waits_as_long_as_the_hub_asks(hub, clock, headers, seconds):
 
 def test_retry_after_may_be_a_date():
     date = email.utils.formatdate(time.time() + 600, usegmt=True)
-    assert 300 < session.requested_wait(SimpleNamespace(headers={"Retry-After": date})) <= 600
+    assert 300 < http_session.requested_wait(SimpleNamespace(headers={"Retry-After": date})) <= 600
 
 
 def test_threads_share_one_wait_and_one_warning(hub, clock):
@@ -206,15 +206,15 @@ def test_ctrl_c_ends_a_wait(hub, clock, monkeypatch):
     def interrupted(*arguments, **options):
         raise KeyboardInterrupt
 
-    dataset, host = actstore.open(URL), session.host_of(hub.server.url)
-    waiting.hold_requests(host, 100)
+    dataset, host = actstore.open(URL), http_session.host_of(hub.server.url)
+    rate_limits.hold_requests(host, 100)
     monkeypatch.setattr("dask.threaded.get", interrupted)
     with pytest.raises(KeyboardInterrupt):
         Graph().compute([])
     with pytest.raises(ActstoreError, match="no requests for another 100 s"):
         dataset.sql("SELECT sum(a) FROM tokens").to_arrow()
     clock.now = 100
-    waiting.hold_requests(host, 50)
+    rate_limits.hold_requests(host, 50)
     assert (cell(layer(), 9), clock.now) == (VALUES[9, 0], 150)
 
 

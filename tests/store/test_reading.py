@@ -6,7 +6,7 @@ import pytest
 
 import actstore
 from actstore import ActstoreError
-from actstore.store.layer import Layer
+from actstore.store.layers.layer import Layer
 from actstore.store.reader import Store
 from helpers.stores import DAMAGE, READERS, VALUES, write
 

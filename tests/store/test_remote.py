@@ -12,9 +12,9 @@ import pytest
 
 import actstore
 from actstore import ActstoreError
-from actstore.store import shard_file
-from actstore.store.cache import cache
-from actstore.store.places import locate, remote
+from actstore.store.io import locate, remote
+from actstore.store.io.cache import cache
+from actstore.store.layers import shard_file
 from actstore.store.reader import Store
 from helpers.planted import Planted
 from helpers.servers import Reply

@@ -10,10 +10,10 @@ import pytest
 
 import actstore
 from actstore import ActstoreError, ActstoreWarning
-from actstore.store import validation
-from actstore.store import writer as writing
-from actstore.store.destination import committed
-from actstore.store.manifest import MAX_PROVENANCE_NESTING
+from actstore.store.format import validation
+from actstore.store.format.manifest import MAX_PROVENANCE_NESTING
+from actstore.store.write import writer as writing
+from actstore.store.write.destination import committed
 from helpers.faults import assert_tidy, contents, files
 from helpers.stores import VALUES, write
 

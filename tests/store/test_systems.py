@@ -13,7 +13,7 @@ import torch
 
 import actstore
 from actstore import ActstoreError
-from actstore.store.cache import cache
+from actstore.store.io.cache import cache
 from helpers.faults import contents, files
 from helpers.stores import VALUES, write
 

@@ -11,9 +11,10 @@ import pytest
 
 import actstore
 from actstore import ActstoreError
-from actstore.store import parquet, validation
-from actstore.store.layout import ALIGNMENT, CHECKSUM
+from actstore.store.format import validation
+from actstore.store.format.layout import ALIGNMENT, CHECKSUM
 from actstore.store.reader import Store
+from actstore.store.tables import parquet
 from helpers.stores import write
 
 PART = "tables/tokens/000000.parquet"

@@ -14,7 +14,7 @@ import zarr
 
 import actstore
 from actstore import ActstoreError, ActstoreWarning
-from actstore.store import layer_writer
+from actstore.store.layers import layer_writer
 
 
 def stored(path, layer="x"):

@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator
 
+from actstore.common.errors import ActstoreError
 from actstore.ingest.corpus.files import MAX_LINE, File
 from actstore.ingest.corpus.sentence import (
     MAX_NESTING,
@@ -16,7 +17,6 @@ from actstore.ingest.corpus.sentence import (
     Tree,
 )
 from actstore.ingest.corpus.text import detokenise
-from actstore.store.errors import ActstoreError
 
 WRAPPERS = ("", "ROOT", "TOP")
 DROPPED = ("-NONE-", "CODE")

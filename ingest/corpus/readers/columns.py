@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
+from actstore.common.errors import ActstoreError
 from actstore.ingest.corpus.cells import Column
 from actstore.ingest.corpus.delimited import BATCH_ROWS
 from actstore.ingest.corpus.files import File
@@ -29,8 +30,7 @@ from actstore.ingest.corpus.sentence import (
     Sentence,
 )
 from actstore.ingest.corpus.text import detokenise, join
-from actstore.store.errors import ActstoreError
-from actstore.store.names import check_distinct
+from actstore.store.format.names import check_distinct
 
 IGNORED = "_"
 _DOCUMENTS = ("doc", "text", "document", "article")

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
+from actstore.common.errors import ActstoreError
 from actstore.ingest.corpus import json_files, user_tables
 from actstore.ingest.corpus.delimited import Delimited, first_row, looks_like_table
 from actstore.ingest.corpus.files import File
@@ -31,7 +32,6 @@ from actstore.ingest.corpus.sentence import Malformed, Options, Reader, Records,
 from actstore.ingest.corpus.splits import named_split
 from actstore.ingest.corpus.text import detokenise, is_inside_word, locate
 from actstore.ingest.corpus.values import flatten
-from actstore.store.errors import ActstoreError
 
 _POS_FIELDS = ("pos", "upos", "pos_tags")
 _CUT_WORD = (

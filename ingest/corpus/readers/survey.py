@@ -4,11 +4,11 @@ import re
 from collections import Counter
 from typing import Any
 
+from actstore.common.errors import warn
 from actstore.ingest.corpus.readers.fields import character_spans, find_field, listed
 from actstore.ingest.corpus.readers.tags import are_tags, span_kind
 from actstore.ingest.corpus.splits import named_split
 from actstore.ingest.corpus.values import flatten
-from actstore.store.errors import warn
 
 _OF_WORDS = re.compile(r"(ner|[ux]?pos|chunk|bio|iob2?)_?(tags|labels|ids)", re.IGNORECASE)
 

@@ -1,0 +1,357 @@
+"""The analyses of a `Dataset`. Each is imported when it is first used."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from actstore import _plots
+from actstore._results.fitted import Probe, Projection
+from actstore._results.result import Result
+from actstore.common.aliases import Names, UnitNumbers
+from actstore.common.errors import ActstoreError
+
+if TYPE_CHECKING:
+    from actstore.queries.data import Data
+
+
+class Analyses:
+    """Targets, `by`, `where` and the like are SQL expressions over `tokens`.
+
+    `layers` may be a name, a glob or a list of them. Each result has a `plot`.
+    """
+
+    def _data(self) -> "Data":
+        raise NotImplementedError
+
+    def correlate(
+        self, layer: str, target: str, *, where: str | None = None, by: Names | None = None
+    ) -> Result:
+        """Pearson's r of every unit with `target`: the columns `by`, unit, r and n.
+
+        r is NULL where either side is constant; n counts the tokens that have both a value and a
+        target. For intervals, controls and several layers, see `rank`.
+        """
+        from actstore.queries.analyses import aggregates
+
+        run = aggregates.correlate(self._data(), layer, target, where, by)
+        return Result(run)._with_plot(_plots.units.correlations, layer, target)
+
+    def mean(
+        self,
+        layer: str,
+        *,
+        by: Names | None = None,
+        where: str | None = None,
+        min_count: int = 0,
+        threshold: float | None = None,
+    ) -> Result:
+        """The mean vector of each group of at least `min_count` tokens: `by`, n and mean.
+
+        Missing values are skipped, and n counts the tokens that were not (for the fullest unit,
+        should units differ). With `threshold`, values beyond it count as 1 or -1, the rest as 0.
+        """
+        from actstore.queries.analyses import aggregates
+
+        run = aggregates.mean(self._data(), layer, where, by, min_count, threshold)
+        return Result(run)._with_plot(_plots.units.means, layer)
+
+    def rank(
+        self,
+        layers: Names,
+        target: Names,
+        *,
+        method: str | None = None,
+        where: str | None = None,
+        control: Names | None = None,
+        held_out: str | None = None,
+        group: Names | None = None,
+        bins: int | None = None,
+        top: int | None = None,
+    ) -> Result:
+        """Units, best first for each target: target, method, layer, unit, score, low, high, n.
+
+        `method` is pearson (the default for numbers), mean_difference (for classes), auroc or
+        overlap. `control` makes r partial. Tokens that fit `held_out` are not ranked on, and are
+        scored in columns of their own. The 95% interval resamples sentences, or each `group`.
+        """
+        from actstore.queries.analyses.ranking import rank
+        from actstore.queries.sql.parse.arguments import listed
+
+        table = rank(
+            self._data(),
+            layers,
+            target,
+            method=method,
+            where=where,
+            control=control,
+            held_out=held_out,
+            group=group,
+            bins=bins,
+            top=top,
+        )
+        return Result._of(table, _plots.units.ranking, bool(listed(control)))
+
+    def probe(
+        self,
+        layers: Names,
+        target: str,
+        *,
+        model: str | None = None,
+        penalty: str | None = None,
+        alpha: float | Iterable[float] | None = None,
+        path: int | None = None,
+        standardise: bool = True,
+        units: UnitNumbers = None,
+        where: str | None = None,
+        split: str | None = None,
+        group: Names | None = None,
+        word: str | None = None,
+        control_task: bool = False,
+        seed: int = 0,
+        tolerance: float = 1e-6,
+        max_iter: int | None = None,
+    ) -> Probe:
+        """Train a linear probe on each layer, and score it beside baselines on held-out tokens.
+
+        `model` is ridge (the default for numbers), linear, lasso, or logistic (for the rest) with
+        the `penalty` l2 or l1. `alpha` is scikit-learn's, or 1 / C; `path` tries that many. The
+        store's split is used, unless you give a `split` or a `group` to draw one by.
+        """
+        from actstore.queries.analyses.probes.probe import probe
+
+        found = probe(
+            self._data(),
+            layers,
+            target,
+            model=model,
+            penalty=penalty,
+            alpha=alpha,
+            path=path,
+            standardise=standardise,
+            units=units,
+            where=where,
+            split=split,
+            group=group,
+            word=word,
+            control_task=control_task,
+            seed=seed,
+            tolerance=tolerance,
+            max_iter=max_iter,
+        )
+        result = Probe._of(found.table, _plots.layers.probes, found.target, found.settings.penalty)
+        result._probes = found
+        return result
+
+    def histogram(
+        self,
+        layers: Names,
+        units: UnitNumbers = None,
+        *,
+        by: Names | None = None,
+        where: str | None = None,
+        bins: int = 50,
+        range: tuple[float, float] | None = None,
+    ) -> Result:
+        """Counts in equal bins, for each layer or each of `units`: `by`, low, high, n and share."""
+        from actstore.queries.analyses.distributions import histogram
+
+        table = histogram(self._data(), layers, units, by, where, bins, range)
+        return Result._of(table, _plots.distributions.histograms)
+
+    def quantisation(
+        self,
+        layers: Names,
+        units: UnitNumbers = None,
+        *,
+        levels: Sequence[float] = (-1, 0, 1),
+        tolerance: float = 0.1,
+        by: Names | None = None,
+        where: str | None = None,
+    ) -> Result:
+        """The share of values within `tolerance` of each level, and the total over levels."""
+        from actstore.queries.analyses.distributions import quantisation
+
+        table = quantisation(self._data(), layers, levels, tolerance, units, by, where)
+        return Result._of(table, _plots.distributions.quantisation, tolerance)
+
+    def dead_units(
+        self,
+        layers: Names,
+        *,
+        threshold: float = 0,
+        max_rate: float = 0,
+        signed: bool = False,
+        where: str | None = None,
+    ) -> Result:
+        """The units that are active on at most `max_rate` of the tokens: active, n and rate.
+
+        A unit is active where its size is above `threshold`; with `signed`, where its value is.
+        """
+        from actstore.queries.analyses.distributions import dead_units
+
+        data = self._data()
+        table = dead_units(data, layers, threshold, max_rate, signed, where)
+        widths = {layer.name: layer.spec.units for layer in data.layers(layers)}
+        return Result._of(table, _plots.units.dead, widths)
+
+    def outliers(
+        self, layers: Names, *, k: int = 10, where: str | None = None, width: int = 5
+    ) -> Result:
+        """The longest vectors in context: norm, its ratio to the median, and their largest unit."""
+        from actstore.queries.analyses.tokens import outliers
+
+        table = outliers(self._data(), layers, k, where, width)
+        return Result._of(table, _plots.words.lists, "Outliers", "layer", "context", "norm")
+
+    def top_tokens(
+        self,
+        layer: str,
+        units: UnitNumbers = None,
+        *,
+        k: int = 10,
+        smallest: bool = False,
+        where: str | None = None,
+        width: int = 5,
+    ) -> Result:
+        """The tokens at which each unit is largest, with `width` words on either side."""
+        from actstore.queries.analyses.tokens import top_tokens
+
+        table = top_tokens(self._data(), layer, units, k, smallest, where, width)
+        title = f"Where {layer} is {'smallest' if smallest else 'largest'}"
+        return Result._of(table, _plots.words.lists, title, "unit", "context", "value")
+
+    def nearest_tokens(
+        self,
+        layer: str,
+        token_id: int | Iterable[int],
+        *,
+        k: int = 10,
+        where: str | None = None,
+        width: int = 5,
+    ) -> Result:
+        """The other tokens whose vectors are nearest to this one's by cosine, in context."""
+        from actstore.queries.analyses.tokens import nearest_tokens
+
+        table = nearest_tokens(self._data(), layer, token_id, k, where, width)
+        title = f"Nearest tokens in {layer}"
+        return Result._of(table, _plots.words.lists, title, "query", "context", "cosine")
+
+    def neighbours(
+        self,
+        layer: str,
+        words: Any,
+        *,
+        by: str | None = None,
+        k: int = 10,
+        min_count: int = 1,
+        threshold: float | None = None,
+        where: str | None = None,
+    ) -> Result:
+        """The word types whose mean vectors are nearest to each word's: query, word, cosine, n.
+
+        `min_count` and `threshold` are as for `mean`.
+        """
+        from actstore.queries.analyses.neighbours import neighbours
+
+        table = neighbours(self._data(), layer, words, by, k, min_count, threshold, where)
+        title, label = f"Nearest neighbours in {layer}", table.column_names[1]
+        return Result._of(table, _plots.words.lists, title, "query", label, "cosine")
+
+    def pca(
+        self,
+        layer: str,
+        components: int | None = None,
+        *,
+        units: UnitNumbers = None,
+        by: Names | None = None,
+        min_count: int = 1,
+        first: int | None = None,
+        where: str | None = None,
+    ) -> Projection:
+        """Exact principal components, 10 by default: variance, share, cumulative and axis.
+
+        With `by` they are those of the groups' means, which `first` reduces beforehand to that
+        many components of all the tokens.
+        """
+        from actstore.queries.analyses.projection import pca
+
+        data = self._data()
+        found = pca(data, layer, components, units, by, min_count, first, where)
+        result = Projection._of(found.table(), _plots.layers.scree, layer)
+        result._components, result._data, result._where = found, data, where
+        return result
+
+    def tsne(
+        self,
+        layer: str,
+        *,
+        colour: str | None = None,
+        label: str | None = None,
+        by: Names | None = None,
+        min_count: int = 1,
+        where: str | None = None,
+        sample: int = 2000,
+        perplexity: float = 30,
+        seed: int = 0,
+    ) -> Result:
+        """scikit-learn's t-SNE of a seeded sample of tokens: token_id, label, colour, x and y.
+
+        With `by`, the points are instead the means of all groups with `min_count` tokens or more.
+        """
+        from actstore.queries.analyses import projection
+
+        data, place = self._data(), functools.partial(projection.tsne, perplexity, seed)
+        source = data.units(layer)
+        if groups := projection.group_means(data, source, by, min_count, where):
+            if label is not None:
+                raise ActstoreError("Groups are labelled by their keys. Leave `label` out.")
+            table, *shown = projection.group_points(data, groups, place(groups.points), colour)
+        else:
+            table, *shown = projection.token_points(
+                data, source, place, where, label, colour, sample, seed
+            )
+        return Result._of(table, _plots.words.points, f"t-SNE of {layer}", *shown)
+
+    def cka(
+        self, layers: Names, others: Names | None = None, *, where: str | None = None
+    ) -> Result:
+        """Linear CKA of each of `layers` with each of `others`, by default with each other."""
+        from actstore.queries.analyses.similarity import cka
+
+        return Result._of(cka(self._data(), layers, others, where), _plots.layers.similarity)
+
+    def match_units(self, layer: str, other: str, *, where: str | None = None) -> Result:
+        """For each unit of `layer`, the unit of `other` with the largest |r|: unit, match, r, n."""
+        from actstore.queries.analyses.similarity import match_units
+
+        table = match_units(self._data(), layer, other, where)
+        return Result._of(table, _plots.units.matches, layer, other)
+
+    def profile(
+        self, value: str, target: str, *, where: str | None = None, bins: int = 30
+    ) -> Result:
+        """A value such as c[17] at each value of `target`: n, mean, sd, q1, median and q3.
+
+        A numeric target with more than `bins` values is cut into bins, shown by their means.
+        """
+        from actstore.queries.analyses.profile import profile
+
+        table = profile(self._data(), value, target, where, bins)
+        return Result._of(table, _plots.distributions.profile, value)
+
+    def trace(self, values: Names, *, where: str | None = None, sentences: int = 3) -> Result:
+        """Values such as c[17], word by word, in the first sentences with a token that fits."""
+        from actstore.queries.analyses.trace import trace
+
+        table, *names = trace(self._data(), values, where, sentences)
+        return Result._of(table, _plots.words.trace, *names)
+
+    def highlight(self, value: str, *, where: str | None = None, sentences: int = 6) -> Result:
+        """As `trace`, but it shows as text with each token coloured by the value."""
+        from actstore._results.highlight import Highlight
+        from actstore.queries.analyses.trace import trace
+
+        table, keys, names = trace(self._data(), [value], where, sentences)
+        result = Highlight._of(table, _plots.words.trace, keys, names)
+        result._keys = keys
+        return result

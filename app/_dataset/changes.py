@@ -1,0 +1,149 @@
+"""The methods of a `Dataset` that change its store."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from actstore.store.format.manifest import as_json
+
+if TYPE_CHECKING:
+    from actstore.queries.data import Data
+
+
+class Changes:
+    """Each commits all of its work or none, as queries see it, and returns the store."""
+
+    def _writable(self, on_s3: bool = False) -> "Data":
+        raise NotImplementedError
+
+    def capture(
+        self,
+        model: Any,
+        layers: str | Sequence[str] | Mapping[str, str] | None = None,
+        *,
+        progress: bool = True,
+        **options: Any,
+    ) -> Self:
+        """Run a model over the store's sentences, add its layers, and return the store.
+
+        `model` is a name on the Hugging Face Hub, a folder or a torch module. `layers` are names,
+        dotted module paths or globs (see `list_layers`); a dict says what to store each as.
+        If it stops, the same call resumes. Under a dask Client, the workers run the model.
+        The store may lie in a folder or on S3.
+
+        What is stored: `prefix` for the names, `dtype`, `pool` (last, first or mean of a word's
+        pieces), `surprisal`, `prediction`. What is read: `context` (sentence or document),
+        `window`, `bos`, `eos`, `special_tokens`, `normalise_spaces`, `tokenizer`. The model:
+        `untrained`, `seed`, `revision`, `trust_remote_code`, `allow_pickle`, `forward`. Speed:
+        `device`, `compute_dtype`, `batch_tokens`.
+        """
+        from actstore.ingest.capture.capture import Capture
+        from actstore.ingest.models.options import Options
+
+        store = self._writable(on_s3=True).store
+        Capture(model, Options.of({"layers": layers, **options}), progress).into(store)
+        return self
+
+    def add_layer(
+        self,
+        name: str,
+        values: Any,
+        *,
+        dtype: Any = "float32",
+        provenance: Mapping[str, Any] | None = None,
+        progress: bool = True,
+    ) -> Self:
+        """Store an array [token, unit] as a layer, and return the store.
+
+        `values` is a NumPy, torch, HDF5 or Zarr array with a row for each token, or an iterable of
+        such arrays that cover the tokens in order. NaN marks a missing activation.
+        """
+        from actstore._dataset import additions
+
+        additions.add_layer(
+            self._writable().store, name, values, dtype, as_json(provenance), progress
+        )
+        return self
+
+    def derive(
+        self,
+        name: str,
+        function: Any,
+        layers: str | Sequence[str] | None = None,
+        *,
+        dtype: Any = "float32",
+        overwrite: bool = False,
+        progress: bool = True,
+    ) -> Self:
+        """Store a function of `layers` as a layer, or if it gives single values as a column.
+
+        `function` gets an array [token, unit] of each layer. It may also be a torch module or a
+        method of one, a direction, a matrix, or the result of `probe` or `pca`. Tokens that lack
+        a value are NULL. `overwrite` replaces a column that was added earlier.
+        """
+        from actstore.queries.derive.function import derive
+
+        derive(self._writable(), name, function, layers, dtype, overwrite, progress)
+        return self
+
+    def annotate(
+        self,
+        columns: Mapping[str, Any] | None = None,
+        *,
+        table: Any = None,
+        on: str | Sequence[str] | None = None,
+        spans: Any = None,
+        kind: str | None = None,
+        skip_bad: bool = False,
+        overwrite: bool = False,
+        progress: bool = True,
+    ) -> Self:
+        """Add token columns or spans, without running any model, and return the store.
+
+        Each of `columns` is an SQL expression, a function from a sentence's words to a value for
+        each, or an array with a value for each token. `table` is a table or file whose rows meet
+        tokens by the key columns `on`. `spans` is a table of spans, or a corpus file that has
+        some; `kind` names their kind. Rows that do not match the store are listed in an error, or
+        with `skip_bad` left out. `overwrite` replaces columns that were added earlier.
+        """
+        from actstore._dataset import additions
+
+        data = self._writable()
+        additions.annotate(
+            data.store,
+            data.resources,
+            columns,
+            table=table,
+            on=on,
+            spans=spans,
+            kind=kind,
+            skip_bad=skip_bad,
+            overwrite=overwrite,
+            progress=progress,
+        )
+        return self
+
+    def drop(self, *names: str, progress: bool = True) -> Self:
+        """Delete layers, or columns that were added, and return the store.
+
+        Naming a layer of an unfinished capture gives up that whole capture, also on S3.
+        """
+        from actstore.common.progress import say
+        from actstore.store.io.folder import Folder
+        from actstore.store.write.extension import drop
+        from actstore.store.write.uploads import drop_unfinished
+
+        store = self._writable(on_s3=True).store
+        asked, begun = ({str(n).lower() for n in own} for own in (names, store.manifest.unfinished))
+        if not isinstance(store.place, Folder) and asked and asked <= begun:
+            gone = drop_unfinished(store)
+        else:
+            gone = drop(self._writable().store, names)
+        say(f"Dropped {', '.join(gone) or 'nothing'}.", progress)
+        return self
+
+    def rename(self, old: str, new: str) -> Self:
+        """Give a layer another name, and return the store."""
+        from actstore.store.write.extension import rename
+
+        rename(self._writable().store, old, new)
+        return self

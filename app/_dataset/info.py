@@ -1,0 +1,74 @@
+"""What a store holds, from its metadata alone."""
+
+import textwrap
+from typing import Any
+
+import pyarrow as pa
+
+from actstore._results import display
+from actstore.common.errors import inert
+from actstore.store.reader import Store
+
+
+def collect(store: Store) -> dict[str, Any]:
+    manifest = store.manifest
+    return {
+        "path": str(store.root),
+        "format_version": manifest.version,
+        "finished": manifest.finished,
+        "tables": {
+            name: {
+                "rows": sum(part.rows for part in parts),
+                "columns": {field.name: str(field.type) for field in store.schema(name)},
+            }
+            for name, parts in manifest.tables.items()
+        },
+        "layers": {
+            name: {
+                "units": layer.spec.units,
+                "dtype": layer.spec.dtype,
+                "bytes": layer.nbytes,
+                "provenance": layer.spec.provenance,
+            }
+            for name, layer in store.layers.items()
+        },
+        "unfinished": manifest.capture
+        and {
+            "names": manifest.unfinished,
+            "rows_done": manifest.capture.done(manifest.rows),
+            "provenance": manifest.capture.provenance,
+        },
+        "provenance": manifest.provenance,
+    }
+
+
+def as_text(info: dict[str, Any]) -> str:
+    notes = [f"{info['provenance']['view']} view"] if "view" in info["provenance"] else []
+    notes += [] if info["finished"] else ["UNFINISHED"]
+    lines = [inert(info["path"] + (f" ({', '.join(notes)})" if notes else "")), ""]
+    for name, table in info["tables"].items():
+        heading = f"{name:<10}{table['rows']:>11,} rows  "
+        columns = inert(", ".join(table["columns"]))
+        lines.append(
+            textwrap.fill(columns, 100, initial_indent=heading, subsequent_indent=" " * 28)
+        )
+    layers = [
+        {
+            "layer": name,
+            "units": layer["units"],
+            "dtype": layer["dtype"],
+            "MB": round(layer["bytes"] / 1e6, 1),
+            "model": str(layer["provenance"].get("model", "")),
+        }
+        for name, layer in info["layers"].items()
+    ]
+    table = display.as_text(pa.Table.from_pylist(layers), max_rows=len(layers))
+    lines += ["", table if layers else "no layers"]
+    if begun := info["unfinished"]:
+        note = (
+            f"UNFINISHED: {', '.join(begun['names'])}, from {begun['provenance'].get('model')}, "
+            f"with {begun['rows_done']:,} of {info['tables']['tokens']['rows']:,} tokens done. If "
+            "that capture is not running, run it again to finish it, or drop it."
+        )
+        lines += ["", textwrap.fill(inert(note), 100)]
+    return "\n".join(lines)

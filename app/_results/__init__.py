@@ -1,0 +1,1 @@
+"""The class `Result`, and how it is shown and written."""

@@ -1,0 +1,108 @@
+"""Tables for people: in a terminal and in a notebook."""
+
+import html
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+from rich.cells import cell_len
+
+from actstore.common.errors import ActstoreError, inert
+
+MAX_ROWS = 40
+MAX_CHARACTERS = 100
+MAX_ITEMS = 10
+SHOWN_UNITS = 4
+
+
+def as_text(table: pa.Table, complete: bool = True, max_rows: int = MAX_ROWS) -> str:
+    columns = []
+    for name, cells, numeric in _columns(table, max_rows):
+        width = max(map(cell_len, [name, *cells]))
+        texts = [name, "-" * width, *cells]
+        gaps = [" " * (width - cell_len(text)) for text in texts]
+        columns.append([g + t if numeric else t + g for g, t in zip(gaps, texts, strict=True)])
+    lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
+    return "\n".join(filter(None, [*lines, _footer(table, complete, max_rows)]))
+
+
+def as_html(table: pa.Table, complete: bool) -> str:
+    columns = []
+    for name, cells, numeric in _columns(table, MAX_ROWS):
+        style = f'style="text-align: {"right" if numeric else "left"}"'
+        texts = list(map(html_text, [name, *cells]))
+        columns.append(
+            [f"<th {style}>{texts[0]}</th>", *(f"<td {style}>{t}</td>" for t in texts[1:])]
+        )
+    head, *body = ("<tr>" + "".join(row) + "</tr>" for row in zip(*columns, strict=True))
+    footer = _footer(table, complete, MAX_ROWS)
+    return f"<table><thead>{head}</thead><tbody>{''.join(body)}</tbody></table>" + (
+        footer and f"<p>{footer}</p>"
+    )
+
+
+def html_text(text: str) -> str:
+    """Jupyter would typeset $x$ as mathematics, unless told not to."""
+    return f'<bdi class="tex2jax_ignore mathjax_ignore">{html.escape(text)}</bdi>'
+
+
+def python_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
+    """For writing as text. Intervals and bytes become the strings that DuckDB shows for them."""
+    kinds = pa.types.is_interval, pa.types.is_binary, pa.types.is_large_binary
+    if any(is_kind(type) for type in nested_types(column.type) for is_kind in kinds):
+        column = as_strings(column)
+    try:
+        return column.to_pylist()
+    except OverflowError as error:
+        raise ActstoreError(f"Python cannot hold a value ({error}). Cast it to VARCHAR.") from None
+
+
+def as_strings(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    from actstore.common.resources import Resources
+    from actstore.queries.sql.database import connect
+
+    with connect(Resources.parse(None)) as connection:
+        strings = connection.from_arrow(pa.table({"x": column})).select("x::VARCHAR")
+        return strings.to_arrow_table()[0].combine_chunks()
+
+
+def nested_types(type: pa.DataType) -> Iterator[pa.DataType]:
+    yield type
+    for number in range(type.num_fields):
+        yield from nested_types(type.field(number).type)
+
+
+def _columns(table: pa.Table, max_rows: int) -> list[tuple[str, list[str], bool]]:
+    columns = []
+    for name, column in zip(table.column_names, table.slice(0, max_rows).columns, strict=True):
+        is_ = pa.types
+        numeric = any(f(column.type) for f in (is_.is_integer, is_.is_floating, is_.is_decimal))
+        cells = [_shortened(inert(format_value(value))) for value in python_values(column)]
+        columns.append((inert(name), cells, numeric))
+    return columns
+
+
+def format_value(value: Any, digits: int = 6) -> str:
+    if value is None:
+        return "NULL"
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):
+        return f"{value:.0f}" if 10**digits <= abs(value) < 1e15 else f"{value:.{digits}g}"
+    if isinstance(value, list):
+        shown = value if len(value) <= MAX_ITEMS else value[:SHOWN_UNITS]
+        more = [f"... {len(value) - len(shown)} more"] if len(shown) < len(value) else []
+        return f"[{', '.join([format_value(item, 3) for item in shown] + more)}]"
+    return str(value)
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= MAX_CHARACTERS else text[: MAX_CHARACTERS - 3] + "..."
+
+
+def _footer(table: pa.Table, complete: bool, max_rows: int) -> str:
+    if not complete:
+        return f"(first {min(max_rows, len(table))} of at least {len(table):,} rows)"
+    if len(table) > max_rows:
+        return f"(first {max_rows} of {len(table):,} rows)"
+    return "" if len(table) else "(no rows)"

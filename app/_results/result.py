@@ -1,0 +1,106 @@
+"""The answer to a query."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Self
+
+import pyarrow as pa
+
+from actstore._results import display
+from actstore.common.errors import ActstoreError
+from actstore.common.files import PathLike
+from actstore.store.tables.columns import without_decimals
+
+if TYPE_CHECKING:
+    import pandas
+    from matplotlib.figure import Figure
+
+HELD_BYTES = 256 << 20
+
+Draw = Callable[..., None]  # of a figure, the table and any details
+
+
+class Result:
+    """A table of rows. It prints as one, and converts to pandas or Arrow.
+
+    An answer of up to 256 MB is complete when you get it. A larger one is computed as it is
+    read: `to_arrow` and `to_pandas` keep it, while each further stream runs the query again.
+    """
+
+    def __init__(self, run: Callable[[], Iterator[pa.RecordBatch]]) -> None:
+        self._run = run
+        self._with_plot(None)
+        self._head: list[pa.RecordBatch] = []
+        self._complete = True
+        self._rest: Iterator[pa.RecordBatch] | None = run()
+        size = 0
+        for batch in self._rest:
+            self._head.append(batch)
+            size += batch.nbytes
+            if size > HELD_BYTES:
+                self._complete = False
+                break
+
+    @classmethod
+    def _of(cls, table: pa.Table, draw: Draw | None = None, *details: Any) -> Self:
+        empty = pa.RecordBatch.from_pylist([], table.schema)
+        return cls(lambda: iter(table.to_batches() or [empty]))._with_plot(draw, *details)
+
+    def _with_plot(self, draw: Draw | None, *details: Any) -> Self:
+        self._draw, self._details = draw, details
+        return self
+
+    @property
+    def columns(self) -> list[str]:
+        return self._head[0].schema.names
+
+    def to_arrow(self) -> pa.Table:
+        """Vectors are fixed-size lists."""
+        self._head, self._complete = list(self._batches()), True
+        return pa.Table.from_batches(self._head)
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """Each vector is a NumPy array, so `numpy.stack(frame["mean"])` gives a matrix."""
+        table = self.to_arrow()
+        columns = [without_decimals(column) for column in table.columns]
+        try:
+            return pa.Table.from_arrays(columns, names=table.column_names).to_pandas()
+        except (ValueError, OverflowError, NotImplementedError) as error:
+            raise ActstoreError(
+                f"pandas cannot hold a column of this answer ({error}). Cast it to VARCHAR, or use "
+                "to_arrow()."
+            ) from None
+
+    def plot(self, path: PathLike | None = None) -> "Figure":
+        """Draw an analysis as a matplotlib figure, and save it if `path` names a file."""
+        from actstore._plots.canvas import nothing, render
+
+        if (draw := self._draw) is None:
+            raise ActstoreError("Only analyses have a plot. For a query, use .to_pandas().plot().")
+        table = self.to_arrow()
+        draw = draw if len(table) else nothing
+        return render(lambda figure: draw(figure, table, *self._details), path)
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        reader = pa.RecordBatchReader.from_batches(self._head[0].schema, self._batches())
+        return reader.__arrow_c_stream__(requested_schema)
+
+    def __len__(self) -> int:
+        return self.to_arrow().num_rows
+
+    def __repr__(self) -> str:
+        return display.as_text(*self._first_rows())
+
+    def _repr_html_(self) -> str:
+        return display.as_html(*self._first_rows())
+
+    def _first_rows(self) -> tuple[pa.Table, bool]:
+        """The rows that are in memory, and whether they are all."""
+        return pa.Table.from_batches(self._head), self._complete
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        if self._complete:
+            yield from self._head
+        else:
+            rest, self._rest = self._rest, None
+            yield from self._run() if rest is None else itertools.chain(self._head, rest)

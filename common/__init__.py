@@ -1,0 +1,1 @@
+"""What every other folder may import: errors, resources, progress, files and threads."""

@@ -1,0 +1,62 @@
+"""Arrays that grow with the data. They stay in memory while there is room, and then go to disk."""
+
+import mmap
+import weakref
+from contextlib import ExitStack
+from typing import IO, Any
+
+import numpy as np
+
+from actstore.common.arrays import Array
+from actstore.common.temporary import check_temporary_room, temporary_errors, temporary_file
+
+
+class Spilled:
+    """An array in a file. It is mapped only for as long as the result of `numpy.asarray` lives."""
+
+    def __init__(self, scratch: "Scratch", file: IO[bytes], offset: int, like: Array) -> None:
+        self._scratch, self._file, self._offset = scratch, file, offset
+        held = _held(like)
+        self.shape, self._dtype = like.shape, like.dtype
+        self._held_shape, self._bytes = held.shape, held.nbytes
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        number = self._file.fileno()
+        pages = mmap.mmap(number, self._bytes, access=mmap.ACCESS_READ, offset=self._offset)
+        held = np.ndarray(self._held_shape, self._dtype, pages)
+        return np.array(np.broadcast_to(held, self.shape), dtype, copy=copy)
+
+    def __getitem__(self, index: Any) -> Array:
+        return np.asarray(self)[index].copy()
+
+
+Kept = Array | Spilled
+
+
+class Scratch:
+    """Its file has no name, and is gone when the last of its arrays is."""
+
+    def __init__(self, room: int) -> None:
+        self._room = room
+        self._file: IO[bytes] | None = None
+
+    def keep(self, array: Array) -> Kept:
+        held = _held(array)
+        if held.nbytes <= self._room:
+            self._room -= held.nbytes
+            return array
+        check_temporary_room(held.nbytes)
+        if self._file is None:
+            stack = ExitStack()
+            self._file = stack.enter_context(temporary_file())
+            weakref.finalize(self, stack.close)
+        with temporary_errors():
+            offset = self._file.seek(-self._file.tell() % mmap.ALLOCATIONGRANULARITY, 1)
+            self._file.write(np.ascontiguousarray(held).data)
+            self._file.flush()
+        return Spilled(self, self._file, offset, array)
+
+
+def _held(array: Array) -> Array:
+    """Without the repeats of a broadcast."""
+    return array[tuple(slice(None if stride else 1) for stride in array.strides)]

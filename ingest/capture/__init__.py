@@ -1,0 +1,1 @@
+"""Running a model over a store's text, and storing its activations."""

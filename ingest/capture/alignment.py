@@ -1,0 +1,129 @@
+"""Which pieces stand for each row of `tokens`."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from actstore.common.arrays import Array
+from actstore.common.errors import ActstoreError
+from actstore.ingest.models.sentences import Sentence
+from actstore.ingest.models.tokenisers import Pieces, Tokeniser
+
+STATUSES = ("exact", "shared", "unknown", "missing", "trailing")
+EXACT, SHARED, UNKNOWN, MISSING, TRAILING = range(5)
+SENTENCES_AT_ONCE = 256
+
+
+class Links(NamedTuple):
+    """Row `rows[i]` gets `weights[i]` times what is computed at `pieces[i]`. Sorted by piece."""
+
+    rows: Array
+    pieces: Array
+    weights: Array
+
+
+class Aligned(NamedTuple):
+    """Consecutive rows and their pieces. Links hold token ids, and positions in `ids`.
+
+    A position before or after `ids` is that of a special token which the tokeniser adds.
+    """
+
+    ids: Array
+    values: Links
+    surprisals: Links
+    n_pieces: Array  # for each row
+    status: Array
+    unclaimed: int = 0  # pieces after a sentence's last word that count only for its surprisal
+
+
+def encoded(
+    sentences: Iterable[Sentence], tokeniser: Tokeniser
+) -> Iterator[tuple[Sentence, Pieces]]:
+    remaining = iter(sentences)
+    while batch := list(itertools.islice(remaining, SENTENCES_AT_ONCE)):
+        yield from zip(batch, tokeniser.encode(batch), strict=True)
+
+
+def align(sentence: Sentence, pieces: Pieces, pool: str, tokeniser: Tokeniser) -> Aligned:
+    """Link each row to the pieces that give it its values, and to those that it is scored on."""
+    if sentence.piece_ids is not None:
+        pieces = _row_per_piece(sentence, pieces)
+    status = statuses(pieces, tokeniser.unknown)
+    reached = pieces.stop[pieces.first < pieces.stop].max(initial=0)
+    if has_tail := reached < len(pieces.ids):  # pieces follow the last word
+        last = len(status) - 1 - int((sentence.starts < sentence.ends)[::-1].argmax())
+        if sentence.text[-1:].isspace():
+            pieces = _extended(pieces, last, reached)
+            status[last] = UNKNOWN if status[last] == UNKNOWN else TRAILING
+    first, stop = pieces.first, pieces.stop
+    counts = stop - first
+    words = counts.nonzero()[0]
+    if pool == "mean":
+        words = words.repeat(counts[words])
+        chosen = stop[words] - (counts.cumsum()[words] - np.arange(len(words)))
+        weights = 1 / counts[words]
+    else:
+        chosen, weights = (first if pool == "first" else stop - 1)[words], np.ones(len(words))
+    order = chosen.argsort(kind="stable")
+    values = Links(sentence.first_token + words[order], chosen[order], weights[order])
+    # Each piece counts once: for the first word that it overlaps, else the next, else the last.
+    reach = np.maximum.accumulate(stop * (counts > 0))
+    unclaimed = len(pieces.ids) - reach[-1]
+    if has_tail:
+        reach[last:] = len(pieces.ids)
+    scored = np.arange(len(pieces.ids))
+    owners = sentence.first_token + reach.searchsorted(scored, "right")
+    surprisals = Links(owners, scored, np.ones(len(scored)))
+    aligned = Aligned(pieces.ids, values, surprisals, counts, status, int(unclaimed))
+    if tokeniser.reads_special_tokens:
+        return _without_doubled_specials(aligned, sentence, tokeniser)
+    return aligned
+
+
+def _extended(pieces: Pieces, word: int, tail: int) -> Pieces:
+    """The word also gets the pieces from `tail` on."""
+    first, stop = pieces.first.copy(), pieces.stop.copy()
+    first[word], stop[word] = min(first[word], tail), len(pieces.ids)
+    return pieces._replace(first=first, stop=stop)
+
+
+def _without_doubled_specials(
+    aligned: Aligned, sentence: Sentence, tokeniser: Tokeniser
+) -> Aligned:
+    """Where the text spells the start or end tokens that are added anyway, link to those."""
+    ids, prefix, suffix = aligned.ids, tokeniser.prefix, tokeniser.suffix
+    start = 0
+    if sentence.before is None and ids[: len(prefix)].tolist() == prefix:
+        start = len(prefix)
+        ids = ids[start:]
+    if sentence.after is None and suffix and ids[-len(suffix) :].tolist() == suffix:
+        ids = ids[: -len(suffix)]
+    values = aligned.values._replace(pieces=aligned.values.pieces - start)
+    rows, scored, weights = (array[start:] for array in aligned.surprisals)
+    return aligned._replace(ids=ids, values=values, surprisals=Links(rows, scored - start, weights))
+
+
+def statuses(pieces: Pieces, unknown: int | None) -> Array:
+    """For each word, an index into STATUSES."""
+    first, stop, size = pieces.first, pieces.stop, len(pieces.ids) + 1
+    words_on = (np.bincount(first, minlength=size) - np.bincount(stop, minlength=size)).cumsum()
+    status = np.where(first == stop, MISSING, EXACT)
+    for code, marked in ((SHARED, words_on > 1), (UNKNOWN, pieces.ids == unknown)):
+        if len(places := marked.nonzero()[0]):
+            status[places.searchsorted(stop) > places.searchsorted(first)] = code
+    return status
+
+
+def _row_per_piece(sentence: Sentence, pieces: Pieces) -> Pieces:
+    stored = sentence.piece_ids or []
+    if [id for id in stored if id is not None] != pieces.ids.tolist():
+        raise ActstoreError(
+            f"The store has a row for each piece, and this model cuts the sentence at token "
+            f"{sentence.first_token} into other pieces. Use the tokenizer, --context, "
+            "--special-tokens and --normalise-spaces of the first capture, or ingest the corpus "
+            "again."
+        )
+    has_piece = np.array([id is not None for id in stored], np.int64)
+    return pieces._replace(first=has_piece.cumsum() - has_piece, stop=has_piece.cumsum())

@@ -1,0 +1,280 @@
+"""Running a model over a store's sentences, and storing what it computes."""
+
+import dataclasses
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from importlib.metadata import version
+from typing import Any
+
+from torch import nn
+
+from actstore.common.aliases import Advance
+from actstore.common.background import Background
+from actstore.common.cluster import current_client
+from actstore.common.errors import ActstoreError, warn
+from actstore.common.progress import progress_bar, say
+from actstore.ingest.capture import resume
+from actstore.ingest.capture.alignment import Aligned, align, encoded
+from actstore.ingest.capture.cluster import on_cluster
+from actstore.ingest.capture.jobs import Cutter, Done, Job, Runner
+from actstore.ingest.capture.layer_choice import choose
+from actstore.ingest.capture.pieces import by_piece
+from actstore.ingest.capture.summary import TextWarnings
+from actstore.ingest.capture.windows import Windows
+from actstore.ingest.corpus.block import Block
+from actstore.ingest.corpus.views import get_view
+from actstore.ingest.models.load import load
+from actstore.ingest.models.options import TEXT_OPTIONS, Options
+from actstore.ingest.models.sentences import (
+    Sentence,
+    has_trailing_space,
+    in_context,
+    read_sentences,
+)
+from actstore.ingest.models.survey import OUTPUT, survey
+from actstore.ingest.models.tokenisers import TextTokeniser
+from actstore.store.format.layout import plan_layer
+from actstore.store.format.manifest import Unfinished, as_json
+from actstore.store.reader import Store
+from actstore.store.tokens.numbering import filters, refuse_cut_sentences
+from actstore.store.tokens.words import has_pieces
+from actstore.store.write.announce import announce_layers
+from actstore.store.write.extension import check_free
+from actstore.store.write.ledger import Ledger
+from actstore.store.write.segments import plan_capture
+from actstore.store.write.uploads import capturing, ledger_of
+
+# Weights times rows in a segment, which keeps that of a large model to minutes on a CPU.
+SEGMENT_WORK = 5 * 10**13
+ALIGNMENT_COLUMNS = ("n_pieces", "alignment")
+# In provenance, it marks a capture whose last words hold the white space that ends their text.
+TRAILING_SPACE = "trailing_space"
+
+
+class Capture:
+    """A model and what to keep of it. Making one loads the model and checks the options."""
+
+    def __init__(self, source: Any, options: Options, progress: bool) -> None:
+        self._recipe, self._options, self._progress = (source, options), options, progress
+        self._client = current_client()
+        # With a cluster the device is the workers', and the model here runs only a few trials.
+        here = dataclasses.replace(options, device=None if isinstance(source, nn.Module) else "cpu")
+        self.model = model = load(source, options if self._client is None else here)
+        if (asked := [*options.text_options()]) and not isinstance(model.tokeniser, TextTokeniser):
+            raise ActstoreError(
+                f"--{asked[0].replace('_', '-')} is for a Hugging Face tokenizer, which reads "
+                f"text. {model.name} is given words, so leave it out."
+            )
+        self._survey = survey(model)
+        self.layers = choose(model, self._survey, options.layers, options.prefix)
+        self._window = self._check_window()
+        self._sites = dict(self.layers)
+        for name in options.from_output():
+            is_able = model.predicts or (name == "prediction" and model.outputs is not None)
+            if not (is_able and self._survey.causal and OUTPUT in self._survey.sites):
+                raise ActstoreError(
+                    f"{name.title()} needs a model that predicts each piece from those before it, "
+                    f"and {model.name} does not. Leave --{name} out."
+                )
+            self._sites[OUTPUT] = self._survey.sites[OUTPUT]
+        widths = model.vocabularies
+        if options.surprisal and widths and (width := self._sites[OUTPUT].units) not in widths:
+            raise ActstoreError(
+                f"The first output of {model.name} has {width:,} units, which is not the size of "
+                "its vocabulary. For surprisal, make forward= return the logits."
+            )
+        if not self._sites:
+            raise ActstoreError("No layer was named. Name some, or leave --layers out.")
+
+    def check_view(self, view: str) -> None:
+        if self.model.view not in (None, view):
+            raise ActstoreError(
+                f"The model {self.model.name} reads the {self.model.view!r} view, not {view!r}. "
+                f"Ingest the corpus with --view {self.model.view}, or train a model with --view "
+                f"{view}."
+            )
+
+    def rows_of(self, blocks: Iterator[Block], view: str) -> Iterator[Block]:
+        """The rows that a new store needs for this capture."""
+        if self._options.pool != "none":
+            return blocks
+        if view != "words" or self.model.view is not None:
+            raise ActstoreError(
+                "--pool none is for a tokenizer that cuts words into pieces. Here each row is "
+                "one symbol already, so leave it out."
+            )
+        return by_piece(blocks, self.model.tokeniser, self._options.context)
+
+    def into(self, store: Store) -> None:
+        """Begin, go on from where an earlier run stopped, or find that all is done."""
+        with capturing(store) as store:
+            if self.is_in(store):
+                say(f"{store.root} already holds this capture.", self._progress)
+                return
+            if self._options.surprisal:
+                refuse_cut_sentences(store, "Surprisal")
+            capture, begun = self._plan(store), store.manifest.capture
+            if begun is None:
+                check_free(store, [*capture.layers], [*capture.columns.values()])
+            else:
+                resume.check_resumable(store.root, begun, capture, self._survey.tolerance)
+            with ledger_of(store, begun or capture) as ledger:
+                self._capture(store, begun or capture, ledger)
+
+    def is_in(self, store: Store) -> bool:
+        """Whether the store holds all of this capture, as it would be made now."""
+        capture, cutter = self._plan(store), Cutter(self._options.surprisal)
+        inputs = resume.finished_inputs(store.manifest, capture, self._survey.tolerance)
+        if inputs is not None:
+            aligned = self._aligned(store, self._sentences(store))
+            windows = Windows(self._window, self._survey.causal).of(aligned)
+            deque(cutter.jobs(windows, capture.segment_rows, store.manifest.rows), maxlen=0)
+        return inputs == {cutter.checksum}
+
+    def _capture(self, store: Store, capture: Unfinished, ledger: Ledger) -> None:
+        if self._options.context == "document" and filters(store):
+            warn(
+                "The store has only the sentences that fit --where. The model reads those of a "
+                "document as one text, as if there were no gaps."
+            )
+        rows, cutter = store.manifest.rows, Cutter(self._options.surprisal)
+        windows, summary = Windows(self._window, self._survey.causal), cutter.summary
+        text_warnings = TextWarnings(self.model.tokeniser)
+        aligned = self._aligned(store, text_warnings.watch(self._sentences(store)))
+        jobs = cutter.jobs(windows.of(aligned), capture.segment_rows, rows)
+        widths = {name: spec.units for name, spec in capture.layers.items()}
+        done = ledger.capture.done(rows)
+        announce_layers(store, widths, self._options.dtype, self._progress, done)
+        jobs = resume.remaining(store.root, capture, ledger.done, jobs)
+
+        def accept(result: Done) -> None:
+            ledger.add(result.drafts, result.input_crc32c)
+            summary.add_peaks(result.peaks)
+
+        runner = Runner(ledger.plan, self._survey.feeding, self._sites, self._options.batch_tokens)
+        try:
+            ledger.begin()
+            with progress_bar("Capturing", rows, self._progress) as advance:
+                advance(done)
+                self._run(runner, jobs, accept, advance)
+        except BaseException:
+            with suppress(OSError, ActstoreError):  # the disk or the bucket may refuse even this
+                ledger.save()
+            if done := ledger.capture.done(rows):
+                say(f"Stopped at {done / rows:.0%}. The same command goes on.", self._progress)
+            raise
+        ledger.finish(cutter.checksum)
+        if self.model.view is None:
+            pool, described = (capture.provenance[key] for key in ("pool", "alignment_columns"))
+            say(summary.text(pool, described, windows.cuts), self._progress)
+        text_warnings.warn()
+        summary.warn(self.model.name, self.model.tokeniser)
+
+    def _run(
+        self,
+        runner: Runner,
+        jobs: Iterator[Job],
+        accept: Callable[[Done], None],
+        advance: Advance,
+    ) -> None:
+        if self._client is None:
+            with Background() as background:
+                for job in jobs:
+                    runner.run(self.model, job, background, accept, advance)
+                background.wait()
+            return
+        plan, results = runner.plan, on_cluster(self._client, runner, *self._recipe, jobs)
+        with closing(results):
+            for result in results:
+                accept(result)
+                advance(len(plan.capture.span(result.drafts.number, plan.rows)))
+
+    def _plan(self, store: Store) -> Unfinished:
+        options, pool = self._options, self._pool(store)
+        reading = self._reading(store)
+        described, is_new = self._alignment_columns(store, reading)
+        columns = dict(zip(ALIGNMENT_COLUMNS, described, strict=True)) if is_new else {}
+        columns |= {name: options.prefix + name for name in options.from_output()}
+        provenance = as_json(self._provenance(pool, described) | reading)
+        layers = {
+            name: plan_layer(name, site.units, options.dtype, provenance | {"tap": str(site.tap)})
+            for name, site in self.layers.items()
+        }
+        weights = sum(weight.numel() for weight in self.model.module.parameters())
+        return plan_capture(store, layers, columns, provenance, SEGMENT_WORK // max(weights, 1))
+
+    def _sentences(self, store: Store) -> Iterator[Sentence]:
+        view = store.manifest.provenance.get("view", self.model.view or "words")
+        self.check_view(view)
+        sentences = read_sentences(store, get_view(view).symbol_column)
+        return in_context(sentences, self._options.context)
+
+    def _aligned(
+        self, store: Store, sentences: Iterator[Sentence]
+    ) -> Iterator[tuple[Aligned, bool]]:
+        tokeniser, pool = self.model.tokeniser, self._pool(store)
+        return (
+            (align(sentence, pieces, pool, tokeniser), sentence.before is not None)
+            for sentence, pieces in encoded(sentences, tokeniser)
+        )
+
+    def _pool(self, store: Store) -> str:
+        by_piece, pool = has_pieces(store), self._options.pool
+        if pool is not None and by_piece != (pool == "none"):
+            raise ActstoreError(
+                f"{store.root} has a row for each {'piece' if by_piece else 'word'}, which "
+                f"--pool {pool} cannot fill. Ingest the corpus again, with the model and that pool."
+            )
+        return pool or ("none" if by_piece else "last")
+
+    def _check_window(self) -> int | None:
+        """How many pieces a window holds, besides special tokens."""
+        model, asked = self.model, self._options.window
+        length = asked or model.max_length
+        specials = len(model.tokeniser.prefix) + len(model.tokeniser.suffix)
+        if length is not None and not specials + 2 <= length <= (model.max_length or length):
+            most = f" to {model.max_length:,}" if model.max_length else " on"
+            raise ActstoreError(
+                f"{model.name} cannot read windows of {length:,} pieces. Give a --window from "
+                f"{specials + 2}{most}."
+            )
+        return None if length is None else length - specials
+
+    def _reading(self, store: Store) -> dict[str, bool]:
+        """What is unusual in how the text is read. Provenance holds only the keys that apply."""
+        trails = isinstance(self.model.tokeniser, TextTokeniser) and has_trailing_space(store)
+        return self._options.text_options() | ({TRAILING_SPACE: True} if trails else {})
+
+    def _alignment_columns(self, store: Store, reading: dict[str, bool]) -> tuple[list[str], bool]:
+        """The columns that describe this alignment, and whether they have to be written."""
+        options, fingerprint = self._options, self.model.tokeniser.fingerprint
+        if self.model.view is not None:
+            return [], False
+        if has_pieces(store):
+            return list(ALIGNMENT_COLUMNS), False
+        names = [options.prefix + name for name in ALIGNMENT_COLUMNS]
+        wanted = {"tokenizer": fingerprint, "context": options.context} | reading
+        keys = {*wanted, *TEXT_OPTIONS, TRAILING_SPACE}
+        for group in store.manifest.columns:
+            is_alike = all(group.provenance.get(key) == wanted.get(key) for key in keys)
+            if fingerprint and is_alike and {*names} <= {*group.names}:
+                return names, False
+        if {*map(str.lower, names)} & {*map(str.lower, store.schema("tokens").names)}:
+            stem = [*self.layers, *(options.prefix + name for name in options.from_output())][0]
+            names = [f"{stem}_{name}" for name in ALIGNMENT_COLUMNS]
+        return names, True
+
+    def _provenance(self, pool: str, described: list[str]) -> dict[str, Any]:
+        model, options = self.model, self._options
+        return {
+            **model.provenance,
+            "sample": self._survey.sample,
+            "pool": pool,
+            "context": options.context,
+            "window": options.window or model.max_length,
+            "special_ids": [model.tokeniser.prefix, model.tokeniser.suffix],
+            "tokenizer": model.tokeniser.fingerprint,
+            "alignment_columns": described,
+            "torch": version("torch"),
+        }

@@ -1,0 +1,92 @@
+"""From the layers that a user asks for to places in the model, and names in the store."""
+
+import re
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+
+from actstore.common.errors import ActstoreError, did_you_mean
+from actstore.ingest.models.model import Model
+from actstore.ingest.models.options import Layers
+from actstore.ingest.models.residual import NOT_ADDED, NOT_BLOCKS
+from actstore.ingest.models.survey import OUTPUT, Site, Survey
+
+MAX_LISTED = 30
+
+
+def offered(model: Model, survey: Survey) -> dict[str, Site]:
+    """The named layers first, then the dotted paths."""
+    names = dict.fromkeys([*model.named, *survey.sites])
+    return {name: survey.sites[name] for name in names if name in survey.sites and name != OUTPUT}
+
+
+def choose(model: Model, survey: Survey, layers: Layers, prefix: str) -> dict[str, Site]:
+    """By the names to store them under."""
+    if layers is None:
+        layers = [name for name in model.default_layers if name in survey.sites]
+        if not layers:
+            raise ActstoreError(f"Name the layers to capture. {_choices(model, survey)}")
+    chosen: dict[str, Site] = {}
+    for pattern, wish in _requests(layers):
+        matches = _matches(model, survey, pattern)
+        for name, site in matches.items():
+            stored = prefix + (_identifier(name, prefix) if wish is None else wish)
+            if chosen.setdefault(stored, site) != site:
+                raise ActstoreError(
+                    f"Two layers would be stored as {stored!r}. Give each its own name with a "
+                    "dict: layers={'name': 'path'}."
+                )
+    return chosen
+
+
+def _requests(layers: Layers) -> list[tuple[str, str | None]]:
+    if isinstance(layers, Mapping):
+        return [(str(pattern), str(name)) for name, pattern in layers.items()]
+    if not isinstance(layers, str | list | tuple) or not all(isinstance(n, str) for n in layers):
+        raise ActstoreError(f"`layers` is {layers!r:.60}. Give names, such as ['block3'].")
+    patterns = layers.split(",") if isinstance(layers, str) else layers
+    return [(pattern.strip(), None) for pattern in patterns if pattern.strip()]
+
+
+def _matches(model: Model, survey: Survey, pattern: str) -> dict[str, Site]:
+    """By their names as the user spells them."""
+    sites, stem = offered(model, survey), f"{model.path_prefix}."
+    # A glob must not pass over a layer that exists but failed its check.
+    for name, reason in survey.unusable.items():
+        if reason in (NOT_ADDED, NOT_BLOCKS) and _fits(name, pattern):
+            raise _refusal(model, survey, name, reason)
+    named = {name: site for name, site in sites.items() if name in model.named}
+    short = {name.removeprefix(stem): site for name, site in sites.items()}
+    for choices in (named, sites, short, {stem + name: site for name, site in short.items()}):
+        if found := {name: site for name, site in choices.items() if _fits(name, pattern)}:
+            return found
+    for name in (pattern, stem + pattern, pattern.removeprefix(stem)):
+        if name in survey.unusable:
+            raise _refusal(model, survey, pattern, survey.unusable[name])
+    raise ActstoreError(
+        f"Unknown layer {pattern!r}.{did_you_mean(pattern, [*sites, *short])} "
+        + _choices(model, survey)
+    )
+
+
+def _refusal(model: Model, survey: Survey, name: str, reason: str) -> ActstoreError:
+    return ActstoreError(
+        f"The layer {name!r} cannot be captured: {reason}. {_choices(model, survey)}"
+    )
+
+
+def _fits(name: str, pattern: str) -> bool:
+    """A * stays within one step of a path."""
+    steps, patterns = name.split("."), pattern.split(".")
+    return len(steps) == len(patterns) and all(map(fnmatchcase, steps, patterns))
+
+
+def _identifier(name: str, prefix: str) -> str:
+    name = re.sub(r"[^A-Za-z0-9_]", "_", name)
+    return f"module_{name}" if name[0].isdigit() and not prefix else name
+
+
+def _choices(model: Model, survey: Survey) -> str:
+    names = list(offered(model, survey))
+    shown = ([name for name in names if name in model.named] or names)[:MAX_LISTED]
+    more = "; `actstore layers` or actstore.list_layers lists more" * (shown != names)
+    return f"{model.name} has {', '.join(shown) or 'no layers'}{more}."

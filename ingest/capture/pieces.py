@@ -1,0 +1,92 @@
+"""Tables with a row for each of a tokenizer's pieces, instead of each word."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from actstore.common.arrays import Array
+from actstore.ingest.capture.alignment import STATUSES, UNKNOWN, encoded, statuses
+from actstore.ingest.corpus.block import Block
+from actstore.ingest.models.sentences import OFFSETS, Sentence, in_context
+from actstore.ingest.models.tokenisers import Pieces, Tokeniser
+from actstore.store.tokens.numbering import OWN
+
+
+def by_piece(blocks: Iterable[Block], tokeniser: Tokeniser, context: str) -> Iterator[Block]:
+    """A piece carries the annotation of the last word that it overlaps, or none."""
+    blocks, ahead = itertools.tee(blocks)
+    sentences = itertools.chain.from_iterable(map(_sentences, ahead))
+    cut, first_token = encoded(in_context(sentences, context), tokeniser), 0
+    for block in blocks:
+        pieces = [own for _, own in itertools.islice(cut, len(block.sentences))]
+        block = _recut(block, pieces, tokeniser, first_token)
+        first_token += len(block.tokens)
+        yield block
+
+
+def _sentences(block: Block) -> Iterator[Sentence]:
+    words, offset = block.tokens["word"].to_pylist(), block.tokens["token_id"][0].as_py()
+    starts, ends = (np.asarray(block.tokens[name].fill_null(0), np.int64) for name in OFFSETS)
+    for row in block.sentences.select(
+        ["first_token", "last_token", "document_id", "text"]
+    ).to_pylist():
+        own = slice(row["first_token"] - offset, row["last_token"] + 1 - offset)
+        yield Sentence(
+            row["first_token"], row["document_id"], words[own], row["text"], starts[own], ends[own]
+        )
+
+
+def _recut(block: Block, cut: list[Pieces], tokeniser: Tokeniser, first_token: int) -> Block:
+    sizes = np.array([len(own.ids) for own in cut])
+    moved = (
+        own._replace(first=own.first + before, stop=own.stop + before)
+        for own, before in zip(cut, sizes.cumsum() - sizes, strict=True)
+    )
+    pieces = Pieces(*map(np.concatenate, zip(*moved, strict=True)))
+    sentence_of_word = np.repeat(np.arange(len(cut)), [len(own.first) for own in cut])
+    # A word with no piece keeps a row, so that no head or span is left without its word.
+    bare = np.flatnonzero(pieces.first == pieces.stop)
+    places = pieces.first[bare]
+    piece = np.insert(np.arange(len(pieces.ids)), places, -1)
+    word = np.insert(_owners(pieces), places, bare)
+    members = np.insert(np.repeat(np.arange(len(cut)), sizes), places, sentence_of_word[bare])
+    row_of_piece = np.append(np.flatnonzero(piece >= 0), 0)
+    first, last = row_of_piece[pieces.first], row_of_piece[pieces.stop - 1]
+    first[bare] = last[bare] = np.flatnonzero(piece < 0)
+    new = block.renumber(word, first, last, first_token=first_token, members=members)
+
+    of_piece, of_word = (pa.array(index, mask=index < 0) for index in (piece, word))
+    status = pa.array(STATUSES).take(statuses(pieces, None))
+    columns = {
+        "piece": pa.array(tokeniser.spell(pieces.ids), pa.string()).take(of_piece),
+        "piece_id": pa.array(pieces.ids).take(of_piece),
+        "word_id": block.tokens["token_id"].take(of_word),
+        "word_position": block.tokens["position"].take(of_word),
+        "n_pieces": pa.array(pieces.stop - pieces.first, pa.int32()).take(of_word),
+        "alignment": status.take(of_word),
+    }
+    is_unknown = np.append(pieces.ids == tokeniser.unknown, False)[piece]
+    columns["alignment"] = pc.if_else(is_unknown, STATUSES[UNKNOWN], columns["alignment"])
+    tokens = new.tokens.drop_columns(OFFSETS)
+    tokens = tokens.rename_columns(
+        [OWN + name if name.lower() in columns else name for name in tokens.column_names]
+    )
+    for name, offsets in zip(OFFSETS, (pieces.starts, pieces.ends), strict=True):
+        tokens = tokens.append_column(name, pa.array(offsets, pa.int32()).take(of_piece))
+    for name, column in columns.items():
+        tokens = tokens.append_column(name, column)
+    return new._replace(tokens=tokens)
+
+
+def _owners(pieces: Pieces) -> Array:
+    """For each piece the last word that it overlaps, or -1."""
+    counts = pieces.stop - pieces.first
+    words = np.repeat(np.arange(len(counts)), counts)
+    owners = np.full(len(pieces.ids), -1)
+    np.maximum.at(
+        owners, pieces.stop[words] - counts.cumsum()[words] + np.arange(len(words)), words
+    )
+    return owners

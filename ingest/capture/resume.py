@@ -1,0 +1,121 @@
+"""Whether a capture is the one that a store has begun, or has finished already."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from actstore.common.errors import ActstoreError
+from actstore.ingest.capture.jobs import Job
+from actstore.ingest.models.options import FROM_OUTPUT, TEXT_OPTIONS
+from actstore.store.format.manifest import LayerSpec, Manifest, Segment, Unfinished
+
+_OPTIONS = {
+    "compute_dtype": "--compute-dtype",
+    "pool": "--pool",
+    "context": "--context",
+    "window": "--window",
+    "special_ids": "the special tokens (--bos, --eos)",
+    "untrained_seed": "--seed",
+}
+
+
+class DifferentCapture(ActstoreError):
+    """The store's unfinished capture is not the one that was asked for."""
+
+    def __init__(self, root: Path, begun: Unfinished, causes: list[str]) -> None:
+        name = [*begun.layers, *_from_output(begun)][0]
+        super().__init__(
+            f"{root} has an unfinished capture that differs from this one: {'; '.join(causes)}. "
+            f"Run it as it was begun to finish it, or give it up with `actstore drop STORE {name}` "
+            f"(ds.drop({name!r}) in Python)."
+        )
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any], tolerance: float) -> list[str]:
+    """Between two provenances. Where a model lies, its device and its batch size may change."""
+    found = [
+        f"{option} was {old.get(key)}, and is {new.get(key)}"
+        for key, option in _OPTIONS.items()
+        if old.get(key) != new.get(key)
+    ]
+    found += [
+        f"it was begun {'with' if old.get(key) else 'without'} --{key.replace('_', '-')}"
+        for key in TEXT_OPTIONS
+        if old.get(key) != new.get(key)
+    ]
+    if old.get("tokenizer") != new["tokenizer"]:
+        found.append("the tokenizer is another")
+    if old.get("weights_crc32c") != new["weights_crc32c"]:
+        found.insert(0, f"the model was {old.get('model')}, and {new['model']} has other weights")
+    sample = old.get("sample")
+    if not found and not (
+        isinstance(sample, float) and math.isclose(sample, new["sample"], rel_tol=tolerance)
+    ):
+        found.append("the model has the same weights, but computes other values")
+    return found
+
+
+def check_resumable(root: Path, begun: Unfinished, asked: Unfinished, tolerance: float) -> None:
+    causes = differences(begun.provenance, asked.provenance, tolerance)
+    old, new = (sorted([*own.layers, *_from_output(own)]) for own in (begun, asked))
+    if old != new:
+        causes.append(
+            f"it stores {', '.join(old)} (--layers, --prefix, --surprisal, --prediction), "
+            f"not {', '.join(new)}"
+        )
+    else:
+        causes += _layer_differences(begun.layers, asked.layers)
+    if causes:
+        raise DifferentCapture(root, begun, causes)
+
+
+def finished_inputs(manifest: Manifest, asked: Unfinished, tolerance: float) -> set[Any] | None:
+    """If the store holds all that is asked for, made alike, the checksums of what was read."""
+    if not asked.layers.keys() <= manifest.layers.keys():
+        return None
+    made = [manifest.layers[name].provenance for name in asked.layers]
+    for name in _from_output(asked):
+        made.append(next((g.provenance for g in manifest.columns if name in g.names), {}))
+    if _layer_differences(manifest.layers, asked.layers) or any(
+        differences(own, asked.provenance, tolerance) for own in made
+    ):
+        return None
+    return {own.get("input_crc32c") for own in made}
+
+
+def remaining(
+    root: Path, begun: Unfinished, done: Mapping[int, Segment], jobs: Iterator[Job]
+) -> Iterator[Job]:
+    """The jobs that are not done. All others are first checked to have had the same input.
+
+    This is what notices a changed tokenizer that is a Python function.
+    """
+    gaps = []
+    for job in itertools.islice(jobs, max(done, default=-1) + 1):
+        if job.number not in done:
+            gaps.append(job)
+        elif job.input_crc32c != done[job.number].input_crc32c:
+            cause = (
+                f"the tokenizer gives other pieces before token {job.rows.stop:,}, or it was begun "
+                "by a version of actstore that left out what follows a sentence's last word"
+            )
+            raise DifferentCapture(root, begun, [cause])
+    return itertools.chain(gaps, jobs)
+
+
+def _from_output(capture: Unfinished) -> list[str]:
+    return [name for role, name in capture.columns.items() if role in FROM_OUTPUT]
+
+
+def _layer_differences(old: Mapping[str, LayerSpec], new: Mapping[str, LayerSpec]) -> list[str]:
+    found = []
+    for name, spec in new.items():
+        if old[name].units != spec.units:
+            found.append(f"{name} had {old[name].units} units, and has {spec.units}")
+        if old[name].dtype != spec.dtype:
+            found.append(f"--dtype was {old[name].dtype}, and is {spec.dtype}")
+        if (tap := old[name].provenance.get("tap")) != spec.provenance["tap"]:
+            found.append(f"{name} was the {tap}, and is the {spec.provenance['tap']}")
+    return list(dict.fromkeys(found))

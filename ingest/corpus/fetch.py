@@ -1,0 +1,55 @@
+"""Downloading open treebanks."""
+
+import logging
+from pathlib import Path
+
+from actstore.common.disk import write_errors
+from actstore.common.errors import ActstoreError, unknown
+from actstore.common.files import PathLike, local_path
+from actstore.common.progress import progress_bar, say
+from actstore.ingest.corpus.treebanks import TREEBANKS
+
+GITHUB = "https://raw.githubusercontent.com"
+RETRIES = 2
+
+
+def fetch(
+    name: str, out: PathLike | None = None, *, mirror: str | None = None, progress: bool = True
+) -> Path:
+    """Download the treebank craft, gum or ewt into `out`, by default a folder of that name.
+
+    Each file is checked against its SHA-256, and one that is there already is kept. `mirror` is a
+    server with the same paths as GitHub's. This prints the licence, and returns the folder.
+    """
+    import pooch
+
+    if name not in TREEBANKS:
+        raise unknown("treebank", name, TREEBANKS)
+    treebank, folder = TREEBANKS[name], local_path(name if out is None else out)
+    hashes, base = treebank.hashes(), f"{(mirror or GITHUB).rstrip('/')}/{treebank.path}/"
+    with write_errors(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        for file, expected in hashes.items():
+            if (folder / file).exists() and pooch.file_hash(str(folder / file)) != expected:
+                raise ActstoreError(
+                    f"{folder / file} differs from the published file. Move it away, or choose "
+                    "another folder."
+                )
+    source = pooch.create(folder, base, registry=hashes, retry_if_failed=RETRIES)
+    logger, level = pooch.get_logger(), pooch.get_logger().level
+    logger.setLevel(logging.WARNING)
+    try:
+        with progress_bar("Downloading", len(hashes), progress) as advance:
+            for file in hashes:
+                source.fetch(file)
+                advance(1)
+    except (OSError, ValueError) as error:
+        cause = "it is not the published file" if "hash" in str(error) else str(error)[:200]
+        raise ActstoreError(
+            f"Cannot download {file} into {folder}: {cause}. Check the network or the mirror, and "
+            "run this again to go on."
+        ) from None
+    finally:
+        logger.setLevel(level)
+    say(f"{treebank.title}\nLicence: {treebank.licence}\nCredit: {treebank.credit}", progress)
+    return folder

@@ -1,0 +1,1 @@
+"""Placing spans from elsewhere on the tokens of a store."""

@@ -1,0 +1,139 @@
+"""Spans from elsewhere, placed on the tokens of a store. What does not fit is never moved."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from actstore.common.errors import ActstoreError, warn
+from actstore.ingest.corpus.block import span_table
+from actstore.ingest.corpus.corpus import Corpus
+from actstore.ingest.corpus.delimited import first_row
+from actstore.ingest.corpus.files import File
+from actstore.ingest.corpus.formats import detect, holds_sentences
+from actstore.ingest.corpus.json_files import json_records
+from actstore.ingest.corpus.readers.fields import TEXT_FIELDS, find_field
+from actstore.ingest.corpus.readers.word_rows import WORD_NAMES
+from actstore.ingest.corpus.sentence import Options
+from actstore.ingest.corpus.user_tables import parquet_records, read_table
+from actstore.ingest.corpus.views import get_view
+from actstore.ingest.spans.tables import ADDRESSES, NEEDS, Placed, from_table, identity
+from actstore.store.reader import Store
+from actstore.store.tokens.words import has_pieces, worded
+
+
+def from_path(
+    store: Store, path: Path, kind: str | None, on: Sequence[str], skip_bad: bool
+) -> Placed:
+    """From a table of spans, or from a corpus that has spans."""
+    if path.is_file() and _is_table(file := File(path)):
+        table = read_table(path)
+        table = pa.table(table.scanner().to_reader()) if file.is_parquet else table
+        return from_table(store, table, kind, on)
+    return _from_corpus(store, Corpus(path, skip_bad=skip_bad), kind)
+
+
+def _is_table(file: File) -> bool:
+    format = detect(file, Options()) or "text"
+    names = first_row(file.preview())[1]
+    if read := {"jsonl": json_records, "parquet": parquet_records}.get(format):
+        names = list(next((item[1] for item in read(file) if isinstance(item[1], dict)), {}))
+    names = [name.lower() for name in names]
+    has_words = find_field(names, WORD_NAMES) is not None
+    if any(
+        set(pair) <= set(names)
+        for pair in (ADDRESSES[:2] if has_words else (*ADDRESSES, ("start", "end")))
+    ):
+        return True
+    if read:
+        return not (has_words or any(name in names for name in TEXT_FIELDS))
+    return format == "csv" and not holds_sentences(file, format, Options())
+
+
+def new_only(store: Store, spans: pa.Table) -> pa.Table:
+    """Leave out those that the store has, so that adding a file twice counts nothing twice."""
+    keys = ["kind", "label", *ADDRESSES[0]]
+    if not set(keys) <= set(store.schema("spans").names):
+        return spans
+    old = store.table("spans").read(keys).cast(spans.select(keys).schema)
+    pairs = (t.group_by(keys[:2]).aggregate([]) for t in (old, spans))
+    both = pa.Table.join(*pairs, "label", join_type="inner", right_suffix="_new")
+    for row in both.filter(pc.field("kind") != pc.field("kind_new"))[:1].to_pylist():
+        warn(
+            f"The label {row['label']!r} now belongs to spans of the kinds {row['kind']!r} and "
+            f"{row['kind_new']!r}, and span_depth counts both. Tell them apart by spans.kind."
+        )
+    stored = old.filter(pc.is_in(old["kind"], spans["kind"].unique())).to_pylist()
+    known = {identity(span) for span in stored}
+    new = [span for span in spans.to_pylist() if identity(span) not in known]
+    before = span_table(stored)["depth"]
+    every = span_table([*stored, *new])
+    is_new = every["sentence_id"].is_valid()  # it was not read for the others
+    if count := pc.sum(pc.not_equal(every.filter(pc.invert(is_new))["depth"], before)).as_py():
+        warn(
+            f"{count:,} stored spans now lie inside added ones of their kind. Their column depth "
+            "stays as it was, while span_depth counts all spans."
+        )
+    return every.filter(is_new)
+
+
+def _from_corpus(store: Store, corpus: Corpus, kind: str | None) -> Placed:
+    """A sentence meets the one in the store with just the same words; repeats meet in order."""
+    given = _by_words(corpus)
+    if not any(own for copies in given.values() for _, own in copies):
+        raise ActstoreError(f"The file is read as {corpus.format}, and has no spans. {NEEDS}")
+    found = _meetings(store, given.keys())
+    spans, faults = [], []
+    for words, copies in given.items():
+        targets, (place, first_spans) = found[words], copies[0]
+        alike = all(own == first_spans for _, own in copies)
+        if len(targets) != len(copies) and not (alike and 0 < len(targets) < len(copies)):
+            why = f"{len(targets)} times, not {len(copies)}" if targets else "nowhere"
+            faults.append(f"{place}: the store has {' '.join(words)[:60]!r} {why}")
+            continue
+        for (sentence, firsts, lasts), (_, own) in zip(targets, copies, strict=False):
+            for span in own:
+                first, last = firsts[span["first_token"]], lasts[span["last_token"]]
+                ends = {"first_token": first, "last_token": last}
+                spans.append(span | ends | {"sentence_id": sentence, "kind": kind or span["kind"]})
+    return span_table(spans), faults
+
+
+def _meetings(
+    store: Store, given: Collection[tuple[str, ...]]
+) -> defaultdict[tuple[str, ...], list[tuple[Any, list[int], list[int]]]]:
+    """The sentences that have these words: their ids, and each word's first and last token."""
+    found, having = defaultdict(list), defaultdict(list)
+    for words in given if has_pieces(store) else ():
+        for place, word in enumerate(words):
+            having[len(words), place, word].append(words)
+    for (first, key, _), own, _ in worded(store):
+        spelt = tuple(word.text or "" for word in own)
+        matches = [spelt] if spelt in given else []
+        if not matches and any(word.hidden for word in own):  # its spelling is only inferred
+            seen = [(place, word.text or "") for place, word in enumerate(own) if not word.hidden]
+            near = min((having.get((len(own), *pair), []) for pair in seen), key=len)
+            matches = [words for words in near if all(words[n] == word for n, word in seen)]
+        for words in matches if len(matches) == 1 else ():
+            firsts, lasts = [first + w.first for w in own], [first + w.last for w in own]
+            found[words].append((key["sentence_id"], firsts, lasts))
+    return found
+
+
+def _by_words(corpus: Corpus) -> dict[tuple[str, ...], list[tuple[str, list[dict[str, Any]]]]]:
+    """Each copy of a sentence: its place, and its spans with tokens counted from its start."""
+    given = defaultdict(list)
+    for block in corpus.blocks(get_view("words")):
+        words, offset = block.tokens["word"].to_pylist(), block.tokens["token_id"][0].as_py()
+        spans = defaultdict(list)
+        for span in block.spans.to_pylist():
+            spans[span.pop("sentence_id")].append(span)
+        for row in block.sentences.to_pylist():
+            first, last = row["first_token"], row["last_token"]
+            own = [s | {n: s[n] - first for n in ADDRESSES[0]} for s in spans[row["sentence_id"]]]
+            key = tuple(words[first - offset : last + 1 - offset])
+            given[key].append((f"{row['source']}:{row['line']}", own))
+    return given

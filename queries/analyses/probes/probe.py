@@ -1,0 +1,231 @@
+"""Training a probe on each of some layers, and tabulating how it does."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from actstore.common.aliases import Names, UnitNumbers
+from actstore.common.arrays import Array
+from actstore.common.errors import ActstoreError, positive, unknown, warn, whole_number
+from actstore.queries.analyses import resampling, values
+from actstore.queries.analyses.probes import scoring, splits
+from actstore.queries.analyses.probes.fit import PATH_STEPS, Fit, Settings
+from actstore.queries.analyses.probes.logistic import classify
+from actstore.queries.analyses.probes.regression import regress
+from actstore.queries.analyses.probes.splits import DEV, SPLITS, TEST, TRAIN
+from actstore.queries.data import Data
+from actstore.queries.engine.row_job import Units
+from actstore.queries.selection.rows import Selection
+from actstore.queries.sql.parse.arguments import Expressions, listed
+
+PENALTIES: dict[str, list[str | None]] = {
+    "linear": [None],
+    "ridge": ["l2"],
+    "lasso": ["l1"],
+    "logistic": ["l2", "l1"],
+}
+MAX_ITER = {"lasso": 10_000, "logistic": 300}
+
+
+class Trained(NamedTuple):
+    """One row of the table."""
+
+    source: Units
+    fit: Fit
+    labels: pa.Array | None
+
+
+class Probes(NamedTuple):
+    table: pa.Table
+    target: str
+    settings: Settings
+    trained: list[Trained]
+
+
+class _Task(NamedTuple):
+    """The tokens that have a target and a split."""
+
+    name: str
+    rows: Array
+    y: Array  # numbers, or places in `labels`
+    labels: pa.Array | None
+    parts: Array
+    folds: Array
+    words: Array | None
+
+
+class _Outcome(NamedTuple):
+    fits: list[Fit]
+    labels: pa.Array | None
+    columns: dict[str, Any]
+    parts: Array  # -1 where the layer lacks a value
+
+
+def probe(
+    data: Data,
+    layers: Names,
+    target: str,
+    *,
+    model: str | None,
+    units: UnitNumbers,
+    where: str | None,
+    split: str | None,
+    group: Expressions,
+    word: str | None,
+    control_task: bool,
+    seed: int,
+    **options: Any,
+) -> Probes:
+    sources = [data.units(layer, units) for layer in data.layers(layers)]
+    name, wanted = data.expression(target, "target")
+    keys = resampling.group_keys(data, group)
+    chosen: dict[Any, str] = {"target": wanted, **keys}
+    if split is not None or (not listed(group) and data.has("split")):
+        chosen["split"] = data.expression("split" if split is None else split, "split")[1]
+    if identity := data.symbol() if word is None else data.expression(word, "word")[1]:
+        chosen["word"] = identity
+    elif control_task:
+        raise ActstoreError("A control task labels words. Say which column has them (word=).")
+    rows, columns = data.select(where, chosen)
+    hashes = resampling.hashed(columns[key] for key in keys)
+    model = model or ("ridge" if values.is_number(columns["target"]) else "logistic")
+    settings = _settings(model, **options)
+    seed = whole_number("seed", seed, 0)
+    task, kept = _task(name, rows, columns, hashes, model, seed)
+    if split is None and not (task.parts == TEST).any():
+        warn("None of the selected tokens is in the test split, so there are no test scores.")
+    control = None
+    if control_task:
+        words = resampling.hashed([columns["word"]])[kept]
+        y = scoring.control_task(words, task.y, task.parts == TRAIN, seed)
+        control = task._replace(name=f"the control task for {name}", y=y)
+    swept = [_on_layer(data, source, task, control, settings) for source in sources]
+    table = values.stacked([table for table, _ in swept])
+    table = table.append_column("best", [np.arange(len(table)) == best_row(table)])
+    if split is None and len(table) > 1 and table["dev"].null_count == len(table):
+        warn("There are no dev scores, so `best` goes by training scores and may have overfitted.")
+    if stopped := table["converged"].to_pylist().count(False):
+        warn(
+            f"{stopped} of {len(table)} fits did not converge; see the column `converged`. Raise "
+            "max_iter (--max-iter) or alpha, or leave out outlier tokens."
+        )
+    return Probes(table, name, settings, [row for _, rows in swept for row in rows])
+
+
+def _settings(
+    model: str,
+    penalty: str | None,
+    alpha: Any,
+    path: int | None,
+    standardise: bool,
+    tolerance: float,
+    max_iter: int | None,
+) -> Settings:
+    if model not in PENALTIES:
+        raise unknown("model", model, PENALTIES)
+    if penalty not in (None, *PENALTIES[model]):
+        raise ActstoreError(
+            f"The model {model} has no penalty {penalty!r}. Regressions are linear, ridge (l2) and "
+            "lasso (l1), and logistic takes l1 or l2."
+        )
+    penalty = penalty or PENALTIES[model][0]
+    if (alpha is not None) + (path is not None) > (penalty is not None):
+        raise ActstoreError("Give either `alpha` or `path`, and neither for the model linear.")
+    if alpha is not None:
+        alphas = sorted({positive("alpha", own) for own in listed(alpha) or [alpha]}, reverse=True)
+    else:
+        alphas = [0.0] if penalty is None else [1.0] if penalty == "l2" and path is None else []
+    return Settings(
+        model,
+        penalty,
+        tuple(alphas),
+        PATH_STEPS if path is None else whole_number("path", path, 2, 1000),
+        bool(standardise),
+        positive("tolerance", tolerance),
+        MAX_ITER.get(model, 1) if max_iter is None else whole_number("max_iter", max_iter, 1),
+    )
+
+
+def _task(
+    name: str, rows: Array, columns: dict[Any, pa.Array], hashes: Array, model: str, seed: int
+) -> tuple[_Task, Array]:
+    parts = (
+        splits.given(columns["split"], hashes) if "split" in columns else splits.drawn(hashes, seed)
+    )
+    kept = (parts >= 0) & np.asarray(columns["target"].is_valid())
+    if not (kept & (parts == TRAIN)).any():
+        raise ActstoreError(
+            f"None of the {len(rows):,} selected tokens is in the split 'train' and has a value "
+            f"of {name}. Change the filter, or give a split of your own (split=, --split)."
+        )
+    column, labels = columns["target"].filter(kept), None
+    if model == "logistic":
+        y, labels = values.classes(column)
+    else:
+        y = values.numbers(column, f"The target {name}", rows[kept])
+    words = values.classes(columns["word"]).codes[kept] + 1 if "word" in columns else None
+    return _Task(
+        name, rows[kept], y, labels, parts[kept], resampling.folds(hashes[kept]), words
+    ), kept
+
+
+def _on_layer(
+    data: Data, source: Units, task: _Task, control: _Task | None, settings: Settings
+) -> tuple[pa.Table, list[Trained]]:
+    fits, labels, scores, parts = _outcome(data, source, task, settings)
+    columns = {
+        "layer": source.layer.name,
+        "alpha": [fit.alpha for fit in fits],
+        "units": [int(fit.weights.any(axis=0).sum()) for fit in fits],
+        "metric": "r2" if labels is None else "accuracy",
+        **scores,
+    }
+    train, test = parts == TRAIN, parts == TEST
+    centre = float(task.y[train].mean()) if labels is None else None
+    for name, keys in ("majority", np.zeros(len(parts), np.int64)), ("word", task.words):
+        found = np.nan if keys is None else scoring.baseline(keys, task.y, train, test, centre)
+        columns[name] = np.full(len(fits), found)
+    converged = np.array([fit.converged for fit in fits])
+    if control is not None:
+        other = _outcome(data, source, control, settings._replace(alphas=tuple(columns["alpha"])))
+        columns["control"] = other.columns["test"]
+        columns["selectivity"] = scores["test"] - other.columns["test"]
+        converged &= [fit.converged for fit in other.fits]
+    columns |= {f"n_{name}": int((parts == part).sum()) for part, name in enumerate(SPLITS)}
+    table = values.table({**columns, "converged": converged})
+    return table, [Trained(source, fit, labels) for fit in fits]
+
+
+def _outcome(data: Data, source: Units, task: _Task, settings: Settings) -> _Outcome:
+    y, labels, centre = task.y, task.labels, None
+    parts, train = task.parts.copy(), np.flatnonzero(task.parts == TRAIN)
+    if labels is None:
+        fits, whole = regress(data, source, task.rows[train], y[train], settings)
+        centre = float(y[train[whole]].mean())
+    else:
+        whole = data.complete([source], task.rows[train])
+        # A class that training lacks is never predicted, and so always counts as wrong.
+        seen = np.unique(y[train[whole]])
+        y = np.where(np.isin(y, seen), np.searchsorted(seen, y), -1)
+        found = values.Classes(y, labels.take(seen))
+        _, labels = values.at_most(
+            found, values.MAX_CLASSES, f"In training, {task.name}", "a probe"
+        )
+        fits = classify(data, source, task.rows[train[whole]], y[train[whole]], settings)
+    parts[train[~whole]] = -1
+    held = np.flatnonzero(parts > TRAIN)
+    cells = (parts[held] - DEV) * resampling.FOLDS + task.folds[held]
+    sums, whole = scoring.held_out(
+        data, source, Selection(task.rows[held], cells, y[held]), fits, centre
+    )
+    parts[held[~whole]] = -1
+    dev, test = map(scoring.scores, sums)
+    columns = {"train": np.array([fit.train for fit in fits]), "dev": dev["score"]}
+    return _Outcome(fits, labels, {**columns, "test": test.pop("score"), **test}, parts)
+
+
+def best_row(table: pa.Table) -> int:
+    """Test scores play no part. Of equals, the first layer and the strongest penalty win."""
+    basis = np.asarray(table["dev" if table["dev"].null_count < len(table) else "train"])
+    return int(np.nan_to_num(basis, nan=-np.inf).argmax())

@@ -1,0 +1,92 @@
+"""Linear, ridge and lasso regression from sums of products, with scikit-learn's objectives."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.linalg
+
+from actstore.common.arrays import Array
+from actstore.queries.analyses.probes.fit import Fit, Settings
+from actstore.queries.analyses.scatter import scatter
+from actstore.queries.data import Data
+from actstore.queries.engine.row_job import Units
+
+# A mixture of standardised units with less of the largest variance than this is rounding error.
+CUTOFF = 1e-12
+SWEEPS_PER_CHECK = 20
+
+
+def regress(
+    data: Data, source: Units, rows: Array, y: Array, settings: Settings
+) -> tuple[list[Fit], Array]:
+    """The fits, and which of the rows they used."""
+    sums = scatter(data, source, rows, y)
+    spread, n, y = sums.spread, sums.n, y[sums.whole]
+    xx, xy, yy = sums.xx / np.outer(spread, spread) / n, sums.xy / spread / n, float(y.var())
+    costs = settings.unit_costs(sums)
+    alphas = settings.path(float(np.abs(xy / costs).max()), n)
+    if settings.penalty == "l1":
+        solved = list(_lasso(xx, xy, yy, [alpha * costs for alpha in alphas], settings))
+    else:
+        solved = [(_least_squares(xx, xy, alpha / n, costs), True) for alpha in alphas]
+    fits = []
+    for alpha, (weights, converged) in zip(alphas, solved, strict=True):
+        explained = min(weights @ (2 * xy - xx @ weights) / yy, 1) if yy else np.nan
+        raw = weights[None] / spread
+        fits.append(Fit(alpha, raw, y.mean() - raw @ sums.mean, explained, converged))
+    return fits, sums.whole
+
+
+def _least_squares(xx: Array, xy: Array, alpha: float, costs: Array) -> Array:
+    """Where several solutions fit equally well, the one that costs least."""
+    ridge = alpha * costs**2
+    matrix = xx + np.diag(ridge)
+    if ridge.min() > 1e-9:
+        return scipy.linalg.cho_solve(scipy.linalg.cho_factor(matrix), xy)
+    sizes = np.sqrt(1 + ridge)
+    variances, axes = np.linalg.eigh(matrix / np.outer(sizes, sizes))
+    kept = variances > CUTOFF * variances.max()
+    weights = axes[:, kept] @ ((xy / sizes) @ axes[:, kept] / variances[kept]) / sizes
+    free = axes[:, ~kept] / sizes[:, None]
+    weights -= free @ np.linalg.lstsq(free * costs[:, None], weights * costs)[0]
+    return weights * (xx.diagonal() > 0)
+
+
+def _lasso(
+    xx: Array, xy: Array, yy: float, path: list[Array], settings: Settings
+) -> Iterator[tuple[Array, bool]]:
+    from actstore.queries.analyses.probes.descent import descend
+
+    weights, no_factors = np.zeros((1, len(xy))), (np.empty((1, len(xy), 0)), np.empty(0))
+    for costs in path:
+        left = settings.max_iter
+        while (gap := _gap(xx, xy, yy, weights[0], costs)) > settings.tolerance * yy and left > 0:
+            sweeps = min(left, SWEEPS_PER_CHECK)
+            descend(weights, weights @ xx - xy, xx[None], *no_factors, costs, sweeps, 0.0)
+            weights[0] = _polished(xx, xy, weights[0], costs)
+            left -= sweeps
+        yield weights[0].copy(), bool(gap <= settings.tolerance * yy)
+
+
+def _polished(xx: Array, xy: Array, weights: Array, costs: Array) -> Array:
+    """Towards the best weights that have the same signs, until one of them reaches zero.
+
+    Coordinate descent finds the signs quickly, but is slow to finish if units are correlated.
+    """
+    used = np.flatnonzero(weights)
+    own, block = weights[used], xx[np.ix_(used, used)]
+    pull = xy[used] - block @ own - costs[used] * np.sign(own)
+    step = np.linalg.solve(block + 1e-10 * np.eye(len(used)), pull)
+    shrinking = own * step < 0
+    weights = weights.copy()
+    weights[used] += step * (-own[shrinking] / step[shrinking]).min(initial=1)
+    return weights
+
+
+def _gap(xx: Array, xy: Array, yy: float, weights: Array, costs: Array) -> float:
+    """The duality gap, which bounds how far the objective is from its least."""
+    pull = xy - xx @ weights
+    with_target = yy - weights @ xy
+    residual = with_target - weights @ pull
+    scale = 1 / max(np.abs(pull / costs).max(), 1)
+    return residual * (1 + scale**2) / 2 - scale * with_target + costs @ np.abs(weights)

@@ -1,0 +1,42 @@
+"""Expressions over whole sentences, to be looked at word by word."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from actstore.common.errors import ActstoreError, whole_number
+from actstore.queries.analyses import values
+from actstore.queries.data import Data
+from actstore.queries.sql.parse.arguments import Expressions, named
+from actstore.store.tokens.sentences import key_columns
+
+MAX_SENTENCES = 10_000
+
+
+class Trace(NamedTuple):
+    table: pa.Table
+    keys: list[str]  # the names of the columns that tell sentences apart
+    values: list[str]
+
+
+def trace(data: Data, shown: Expressions, where: str | None, sentences: int) -> Trace:
+    """The first sentences in which some token fits `where`."""
+    count, keys = whole_number("sentences", sentences, 1, MAX_SENTENCES), key_columns(data.store)
+    wanted = named(data.store, shown, "values", (*keys, "token_id", "word"))
+    if not wanted or "sentence_id" not in keys:
+        raise ActstoreError(
+            "Give something to show, such as c[17], and a store with the column sentence_id."
+        )
+    rows, found = data.select(None, {key: key for key in keys})
+    codes = values.groups(found, len(rows))[0]
+    fitting, firsts = np.unique(codes[data.select(where).rows], return_index=True)
+    rows = rows[np.isin(codes, fitting[np.argsort(firsts)[:count]])]
+    word = data.word() or "token_id::VARCHAR"
+    within = f"token_id BETWEEN {rows[0]} AND {rows[-1]}"
+    columns = data.select(within, {"word": word, **wanted}).values
+    columns = {name: column.take(rows - rows[0]) for name, column in columns.items()}
+    for name in wanted:
+        values.numbers(columns[name], name, rows)
+    table = {key: found[key].take(rows) for key in keys} | {"token_id": rows} | columns
+    return Trace(values.table(table), keys, list(wanted))

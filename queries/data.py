@@ -1,0 +1,184 @@
+"""What every analysis starts from: layers by name, and expressions evaluated over tokens."""
+
+import fnmatch
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from actstore.common.aliases import Names, UnitNumbers
+from actstore.common.arrays import Array
+from actstore.common.errors import ActstoreError, unknown, warn, whole_number
+from actstore.common.resources import Resources
+from actstore.queries.engine import executor
+from actstore.queries.engine.row_job import Arrays, RowJob, Units
+from actstore.queries.engine.unit_job import Job
+from actstore.queries.selection.rows import Selection
+from actstore.queries.sql.parse.arguments import expression, listed
+from actstore.queries.sql.parse.dialect import quote, words
+from actstore.queries.sql.run import query as engine
+from actstore.store.layers.layer import Layer
+from actstore.store.reader import Store
+from actstore.store.tables.columns import without_decimals
+
+SAMPLE_VALUES = 1 << 24
+
+
+class Tokens(NamedTuple):
+    """The ids of the tokens that passed a filter, ascending, and a value of each for each key."""
+
+    rows: Array
+    values: dict[Any, pa.Array]
+
+
+@dataclass(frozen=True)
+class Data:
+    """One state of a store, and the resources to analyse it with."""
+
+    store: Store
+    resources: Resources
+
+    def layers(self, names: Names) -> list[Layer]:
+        """`names` may hold globs, and commas between names."""
+        store, found = self.store, []
+        for name in listed(names.split(",") if isinstance(names, str) else names) or [""]:
+            name = str(name).strip()
+            if "[" in name and name.partition("[")[0].lower() in map(str.lower, store.layers):
+                raise ActstoreError(
+                    f"{name} names units, and a layer is needed here. Leave the brackets out, "
+                    "and choose units with units= (--units)."
+                )
+            fits = _fitting(store.layers, name)
+            if not fits:
+                store.refuse_unfinished(name)
+                raise unknown("layer", name, store.layers)
+            self._warn_of_unfinished(name)
+            found += fits
+        return [store.layers[name] for name in dict.fromkeys(found)]
+
+    def any_layers(self, names: Names | None) -> list[Layer]:
+        """Like `layers`, but None means all, and there may be none."""
+        if names is not None:
+            return self.layers(names) if any(listed(names)) else []
+        self._warn_of_unfinished("*")
+        return list(self.store.layers.values())
+
+    def _warn_of_unfinished(self, pattern: str) -> None:
+        if begun := _fitting(self.store.manifest.unfinished, pattern):
+            warn(f"Left out, since their capture is unfinished: {', '.join(begun)}.")
+
+    def units(self, layer: Layer | str, units: UnitNumbers = None) -> Units:
+        layer = layer if isinstance(layer, Layer) else self.store.layer(layer)
+        width = layer.spec.units
+        if units is None:
+            return Units.every(layer)
+        given = listed(range(width)[units] if isinstance(units, slice) else units)
+        numbers = [whole_number(f"A unit of {layer.name}", unit, 0, width - 1) for unit in given]
+        if not numbers:
+            raise ActstoreError(f"`units` is empty. Name some of the {width:,} of {layer.name}.")
+        return Units(layer, np.unique(numbers))
+
+    def has(self, column: str) -> bool:
+        return column in map(str.lower, self.store.schema("tokens").names)
+
+    def word(self) -> str | None:
+        """SQL for the text to show for each token, if the store has any."""
+        names = [quote(name) for name in ("word", "symbol") if self.has(name)]
+        return f"coalesce({', '.join(names)})" if names else None
+
+    def symbol(self) -> str | None:
+        """SQL for what the model read at each token."""
+        return "symbol" if self.has("symbol") else self.word()
+
+    def expression(self, text: Any, argument: str) -> tuple[str, str]:
+        return expression(self.store, text, argument)
+
+    def sql(
+        self,
+        query: str,
+        tables: Mapping[str, Any] | None = None,
+        shown: Mapping[str, str] | None = None,
+    ) -> pa.Table:
+        batches = engine.run(self.store, query, self.resources, tables=tables, shown=shown)
+        return pa.Table.from_batches(batches)
+
+    def select(self, where: str | None, values: Mapping[Any, str] | None = None) -> Tokens:
+        """`values` are evaluated before `where`, so that lead(pos) is the next token's."""
+        values = values or {}
+        _, keep = self.expression("true" if where is None else where, "where")
+        columns = {f"__value{n}": sql for n, sql in enumerate(values.values())}
+        shown = {"__keep": keep, **columns}
+        inner = ", ".join(f"{sql} AS {name}" for name, sql in shown.items())
+        outer = ", ".join(["token_id", *(_collated(name, sql) for name, sql in columns.items())])
+        query = f"SELECT {outer} FROM (SELECT token_id, {inner} FROM tokens) WHERE __keep"
+        table = self.sql(query, shown=shown)
+        for sql, field in zip(values.values(), list(table.schema)[1:], strict=True):
+            if pa.types.is_nested(field.type) or pa.types.is_interval(field.type):
+                raise ActstoreError(
+                    f"{sql} is a vector, a list or an interval. Give one plain value for each "
+                    "token, such as c[17]."
+                )
+        if not len(table):
+            cause = "The store has no tokens" if where is None else f"No token fits {where!r}"
+            raise ActstoreError(f"{cause}, so there is nothing to work on.")
+        if (np.diff(table[0]) < 0).any():
+            table = table.sort_by("token_id")
+        rows = np.array(table[0], np.int64)
+        if (np.diff(rows) == 0).any():
+            raise ActstoreError("An expression gives a token several values. Use no unnest.")
+        arrays = (without_decimals(column).combine_chunks() for column in table.columns[1:])
+        return Tokens(rows, dict(zip(values, arrays, strict=True)))
+
+    def run(self, *jobs: Job | RowJob) -> None:
+        executor.run(jobs, self.resources)
+
+    def complete(self, sources: Sequence[Units], rows: Array) -> Array:
+        """Which of these rows lack no value. It is an error if none does."""
+        job = RowJob(sources, Selection.of(rows), _nothing)
+        self.run(job)
+        return require_some(job)
+
+
+def _collated(name: str, sql: str) -> str:
+    """Arrow has no collations, so values that one makes equal are all spelt like the first."""
+    if "collate" not in words(sql):
+        return name
+    return f"first({name}) OVER (PARTITION BY {name} ORDER BY token_id) AS {name}"
+
+
+def _fitting(names: Iterable[str], pattern: str) -> list[str]:
+    return [name for name in names if fnmatch.fnmatchcase(name.lower(), pattern.lower())]
+
+
+def of_sample(source: Units, rows: Array, size: int, function: Callable[[Array], Array]) -> Array:
+    """`function` of the values of up to `size` of these rows, always the same ones."""
+    size = min(size, len(rows), max(SAMPLE_VALUES // len(source.units), 256))
+    chosen = np.sort(np.random.default_rng(0).choice(rows, size, replace=False))
+    return executor.on_rows(source, chosen, function)
+
+
+def typical(source: Units, rows: Array) -> Array:
+    """A value that each unit takes, near its middle. Sums around it lose little to rounding."""
+    return of_sample(source, rows[:4096], 255, _middle)
+
+
+def _middle(sample: Array) -> Array:
+    places = (~np.isnan(sample)).sum(axis=0, keepdims=True) // 2
+    ordered = np.sort(sample, axis=0) if len(sample) else np.zeros(places.shape, sample.dtype)
+    return np.nan_to_num(np.take_along_axis(ordered, places, axis=0)[0])
+
+
+def require_some(job: RowJob) -> Array:
+    if not job.whole.any():
+        names = ", ".join(source.layer.name for source in job.sources)
+        raise ActstoreError(
+            f"Each of the {len(job.whole):,} selected tokens lacks a value in {names}, and this "
+            "analysis needs whole vectors. Choose other tokens or units."
+        )
+    return job.whole
+
+
+def _nothing(block: Array, selection: Selection) -> Arrays:
+    return ()

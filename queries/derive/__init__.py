@@ -1,0 +1,1 @@
+"""New layers and columns from what a store already holds."""

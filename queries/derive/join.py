@@ -1,0 +1,205 @@
+"""Matching the rows of a user's table to tokens. What does not fit is never moved."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from actstore.common.errors import ActstoreError, unknown
+from actstore.common.mismatches import MAX_LISTED
+from actstore.common.resources import Resources
+from actstore.queries.sql.parse.dialect import quote
+from actstore.queries.sql.run.query import run
+from actstore.store.reader import Store
+from actstore.store.tokens.numbering import OWN, OWN_ID, check_numbering
+from actstore.store.tokens.sentences import key_columns
+from actstore.store.tokens.words import has_pieces
+
+_IN_SENTENCE: tuple[list[str], ...] = (["position"], ["word_position"], ["word"], [])
+# The first that a table has is its key.
+KEYS = (
+    ["token_id"],
+    ["word_id"],
+    ["document_id", "sentence_id", "position"],
+    *(["sentence_id", *rest] for rest in _IN_SENTENCE),
+    *([OWN_ID, *rest] for rest in _IN_SENTENCE),
+    ["word"],
+    ["document_id"],
+)
+_PLACES = {"token_id", "word_id", "sentence_id", OWN_ID}
+_COUNTS = {*_PLACES - {OWN_ID}, "document_id", "position", "word_position", "split", "source"}
+
+
+class Join:
+    """`columns` are the table's new ones. The others, unless they are keys, must agree."""
+
+    def __init__(
+        self, store: Store, resources: Resources, table: pa.Table, on: Sequence[str] | None
+    ) -> None:
+        self._store, self._resources = store, resources
+        self._of_sentences = _sentence_columns(store, table, on or ())
+        table, shared = _as_in_store(store, table, on or (), self._of_sentences)
+        self.columns = [name for name in table.column_names if name not in shared]
+        repeats = shared == ["word"] and len(table["word"].unique()) < len(table)
+        self._is_running_text = on is None and repeats
+        self._word_id = "word_id" if has_pieces(store) else "token_id"
+        if self._is_running_text:
+            table = table.append_column(self._word_id, pa.arange(0, len(table)))
+            shared.append(self._word_id)
+        self._table = table.append_column("__row", pa.arange(1, len(table) + 1))
+        self._keys = _keys(shared, on, has_pieces(store))
+        self._checked = [name for name in shared if name not in self._keys]
+        if on is None and not self._is_running_text:
+            unchecked = [key for key in self._keys if OWN + key not in shared]
+            check_numbering(store, unchecked, is_checked=bool(set(shared) - _COUNTS))
+        self._tokens = _tokens(store, shared, self._of_sentences)
+        self._on = " AND ".join(f"t.{name} = u.{name}" for name in map(quote, self._keys))
+        agree = (f"coalesce(t.{n} = u.{n}, u.{n} IS NULL)" for n in map(quote, self._checked))
+        self._agrees = " AND ".join(["true", *agree])
+        self._check()
+
+    def mismatches(self) -> tuple[list[str], int]:
+        """Descriptions of the first few, and the number of all."""
+        # A lexicon may have other words, and a word of running text may have no piece of its own.
+        may_lack = self._is_running_text or not {*_PLACES, *self._of_sentences} & set(self._keys)
+        pairs = "".join(f", t.{name}, u.{name}" for name in map(quote, self._checked))
+        found = self._fetch(f"""
+            SELECT count(*) OVER (), u.__row, t.token_id {pairs}
+            FROM given u {"" if may_lack else "LEFT"} JOIN {self._tokens} t ON {self._on}
+            WHERE t.token_id IS NULL OR NOT ({self._agrees}) ORDER BY 2, 3 LIMIT {MAX_LISTED}""")
+        faults = [self._describe(*row[1:]) for row in found]
+        if not self._is_running_text:
+            return faults, found[0][0] if found else 0
+        [(words,)] = self._fetch(f"SELECT max({self._word_id}) + 1 FROM tokens")
+        if faults or len(self._table) != words:
+            raise ActstoreError(
+                f"The table has no key, so its {len(self._table):,} rows must be the store's "
+                f"{words:,} words in order. "
+                + "".join(f"In {fault}. " for fault in faults[:1])
+                + "Correct it, give it sentence_id and position, or keep one row for each word."
+            )
+        return [], 0
+
+    def values(self, name: str) -> Iterator[pa.Array]:
+        column = self._table[name].combine_chunks()
+        for batch in self._run(f"""
+                SELECT CASE WHEN {self._agrees} THEN u.__row - 1 END
+                FROM {self._tokens} t LEFT JOIN given u ON {self._on} ORDER BY t.token_id"""):
+            yield column.take(batch[0])
+
+    def _describe(self, row: int, token: int | None, *values: object) -> str:
+        if token is None:
+            hint = " (a word has none if it shares its only piece with the next)"
+            by_word = has_pieces(self._store) and bool({"word_id", "word_position"} & {*self._keys})
+            return f"row {row}: no token has its {' and '.join(self._keys)}{hint * by_word}"
+        pairs = zip(self._checked, values[::2], values[1::2], strict=True)
+        name, ours, theirs = next(pair for pair in pairs if pair[2] not in (None, pair[1]))
+        return f"row {row}: {name} is {theirs!r}, where token {token} has {ours!r}"
+
+    def _check(self) -> None:
+        if not self.columns:
+            raise ActstoreError(
+                "The table has no column that the store lacks. Rename the new ones."
+            )
+        groups = self._table.select(self._keys).drop_null().group_by(self._keys)
+        repeated = groups.aggregate([([], "count_all")]).filter(pc.field("count_all") > 1)
+        for row in repeated[:1].to_pylist():
+            raise ActstoreError(
+                f"The table has {row.pop('count_all')} rows for {row}. Keep one, or name more key "
+                "columns with --on (on= in Python)."
+            )
+        if not self._fetch(f"SELECT 1 FROM {self._tokens} t JOIN given u ON {self._on} LIMIT 1"):
+            raise ActstoreError(
+                f"No row of the table has the {' and '.join(self._keys)} of any token. Check that "
+                "it belongs to this store."
+            )
+        if OWN_ID in self._keys and self._fetch(f"""
+                SELECT u.__row FROM {self._tokens} t JOIN given u ON {self._on}
+                GROUP BY 1 HAVING min(t.sentence_id) < max(t.sentence_id) LIMIT 1"""):
+            raise ActstoreError(
+                f"Several sentences have the same {OWN_ID}. Tell them apart with another key, such "
+                "as source, in --on (on= in Python)."
+            )
+
+    def _run(self, query: str) -> Iterator[pa.RecordBatch]:
+        given = self._table.drop_columns(self.columns)
+        return run(self._store, query, self._resources, tables={"given": given})
+
+    def _fetch(self, query: str) -> list[tuple[Any, ...]]:
+        table = pa.Table.from_batches(list(self._run(query)))
+        return list(zip(*(column.to_pylist() for column in table.columns), strict=True))
+
+
+def _sentence_columns(store: Store, table: pa.Table, on: Sequence[str]) -> dict[str, pa.Field]:
+    """Those that tokens lacks. They do not count for a lexicon, whose `source` is its own."""
+    taken = {name.lower() for name in store.schema("tokens").names}
+    fields = {f.name: f for f in store.schema("sentences") if f.name.lower() not in taken}
+    places = _PLACES & {name.lower() for name in table.column_names}
+    has_link = (
+        "sentence_id" in key_columns(store) and "sentence_id" in store.schema("sentences").names
+    )
+    return fields if has_link and (places or fields.keys() & set(on)) else {}
+
+
+def _tokens(store: Store, shared: list[str], of_sentences: Collection[str]) -> str:
+    """SQL for `tokens`, with the columns of `sentences` that are needed."""
+    if not any(name in of_sentences for name in shared):
+        return "tokens"
+    keys = [key for key in key_columns(store) if key in store.schema("sentences").names]
+    names = dict.fromkeys(["token_id", "sentence_id", *shared])
+    columns = ", ".join(f"{'s' if name in of_sentences else 'w'}.{quote(name)}" for name in names)
+    link = " AND ".join(f"w.{key} = s.{key}" for key in keys)
+    return f"(SELECT {columns} FROM tokens w LEFT JOIN sentences s ON {link})"
+
+
+def _as_in_store(
+    store: Store, table: pa.Table, on: Sequence[str], of_sentences: dict[str, pa.Field]
+) -> tuple[pa.Table, list[str]]:
+    """The table with the store's names and types, and the columns that the two share.
+
+    A column that was added to tokens earlier is not shared: the table would replace it. The key
+    corpus_x is the table's x, if it has no corpus_x.
+    """
+    added = {name for group in store.manifest.columns for name in group.names} - set(on)
+    fields = [*store.schema("tokens"), *of_sentences.values()]
+    known = {field.name.lower(): field for field in fields if field.name not in added}
+    for key in {key.lower() for key in on} - {name.lower() for name in table.column_names}:
+        if key in known:
+            known[key.removeprefix(OWN)] = known[key]
+    shared = []
+    for index, name in enumerate(table.column_names):
+        if field := known.get(name.lower()):
+            try:
+                table = table.set_column(index, field.name, table[name].cast(field.type))
+            except pa.ArrowException as error:
+                raise ActstoreError(
+                    f"The table's column {name!r} is not of type {field.type}, as in the store "
+                    f"({error}). Correct or rename it."
+                ) from None
+            shared.append(field.name)
+    return table, shared
+
+
+def _keys(shared: list[str], on: Sequence[str] | None, by_piece: bool) -> list[str]:
+    if on is not None:
+        for name in on or [""]:
+            if name not in shared:
+                raise unknown("key of both the table and the store", name, shared)
+        return list(on)
+    for keys in KEYS:
+        if not set(keys) <= set(shared):
+            continue
+        if not by_piece and {"word_id", "word_position"} & set(keys):  # the corpus's own
+            continue
+        if by_piece and "position" in keys and "word_position" not in shared:
+            raise ActstoreError(
+                "This store has a row for each piece, so its position counts pieces. If the "
+                "table's counts words, rename it word_position. Otherwise say so with "
+                f"--on {','.join(keys)} (on= in Python)."
+            )
+        return keys
+    raise ActstoreError(
+        "The table needs a key: token_id; sentence_id and position; sentence_id; or word. Or name "
+        "other columns of tokens or sentences with --on (on= in Python)."
+    )

@@ -1,0 +1,309 @@
+"""The reductions. Each declares an empty state, a step per tile, a merge and its statistics.
+
+A statistic is an array [group, unit] or [group, unit, item], with NaN where it is undefined.
+"""
+
+import functools
+import importlib
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import Decimal
+from types import ModuleType
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from actstore.common.arrays import Array
+from actstore.queries.selection.rows import Selection
+
+
+@functools.cache
+def _kernels() -> ModuleType:
+    """Imported late: numba takes a second to load, and most SQL does not need it."""
+    return importlib.import_module("actstore.queries.engine.kernels")
+
+
+class Reduction(Protocol):
+    def bytes_per_unit(self, groups: int, rows: int) -> int:
+        """The most memory that the state takes."""
+
+    def start(self, groups: int, units: Array) -> Any:
+        """An empty state for these units of the layer."""
+
+    def step(self, state: Any, tile: Array, selection: Selection) -> None:
+        """Add one tile to `state`. The rows of `selection` count from the top of the tile."""
+
+    def merge(self, earlier: Any, later: Any) -> Any: ...
+
+    def finish(self, state: Any, statistic: str) -> Array: ...
+
+
+@dataclass
+class _Totals:
+    sums: Array
+    counts: Array  # of rows, by group
+    missing: Array  # never touched, and so never allocated, until a value is missing
+    any_missing: bool = False
+
+
+@dataclass(frozen=True)
+class Sums:
+    """count, sum, total (a sum that is 0 over nothing) and mean."""
+
+    def bytes_per_unit(self, groups: int, rows: int) -> int:
+        return 16 * groups
+
+    def start(self, groups: int, units: Array) -> _Totals:
+        shape = groups, len(units)
+        return _Totals(np.zeros(shape), np.zeros(groups, np.int64), np.zeros(shape, np.int64))
+
+    def step(self, state: _Totals, tile: Array, selection: Selection) -> None:
+        state.any_missing |= _kernels().add_sums(
+            tile, selection.rows, selection.groups, state.sums, state.counts, state.missing
+        )
+
+    def merge(self, earlier: _Totals, later: _Totals) -> _Totals:
+        return _Totals(
+            earlier.sums + later.sums,
+            earlier.counts + later.counts,
+            earlier.missing + later.missing if later.any_missing else earlier.missing,
+            earlier.any_missing or later.any_missing,
+        )
+
+    def finish(self, state: _Totals, statistic: str) -> Array:
+        n = state.counts[:, None] - (state.missing if state.any_missing else 0)
+        if statistic == "count":
+            return np.broadcast_to(n, state.sums.shape)
+        if statistic == "total":
+            return state.sums
+        return state.sums / n if statistic == "mean" else np.where(n > 0, state.sums, np.nan)
+
+
+class _Centred(NamedTuple):
+    """Sums of squares and products around the means, named as in SQL's regr_*(y, x)."""
+
+    n: Array
+    mean_x: Array
+    mean_y: Array
+    xx: Array
+    yy: Array
+    xy: Array
+
+
+def _ratio(a: Array, b: Array) -> Array:
+    return np.where(b > 0, a / b, np.nan)
+
+
+def _correlation(m: _Centred) -> Array:
+    return np.clip(_ratio(m.xy, np.sqrt(m.xx) * np.sqrt(m.yy)), -1, 1)
+
+
+MOMENTS: dict[str, Callable[[_Centred], Array]] = {
+    "var_pop": lambda m: _ratio(m.xx, m.n),
+    "var_samp": lambda m: _ratio(m.xx, m.n - 1),
+    "stddev_pop": lambda m: np.sqrt(_ratio(m.xx, m.n)),
+    "stddev_samp": lambda m: np.sqrt(_ratio(m.xx, m.n - 1)),
+    "corr": _correlation,
+    "covar_pop": lambda m: _ratio(m.xy, m.n),
+    "covar_samp": lambda m: _ratio(m.xy, m.n - 1),
+    "regr_count": lambda m: m.n,
+    "regr_avgx": lambda m: m.mean_x,
+    "regr_avgy": lambda m: m.mean_y,
+    "regr_sxx": lambda m: m.xx,
+    "regr_syy": lambda m: m.yy,
+    "regr_sxy": lambda m: m.xy,
+    "regr_slope": lambda m: _ratio(m.xy, m.xx),
+    "regr_intercept": lambda m: m.mean_y - _ratio(m.xy, m.xx) * m.mean_x,
+    "regr_r2": lambda m: np.where((m.xx > 0) & (m.yy == 0), 1, _correlation(m) ** 2),
+}
+SWAPPED = " swapped"
+
+
+@dataclass(frozen=True)
+class Moments:
+    """The statistics in MOMENTS. The activation is x, or y if the name ends with SWAPPED."""
+
+    def bytes_per_unit(self, groups: int, rows: int) -> int:
+        return 48 * groups
+
+    def start(self, groups: int, units: Array) -> Array:
+        return np.zeros((groups, len(_Centred._fields), len(units)))
+
+    def step(self, state: Array, tile: Array, selection: Selection) -> None:
+        if len(state) > 1:  # the kernel is fastest on long runs of one group
+            selection = selection.part(np.argsort(selection.groups, kind="stable"))
+        _kernels().add_moments(tile, *selection, state)
+
+    def merge(self, earlier: Array, later: Array) -> Array:
+        merged = earlier.copy()
+        _kernels().merge_moments(merged, later)
+        return merged
+
+    def finish(self, state: Array, statistic: str) -> Array:
+        m = _Centred(*state.transpose(1, 0, 2))
+        if statistic.endswith(SWAPPED):
+            m = _Centred(m.n, m.mean_y, m.mean_x, m.yy, m.xx, m.xy)
+        name = statistic.removesuffix(SWAPPED)
+        return np.where((m.n > 0) | (name == "regr_count"), MOMENTS[name](m), np.nan)
+
+
+@dataclass(frozen=True)
+class Top:
+    """The `values` and `ids` (targets) of the k largest or smallest. Earlier tokens win ties."""
+
+    k: int
+    largest: bool
+
+    def bytes_per_unit(self, groups: int, rows: int) -> int:
+        return 16 * self.k * groups
+
+    def start(self, groups: int, units: Array) -> tuple[Array, Array]:
+        shape = groups, self.k, len(units)
+        return np.full(shape, -np.inf), np.full(shape, np.nan)
+
+    def step(self, state: tuple[Array, Array], tile: Array, selection: Selection) -> None:
+        _kernels().keep_largest(tile, *selection, 1.0 if self.largest else -1.0, *state)
+
+    def merge(self, earlier: tuple[Array, ...], later: tuple[Array, ...]) -> tuple[Array, Array]:
+        best, who = (np.concatenate(pair, axis=1) for pair in zip(earlier, later, strict=True))
+        order = np.argsort(-best, axis=1, kind="stable")[:, : self.k]
+        return np.take_along_axis(best, order, 1), np.take_along_axis(who, order, 1)
+
+    def finish(self, state: tuple[Array, Array], statistic: str) -> Array:
+        best, who = state
+        values = np.where(np.isinf(best), np.nan, best if self.largest else -best)
+        return (values if statistic == "values" else who).transpose(0, 2, 1)
+
+
+@dataclass
+class _Gathered:
+    groups: int
+    units: int
+    pieces: list[tuple[Array, Array]]  # groups [row] and values [unit, row]
+
+
+@dataclass(frozen=True)
+class Quantiles:
+    """Exact `continuous` or `discrete` quantiles. The state is the values themselves."""
+
+    levels: tuple[float | Decimal, ...]
+
+    def bytes_per_unit(self, groups: int, rows: int) -> int:
+        return 12 * rows + 8 * groups * len(self.levels)
+
+    def start(self, groups: int, units: Array) -> _Gathered:
+        nothing = np.empty(0, np.int64), np.empty((len(units), 0), np.float32)
+        return _Gathered(groups, len(units), [nothing])
+
+    def step(self, state: _Gathered, tile: Array, selection: Selection) -> None:
+        values = tile[selection.rows, : state.units]
+        values = values.view(np.float16) if values.dtype == np.uint16 else values
+        state.pieces.append((selection.groups, values.T))
+
+    def merge(self, earlier: _Gathered, later: _Gathered) -> _Gathered:
+        return _Gathered(earlier.groups, earlier.units, earlier.pieces + later.pieces)
+
+    def finish(self, state: _Gathered, statistic: str) -> Array:
+        groups = np.concatenate([own for own, _ in state.pieces])
+        values = np.empty((state.units, len(groups)), np.float32)  # each unit's lie together
+        np.concatenate([own for _, own in state.pieces], axis=1, out=values)
+        order = np.argsort(groups, kind="stable")
+        ends = np.searchsorted(groups[order], np.arange(state.groups + 1))
+        out = np.full((state.groups, state.units, len(self.levels)), np.nan)
+        for group in np.flatnonzero(np.diff(ends)):
+            rows = order[ends[group] : ends[group + 1]]
+            members = values if len(rows) == len(groups) else values.take(rows, axis=1)
+            members.sort()  # NaN goes last
+            out[group] = self._pick(members, statistic == "continuous")
+        return out
+
+    def _pick(self, ordered: Array, continuous: bool) -> Array:
+        """[unit, level] from sorted values [unit, row]."""
+        n = np.maximum(ordered.shape[1] - np.isnan(ordered).sum(axis=1), 1)
+        units = np.arange(len(n))[:, None]
+        if not continuous:  # as DuckDB counts, with decimal levels in exact arithmetic
+            ranks = {
+                m: [max(m - math.floor(m - q * m), 1) for q in self.levels] for m in {*n.tolist()}
+            }
+            return ordered[units, np.array([ranks[m] for m in n.tolist()]) - 1]
+        rank = (n[:, None] - 1) * np.array(self.levels, np.float64)
+        below = ordered[units, np.floor(rank).astype(int)].astype(np.float64)
+        return below + (ordered[units, np.ceil(rank).astype(int)] - below) * (rank % 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Histogram:
+    """`counts` [group, unit, bin]. Bin b holds the values that reach b of the unit's edges."""
+
+    edges: Array  # float64 [unit of the layer, edge], ascending
+
+    def bytes_per_unit(self, groups: int, rows: int) -> int:
+        return 8 * (groups + 2) * (self.edges.shape[1] + 1)
+
+    def start(self, groups: int, units: Array) -> tuple[Array, Array]:
+        count = self.edges.shape[1]
+        padded = np.full((len(units), 2 ** count.bit_length() - 1), np.inf)
+        padded[:, :count] = self.edges[units]
+        return padded, np.zeros((groups, len(units), count + 1), np.uint32)
+
+    def step(self, state: tuple[Array, Array], tile: Array, selection: Selection) -> None:
+        _kernels().add_counts(tile, selection.rows, selection.groups, *state)
+
+    def merge(self, earlier: tuple[Array, ...], later: tuple[Array, ...]) -> tuple[Array, Array]:
+        return earlier[0], earlier[1] + later[1]
+
+    def finish(self, state: tuple[Array, Array], statistic: str) -> Array:
+        return state[1]
+
+
+@dataclass(frozen=True, eq=False)
+class Products:
+    """For rows without gaps, whose groups each lie in one fold, and which have several targets.
+
+    With x a value less its unit's `origin`: the `sums` of x [group, unit], and the `products`
+    [fold, item, unit] of x with each item and lastly with itself.
+    """
+
+    origin: Array  # [unit of the layer]
+    fold_of: Array  # [group]
+    folds: int
+    numeric: int  # the targets after these are the numbers of the items that are 1
+    items: int
+
+    def bytes_per_unit(self, groups: int, rows: int) -> int:
+        return 24 * groups + 8 * self.folds * (self.items + 1)
+
+    def start(self, groups: int, units: Array) -> tuple[Array, ...]:
+        products = np.zeros((self.folds, self.items + 1, len(units)))
+        return self.origin[units].astype(np.float64), np.zeros((groups, len(units))), products
+
+    def step(self, state: tuple[Array, ...], tile: Array, selection: Selection) -> None:
+        _kernels().add_products(tile, *selection, self.fold_of, self.numeric, *state)
+
+    def merge(self, earlier: tuple[Array, ...], later: tuple[Array, ...]) -> tuple[Array, ...]:
+        return earlier[0], earlier[1] + later[1], earlier[2] + later[2]
+
+    def finish(self, state: tuple[Array, ...], statistic: str) -> Array:
+        return state[1 if statistic == "sums" else 2]
+
+
+@dataclass(frozen=True)
+class Transform:
+    """What happens to values before they are reduced: abs, then a test that gives 1 or 0.
+
+    With `signed`, the result has the sign of the value.
+    """
+
+    absolute: bool = False
+    interval: tuple[float, float] | None = None
+    inside: bool = True
+    signed: bool = False
+
+    def __call__(self, tile: Array) -> Array:
+        if self.interval is not None:
+            test = self.absolute, *self.interval, float(self.inside), self.signed
+            tile = _kernels().indicate(_kernels().readable(tile), *test)
+        elif self.absolute:
+            tile = np.abs(tile)
+        return _kernels().readable(tile)

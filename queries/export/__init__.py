@@ -1,0 +1,1 @@
+"""A store's data for other tools: files, xarray and torch batches."""

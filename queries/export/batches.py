@@ -1,0 +1,65 @@
+"""Stored activations as shuffled batches, for training on them."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import IterableDataset, get_worker_info
+
+from actstore.common.arrays import Array, ceil_div
+from actstore.common.errors import whole_number
+from actstore.store.layers.layer import Layer
+
+RUN_ROWS = 16  # neighbours that are read together, since a disk is slow at single rows
+BUFFER_BYTES = 256 << 20
+BUFFERS_AHEAD = 2
+
+
+class Batches(IterableDataset[dict[str, Tensor]]):
+    """Dicts of `token_id` and of float32 [token, unit] for each layer; see `Dataset.batches`."""
+
+    def __init__(self, layers: Sequence[Layer], rows: Array, size: int, seed: int) -> None:
+        self._layers, self._rows = layers, rows
+        self._size, self._seed = whole_number("batch_size", size, 1), whole_number("seed", seed, 0)
+        row_bytes = 4 * sum(layer.spec.units for layer in layers)
+        self._buffered = max(BUFFER_BYTES // row_bytes // self._size, 1) * self._size
+        self._epoch = torch.zeros(1, dtype=torch.int64).share_memory_()  # with persistent workers
+
+    def set_epoch(self, epoch: int) -> None:
+        """Call this before each epoch, to get another order."""
+        self._epoch[0] = whole_number("epoch", epoch, 0)
+
+    def __len__(self) -> int:
+        return ceil_div(len(self._rows), self._size)
+
+    def __iter__(self) -> Iterator[dict[str, Tensor]]:
+        seed, info = [self._seed, int(self._epoch[0])], get_worker_info()
+        worker, workers = (0, 1) if info is None else (info.id, info.num_workers)
+        runs = np.random.default_rng(seed).permutation(ceil_div(len(self._rows), RUN_ROWS))
+        order = (runs[:, None] * RUN_ROWS + np.arange(RUN_ROWS)).ravel()
+        first, end = (len(self) * number // workers * self._size for number in (worker, worker + 1))
+        order = order[order < len(self._rows)][first:end]
+        random = np.random.default_rng([*seed, worker + 1])
+        with ThreadPoolExecutor(BUFFERS_AHEAD) as pool:
+            coming: deque[Future[dict[str, Array]]] = deque()
+            for start in range(0, len(order), self._buffered):
+                rows = self._rows[random.permutation(order[start : start + self._buffered])]
+                coming.append(pool.submit(self._read, rows))
+                if len(coming) > BUFFERS_AHEAD:
+                    yield from self._cut(coming.popleft().result())
+            while coming:
+                yield from self._cut(coming.popleft().result())
+
+    def _read(self, rows: Array) -> dict[str, Array]:
+        values = {own.name: own.read(rows, np.arange(own.spec.units)) for own in self._layers}
+        return {"token_id": rows, **values}
+
+    def _cut(self, buffer: dict[str, Array]) -> Iterator[dict[str, Tensor]]:
+        """Rows were read straight into their shuffled places, so batches are views."""
+        for start in range(0, len(buffer["token_id"]), self._size):
+            yield {
+                n: torch.from_numpy(own[start : start + self._size]) for n, own in buffer.items()
+            }

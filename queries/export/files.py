@@ -1,0 +1,175 @@
+"""Writing a store's data in formats that need no actstore, a block of rows at a time."""
+
+import tempfile
+import zipfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from actstore._dataset.dataset import Dataset
+from actstore._sharing import StorageOptions, Units, chosen_tokens, chosen_units, data_of
+from actstore.common.aliases import Advance, Names
+from actstore.common.arrays import Array
+from actstore.common.disk import write_errors
+from actstore.common.errors import ActstoreError, unknown, warn
+from actstore.common.files import PathLike, local_path, sync
+from actstore.common.progress import progress_bar
+from actstore.queries.data import Data
+from actstore.queries.sql.parse.arguments import listed
+from actstore.queries.vectors.sources import LayerSource
+from actstore.store.copy.subset import chosen_rows
+
+BLOCK_VALUES = 1 << 22
+
+
+def export(
+    store: PathLike | Dataset,
+    out: PathLike,
+    *,
+    layers: Names | None = None,
+    units: Units = None,
+    where: str | None = None,
+    overwrite: bool = False,
+    storage_options: StorageOptions = None,
+    progress: bool = True,
+) -> Path:
+    """Write a store as the file `out`, whose suffix says how, and return its path.
+
+    .parquet: `tokens`, with a list for each layer. .duckdb: the tables, without layers. .npy: one
+    layer [token, unit]. .npz: the layers and `token_id`. `layers`, `units` and `where` are as in
+    `copy`, but token ids stay as they are.
+    """
+    path = local_path(out)
+    if (write := _WRITERS.get(path.suffix.lower())) is None:
+        raise unknown("kind of file", path.suffix, _WRITERS)
+    if path.is_dir() or (path.exists() and not overwrite):
+        raise ActstoreError(
+            f"{path} already exists. Choose another path, or replace a file with --overwrite "
+            "(overwrite=True in Python)."
+        )
+    data = data_of(store, storage_options)
+    if write is _duckdb and (layers or units is not None):
+        raise ActstoreError("A .duckdb file holds only tables. For layers, export to .parquet.")
+    chosen = {} if write is _duckdb else chosen_units(data, layers, units)
+    if write is _npy and len(chosen) != 1:
+        raise ActstoreError(
+            f"A .npy file holds one layer, not {len(chosen)}. Name it with --layers (layers= in "
+            "Python), or export to .npz."
+        )
+    for given in units.values() if isinstance(units, Mapping) else [units]:
+        if not isinstance(given, slice) and listed(given) != sorted(set(listed(given))):
+            warn("The units are written in ascending order, each once.")
+    rows = chosen_tokens(data, where)
+    with write_errors(path), progress_bar("Exporting", 1, progress) as advance:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
+            write(
+                _Export(data, chosen, rows, advance), draft := Path(folder, f"draft{path.suffix}")
+            )
+            sync(draft)
+            draft.replace(path)
+    return path
+
+
+@dataclass
+class _Export:
+    data: Data
+    units: dict[str, Array]
+    rows: Array | None
+    advance: Advance  # by a share of the whole
+
+    @property
+    def count(self) -> int:
+        return self.data.store.manifest.rows if self.rows is None else len(self.rows)
+
+    @property
+    def width(self) -> int:
+        return sum(map(len, self.units.values()))
+
+    def tokens(self) -> Iterator[pa.Table]:
+        """The first is empty."""
+        store, step = self.data.store, max(BLOCK_VALUES // max(self.width, 1), 1)
+        tables = chosen_rows(store, store.schema("tokens").names, self.rows)
+        yield next(tables)
+        for table in tables:
+            yield from (table.slice(start, step) for start in range(0, len(table), step))
+            self.advance(len(table) / max(self.count, 1))
+
+    def ids(self, width: int) -> Iterator[Array]:
+        step = max(BLOCK_VALUES // width, 1)
+        for start in range(0, self.count, step):
+            stop = min(start + step, self.count)
+            yield np.arange(start, stop) if self.rows is None else self.rows[start:stop]
+
+    def write_layer(self, file: IO[bytes], name: str) -> None:
+        layer, units = self.data.store.layers[name], self.units[name]
+        _header(file, layer.layout.dtype, self.count, len(units))
+        for rows in self.ids(len(units)):
+            block = layer.read(rows, units).astype(layer.layout.dtype, copy=False)
+            file.write(block.reshape(-1).view(np.uint8).data)
+            self.advance(block.size / (self.count * self.width))
+
+
+def _header(file: IO[bytes], dtype: np.dtype, *shape: int) -> None:
+    described = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file, described)
+
+
+def _parquet(export: _Export, draft: Path) -> None:
+    sources = {name: LayerSource(export.data.store.layers[name], 0) for name in export.units}
+
+    def with_layers(table: pa.Table) -> pa.Table:
+        ids = table["token_id"].combine_chunks()
+        for name, units in export.units.items():
+            table = table.append_column(name, sources[name].lists(ids, units))
+        return table
+
+    tables = export.tokens()
+    metadata = next(tables)
+    schema = with_layers(metadata).schema
+    with pq.ParquetWriter(draft, schema, use_dictionary=metadata.column_names) as writer:
+        for table in tables:
+            writer.write_table(with_layers(table))
+
+
+def _duckdb(export: _Export, draft: Path) -> None:
+    store = export.data.store
+    config = {"memory_limit": f"{export.data.resources.memory}B", "threads": "1"}
+    try:
+        with duckdb.connect(draft, config={**config}) as database:
+            for name in store.manifest.tables:
+                schema = store.schema(name)
+                blocks = export.tokens() if name == "tokens" else store.batches(name, schema.names)
+                database.from_arrow(schema.empty_table()).create(name)
+                database.begin()
+                for block in blocks:
+                    database.from_arrow(pa.table(block)).insert_into(name)
+                database.commit()
+            database.execute("CHECKPOINT")
+    except duckdb.Error as error:
+        raise OSError(str(error).partition("\n")[0]) from None
+
+
+def _npy(export: _Export, draft: Path) -> None:
+    with draft.open("wb") as file:
+        export.write_layer(file, *export.units)
+
+
+def _npz(export: _Export, draft: Path) -> None:
+    with zipfile.ZipFile(draft, "w") as archive:
+        with archive.open("token_id.npy", "w", force_zip64=True) as file:
+            _header(file, np.dtype(np.int64), export.count)
+            for rows in export.ids(1):
+                file.write(rows.tobytes())
+        for name in export.units:
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                export.write_layer(file, name)
+
+
+_WRITERS = {".parquet": _parquet, ".duckdb": _duckdb, ".npy": _npy, ".npz": _npz}

@@ -1,0 +1,50 @@
+"""A store as an xarray Dataset."""
+
+import functools
+from collections.abc import Sequence
+
+import dask.array
+import numpy as np
+import xarray
+
+from actstore.common.arrays import Array
+from actstore.common.errors import unknown
+from actstore.store.layers.layer import Layer
+from actstore.store.reader import Store
+
+
+def to_xarray(
+    store: Store, layers: Sequence[Layer], columns: Sequence[str] | None
+) -> xarray.Dataset:
+    known = store.schema("tokens").names
+    for name in columns or []:
+        if name not in known:
+            raise unknown("column", name, known)
+    table = store.table("tokens").read(known if columns is None else list(columns))
+    coordinates = {name: ("token", np.asarray(table[name])) for name in table.column_names}
+    widths = {layer.spec.units for layer in layers}
+    dimensions = {width: "unit" if len(widths) == 1 else f"unit_{width}" for width in widths}
+    coordinates |= {name: (name, np.arange(width)) for width, name in dimensions.items()}
+    arrays = {
+        layer.name: (("token", dimensions[layer.spec.units]), _lazy(layer)) for layer in layers
+    }
+    return xarray.Dataset(arrays, coordinates)
+
+
+def _lazy(layer: Layer) -> dask.array.Array:
+    """Always float32: sums of float16 overflow."""
+    spec = layer.spec
+    chunks = dask.array.core.normalize_chunks(
+        (layer.layout.shard_rows, spec.tile_units), (spec.rows, spec.units)
+    )
+    return dask.array.map_blocks(
+        functools.partial(_read_block, layer),
+        chunks=chunks,
+        meta=np.empty((0, 0), np.float32),
+        name=f"{layer.name}-{spec.id}-{spec.rows}",
+    )
+
+
+def _read_block(layer: Layer, block_info: dict[None, dict[str, list[tuple[int, int]]]]) -> Array:
+    rows, units = block_info[None]["array-location"]
+    return layer.read(np.arange(*rows), np.arange(*units))

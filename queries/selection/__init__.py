@@ -1,0 +1,1 @@
+"""Which tokens a query reads, in which groups, and with which targets."""

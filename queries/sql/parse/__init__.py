@@ -1,0 +1,1 @@
+"""Reading and writing DuckDB's SQL as syntax trees."""

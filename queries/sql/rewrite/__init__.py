@@ -1,0 +1,1 @@
+"""Rewriting vectors and `activations` into SQL that plain DuckDB can run."""

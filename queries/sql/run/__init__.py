@@ -1,0 +1,1 @@
+"""Running a query's plan, or explaining it."""

@@ -1,0 +1,1 @@
+"""The values that SQL's vectors stand for."""

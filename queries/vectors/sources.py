@@ -1,0 +1,153 @@
+"""The arrays that vectors in SQL point into: layers on disk, and the results of reductions."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from actstore.common.arrays import Array
+from actstore.common.spill import Kept
+from actstore.store.layers.layer import Layer
+
+
+class Source(ABC):
+    """An array [row, unit] whose elements have the DuckDB type `type`."""
+
+    width: int
+    type: str
+
+    @abstractmethod
+    def block(self, rows: Array, units: Array) -> pa.Array:
+        """The given units of the given rows, flattened."""
+
+    @abstractmethod
+    def cells(self, rows: Array, units: Array) -> pa.Array:
+        """The value at each pair of a row and a unit."""
+
+    def vectors(self, rows: pa.Array, units: Array) -> pa.FixedSizeListArray:
+        flat = self.block(np.asarray(rows.drop_null()), units)
+        return scatter(as_vectors(flat, len(units)), rows)
+
+    def lists(self, rows: pa.Array, units: Array) -> pa.LargeListArray:
+        """Some of DuckDB's functions reject a NULL element even in a list that is itself NULL."""
+        vectors = self.vectors(rows, units)
+        offsets = np.concatenate([[0], np.cumsum(np.asarray(vectors.is_valid()) * len(units))])
+        return pa.LargeListArray.from_arrays(offsets, vectors.flatten(), mask=vectors.is_null())
+
+    def values(self, rows: pa.Array, units: pa.Array) -> pa.Array:
+        if not rows.null_count and not units.null_count:
+            return self.cells(np.asarray(rows), np.asarray(units))
+        rows = pc.if_else(units.is_valid(), rows, None)
+        found = self.cells(np.asarray(rows.drop_null()), np.asarray(units.filter(rows.is_valid())))
+        return scatter(found, rows)
+
+
+class LayerSource(Source):
+    def __init__(self, layer: Layer, cache_bytes: int) -> None:
+        self.layer = layer
+        self.width = layer.spec.units
+        self.type = "FLOAT"
+        self._cache_bytes = cache_bytes
+        self._columns: dict[int, tuple[Array, Array]] = {}
+
+    def block(self, rows: Array, units: Array) -> pa.Array:
+        return _nan_as_null(self.layer.read(rows, units))
+
+    def cells(self, rows: Array, units: Array) -> pa.Array:
+        if len(rows) and units.min() == units.max() and self._can_cache(int(units[0])):
+            return _nan_as_null(self._cached(rows, int(units[0])))
+        return _nan_as_null(self.layer.cells(rows, units))
+
+    def _can_cache(self, unit: int) -> bool:
+        room = self._cache_bytes // (4 * self.layer.spec.rows)
+        return unit in self._columns or len(self._columns) < room
+
+    def _cached(self, rows: Array, unit: int) -> Array:
+        """After a sort or a join, rows come in any order, and would touch each tile many times."""
+        spec = self.layer.spec
+        empty = np.empty(spec.rows, np.float32), np.zeros(spec.rows // spec.tile_rows + 1, bool)
+        column, loaded = self._columns.setdefault(unit, empty)
+        bands = rows // spec.tile_rows
+        bands = np.unique(bands[~loaded[bands]])
+        strip, within = divmod(unit, spec.tile_units)
+        for band, tile in zip(bands.tolist(), self.layer.tiles(bands, strip), strict=True):
+            piece = column[band * spec.tile_rows : (band + 1) * spec.tile_rows]
+            piece[:] = tile[: len(piece), within]
+            loaded[band] = True
+        return column[rows]
+
+
+class Labels(NamedTuple):
+    """What some numbers stand for."""
+
+    numbers: Array  # ascending
+    values: pa.Array
+
+
+class ResultSource(Source):
+    """A statistic, as pieces [group, unit] or [group, unit, item] that lie side by side.
+
+    With `labels`, its numbers stand for those. `as_list` keeps the items as a list.
+    """
+
+    def __init__(
+        self, pieces: Sequence[Kept], type: str, as_list: bool, labels: Labels | None
+    ) -> None:
+        self.type = type
+        self._pieces = pieces
+        self._starts = np.cumsum([0, *(piece.shape[1] for piece in pieces)])
+        self._as_list = as_list
+        self._labels = labels
+        self.width = int(self._starts[-1])
+
+    def block(self, rows: Array, units: Array) -> pa.Array:
+        in_order = len(rows) > 0 and bool((np.diff(rows) == 1).all())
+        chosen = slice(rows[0], rows[-1] + 1) if in_order else rows
+        values = np.concatenate([piece[chosen] for piece in self._pieces], axis=1)
+        values = values if len(units) == self.width else values[:, units]
+        return self._to_arrow(values.reshape(-1, *values.shape[2:]))
+
+    def cells(self, rows: Array, units: Array) -> pa.Array:
+        values = np.empty((len(rows), *self._pieces[0].shape[2:]))
+        numbers = np.searchsorted(self._starts, units, side="right") - 1
+        for number in np.unique(numbers):
+            here = numbers == number
+            values[here] = self._pieces[number][rows[here], units[here] - self._starts[number]]
+        return self._to_arrow(values)
+
+    def _to_arrow(self, values: Array) -> pa.Array:
+        if self._labels is None:
+            items = _nan_as_null(values)
+        else:
+            places = self._labels.numbers.searchsorted(values.reshape(-1))
+            items = self._labels.values.take(pa.array(places, mask=np.isnan(values.reshape(-1))))
+        if not self._as_list:
+            return items
+        counts = (~np.isnan(values)).sum(axis=1)
+        offsets = pa.array(np.concatenate([[0], np.cumsum(counts)]), pa.int32())
+        return pa.ListArray.from_arrays(offsets, items.drop_null(), mask=pa.array(counts == 0))
+
+
+def as_vectors(flat: pa.Array, width: int) -> pa.FixedSizeListArray:
+    """Cut into vectors. One without any value is NULL."""
+    empty = pa.array(_nulls(flat).reshape(-1, width).all(axis=1)) if flat.null_count else None
+    return pa.FixedSizeListArray.from_arrays(flat, width, mask=empty)
+
+
+def scatter(values: pa.Array, places: pa.Array) -> pa.Array:
+    """Put one of `values` wherever `places` is not NULL."""
+    if not places.null_count:
+        return values
+    return values.take(pa.array(np.cumsum(~_nulls(places)) - 1, mask=_nulls(places)))
+
+
+def _nan_as_null(values: Array) -> pa.Array:
+    flat = values.reshape(-1)
+    return pa.array(flat, mask=np.isnan(flat) if len(flat) and np.isnan(flat.max()) else None)
+
+
+def _nulls(array: pa.Array) -> Array:
+    return np.asarray(array.is_null())

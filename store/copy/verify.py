@@ -1,0 +1,167 @@
+"""Checking every file of a store, and going on after each fault."""
+
+import functools
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from actstore.common.aliases import Advance
+from actstore.common.errors import DamageError, damaged
+from actstore.store.format.layout import Layout
+from actstore.store.format.manifest import LAYERS, TABLES
+from actstore.store.format.zarr_group import (
+    GROUP,
+    MAX_GROUP_BYTES,
+    ZARR_GROUP,
+    Json,
+    listed_nodes,
+    parse,
+)
+from actstore.store.io.cache import in_order
+from actstore.store.layers.layer import Layer
+from actstore.store.layers.shard_file import ShardFile, runs
+from actstore.store.reader import Store
+from actstore.store.tables.part import PartFile
+from actstore.store.tokens.sentence_ids import stored_conflicts
+
+MAX_METADATA_BYTES = 1 << 20
+
+_FOLDER = re.compile(r"\w+")  # as a layer has
+
+
+class Damage(NamedTuple):
+    """A file, by its path within the store. The range is of tokens, if it holds any."""
+
+    file: str
+    first_token: int | None
+    last_token: int | None
+    problem: str
+
+
+def _damage(file: str, tokens: range, problem: str) -> Damage:
+    first, last = (tokens[0], tokens[-1]) if tokens else (None, None)
+    return Damage(file, first, last, problem)
+
+
+def find_damage(store: Store, advance: Advance) -> list[Damage]:
+    """Nothing that an earlier check or query saw is trusted. `advance` gets bytes of layers."""
+    found = [*_tables(store), *_metadata(GROUP, functools.partial(_group_agrees, store))]
+    for layer in store.layers.values():
+        key = f"{LAYERS}/{layer.spec.folder}/zarr.json"
+        found += _metadata(key, functools.partial(_array_agrees, layer, key))
+        for number in range(layer.layout.shards):
+            found += _shard(layer, number)
+            advance(layer.nbytes * len(layer.layout.tokens(number)) / layer.spec.rows)
+    return found
+
+
+def _tables(store: Store) -> Iterator[Damage]:
+    manifest, is_sound = store.manifest, True
+    for folder, parts in (
+        *manifest.tables.items(),
+        *((g.folder, g.parts) for g in manifest.columns),
+    ):
+        schema = None
+        for part in store.parts(folder, parts):
+            try:
+                schema = _part(part, schema)
+            except DamageError as error:
+                is_sound, rows = False, part.rows
+                where = f", in rows {rows[0]} to {rows[-1]}" if rows and not part.of_tokens else ""
+                yield _damage(part.key, rows if part.of_tokens else range(0), error.cause + where)
+    try:
+        if is_sound:
+            store.table("tokens")
+            yield from _ids(store)
+    except DamageError as error:  # the names of columns, which depend on several files
+        key = error.file[error.file.rindex(f"/{TABLES}/") + 1 :]
+        yield _damage(key, range(manifest.rows), error.cause)
+
+
+def _ids(store: Store) -> Iterator[Damage]:
+    """Ids that were used twice make a join of `tokens` and `sentences` repeat or mix up rows."""
+    for table, row, problem, _ in stored_conflicts(store):
+        parts = store.parts(table, store.manifest.tables[table])
+        key = next(part.key for part in parts if row in part.rows)
+        yield _damage(key, range(row, row + 1) if table == "tokens" else range(0), problem)
+
+
+def _part(part: PartFile, schema: Any) -> Any:
+    part.forget()
+    schema = part.schema if schema is None else schema
+    part.check_schema(schema)
+    for _, group in part.groups(schema):
+        part.read(group, schema, schema.names)
+    return schema
+
+
+def _metadata(key: str, agrees: Callable[[], bool]) -> Iterator[Damage]:
+    """No query reads these files, but other programs rely on them."""
+    try:
+        if not agrees():
+            raise damaged(key, "disagrees with the manifest, and would mislead Zarr readers")
+    except DamageError as error:
+        yield _damage(key, range(0), error.cause)
+
+
+def _group_agrees(store: Store) -> bool:
+    """It need not have consolidated metadata. That may list other arrays too, if they exist."""
+    group = parse(store.place.read(GROUP, MAX_GROUP_BYTES))
+    if not _includes(group, ZARR_GROUP):
+        return False
+    if (nodes := listed_nodes(group)) is None:
+        return True
+    layers = {layer.spec.folder: layer for layer in store.layers.values()}
+    for name in filter(_FOLDER.fullmatch, nodes.keys() - layers.keys()):
+        try:
+            store.place.read(f"{LAYERS}/{name}/zarr.json", MAX_GROUP_BYTES)
+        except DamageError:
+            return False
+    return all(_describes(nodes.get(folder), layer) for folder, layer in layers.items())
+
+
+def _array_agrees(layer: Layer, key: str) -> bool:
+    return _describes(parse(layer.place.read(key, MAX_METADATA_BYTES)), layer)
+
+
+def _describes(found: Any, layer: Layer) -> bool:
+    return isinstance(found, dict) and _includes(found, _array_metadata(layer, found))
+
+
+def _includes(found: Json, expected: Json) -> bool:
+    return all(found.get(name) == value for name, value in expected.items() if name != "attributes")
+
+
+def _array_metadata(layer: Layer, found: Json) -> Json:
+    """An append writes its shards and then the longer shape, just before it commits them."""
+    rows = layer.spec.rows
+    with suppress(LookupError, TypeError, DamageError):
+        if isinstance(longer := found["shape"][0], int) and longer > rows:
+            layout = Layout(Path(), replace(layer.spec, rows=longer))
+            ShardFile(layer.place, layout, layout.shards - 1)
+            rows = longer
+    return layer.layout.zarr_metadata(rows)
+
+
+def _shard(layer: Layer, number: int) -> Iterator[Damage]:
+    layout = layer.layout
+    try:
+        shard = ShardFile(layer.place, layout, number)
+        shard.check_index()
+        checks = (functools.partial(_bad_bands, shard, layout, run) for run in shard.runs())
+        bands = sorted(set().union(*in_order(checks)))
+    except DamageError as error:
+        yield _damage(layout.key(number), layout.tokens(number), error.cause)
+        return
+    for run in runs(bands, len(bands)):
+        tokens = range(layout.tokens(number, run[0]).start, layout.tokens(number, run[-1]).stop)
+        yield _damage(layout.key(number), tokens, "fails its checksum")
+
+
+def _bad_bands(shard: ShardFile, layout: Layout, run: range) -> set[int]:
+    tiles = zip(run, shard.read(run), strict=True)
+    return {tile // layout.strips for tile, values in tiles if values is None}

@@ -1,0 +1,144 @@
+"""manifest.json: the list of what a store holds, and its one commit point."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from actstore.common.errors import ActstoreError
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+CARD = "README.md"
+LAYERS = "layers.zarr"
+TABLES = "tables"
+UNFINISHED = "unfinished"  # in TABLES: the columns of an unfinished capture
+
+MAX_MANIFEST_BYTES = 64 << 20
+MAX_NESTING = 100
+MAX_PROVENANCE_NESTING = MAX_NESTING - 4  # the deepest lies in capture.layers.<name>
+
+IDENTIFIER = r"\A[A-Za-z_][A-Za-z0-9_]{0,127}\Z"
+
+Name = Annotated[str, msgspec.Meta(pattern=IDENTIFIER)]
+Count = Annotated[int, msgspec.Meta(ge=0)]
+Size = Annotated[int, msgspec.Meta(ge=1)]
+TableName = Literal["tokens", "sentences", "spans"]
+
+
+class LayerSpec(msgspec.Struct, frozen=True, kw_only=True):
+    """A layer's shape and how it is cut up. A shard spans all units."""
+
+    id: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{32}\Z")]
+    folder: Name
+    rows: Count
+    units: Size
+    dtype: Literal["float32", "float16"]
+    tile_rows: Size
+    tile_units: Size
+    tile_rows_per_shard: Size
+    compression: Literal["zstd"] | None = None  # only `copy` writes such layers
+    # The first row of each append, and a random mark that tells it from an append to a copy.
+    appends: tuple[tuple[Count, Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]], ...] = ()
+    provenance: dict[str, Any] = {}
+
+
+class Part(msgspec.Struct, frozen=True, kw_only=True):
+    """One Parquet file of a table."""
+
+    file: Annotated[str, msgspec.Meta(pattern=r"\A[0-9]+\.parquet\Z")]
+    rows: Count
+    crc32c: Count
+
+
+Parts = Annotated[list[Part], msgspec.Meta(min_length=1)]
+
+
+class ColumnGroup(msgspec.Struct, frozen=True, kw_only=True):
+    """Columns that were added to `tokens` later. Their files also hold `token_id`."""
+
+    folder: Name
+    names: list[str]
+    parts: Parts
+    provenance: dict[str, Any] = {}
+
+
+class Segment(msgspec.Struct, frozen=True, kw_only=True):
+    """Rows of an unfinished capture that are done: one shard of each layer, and their columns."""
+
+    number: Count
+    input_crc32c: Count  # of all that the model had been given by its end
+    columns: Part | None = None
+
+
+class Unfinished(msgspec.Struct, frozen=True, kw_only=True):
+    """A capture that has not covered all tokens yet. No query sees any of it."""
+
+    segment_rows: Size
+    layers: dict[Name, LayerSpec]
+    columns: dict[str, str]  # the name of each, by what it holds
+    provenance: dict[str, Any]
+    segments: list[Segment] = []
+
+    def span(self, number: int, rows: int) -> range:
+        """The tokens of a segment, in a store of `rows`."""
+        return range(number * self.segment_rows, min((number + 1) * self.segment_rows, rows))
+
+    def done(self, rows: int) -> int:
+        return sum(len(self.span(segment.number, rows)) for segment in self.segments)
+
+
+class Header(msgspec.Struct, frozen=True, kw_only=True):
+    format: Literal["actstore"]
+    version: int
+
+
+class Manifest(Header, frozen=True, kw_only=True):
+    finished: bool
+    rows: Count
+    tables: dict[TableName, Parts]
+    columns: list[ColumnGroup] = []
+    layers: dict[Name, LayerSpec]
+    provenance: dict[str, Any]
+    capture: Unfinished | None = None
+    writer: str | msgspec.UnsetType = msgspec.UNSET  # on S3, the run that committed last
+
+    @property
+    def unfinished(self) -> list[str]:
+        """The layers and columns that a capture has begun."""
+        return [*self.capture.layers, *self.capture.columns.values()] if self.capture else []
+
+
+def as_json(provenance: Mapping[str, Any] | None) -> dict[str, Any]:
+    """A copy of `provenance` in plain JSON values. What no manifest could hold is refused."""
+    try:
+        text = json.dumps(dict(provenance or {}), allow_nan=False, ensure_ascii=False)
+        size, notes = len(text.encode()), json.loads(text)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ActstoreError(f"`provenance` must be a dict of JSON values: {error}.") from None
+    if size > MAX_MANIFEST_BYTES or nesting(notes) > MAX_PROVENANCE_NESTING:
+        raise ActstoreError(
+            f"`provenance` has {size:,} bytes and is nested {nesting(notes)} deep. A store takes "
+            f"up to {MAX_MANIFEST_BYTES:,} bytes and {MAX_PROVENANCE_NESTING} levels. Keep the "
+            "details in a file of their own."
+        )
+    return notes
+
+
+def nesting(value: Any) -> int:
+    """How many levels of dicts and lists a JSON value has."""
+    depth, level = 0, [value]
+    while containers := [item for item in level if isinstance(item, dict | list)]:
+        level = [v for c in containers for v in (c.values() if isinstance(c, dict) else c)]
+        depth += 1
+    return depth
+
+
+def is_store(root: Path) -> bool:
+    try:
+        msgspec.json.decode((root / MANIFEST).read_bytes(), type=Header)
+    except (OSError, msgspec.DecodeError):
+        return False
+    return True

@@ -1,0 +1,55 @@
+"""Which names layers and columns may have."""
+
+import functools
+import re
+from collections.abc import Iterable
+
+from actstore.common.errors import ActstoreError
+from actstore.common.interrupts import uninterrupted
+from actstore.store.format.manifest import IDENTIFIER
+
+RESERVED = ("layer", "unit", "value")
+
+
+def check_distinct(names: Iterable[object], place: str) -> None:
+    seen: dict[str, str] = {}
+    for name in names:
+        if not isinstance(name, str) or not name or "\0" in name:
+            raise ActstoreError(f"{place}: {name!r} is no name. Name each one with a string.")
+        if name.lower() in seen:
+            raise ActstoreError(
+                f"{place}: the names {seen[name.lower()]!r} and {name!r} collide, because SQL "
+                "ignores case. Rename one of them."
+            )
+        seen[name.lower()] = name
+
+
+def check_token_names(columns: Iterable[str], layers: Iterable[str]) -> None:
+    """In SQL, layers are columns of `tokens`, so the two share one set of names."""
+    layers = list(layers)
+    names = [*columns, *layers]
+    check_distinct(names, "Token columns and layers")
+    for name in names:
+        if name.lower() in RESERVED:
+            raise ActstoreError(
+                f"The name {name!r} is reserved for a column of `activations`. Choose another."
+            )
+    for name in layers:
+        if not re.match(IDENTIFIER, name) or name.startswith("__"):  # Zarr reserves "__"
+            raise ActstoreError(
+                f"The layer name {name!r} is not a bare SQL identifier. Use up to 128 letters, "
+                "digits and underscores, starting with a letter, such as 'block_3'."
+            )
+        if name.lower() in _keywords():
+            raise ActstoreError(
+                f"The layer name {name!r} is an SQL keyword. Choose another, such as '{name}_1'."
+            )
+
+
+@functools.cache
+def _keywords() -> frozenset[str]:
+    import duckdb
+
+    query = "FROM duckdb_keywords() WHERE keyword_category IN ('reserved', 'type_function')"
+    with uninterrupted(), duckdb.connect() as connection:  # it turns Ctrl-C into a RuntimeError
+        return frozenset(row[0] for row in connection.execute(query).fetchall())

@@ -1,0 +1,137 @@
+"""Reading a shard's tiles by byte range, from any place, with every check."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+import crc32c
+import numpy as np
+import pyarrow as pa
+
+from actstore.common.errors import DamageError, damaged
+from actstore.store.format.layout import ALIGNMENT, CHECKSUM, STAMP, Layout
+from actstore.store.io.place import Place
+
+RUN_BYTES = 8 << 20
+PADDING_WORTH_A_REQUEST = 64 << 10
+
+Tile = bytes | memoryview
+
+
+class ShardFile:
+    """Tiles are numbered in row-major order. Making one checks the file's size and stamp."""
+
+    def __init__(self, place: Place, layout: Layout, number: int) -> None:
+        self._layout, self._number = layout, number
+        self._count = layout.bands(number) * layout.strips
+        most = layout.offset(layout.spec.tile_rows_per_shard, 0) + layout.index_bytes
+        self.file = place.open(layout.key(number), 2 * most)
+        if layout.spec.compression:
+            self._starts, self._sizes = self._read_index()
+        else:
+            check_bands(layout, number, self.file.name, self.file.size)
+            self._starts = ALIGNMENT + np.arange(self._count) * layout.stride
+            self._sizes = np.full(self._count, layout.tile_bytes + CHECKSUM.size)
+        self._check_stamp()
+
+    def check_index(self) -> None:
+        """Only other programs need that of an uncompressed shard."""
+        layout, file = self._layout, self.file
+        if not layout.spec.compression:
+            index = file.read(file.size - layout.index_bytes, file.size)
+            check_index(layout, file.name, file.size, index)
+
+    def runs(self) -> Iterator[range]:
+        return runs(range(self._count), longest_run(self._layout))
+
+    def read(self, run: range) -> list[Tile | None]:
+        """The values of each tile, or None if it is damaged. Padding may be left out."""
+        layout = self._layout
+        used = len(layout.tokens(self._number, run[0] // layout.strips)) * layout.row_bytes
+        tiles: list[Tile | None] = [None]
+        if not layout.spec.compression and layout.tile_bytes - used >= PADDING_WORTH_A_REQUEST:
+            tiles = [self._without_padding(tile, used) for tile in run]
+        if None in tiles:
+            starts = self._starts[run.start : run.stop]
+            ends = starts + self._sizes[run.start : run.stop]
+            first = int(starts[0])
+            content = memoryview(self.file.read(first, int(ends[-1])))
+            spans = zip(starts - first, ends - first, strict=True)
+            tiles = [self._decoded(content[start:end]) for start, end in spans]
+        # A tile's checksum does not say whose tile it is, and the file may have been replaced.
+        self._check_stamp()
+        return tiles
+
+    def _without_padding(self, tile: int, used: int) -> bytes | None:
+        """None also if a later writer has filled the padding."""
+        start = int(self._starts[tile])
+        end = start + self._layout.tile_bytes
+        values = self.file.read(start, start + used)
+        found = crc32c.crc32c(bytes(end - start - used), crc32c.crc32c(values))
+        return values if self.file.read(end, end + CHECKSUM.size) == CHECKSUM.pack(found) else None
+
+    def _decoded(self, stored: memoryview) -> Tile | None:
+        content, layout = stored[: -CHECKSUM.size], self._layout
+        if CHECKSUM.pack(crc32c.crc32c(content)) != stored[-CHECKSUM.size :]:
+            return None
+        if not layout.spec.compression:
+            return content
+        try:  # into a buffer of the tile's size, whatever the data claims
+            return pa.decompress(content, layout.tile_bytes, "zstd", asbytes=True)
+        except (OSError, pa.ArrowException):
+            return None
+
+    def _read_index(self) -> tuple[np.ndarray, np.ndarray]:
+        """Compressed tiles follow each other without gaps, so their sizes say everything."""
+        layout, file = self._layout, self.file
+        end = file.size - layout.index_bytes
+        if end > ALIGNMENT:
+            index = file.read(end, file.size)
+            sizes = np.frombuffer(index, "<i8", 2 * self._count)[1::2]
+            starts = ALIGNMENT + np.cumsum(sizes) - sizes
+            plausible = CHECKSUM.size < sizes.min() and sizes.max() <= 2 * layout.stride
+            fills = plausible and ALIGNMENT + sizes.sum() == end
+            if fills and index == layout.index_of(starts, sizes):
+                return starts, sizes
+        raise damaged(file.name, "has a corrupt index")
+
+    def _check_stamp(self) -> None:
+        check_stamp(self._layout, self._number, self.file.name, self.file.read(0, STAMP.size))
+
+
+def longest_run(layout: Layout) -> int:
+    """How many neighbouring tiles are read with one request."""
+    return max(RUN_BYTES // layout.stride, 1)
+
+
+def runs(numbers: Iterable[int], longest: int) -> Iterator[range]:
+    """Ascending numbers, as runs of neighbours."""
+    for _, pairs in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
+        run = [number for _, number in pairs]
+        for start in run[::longest]:
+            yield range(start, min(start + longest, run[-1] + 1))
+
+
+def check_bands(layout: Layout, number: int, name: object, size: int) -> None:
+    if layout.bands_held(size) < (bands := layout.bands(number)):
+        expected = layout.offset(bands, 0) + layout.index_bytes
+        raise damaged(name, f"has {size:,} bytes instead of {expected:,}")
+
+
+def check_stamp(layout: Layout, number: int, name: object, head: bytes) -> None:
+    *identity, rows, mark = STAMP.unpack_from(head)
+    if identity != [*STAMP.unpack(layout.stamp(number))[:3]]:
+        raise damaged(name, "belongs to another layer or position, or was overwritten")
+    if 0 < rows < len(layout.tokens(number)):
+        raise damaged(name, "is older than the manifest, and lacks rows that were appended")
+    if rows <= len(layout.tokens(number)) and mark != layout.mark(number):
+        raise damaged(name, "has the rows that were appended to another copy of the store")
+
+
+def check_index(layout: Layout, name: object, size: int, index: bytes) -> None:
+    if index != layout.index(layout.bands_held(size)):
+        raise damaged(name, "has a corrupt index")
+
+
+def bad_tile(layout: Layout, number: int, name: object, band: int) -> DamageError:
+    tokens = layout.tokens(number, band)
+    return damaged(name, f"fails its checksum in tokens {tokens.start} to {tokens.stop - 1}")

@@ -1,0 +1,174 @@
+"""One Parquet file of a table, checked against the manifest before its rows are used."""
+
+import functools
+import operator
+import tempfile
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import crc32c
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow.dataset import ParquetFileFormat, ParquetFileFragment
+from pyarrow.fs import LocalFileSystem
+
+from actstore.common.errors import damaged
+from actstore.common.temporary import check_temporary_room, temporary_errors
+from actstore.store.format.manifest import TABLES, Part
+from actstore.store.io.cache import Once, cache, in_order
+from actstore.store.io.folder import Folder
+from actstore.store.io.place import File, Place
+from actstore.store.tables.parquet import check_chunk, group_starts, parquet_errors, read_footer
+
+T = TypeVar("T")
+
+MAX_PART_BYTES = 64 << 30
+BLOCK_BYTES = 2 << 20
+
+
+class PartFile:
+    """A remote one is downloaded when its rows are first needed: one checksum covers it all.
+
+    `first` is the number of its first row in the table.
+    """
+
+    def __init__(self, place: Place, folder: str, part: Part, first: int) -> None:
+        self._place, self._part = place, part
+        self.key = f"{TABLES}/{folder}/{part.file}"
+        self.name = place.name(self.key)
+        self.rows = range(first, first + part.rows)
+        self.of_tokens = folder not in ("sentences", "spans")
+
+    @property
+    def schema(self) -> pa.Schema:
+        if isinstance(self._place, Folder):
+            return self._content().schema
+        return self._cached("footer", lambda: read_footer(self._open())[1])
+
+    def groups(
+        self, schema: pa.Schema, where: pc.Expression | None = None
+    ) -> Iterator[tuple[range, ParquetFileFragment]]:
+        """The row groups that `where` does not rule out, each with its rows in the table."""
+        content = self._content()
+        with parquet_errors(self.name):
+            groups = content.fragment.split_by_row_group(where, schema)
+        for group in groups:
+            yield self._rows_of(content, group.row_groups[0].id), group
+
+    def read(
+        self,
+        group: ParquetFileFragment,
+        schema: pa.Schema,
+        columns: Sequence[str],
+        where: pc.Expression | None = None,
+        tested: Sequence[str] = (),
+    ) -> pa.Table:
+        """`tested` are the columns that `where` may read."""
+        content, number = self._content(), group.row_groups[0].id
+        try:
+            with parquet_errors(self.name):
+                for name in {*columns, *tested}:
+                    if (number, name) not in content.checked and name in content.schema.names:
+                        self._check(content, group, name)
+                        content.checked.add((number, name))
+                table = group.to_table(schema, list(columns), where, use_threads=False)
+        finally:
+            self._content()  # a local file is read by its name, and may have been replaced
+        if where is None and len(table) != group.row_groups[0].num_rows:
+            raise damaged(self.name, "has fewer rows than it claims")
+        return table
+
+    def check_schema(self, expected: pa.Schema) -> None:
+        if self._content().schema != expected:
+            raise damaged(self.name, "has other columns than the first part of its table")
+
+    def forget(self) -> None:
+        """Read it anew next time."""
+        for role in ("footer", "content"):
+            cache.drop(self._identity(role))
+        _local_content.cache_clear()
+
+    def _check(self, content: "_Content", group: ParquetFileFragment, name: str) -> None:
+        number, column = group.row_groups[0].id, content.schema.get_field_index(name)
+        check_chunk(content.source, content.metadata, number, column, self.name)
+        if name == "token_id" and self.of_tokens:  # they are used as rows of the layers
+            found = group.to_table(columns=[name], use_threads=False)[0]
+            rows = self._rows_of(content, number)
+            if not found.equals(pa.chunked_array([np.arange(rows.start, rows.stop)])):
+                raise damaged(self.name, "has a token_id that is not its row's number")
+
+    def _rows_of(self, content: "_Content", group: int) -> range:
+        return self.rows[content.starts[group] : content.starts[group + 1]]
+
+    def _content(self) -> "_Content":
+        if isinstance(self._place, Folder):
+            root, version = self._place.root, self._place.version(self.key)
+            return _local_content(root, self.key, self._part, self.rows, version)
+        return self._cached("content", self._download)
+
+    def _cached(self, role: str, make: Callable[[], T]) -> T:
+        key = self._identity(role)
+        return cache.get(key, lambda: Once(make, key)).value()
+
+    def _identity(self, role: str) -> Hashable:
+        return role, self._place.identity, self.key, self._part, self.rows
+
+    def _open(self) -> File:
+        return self._place.open(self.key, MAX_PART_BYTES)
+
+    def _download(self) -> "_Content":
+        file = self._open()
+        check_temporary_room(file.size)
+        with temporary_errors(), tempfile.NamedTemporaryFile() as copy:
+            for block in _checked_blocks(file, self._part, in_order(_reads(file))):
+                copy.write(block)
+            copy.flush()
+            with pa.memory_map(copy.name) as mapped:
+                source = mapped.read_buffer()
+        return _Content(_Mapped(file.name, source), self._part, source)
+
+
+class _Content:
+    """A part that has passed its checksum. `source` is its path, or its bytes."""
+
+    def __init__(self, file: File, part: Part, source: str | pa.Buffer) -> None:
+        self.source, self.nbytes = source, file.size
+        self.metadata, self.schema = read_footer(file)
+        self.checked: set[tuple[int, str]] = set()  # row groups and columns
+        with parquet_errors(file.name):
+            self.starts = group_starts(self.metadata, part.rows, file.name)
+            files = LocalFileSystem() if isinstance(source, str) else None
+            self.fragment = ParquetFileFormat().make_fragment(source, files)
+            self.fragment.ensure_complete_metadata()
+
+
+class _Mapped(File):
+    def __init__(self, name: str, content: pa.Buffer) -> None:
+        self.name, self.size, self._content = name, content.size, content
+
+    def read(self, start: int, stop: int) -> bytes:
+        return self._content[start:stop].to_pybytes()
+
+
+@functools.lru_cache(4096)
+def _local_content(root: Path, key: str, part: Part, *identity: Hashable) -> _Content:
+    file = Folder(root).open(key, MAX_PART_BYTES)
+    for _ in _checked_blocks(file, part, map(operator.call, _reads(file))):
+        pass
+    return _Content(file, part, file.name)
+
+
+def _reads(file: File) -> Iterator[Callable[[], bytes]]:
+    for start in range(0, file.size, BLOCK_BYTES):
+        yield functools.partial(file.read, start, min(start + BLOCK_BYTES, file.size))
+
+
+def _checked_blocks(file: File, part: Part, blocks: Iterator[bytes]) -> Iterator[bytes]:
+    found = 0
+    for block in blocks:
+        found = crc32c.crc32c(block, found)
+        yield block
+    if found != part.crc32c:
+        raise damaged(file.name, "fails its checksum")

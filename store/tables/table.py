@@ -1,0 +1,86 @@
+"""Reading a table whose columns lie in several row-aligned sets of Parquet files."""
+
+import bisect
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow.dataset import ParquetFileFragment
+
+from actstore.store.tables.part import PartFile
+
+
+class Files(NamedTuple):
+    """Some columns of a table, and the Parquet files that hold them, in row order."""
+
+    schema: pa.Schema
+    parts: list[PartFile]
+    stored: pa.Schema  # of the files, which may hold more columns
+
+    def groups(
+        self, schema: pa.Schema, where: pc.Expression | None = None
+    ) -> Iterator[tuple[range, PartFile, ParquetFileFragment]]:
+        for part in self.parts:
+            part.check_schema(self.stored)
+            for rows, group in part.groups(schema, where):
+                yield rows, part, group
+
+
+class Table:
+    """It reads one row group at a time, when asked. Arrow's own scanner would run ahead of a
+    slow reader until the whole table was in memory."""
+
+    def __init__(self, first: Files, added: Sequence[Files] = ()) -> None:
+        self._first, self._added = first, added
+        self.schema = pa.schema([field for files in (first, *added) for field in files.schema])
+
+    def read(self, columns: Sequence[str], where: pc.Expression | None = None) -> pa.Table:
+        return pa.Table.from_batches(self.batches(columns, where), self.schema_of(columns))
+
+    def schema_of(self, columns: Sequence[str]) -> pa.Schema:
+        return pa.schema(map(self.schema.field, columns))
+
+    def batches(
+        self, columns: Sequence[str], where: pc.Expression | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        """In row order. Row groups that `where` rules out are not read."""
+        # An expression does not list its columns, so this takes all that its text could name.
+        tested = [name for name in self.schema.names if where is not None and name in str(where)]
+        needed = {*columns, *tested}
+        others = [_Cursor(files, needed) for files in self._added if needed & {*files.schema.names}]
+        own = [name for name in self._first.schema.names if name in needed]
+        for rows, part, group in self._first.groups(self.schema, where):
+            if not others:
+                table = part.read(group, self.schema, columns, where, tested)
+            else:
+                arrays = dict(zip(own, part.read(group, self.schema, own).columns, strict=True))
+                for other in others:
+                    arrays |= other.read(rows)
+                table = pa.table(arrays)
+                table = (table if where is None else table.filter(where)).select(columns)
+            yield from table.to_batches()
+
+
+class _Cursor:
+    """Ascending ranges of rows, which need not match the row groups."""
+
+    def __init__(self, files: Files, needed: set[str]) -> None:
+        self._schema = pa.schema(field for field in files.schema if field.name in needed)
+        self._groups = list(files.groups(self._schema))
+        self._starts = [rows.start for rows, _, _ in self._groups]
+        self._held: dict[int, pa.Table] = {}
+
+    def read(self, rows: range) -> dict[str, pa.ChunkedArray]:
+        first = bisect.bisect_right(self._starts, rows.start) - 1
+        stop = max(bisect.bisect_left(self._starts, rows.stop), first + 1)
+        self._held = {number: self._group(number) for number in range(first, stop)}
+        table = pa.concat_tables(self._held.values())
+        table = table.slice(rows.start - self._starts[first], len(rows))
+        return dict(zip(self._schema.names, table.columns, strict=True))
+
+    def _group(self, number: int) -> pa.Table:
+        if number in self._held:
+            return self._held[number]
+        _, part, group = self._groups[number]
+        return part.read(group, self._schema, self._schema.names)

@@ -1,0 +1,163 @@
+"""Streaming rows into a table's Parquet parts."""
+
+import io
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from actstore.common.files import checksum, sync
+from actstore.store.format.manifest import TABLES, Part
+from actstore.store.layers.layer_writer import place
+
+GROUP_ROWS = 65_536
+GROUP_BYTES = 32 << 20
+GROUPS_PER_PART = 64
+_MAX_PENDING_BATCHES = 256
+
+
+class TableWriter:
+    """Adds to the committed `parts`, and never changes one. All end up with the same schema.
+
+    It holds at most one row group in memory.
+    """
+
+    def __init__(self, root: Path, name: str, parts: Sequence[Part] = ()) -> None:
+        self._folder = root / TABLES / name
+        self._parts = list(parts)
+        self.schema = pq.read_schema(self._folder / parts[0].file) if parts else None
+        self._numbers = itertools.count(next_number(self._folder))
+        self._pending: list[pa.RecordBatch] = []
+        self._pending_rows = self._pending_bytes = 0
+        self._drafts: list[Path] = []
+        self._file: _Draft | None = None
+        self._groups = 0
+
+    def write(self, table: pa.Table) -> None:
+        """Add rows that `conform` has accepted."""
+        if self.schema is not None and table.schema != self.schema:
+            self._retype(table.schema)
+        self.schema = table.schema
+        for batch in table.to_batches(GROUP_ROWS):
+            # A copy, because Arrow shares memory with NumPy arrays that the caller may reuse.
+            self._pending.append(pa.concat_batches([batch]))
+            self._pending_rows += len(batch)
+            self._pending_bytes += self._pending[-1].get_total_buffer_size()
+            if self._pending_rows >= GROUP_ROWS or self._pending_bytes >= GROUP_BYTES:
+                self._flush()
+            elif len(self._pending) >= _MAX_PENDING_BATCHES:
+                self._pending = [pa.concat_batches(self._pending)]
+
+    def finish(self, last: bool = True) -> list[Part]:
+        """Complete and sync all files, and return the entry for the manifest.
+
+        Unless this is the `last` time, columns of NULL may still get their type.
+        """
+        assert self.schema is not None
+        untyped = [field.name for field in self.schema if pa.types.is_null(field.type)]
+        if untyped and last:
+            fields = [f.with_type(pa.string()) if f.name in untyped else f for f in self.schema]
+            self._retype(pa.schema(fields))
+        if self._pending or not (self._drafts or self._parts):
+            self._flush()
+        self._end_part()
+        self._parts += [place_part(draft, self._folder, int(draft.stem)) for draft in self._drafts]
+        self._drafts = []
+        return list(self._parts)
+
+    def close(self) -> None:
+        """Give up."""
+        self._file = None
+
+    def _end_part(self) -> None:
+        file, self._file = self._file, None
+        if file is not None:
+            file.close()
+
+    def _new_draft(self) -> "_Draft":
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._drafts.append(self._folder / f"{next(self._numbers)}.draft")
+        return _Draft(self._drafts[-1], self.schema)
+
+    def _flush(self) -> None:
+        if self._file is None:
+            self._file, self._groups = self._new_draft(), 0
+        self._file.write(pa.Table.from_batches(self._pending, self.schema))
+        self._pending = []
+        self._pending_rows = self._pending_bytes = 0
+        self._groups += 1
+        if self._groups == GROUPS_PER_PART:
+            self._end_part()
+
+    def _retype(self, schema: pa.Schema) -> None:
+        """Give a type to columns that held only NULL, by writing the parts so far anew."""
+        self._end_part()
+        self.schema = schema
+        self._pending = [batch.cast(schema) for batch in self._pending]
+        earlier = [*(self._folder / part.file for part in self._parts), *self._drafts]
+        self._parts, self._drafts = [], []
+        for path in earlier:
+            new = self._new_draft()
+            with pq.ParquetFile(path) as old:
+                for batch in old.iter_batches(GROUP_ROWS):
+                    new.write(pa.table(batch.cast(schema)))
+            new.close()
+
+
+class _Draft:
+    """A Parquet file that is open only while a row group is added to it.
+
+    Arrow writes to memory. Given the file, it would keep it open, and a forked process would add
+    a footer to it when it exits.
+    """
+
+    def __init__(self, path: Path, schema: pa.Schema) -> None:
+        self._path, self._buffer = path, io.BytesIO()
+        self._writer = _parquet_writer(self._buffer, schema)
+        path.write_bytes(b"")
+
+    def write(self, table: pa.Table) -> None:
+        self._writer.write_table(table)
+        self._drain()
+
+    def close(self) -> None:
+        self._writer.close()
+        self._drain()
+
+    def _drain(self) -> None:
+        with self._path.open("r+b") as file:
+            file.seek(0, io.SEEK_END)
+            file.write(self._buffer.getvalue())
+        self._buffer.seek(0)  # Arrow counts its offsets itself
+        self._buffer.truncate()
+
+
+def part_name(number: int) -> str:
+    return f"{number:06}.parquet"
+
+
+def next_number(folder: Path) -> int:
+    """A part never takes the name of an earlier one, which a running query may yet open."""
+    numbers = [int(path.stem) for path in folder.glob("*.parquet") if path.stem.isdecimal()]
+    return max(numbers, default=-1) + 1
+
+
+def place_part(draft: Path, folder: Path, number: int) -> Part:
+    sync(draft)
+    rows = pq.read_metadata(draft).num_rows
+    part = Part(file=part_name(number), rows=rows, crc32c=checksum(draft))
+    place(draft, folder / part.file)
+    return part
+
+
+def _parquet_writer(sink: io.BytesIO, schema: pa.Schema) -> pq.ParquetWriter:
+    # Ids rise steadily, so their differences are tiny, while a dictionary of them saves nothing.
+    ids = [f.name for f in schema if f.name.endswith(("_id", "_token")) and f.type == pa.int64()]
+    return pq.ParquetWriter(
+        sink,
+        schema,
+        use_dictionary=[name for name in schema.names if name not in ids],
+        column_encoding=dict.fromkeys(ids, "DELTA_BINARY_PACKED"),
+    )

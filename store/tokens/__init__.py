@@ -1,0 +1,1 @@
+"""How the rows of `tokens` relate to words, sentences and users' ids."""

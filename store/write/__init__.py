@@ -1,0 +1,1 @@
+"""Making and changing stores. Each change is committed whole, or not at all."""

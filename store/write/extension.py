@@ -1,0 +1,190 @@
+"""Changing what a store holds for its tokens. Each change is committed whole, or not at all."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from actstore.common.disk import write_errors
+from actstore.common.errors import ActstoreError, unknown
+from actstore.common.interrupts import uninterrupted
+from actstore.store.format.manifest import ColumnGroup, Manifest
+from actstore.store.format.names import check_token_names
+from actstore.store.format.validation import commit
+from actstore.store.layers.layer_group import LayerGroup
+from actstore.store.reader import Store
+from actstore.store.tables.columns import conform, number_tokens, to_table, with_columns
+from actstore.store.tables.table_writer import TableWriter
+from actstore.store.write.destination import committed
+from actstore.store.write.lock import STAGED, lock, new_group_folder, remove_staged, tidy, tidy_up
+
+
+class Extension:
+    """Layers and columns come in batches that cover all tokens in order; see `extending`."""
+
+    def __init__(self, store: Store, dtype: Any, provenance: dict[str, Any], root: Path) -> None:
+        """New layers and columns are written in `root`."""
+        self._store, self._root = store, root
+        self._provenance = provenance
+        self._layers = LayerGroup(root, dtype, provenance)
+        self._folder = new_group_folder()
+        self._columns: TableWriter | None = None
+        self._column_rows = 0
+        self._spans: TableWriter | None = None
+
+    def append_layers(self, layers: Mapping[str, Any]) -> None:
+        batch = self._layers.check(layers, None)
+        rows = self._layers.rows + next(iter(batch.values())).rows
+        if rows > self._store.manifest.rows:
+            raise self._misaligned("layers", f"at least {rows:,}")
+        self._layers.write(batch)
+
+    def append_columns(self, columns: Any) -> None:
+        table = to_table(columns, "columns")
+        table = number_tokens(table, self._column_rows, len(table))
+        if self._columns is None:
+            self._columns = TableWriter(self._root, self._folder)
+        else:
+            table = conform(table, self._columns.schema, "columns")
+        self._columns.write(table)
+        self._column_rows += len(table)
+
+    def append_spans(self, spans: Any) -> None:
+        """Columns of the store's spans that these lack are NULL."""
+        store, table = self._store, to_table(spans, "spans")
+        if self._spans is None:
+            self._spans = TableWriter(store.root, "spans", store.manifest.tables.get("spans", []))
+        if schema := self._spans.schema:
+            table = conform(with_columns(table, schema), schema, "spans")
+        self._spans.write(table)
+
+    def finish(self, layers: Sequence[str], columns: Sequence[str]) -> Manifest:
+        """Sync the files of these, and return the manifest to commit."""
+        manifest = self._store.manifest
+        if layers and (self._layers.rows != manifest.rows or not manifest.rows):
+            raise self._misaligned("layers", f"{self._layers.rows:,}")
+        if columns and (self._column_rows != manifest.rows or not manifest.rows):
+            raise self._misaligned("columns", f"{self._column_rows:,}")
+        groups, tables = _without(manifest.columns, columns), dict(manifest.tables)
+        if self._columns is not None:
+            group = ColumnGroup(
+                folder=self._folder,
+                names=list(columns),
+                parts=self._columns.finish(),
+                provenance=self._provenance,
+            )
+            groups.append(group)
+        if self._spans is not None:
+            tables["spans"] = self._spans.finish()
+        added = {**manifest.layers, **self._layers.finish()}
+        return replace(manifest, layers=added, columns=groups, tables=tables)
+
+    def close(self) -> None:
+        self._layers.close()
+        for table in filter(None, (self._columns, self._spans)):
+            table.close()
+
+    def _misaligned(self, kind: str, rows: str) -> ActstoreError:
+        return ActstoreError(
+            f"The new {kind} have {rows} rows, but {self._store.root} has "
+            f"{self._store.manifest.rows:,} tokens. Give them one row per token, in order, "
+            "without padding or special tokens."
+        )
+
+
+@contextmanager
+def as_only_writer(store: Store) -> Iterator[Store]:
+    """Hold the lock, and give the store as it now is. What is left uncommitted is removed."""
+    root = store.root
+    with write_errors(root):
+        held = lock(root)
+        try:
+            if not ((staged := committed(root / STAGED)) and staged.capture):
+                remove_staged(root)
+            tidy(root)
+            current = Store(root)
+            if current.manifest.tables.get("tokens") != store.manifest.tables.get("tokens"):
+                raise ActstoreError(f"{root} got other tokens a moment ago. Run this again.")
+            try:
+                yield current
+            finally:
+                with uninterrupted():
+                    tidy_up(root)
+        finally:
+            held.release()
+
+
+@contextmanager
+def extending(
+    store: Store,
+    provenance: dict[str, Any],
+    *,
+    layers: Sequence[str] = (),
+    columns: Sequence[str] = (),
+    dtype: Any = "float32",
+    overwrite: bool = False,
+) -> Iterator[Extension]:
+    """Commit at the end of the block. `overwrite` lets columns replace ones added earlier."""
+    with as_only_writer(store) as current:
+        check_free(current, layers, columns, overwrite)
+        extension = Extension(current, dtype, provenance, current.root)
+        try:
+            yield extension
+            with uninterrupted():
+                commit(store.root, extension.finish(layers, columns))
+        finally:
+            extension.close()
+
+
+def drop(store: Store, names: Sequence[str]) -> list[str]:
+    """Remove layers and added columns, and return their names. A capture goes as a whole."""
+    with as_only_writer(store) as current:
+        manifest = current.manifest
+        added = [name for group in manifest.columns for name in group.names]
+        known = {name.lower(): name for name in (*manifest.layers, *added, *manifest.unfinished)}
+        for name in names:
+            if str(name).lower() not in known:
+                raise unknown("layer or added column", name, known.values())
+        gone = [known[name.lower()] for name in names]
+        if not set(gone).isdisjoint(manifest.unfinished):
+            gone += manifest.unfinished
+            manifest = replace(manifest, capture=None)
+        layers = {name: spec for name, spec in manifest.layers.items() if name not in gone}
+        groups = _without(manifest.columns, gone)
+        commit(store.root, replace(manifest, layers=layers, columns=groups))
+    return list(dict.fromkeys(gone))
+
+
+def rename(store: Store, old: str, new: str) -> None:
+    with as_only_writer(store) as current:
+        old, manifest = current.layer(old).name, current.manifest
+        check_free(current, [new], [])
+        layers = {new if name == old else name: spec for name, spec in manifest.layers.items()}
+        commit(store.root, replace(manifest, layers=layers))
+
+
+def check_free(
+    store: Store, layers: Sequence[str], columns: Sequence[str], overwrite: bool = False
+) -> None:
+    """Refuse new names that are taken, or not allowed."""
+    for name in (*layers, *columns):
+        store.refuse_unfinished(name)
+    added = [name for group in store.manifest.columns for name in group.names]
+    replaced = {name.lower() for name in columns} & {name.lower() for name in added if overwrite}
+    kept = [name for name in store.schema("tokens").names if name.lower() not in replaced]
+    known = {name.lower() for name in (*kept, *store.layers)}
+    if taken := [name for name in (*layers, *columns) if str(name).lower() in known]:
+        remedy = "Drop them, or choose other names; a capture takes --prefix (prefix= in Python)."
+        if not layers and set(taken) <= set(added):
+            remedy += " Or replace them: annotate and derive take --overwrite (overwrite=True)."
+        kind = "layers" if str(taken[0]).lower() in map(str.lower, store.layers) else "columns"
+        raise ActstoreError(f"{store.root} already has the {kind} {', '.join(taken)}. {remedy}")
+    check_token_names([*kept, *columns], [*store.layers, *layers])
+
+
+def _without(groups: list[ColumnGroup], names: Sequence[str]) -> list[ColumnGroup]:
+    gone = {name.lower() for name in names}
+    left = ((group, [name for name in group.names if name.lower() not in gone]) for group in groups)
+    return [replace(group, names=kept) for group, kept in left if kept]

@@ -1,0 +1,122 @@
+"""Writing layers and columns by segments. Any process may do that; the `Ledger` commits them."""
+
+import tempfile
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from msgspec.structs import replace
+
+from actstore.common.arrays import Array, ceil_div
+from actstore.common.disk import write_errors
+from actstore.store.format import layout as tiling
+from actstore.store.format.layout import STAMP, Layout
+from actstore.store.format.manifest import LayerSpec, Unfinished
+from actstore.store.layers.activations import Activations
+from actstore.store.layers.layer_writer import ShardWriter
+from actstore.store.reader import Store
+from actstore.store.write.fencing import Fenced
+
+COMMIT_SECONDS = 1  # at least, between commits
+# The rows of tiles in a segment. A small store has smaller segments, to have about SEGMENTS.
+FEWEST_BANDS, MOST_BANDS, SEGMENTS = 3, 16, 16
+
+
+def plan_capture(
+    store: Store,
+    layers: Mapping[str, LayerSpec],
+    columns: dict[str, str],
+    provenance: dict[str, Any],
+    most_rows: int,
+) -> Unfinished:
+    """Give the layers shards of equal rows, so that a segment is one shard of each."""
+    rows, band = store.manifest.rows, tiling.TILE_ROWS
+    bands = min(
+        max(ceil_div(rows, band * SEGMENTS), FEWEST_BANDS),
+        max(most_rows // band, 1),
+        MOST_BANDS,
+        *(spec.tile_rows_per_shard for spec in layers.values()),
+    )
+    return Unfinished(
+        segment_rows=bands * band,
+        layers={n: replace(s, rows=rows, tile_rows_per_shard=bands) for n, s in layers.items()},
+        columns=columns,
+        provenance=provenance,
+    )
+
+
+class Plan(NamedTuple):
+    """What a process needs to write segments. Only the committing one touches a local store.
+
+    With a `target`, `root` and `work` are any local folder, and shards are uploaded from there.
+    """
+
+    root: Path
+    work: Path
+    rows: int
+    capture: Unfinished
+    target: Fenced | None = None
+
+
+class Drafts(NamedTuple):
+    """The files of one attempt at a segment. After an upload, only its columns are left."""
+
+    number: int
+    shards: dict[str, Path]
+    columns: Path | pa.Table | None
+
+
+class SegmentWriter:
+    """Its files have names of their own, so a segment can be tried again, or twice at once."""
+
+    def __init__(self, plan: Plan, number: int) -> None:
+        self._plan, self._number = plan, number
+        self._span = plan.capture.span(number, plan.rows)
+        self._next = self._span.start
+        self._stem = f"{number}-{uuid.uuid4().hex[:12]}"
+        self._shards: dict[str, ShardWriter] = {}
+        self._columns: list[pa.Table] = []
+        with write_errors(plan.root):  # the folder goes when this object does
+            self._own = tempfile.TemporaryDirectory(dir=plan.work) if plan.target else None
+
+    def write(self, rows: range, layers: Mapping[str, Array], columns: pa.Table) -> None:
+        """Take the next `rows`. Those that belong to a neighbouring segment are left out."""
+        start, stop = max(rows.start, self._span.start), min(rows.stop, self._span.stop)
+        assert start == self._next
+        own, self._next = slice(start - rows.start, stop - rows.start), stop
+        self._columns.append(columns[own])
+        with write_errors(self._plan.root):
+            for index, (name, spec) in enumerate(self._plan.capture.layers.items()):
+                Activations(name, layers[name][own]).check_range(spec.dtype, start)
+                if name not in self._shards:
+                    layout, draft = Layout(self._plan.root, spec), self._draft(str(index))
+                    self._shards[name] = ShardWriter(layout, self._number, draft)
+                self._shards[name].write(layers[name][own])
+
+    def finish(self) -> Drafts:
+        assert self._next == self._span.stop
+        if self._plan.target:
+            return self._upload(self._plan.target)
+        columns = self._draft("parquet") if self._plan.capture.columns else None
+        with write_errors(self._plan.root):
+            if columns:
+                pq.write_table(pa.concat_tables(self._columns), columns)
+            shards = {name: shard.finish() for name, shard in self._shards.items()}
+        return Drafts(self._number, shards, columns)
+
+    def _upload(self, target: Fenced) -> Drafts:
+        target.confirm()
+        with write_errors(self._plan.root):
+            for name, spec in self._plan.capture.layers.items():
+                with (draft := self._shards[name].finish()).open("r+b") as file:
+                    file.seek(STAMP.size)
+                    file.write(bytes.fromhex(target.writer))  # no two runs' ETags may be equal
+                target.put(Layout(Path(), spec).key(self._number), draft)
+        columns = pa.concat_tables(self._columns) if self._plan.capture.columns else None
+        return Drafts(self._number, {}, columns)
+
+    def _draft(self, suffix: str) -> Path:
+        return Path(self._own.name if self._own else self._plan.work, f"{self._stem}.{suffix}")
