@@ -7,7 +7,7 @@ INSTALL ?= $(BIN)/pip install --no-compile
 # Modules are compiled when first imported, which is far quicker than compiling all at install.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo install test pytest lint types bench
+.PHONY: demo install test pytest lint types package bench
 
 demo: $(INSTALLED)
 	$(BIN)/actstore demo --overwrite
@@ -21,16 +21,19 @@ test: lint
 pytest: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-lint: $(INSTALLED)
+lint: $(INSTALLED) package
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	PYTHONPATH=build/package $(BIN)/lint-imports --no-cache --no-logo
 
-# mypy cannot follow the mapping from folders to packages, so it gets a tree of links.
-types: $(INSTALLED)
-	rm -rf build/typing
-	mkdir -p build/typing/actstore
-	cd build/typing/actstore && ln -s $(addprefix ../../../,app/* common store ingest queries) .
-	MYPYPATH=build/typing $(BIN)/mypy -p actstore
+types: $(INSTALLED) package
+	MYPYPATH=build/package $(BIN)/mypy -p actstore
+
+# mypy and import-linter cannot follow the mapping from folders to packages, so they get links.
+package:
+	rm -rf build/package
+	mkdir -p build/package/actstore
+	cd build/package/actstore && ln -s $(addprefix ../../../,app/* common store ingest queries) .
 
 bench: $(INSTALLED)
 	$(INSTALL) --quiet --constraint constraints.txt --editable ".[bench]"

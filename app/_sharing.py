@@ -1,14 +1,14 @@
-"""Checking a store, and copying it to or from other people."""
+"""Checking a store, copying it to or from other people, and exporting it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from actstore._dataset.dataset import Dataset
-from actstore.common.aliases import Names, UnitNumbers
-from actstore.common.arrays import Array
-from actstore.common.errors import ActstoreError, inert, unknown, warn
-from actstore.common.files import PathLike
+from actstore.common.aliases import Names, UnitsArgument
+from actstore.common.errors import ActstoreError, inert, warn
+from actstore.common.files import PathLike, local_path
 from actstore.common.progress import progress_bar
 from actstore.queries.data import Data
 from actstore.store.copy.copy import Copy, Request
@@ -18,7 +18,6 @@ from actstore.store.layers.layer_group import storage_dtype
 from actstore.store.reader import Store
 
 StorageOptions = Mapping[str, Any] | None
-Units = UnitNumbers | Mapping[str, UnitNumbers]
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,7 +79,7 @@ def copy(
     destination: PathLike,
     *,
     layers: Names | None = None,
-    units: Units = None,
+    units: UnitsArgument = None,
     where: str | None = None,
     dtype: Any = None,
     compress: bool = False,
@@ -100,33 +99,38 @@ def copy(
         raise ActstoreError(f"`licence` is {licence!r}. Give a text such as 'cc-by-4.0'.")
     data, place = data_of(source, storage_options), locate(destination, destination_options)
     stored = None if dtype is None else storage_dtype(dtype)
-    chosen, rows = chosen_units(data, layers, units), chosen_tokens(data, where)
+    chosen, rows = data.units_by_layer(layers, units), data.subset(where)
     work = Copy(data.store, Request(chosen, rows, where, stored, bool(compress), licence))
     with progress_bar("Copying", work.values, progress and work.values > 0) as advance:
         work.to(place, advance)
     return Dataset(destination, storage_options=destination_options)
 
 
+def export(
+    store: PathLike | Dataset,
+    out: PathLike,
+    *,
+    layers: Names | None = None,
+    units: UnitsArgument = None,
+    where: str | None = None,
+    overwrite: bool = False,
+    storage_options: StorageOptions = None,
+    progress: bool = True,
+) -> Path:
+    """Write a store as the file `out`, whose suffix says how, and return its path.
+
+    .parquet: `tokens`, with a list for each layer. .duckdb: the tables, without layers. .npy: one
+    layer [token, unit]. .npz: the layers and `token_id`. `layers`, `units` and `where` are as in
+    `copy`, but token ids stay as they are.
+    """
+    from actstore.queries.export.files import write_file
+
+    path = local_path(out)
+    write_file(data_of(store, storage_options), path, layers, units, where, overwrite, progress)
+    return path
+
+
 def data_of(store: PathLike | Dataset, options: StorageOptions) -> Data:
     return (
         store if isinstance(store, Dataset) else Dataset(store, storage_options=options)
     )._data()
-
-
-def chosen_units(data: Data, layers: Names | None, units: Units) -> dict[str, Array]:
-    """The ascending units of each chosen layer."""
-    chosen = data.any_layers(layers)
-    names = [layer.name for layer in chosen]
-    if isinstance(units, Mapping):
-        by_name = {data.store.layer(name).name: numbers for name, numbers in units.items()}
-        for name in by_name.keys() - set(names):
-            raise unknown("layer in `units`", name, names)
-    else:
-        by_name = dict.fromkeys(names, list(units) if isinstance(units, Iterator) else units)
-    return {name: data.units(name, by_name.get(name)).units for name in names}
-
-
-def chosen_tokens(data: Data, where: str | None) -> Array | None:
-    """Their ascending ids, or None for all."""
-    rows = None if where is None else data.select(where).rows
-    return None if rows is None or len(rows) == data.store.manifest.rows else rows

@@ -27,9 +27,9 @@ import numpy as np
 import torch
 
 import actstore
-import actstore._dataset.additions
 import actstore._ingest
 import actstore.ingest.capture.capture
+import actstore.queries.derive.annotate
 from actstore._demo import grammar
 from actstore.store.format import layout
 from actstore.store.reader import Store

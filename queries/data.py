@@ -1,24 +1,26 @@
 """What every analysis starts from: layers by name, and expressions evaluated over tokens."""
 
 import fnmatch
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from actstore.common.aliases import Names, UnitNumbers
+from actstore.common.aliases import Names, UnitNumbers, UnitsArgument
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, unknown, warn, whole_number
 from actstore.common.resources import Resources
 from actstore.queries.engine import executor
 from actstore.queries.engine.row_job import Arrays, RowJob, Units
-from actstore.queries.engine.unit_job import Job
-from actstore.queries.selection.rows import Selection
+from actstore.queries.engine.unit_job import UnitJob
+from actstore.queries.selection.evaluate import GROUP
+from actstore.queries.selection.rows import SelectedRows
+from actstore.queries.selection.selection import Selection
 from actstore.queries.sql.parse.arguments import expression, listed
 from actstore.queries.sql.parse.dialect import quote, words
-from actstore.queries.sql.run import query as engine
+from actstore.queries.sql.run.query import run, select
 from actstore.store.layers.layer import Layer
 from actstore.store.reader import Store
 from actstore.store.tables.columns import without_decimals
@@ -27,10 +29,12 @@ SAMPLE_VALUES = 1 << 24
 
 
 class Tokens(NamedTuple):
-    """The ids of the tokens that passed a filter, ascending, and a value of each for each key."""
+    """A selection, evaluated and held in memory."""
 
-    rows: Array
-    values: dict[Any, pa.Array]
+    rows: Array  # the token ids, ascending
+    values: dict[Any, pa.Array]  # a value for each token
+    groups: Array  # the group of each token
+    keys: dict[str, pa.Array]  # a value for each group
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,17 @@ class Data:
             raise ActstoreError(f"`units` is empty. Name some of the {width:,} of {layer.name}.")
         return Units(layer, np.unique(numbers))
 
+    def units_by_layer(self, layers: Names | None, units: UnitsArgument) -> dict[str, Array]:
+        """The ascending units of each of `any_layers`."""
+        names = [layer.name for layer in self.any_layers(layers)]
+        if isinstance(units, Mapping):
+            by_name = {self.store.layer(name).name: numbers for name, numbers in units.items()}
+            if others := by_name.keys() - set(names):
+                raise unknown("layer in `units`", min(others), names)
+        else:
+            by_name = dict.fromkeys(names, list(units) if isinstance(units, Iterator) else units)
+        return {name: self.units(name, by_name.get(name)).units for name in names}
+
     def has(self, column: str) -> bool:
         return column in map(str.lower, self.store.schema("tokens").names)
 
@@ -95,27 +110,35 @@ class Data:
     def expression(self, text: Any, argument: str) -> tuple[str, str]:
         return expression(self.store, text, argument)
 
-    def sql(
-        self,
-        query: str,
-        tables: Mapping[str, Any] | None = None,
-        shown: Mapping[str, str] | None = None,
-    ) -> pa.Table:
-        batches = engine.run(self.store, query, self.resources, tables=tables, shown=shown)
-        return pa.Table.from_batches(batches)
+    def sql(self, query: str, tables: Mapping[str, Any] | None = None) -> pa.Table:
+        return pa.Table.from_batches(run(self.store, query, self.resources, tables=tables))
 
-    def select(self, where: str | None, values: Mapping[Any, str] | None = None) -> Tokens:
-        """`values` are evaluated before `where`, so that lead(pos) is the next token's."""
-        values = values or {}
-        _, keep = self.expression("true" if where is None else where, "where")
+    def selection(
+        self, where: str | None, columns: Mapping[str, str], keys: Mapping[str, str]
+    ) -> Selection:
+        """`where` is as the user wrote it. The others are SQL, by their names in the result."""
+        return Selection(
+            None if where is None else self.expression(where, "where")[1], columns, keys
+        )
+
+    def select(
+        self,
+        where: str | None,
+        values: Mapping[Any, str] | None = None,
+        keys: Mapping[str, str] | None = None,
+    ) -> Tokens:
+        """The tokens that fit `where`, with these SQL `values`, grouped by these SQL `keys`."""
+        values, keys = values or {}, keys or {}
         columns = {f"__value{n}": sql for n, sql in enumerate(values.values())}
-        shown = {"__keep": keep, **columns}
-        inner = ", ".join(f"{sql} AS {name}" for name, sql in shown.items())
-        outer = ", ".join(["token_id", *(_collated(name, sql) for name, sql in columns.items())])
-        query = f"SELECT {outer} FROM (SELECT token_id, {inner} FROM tokens) WHERE __keep"
-        table = self.sql(query, shown=shown)
-        for sql, field in zip(values.values(), list(table.schema)[1:], strict=True):
-            if pa.types.is_nested(field.type) or pa.types.is_interval(field.type):
+        by = {f"__by{n}": sql for n, sql in enumerate(keys.values())}
+        selection = self.selection(where, {"token_id": "token_id", **columns}, by)
+        if "collate" in words(selection.query()):
+            spelt = {name: _collated(name, sql) for name, sql in selection.columns.items()}
+            selection = replace(selection.stored_in(f"({selection.query()})"), columns=spelt)
+        table, groups = select(self.store, selection, self.resources)
+        arrays = [*table.columns[1:-1], *groups.columns]
+        for sql, array in zip([*values.values(), *keys.values()], arrays, strict=True):
+            if pa.types.is_nested(array.type) or pa.types.is_interval(array.type):
                 raise ActstoreError(
                     f"{sql} is a vector, a list or an interval. Give one plain value for each "
                     "token, such as c[17]."
@@ -128,15 +151,29 @@ class Data:
         rows = np.array(table[0], np.int64)
         if (np.diff(rows) == 0).any():
             raise ActstoreError("An expression gives a token several values. Use no unnest.")
-        arrays = (without_decimals(column).combine_chunks() for column in table.columns[1:])
-        return Tokens(rows, dict(zip(values, arrays, strict=True)))
+        found, labels = (
+            dict(
+                zip(
+                    names,
+                    (without_decimals(column).combine_chunks() for column in given),
+                    strict=True,
+                )
+            )
+            for names, given in ((values, table.columns[1:-1]), (keys, groups.columns))
+        )
+        return Tokens(rows, found, np.asarray(table[GROUP]), labels)
 
-    def run(self, *jobs: Job | RowJob) -> None:
+    def subset(self, where: str | None) -> Array | None:
+        """The ascending ids of the tokens that fit `where`, or None if all do."""
+        rows = None if where is None else self.select(where).rows
+        return None if rows is None or len(rows) == self.store.manifest.rows else rows
+
+    def run(self, *jobs: UnitJob | RowJob) -> None:
         executor.run(jobs, self.resources)
 
     def complete(self, sources: Sequence[Units], rows: Array) -> Array:
         """Which of these rows lack no value. It is an error if none does."""
-        job = RowJob(sources, Selection.of(rows), _nothing)
+        job = RowJob(sources, SelectedRows.of(rows), _nothing)
         self.run(job)
         return require_some(job)
 
@@ -145,7 +182,7 @@ def _collated(name: str, sql: str) -> str:
     """Arrow has no collations, so values that one makes equal are all spelt like the first."""
     if "collate" not in words(sql):
         return name
-    return f"first({name}) OVER (PARTITION BY {name} ORDER BY token_id) AS {name}"
+    return f"first({name}) OVER (PARTITION BY {name} ORDER BY token_id)"
 
 
 def _fitting(names: Iterable[str], pattern: str) -> list[str]:
@@ -180,5 +217,5 @@ def require_some(job: RowJob) -> Array:
     return job.whole
 
 
-def _nothing(block: Array, selection: Selection) -> Arrays:
+def _nothing(block: Array, selection: SelectedRows) -> Arrays:
     return ()

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
+from actstore.common.errors import ActstoreError
 from actstore.store.format.manifest import as_json
 
 if TYPE_CHECKING:
@@ -57,11 +58,9 @@ class Changes:
         `values` is a NumPy, torch, HDF5 or Zarr array with a row for each token, or an iterable of
         such arrays that cover the tokens in order. NaN marks a missing activation.
         """
-        from actstore._dataset import additions
+        from actstore.store.write.add_layer import add_layer
 
-        additions.add_layer(
-            self._writable().store, name, values, dtype, as_json(provenance), progress
-        )
+        add_layer(self._writable().store, name, values, dtype, as_json(provenance), progress)
         return self
 
     def derive(
@@ -80,9 +79,12 @@ class Changes:
         method of one, a direction, a matrix, or the result of `probe` or `pca`. Tokens that lack
         a value are NULL. `overwrite` replaces a column that was added earlier.
         """
+        from actstore._dataset.recipes import recipe_for
         from actstore.queries.derive.function import derive
 
-        derive(self._writable(), name, function, layers, dtype, overwrite, progress)
+        data = self._writable()
+        with recipe_for(data, function, layers) as recipe:
+            derive(data, name, recipe, dtype, overwrite, progress)
         return self
 
     def annotate(
@@ -105,17 +107,26 @@ class Changes:
         some; `kind` names their kind. Rows that do not match the store are listed in an error, or
         with `skip_bad` left out. `overwrite` replaces columns that were added earlier.
         """
-        from actstore._dataset import additions
+
+        from actstore.ingest.corpus.user_tables import as_table
+        from actstore.ingest.spans.files import place_spans
+        from actstore.queries.derive.annotate import annotate
 
         data = self._writable()
-        additions.annotate(
-            data.store,
-            data.resources,
-            columns,
-            table=table,
-            on=on,
-            spans=spans,
-            kind=kind,
+        if not isinstance(columns, Mapping | None) or not (
+            columns or table is not None or spans is not None
+        ):
+            raise ActstoreError(
+                "Give something to add: columns such as {'is_noun': \"pos = 'NN'\"} (--column "
+                "NAME=SQL), table= (--table) or spans= (--spans)."
+            )
+        keys = [key.strip() for key in on.split(",")] if isinstance(on, str) else on
+        annotate(
+            data,
+            columns or {},
+            None if table is None else as_table(table, "table"),
+            keys,
+            None if spans is None else place_spans(data.store, spans, kind, keys or (), skip_bad),
             skip_bad=skip_bad,
             overwrite=overwrite,
             progress=progress,

@@ -59,7 +59,7 @@ def python_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
 
 def as_strings(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     from actstore.common.resources import Resources
-    from actstore.queries.sql.database import connect
+    from actstore.queries.connection import connect
 
     with connect(Resources.parse(None)) as connection:
         strings = connection.from_arrow(pa.table({"x": column})).select("x::VARCHAR")

@@ -1,28 +1,30 @@
 """Users' CSV, JSONL and Parquet files, as one table or as a stream of records."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.dataset
 import pyarrow.parquet as pq
 
 from actstore.common.errors import ActstoreError, warn
+from actstore.common.files import local_path
 from actstore.ingest.corpus import json_files
 from actstore.ingest.corpus.delimited import ADVICE, BATCH_ROWS, Delimited
 from actstore.ingest.corpus.files import File
 from actstore.ingest.corpus.sentence import Malformed, Records
 from actstore.ingest.corpus.values import Types, flatten, free_names, warn_of_mixed
+from actstore.store.tables.columns import to_table
 
 
 def read_table(path: Path) -> Any:
     """An Arrow table; for Parquet an Arrow dataset, which is read only when it is scanned."""
     file = File(path)
     if file.is_parquet:
-        import pyarrow.dataset
-
         with _parquet_errors(path):
             return pyarrow.dataset.dataset(path, format="parquet")
     if file.assumed:
@@ -100,3 +102,10 @@ def _parquet_errors(path: Path) -> Iterator[None]:
         raise ActstoreError(
             f"Cannot read {path}: {error} Check that it is a whole, uncompressed Parquet file."
         ) from None
+
+
+def as_table(source: Any, argument: str) -> pa.Table:
+    """A file, a frame or any other table that the user gave as `argument`."""
+    table = read_table(local_path(source)) if isinstance(source, str | os.PathLike) else source
+    table = table.to_table() if isinstance(table, pyarrow.dataset.Dataset) else table
+    return to_table(table, argument)

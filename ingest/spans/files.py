@@ -1,5 +1,6 @@
 """Spans from elsewhere, placed on the tokens of a store. What does not fit is never moved."""
 
+import os
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -9,6 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from actstore.common.errors import ActstoreError, warn
+from actstore.common.files import local_path
+from actstore.common.mismatches import report_mismatches
 from actstore.ingest.corpus.block import span_table
 from actstore.ingest.corpus.corpus import Corpus
 from actstore.ingest.corpus.delimited import first_row
@@ -18,11 +21,23 @@ from actstore.ingest.corpus.json_files import json_records
 from actstore.ingest.corpus.readers.fields import TEXT_FIELDS, find_field
 from actstore.ingest.corpus.readers.word_rows import WORD_NAMES
 from actstore.ingest.corpus.sentence import Options
-from actstore.ingest.corpus.user_tables import parquet_records, read_table
+from actstore.ingest.corpus.user_tables import as_table, parquet_records, read_table
 from actstore.ingest.corpus.views import get_view
 from actstore.ingest.spans.tables import ADDRESSES, NEEDS, Placed, from_table, identity
 from actstore.store.reader import Store
 from actstore.store.tokens.words import has_pieces, worded
+
+
+def place_spans(
+    store: Store, source: Any, kind: str | None, on: Sequence[str], skip_bad: bool
+) -> pa.Table:
+    """The spans of a file or a table, as rows of `spans` that the store does not have yet."""
+    if isinstance(source, str | os.PathLike):
+        placed, faults = from_path(store, local_path(source), kind, on, skip_bad)
+    else:
+        placed, faults = from_table(store, as_table(source, "spans"), kind, on)
+    report_mismatches("the source of the spans", faults, len(faults), skip_bad)
+    return new_only(store, placed)
 
 
 def from_path(

@@ -12,17 +12,17 @@ from actstore.queries.analyses.values import add_up
 from actstore.queries.data import typical
 from actstore.queries.engine.reductions import Moments, Products
 from actstore.queries.engine.row_job import Units
-from actstore.queries.engine.unit_job import Job
-from actstore.queries.selection.rows import Selection
+from actstore.queries.engine.unit_job import UnitJob
+from actstore.queries.selection.rows import SelectedRows
 
 # Less than this share of a variance is rounding error.
 NOISE = 1e-11
 _MOMENTS = ("regr_count", "regr_avgx", "regr_avgy", "regr_sxx", "regr_syy", "regr_sxy")
 
 
-def pearson(source: Units, rows: Array, folds: Array, y: Array) -> Job:
-    selection = Selection(rows, folds, y)
-    return Job(*source, selection, FOLDS, Moments(), statistics={*_MOMENTS}, summary=_plain)
+def pearson(source: Units, rows: Array, folds: Array, y: Array) -> UnitJob:
+    selection = SelectedRows(rows, folds, y)
+    return UnitJob(*source, selection, FOLDS, Moments(), statistics={*_MOMENTS}, summary=_plain)
 
 
 def _plain(statistics: dict[str, Array], units: Array) -> dict[str, Array]:
@@ -62,7 +62,7 @@ class _Cells(NamedTuple):
 class Design(NamedTuple):
     """The targets of `selection` are the numeric items, then which indicators are 1."""
 
-    selection: Selection
+    selection: SelectedRows
     numeric: int
     cells: _Cells
 
@@ -90,14 +90,14 @@ def design(
     by_fold = (items[np.flatnonzero(folds == fold)] for fold in range(FOLDS))
     products = np.array([(own.T @ own).toarray() for own in by_fold])
     cells = _Cells(*np.divmod(keys, width), counts, add_up(items, cell), products, sizes)
-    return Design(Selection(rows, cell, np.column_stack([numbers, ones])), numeric, cells)
+    return Design(SelectedRows(rows, cell, np.column_stack([numbers, ones])), numeric, cells)
 
 
-def partial(source: Units, design: Design) -> Job:
+def partial(source: Units, design: Design) -> UnitJob:
     """The design's rows lack no value."""
     selection, numeric, cells = design
     origin = typical(Units.every(source.layer), selection.rows)
-    return Job(
+    return UnitJob(
         *source,
         selection,
         len(cells.counts),

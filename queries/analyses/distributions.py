@@ -14,8 +14,8 @@ from actstore.queries.analyses import values
 from actstore.queries.data import Data
 from actstore.queries.engine.reductions import Histogram, Sums, Top, Transform
 from actstore.queries.engine.row_job import Units
-from actstore.queries.engine.unit_job import Job
-from actstore.queries.selection.rows import Selection
+from actstore.queries.engine.unit_job import UnitJob
+from actstore.queries.selection.rows import SelectedRows
 from actstore.queries.sql.parse.arguments import Expressions, named
 
 MAX_BINS = 10_000
@@ -35,15 +35,18 @@ class _Counter:
     ) -> None:
         self._data, self.pooled = data, units is None
         self.sources = [data.units(layer, units) for layer in data.layers(layers)]
-        rows, keys = data.select(where, named(data.store, by, "by", ("layer", "unit", *taken)))
-        codes, self._keys, self._groups = values.groups(keys, len(rows))
-        self._selection = Selection.of(rows, codes)
+        tokens = data.select(where, keys=named(data.store, by, "by", ("layer", "unit", *taken)))
+        self._keys, self._groups = tokens.keys, int(tokens.groups.max()) + 1
+        self._selection = SelectedRows.of(tokens.rows, tokens.groups)
 
     def extents(self) -> list[Array]:
         """The least and greatest value [unit or 1, 2] of each layer."""
-        whole = Selection.of(self._selection.rows)
+        whole = SelectedRows.of(self._selection.rows)
         jobs = [
-            [Job(*source, whole, 1, Top(1, end), statistics={"values"}) for end in (False, True)]
+            [
+                UnitJob(*source, whole, 1, Top(1, end), statistics={"values"})
+                for end in (False, True)
+            ]
             for source in self.sources
         ]
         self._data.run(*(job for pair in jobs for job in pair))
@@ -61,7 +64,7 @@ class _Counter:
             summary = functools.partial(_counted, self.pooled)
             counting, wanted = Histogram(every), {"counts"}
             jobs.append(
-                Job(
+                UnitJob(
                     *source,
                     self._selection,
                     self._groups,
@@ -163,9 +166,9 @@ def dead_units(
     bound = float(np.float32(positive("threshold", threshold, or_zero=True)))  # as SQL compares
     max_rate = positive("max_rate", max_rate, or_zero=True)
     sources = [Units.every(layer) for layer in data.layers(layers)]
-    selection = Selection.of(data.select(where).rows)
+    selection = SelectedRows.of(data.select(where).rows)
     fires = Transform(not signed, (-np.inf, bound), inside=False)
-    jobs = [Job(*source, selection, 1, Sums(), fires, {"total", "count"}) for source in sources]
+    jobs = [UnitJob(*source, selection, 1, Sums(), fires, {"total", "count"}) for source in sources]
     data.run(*jobs)
     tables = []
     for job in jobs:

@@ -1,19 +1,17 @@
 """The word types, or other groups, whose mean vectors are nearest by cosine."""
 
-import functools
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from actstore.common.arrays import Array
-from actstore.common.errors import ActstoreError, did_you_mean, positive, whole_number
-from actstore.queries.analyses import values
+from actstore.common.errors import ActstoreError, did_you_mean, whole_number
+from actstore.common.spill import Scratch
+from actstore.queries.analyses import aggregates, values
 from actstore.queries.data import Data
-from actstore.queries.engine.reductions import Sums, Transform
-from actstore.queries.engine.unit_job import Job
-from actstore.queries.selection.rows import Selection
 from actstore.queries.sql.parse.arguments import listed, named
+from actstore.store.tables.columns import without_decimals
 
 
 def neighbours(
@@ -26,46 +24,65 @@ def neighbours(
     threshold: float | None,
     where: str | None,
 ) -> pa.Table:
-    source, k = data.units(layer), whole_number("k", k, 1)
-    min_count, transform = whole_number("min_count", min_count, 0), Transform()
-    if threshold is not None:
-        bound = float(np.float32(positive("threshold", threshold)))  # as SQL compares
-        transform = Transform(True, (0, bound), inside=False, signed=True)
+    k, min_count = whole_number("k", k, 1), whole_number("min_count", min_count, 0)
     by = f"{data.word() or 'word'} AS word" if by is None else by
     ((name, key),) = named(data.store, [by], "by", ("query", "cosine", "n")).items()
-    rows, columns = data.select(where, {name: key})
-    codes, labels = values.classes(columns[name])
-    asked = _places(words, labels, name)
-
-    def means(groups: Array, summary: Any = None) -> Job:
-        is_in = np.isin(codes, groups)
-        selection = Selection.of(rows[is_in], np.searchsorted(groups, codes[is_in]))
-        job = Job(*source, selection, len(groups), Sums(), transform, {"mean", "count"}, summary)
-        data.run(job)
-        return job
-
-    distinct = np.unique(asked)
-    vectors = means(distinct).result("mean")[np.searchsorted(distinct, asked)]
+    means = _Means(data, layer, key, where, threshold)
+    asked = _places(words, means.labels, name)
+    vectors = means.of(asked)
     norms = np.linalg.norm(vectors, axis=1)
-    for bad in labels.take(asked[~(norms > 0)]).to_pylist()[:1]:
+    if bad := means.labels.take(asked[~(norms > 0)]).to_pylist():
         raise ActstoreError(
-            f"The mean vector of {bad!r:.40} is zero or lacks values, so it has no cosine with any "
-            f"other. Choose another{', or a lower threshold' * (threshold is not None)}."
+            f"The mean vector of {bad[0]!r:.40} is zero or lacks values, so it has no cosine with "
+            f"any other. Choose another{', or a lower threshold' * (threshold is not None)}."
         )
-    common = np.union1d(np.flatnonzero(np.bincount(codes[codes >= 0]) >= min_count), asked)
-    job = means(common, functools.partial(_products, vectors / norms[:, None]))
-    n, squares = job.result("n").max(axis=1), job.result("squares").sum(axis=1)
-    candidates = np.flatnonzero((n >= min_count) & (squares > 0))
-    cosines = job.result("dots").sum(axis=1)[candidates] / np.sqrt(squares[candidates, None])
+    cosines = means.cosines(vectors / norms[:, None])
+    candidates = np.flatnonzero((means.n >= min_count) & ~np.isnan(cosines[:, 0]))
     tables = []
-    for query, own in zip(asked, cosines.T, strict=True):
-        order = np.argsort(-own, kind="stable")
-        order = order[common[candidates[order]] != query][:k]
-        found = {"query": np.full(len(order), query), name: common[candidates[order]]}
-        found = {column: labels.take(places) for column, places in found.items()}
-        scores = {"cosine": np.clip(own[order], -1, 1), "n": n[candidates[order]]}
-        tables.append(values.table(found | scores))
+    for query, cosine in zip(asked, cosines.T, strict=True):
+        order = candidates[np.argsort(-cosine[candidates], kind="stable")]
+        order = order[order != query][:k]
+        found = {"query": means.labels.take(np.full(len(order), query))}
+        scores = {"cosine": np.clip(cosine[order], -1, 1), "n": means.n[order]}
+        tables.append(values.table({**found, name: means.labels.take(order), **scores}))
     return values.stacked(tables)
+
+
+class _Means:
+    """The result of `mean`, in blocks that go to disk if they outgrow the memory limit."""
+
+    def __init__(
+        self, data: Data, layer: str, key: str, where: str | None, threshold: float | None
+    ) -> None:
+        scratch, self._blocks, keys = Scratch(data.resources.scratch_room), [], []
+        for batch in aggregates.mean(data, layer, where, f"{key} AS key", 0, threshold)():
+            batch = batch.filter(batch["key"].is_valid())
+            vectors = batch["mean"]
+            block = np.asarray(vectors.values, np.float64).reshape(-1, vectors.type.list_size)
+            self._blocks.append(
+                scratch.keep(np.where(np.asarray(vectors.is_valid())[:, None], block, np.nan))
+            )
+            keys.append(batch.select(["key", "n"]))
+        table = pa.Table.from_batches(keys)
+        self.labels, self.n = (
+            without_decimals(table["key"]).combine_chunks(),
+            np.asarray(table["n"]),
+        )
+        self._starts = np.cumsum([0, *map(len, keys)])
+
+    def of(self, groups: Array) -> Array:
+        blocks = self._starts.searchsorted(groups, side="right") - 1
+        return np.array(
+            [self._blocks[b][g - self._starts[b]] for b, g in zip(blocks, groups, strict=True)]
+        )
+
+    def cosines(self, directions: Array) -> Array:
+        """[group, direction], with NaN for a mean that is zero or lacks values."""
+        with np.errstate(invalid="ignore"):
+            blocks = map(np.asarray, self._blocks)
+            return np.vstack(
+                [x @ directions.T / np.linalg.norm(x, axis=1)[:, None] for x in blocks]
+            )
 
 
 def _places(words: Any, labels: pa.Array, name: str) -> Array:
@@ -78,13 +95,3 @@ def _places(words: Any, labels: pa.Array, name: str) -> Array:
                 "ignore case, group by lower(word)."
             )
     return np.array([places[str(word)] for word in listed(words)])
-
-
-def _products(directions: Array, statistics: dict[str, Array], units: Array) -> dict[str, Array]:
-    """These units' part of each sum, so that the means of all words are never held together."""
-    means = statistics["mean"]
-    return {
-        "dots": (means @ directions[:, units].T)[:, None],
-        "squares": np.einsum("gu,gu->g", means, means)[:, None],
-        "n": statistics["count"].max(axis=1, keepdims=True),
-    }

@@ -6,6 +6,7 @@ import pyarrow as pa
 from actstore.common.errors import ActstoreError, whole_number
 from actstore.queries.analyses import values
 from actstore.queries.data import Data
+from actstore.queries.selection.targets import as_numbers, is_number
 from actstore.queries.sql.parse.arguments import named
 
 QUARTILES = {"q1": 0.25, "median": 0.5, "q3": 0.75}
@@ -16,15 +17,16 @@ def profile(data: Data, value: str, target: str, where: str | None, bins: int) -
     bins, (shown, sql) = whole_number("bins", bins, 1), data.expression(value, "value")
     taken = "n", "mean", "sd", *QUARTILES
     ((name, key),) = named(data.store, [target], "target", taken).items()
-    rows, columns = data.select(where, {"x": key, "y": sql})
-    y = values.numbers(columns["y"], shown, rows)
+    tokens = data.select(where, {"x": key, "y": sql})
+    rows, columns = tokens.rows, tokens.values
+    y = as_numbers(columns["y"], shown, rows)
     known = ~np.isnan(y) & np.asarray(columns["x"].is_valid())
     if not known.any():
         raise ActstoreError(f"No selected token has a value of both {shown} and {name}.")
     column, y = columns["x"].filter(known), y[known]
     codes, labels = values.classes(column)
-    if values.is_number(column) and len(labels) > bins:
-        x = values.numbers(column, name, rows[known])
+    if is_number(column) and len(labels) > bins:
+        x = as_numbers(column, name, rows[known])
         edges = np.quantile(x, np.arange(1, bins) / bins)
         codes = np.unique(np.searchsorted(edges, x), return_inverse=True)[1]
         labels = np.bincount(codes, x) / np.bincount(codes)

@@ -16,8 +16,9 @@ from actstore.queries.data import Data
 from actstore.queries.engine.executor import on_rows
 from actstore.queries.engine.reductions import Sums
 from actstore.queries.engine.row_job import Units
-from actstore.queries.engine.unit_job import Job
-from actstore.queries.selection.rows import Selection
+from actstore.queries.engine.unit_job import UnitJob
+from actstore.queries.selection.rows import SelectedRows
+from actstore.queries.selection.targets import as_numbers
 from actstore.queries.sql.parse.arguments import Expressions, named
 
 MAX_TSNE = 50_000
@@ -110,11 +111,10 @@ def group_means(
         if min_count != 1:
             raise _needs_groups("min_count")
         return None
-    tokens = data.select(where, wanted)
+    tokens = data.select(where, keys=wanted)
     whole = data.complete([source], tokens.rows)
-    kept = {name: column.filter(whole) for name, column in tokens.values.items()}
-    codes, keys, _ = values.groups(kept, int(whole.sum()))
-    is_common = np.bincount(codes) >= min_count
+    codes, keys = tokens.groups[whole], tokens.keys
+    is_common = np.bincount(codes, minlength=tokens.groups.max() + 1) >= max(min_count, 1)
     if (count := int(is_common.sum())) < 2:
         raise ActstoreError(
             f"{count} of the groups have {min_count:,} tokens or more, and two are needed. Lower "
@@ -122,7 +122,7 @@ def group_means(
         )
     rows, codes = tokens.rows[whole][is_common[codes]], codes[is_common[codes]]
     codes = (is_common.cumsum() - 1)[codes]
-    job = Job(*source, Selection.of(rows, codes), count, Sums(), statistics={"mean"})
+    job = UnitJob(*source, SelectedRows.of(rows, codes), count, Sums(), statistics={"mean"})
     data.run(job)
     keys = {name: key.filter(is_common) for name, key in keys.items()}
     return Groups(tokens.rows, rows, codes, keys, job.result("mean"))
@@ -146,7 +146,7 @@ def group_points(
         column = data.select(None, {0: sql}).values[0].take(groups.rows)
         known = np.asarray(column.is_valid())
         if pa.types.is_floating(column.type):
-            numbers = values.numbers(column, shown, groups.rows)[known]
+            numbers = as_numbers(column, shown, groups.rows)[known]
             sums, n = (np.bincount(groups.codes[known], own, count) for own in (numbers, None))
             columns[shown] = sums / np.where(n > 0, n, np.nan)
         else:
@@ -178,7 +178,8 @@ def token_points(
     sample, seed = whole_number("sample", sample, 1), whole_number("seed", seed, 0, 2**32 - 1)
     label = label or (f"{word} AS word" if (word := data.word()) else None)
     shown = [named(data.store, text, "label or colour", ("n",)) for text in (label, colour)]
-    rows, columns = data.select(where, shown[0] | shown[1])
+    tokens = data.select(where, shown[0] | shown[1])
+    rows, columns = tokens.rows, tokens.values
     whole = np.flatnonzero(data.complete([source], rows))
     chosen = np.sort(np.random.default_rng(seed).permutation(whole)[:sample])
     columns = {name: column.take(chosen) for name, column in columns.items()}

@@ -13,7 +13,8 @@ from actstore.common.errors import ActstoreError, unknown, warn, whole_number
 from actstore.queries.analyses import correlation, resampling, separation, values
 from actstore.queries.data import Data, Tokens, of_sample
 from actstore.queries.engine.row_job import Units
-from actstore.queries.engine.unit_job import Job
+from actstore.queries.engine.unit_job import UnitJob
+from actstore.queries.selection.targets import as_numbers, is_quantity
 from actstore.queries.sql.parse.arguments import Expressions, listed, named
 from actstore.queries.sql.parse.dialect import literal
 
@@ -138,12 +139,12 @@ def _check_sides(hashes: Array, targets: list[_Target], used: Array, held_out: A
 
 def _targets(name: str, tokens: Tokens, method: str | None) -> Iterator[_Target]:
     column = tokens.values["target", name]
-    method = method or ("pearson" if values.is_quantity(column) else "mean_difference")
+    method = method or ("pearson" if is_quantity(column) else "mean_difference")
     known = np.asarray(column.is_valid())
     if not known.any():
         raise ActstoreError(f"The target {name} is NULL for every selected token. Give another.")
-    if method == "pearson" and values.is_quantity(column):
-        yield _Target({0: name}, method, values.numbers(column, name, tokens.rows), known)
+    if method == "pearson" and is_quantity(column):
+        yield _Target({0: name}, method, as_numbers(column, name, tokens.rows), known)
         return
     limit = values.MAX_CLASSES if method == "mean_difference" else MAX_AGAINST_THE_REST
     codes, labels = values.at_most(values.classes(column), limit, f"The target {name}", method)
@@ -168,8 +169,8 @@ def _controls(names: list[str], tokens: Tokens) -> _Controls:
     items, small = [np.empty((len(known), 0))], [np.empty((len(known), 0), np.int64)]
     categorical = []
     for name, column in columns.items():
-        if values.is_quantity(column):
-            items.append(values.numbers(column, f"The control {name}", tokens.rows))
+        if is_quantity(column):
+            items.append(as_numbers(column, f"The control {name}", tokens.rows))
         else:
             categorical.append((name, *values.classes(column)))
     categorical.sort(key=lambda found: -len(found[2]))
@@ -202,7 +203,9 @@ class _Scorer:
         self._designs: dict[tuple[int, int, bytes], correlation.Design] = {}
         self._selections: dict[tuple[int, int], tuple[Array, Array, Array]] = {}
 
-    def job(self, source: Units, target: _Target, side: Array, controls: _Controls | None) -> Job:
+    def job(
+        self, source: Units, target: _Target, side: Array, controls: _Controls | None
+    ) -> UnitJob:
         if controls is not None:
             kept = side & target.known & controls.known & self._complete(source.layer)
             if (own := (id(target), id(side), np.packbits(kept).tobytes())) not in self._designs:
@@ -224,7 +227,7 @@ class _Scorer:
         return self._rows[kept], self._folds[kept], own
 
 
-def _ranked(method: str, name: str, row: int, by_layer: list[dict[str, Job]]) -> pa.Table:
+def _ranked(method: str, name: str, row: int, by_layer: list[dict[str, UnitJob]]) -> pa.Table:
     tables = []
     for by_side in by_layer:
         first = by_side[""]

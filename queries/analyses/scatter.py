@@ -8,7 +8,7 @@ import numpy as np
 from actstore.common.arrays import Array
 from actstore.queries.data import Data, require_some, typical
 from actstore.queries.engine.row_job import Arrays, RowJob, Units
-from actstore.queries.selection.rows import Selection
+from actstore.queries.selection.rows import SelectedRows
 
 # Blocks are multiplied in float32, which is twice as fast and good to about 1e-7 of each variance.
 # That will not do if some mixture of the standardised units has less variance than this.
@@ -41,7 +41,7 @@ def scatter(
     width = len(source.units)
     origin = typical(source, rows)
     y = np.zeros(len(rows)) if y is None else y - y.mean()
-    selection = Selection.of(rows, targets=y)
+    selection = SelectedRows.of(rows, targets=y)
     for dtype in (np.float32, np.float64):
         if dtype is np.float32 and (diagonal or len(rows) * width**2 < ALWAYS_DOUBLE):
             continue
@@ -61,7 +61,7 @@ def scatter(
 
 
 def _products(
-    origin: Array, dtype: Any, diagonal: bool, block: Array, selection: Selection
+    origin: Array, dtype: Any, diagonal: bool, block: Array, selection: SelectedRows
 ) -> Arrays:
     x = block.astype(dtype, copy=False)
     factors = np.array([np.ones(len(x)), selection.targets], dtype)

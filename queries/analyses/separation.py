@@ -8,14 +8,16 @@ from actstore.common.arrays import Array
 from actstore.queries.analyses.resampling import FOLDS, interval, leaving_out
 from actstore.queries.engine.reductions import Histogram, Sums
 from actstore.queries.engine.row_job import Units
-from actstore.queries.engine.unit_job import Job
-from actstore.queries.selection.rows import Selection
+from actstore.queries.engine.unit_job import UnitJob
+from actstore.queries.selection.rows import SelectedRows
 
 
-def mean_difference(source: Units, rows: Array, folds: Array, codes: Array, count: int) -> Job:
-    selection = Selection.of(rows, folds * count + codes)
+def mean_difference(source: Units, rows: Array, folds: Array, codes: Array, count: int) -> UnitJob:
+    selection = SelectedRows.of(rows, folds * count + codes)
     wanted = {"total", "count"}
-    return Job(*source, selection, FOLDS * count, Sums(), statistics=wanted, summary=_differences)
+    return UnitJob(
+        *source, selection, FOLDS * count, Sums(), statistics=wanted, summary=_differences
+    )
 
 
 def _differences(statistics: dict[str, Array], units: Array) -> dict[str, Array]:
@@ -67,12 +69,12 @@ def quantile_edges(sample: Array, bins: int) -> Array:
 
 def against_the_rest(
     source: Units, rows: Array, folds: Array, codes: Array, count: int, method: str, edges: Array
-) -> Job:
+) -> UnitJob:
     """`auroc` or `overlap` of each class. `edges` are float32, for every unit of the layer."""
     is_exact = np.pad(edges[:, 1:] == np.nextafter(edges[:, :-1], np.inf), [(0, 0), (1, 1)])
-    return Job(
+    return UnitJob(
         *source,
-        Selection.of(rows, folds * count + codes),
+        SelectedRows.of(rows, folds * count + codes),
         FOLDS * count,
         Histogram(edges),
         statistics={"counts"},

@@ -13,7 +13,7 @@ from actstore.queries.analyses import values
 from actstore.queries.analyses.scatter import scatter
 from actstore.queries.data import Data
 from actstore.queries.engine.row_job import Arrays, RowJob, Units
-from actstore.queries.selection.rows import Selection
+from actstore.queries.selection.rows import SelectedRows
 from actstore.store.layers.layer import Layer
 
 
@@ -36,7 +36,7 @@ class _Correlations:
         factors = np.concatenate([(own.xx > 0) / own.spread for own in sums]).astype(np.float32)
         job = RowJob(
             [*map(Units.every, dict.fromkeys((a, b)))],
-            Selection.of(self.rows),
+            SelectedRows.of(self.rows),
             functools.partial(_products, origin, factors, a.spec.units, b.spec.units),
             state_bytes=8 * a.spec.units * b.spec.units,
             summary=functools.partial(_centred, summary, len(self.rows)),
@@ -45,7 +45,9 @@ class _Correlations:
         return job.results
 
 
-def _products(origin: Array, factors: Array, a: int, b: int, block: Array, _: Selection) -> Arrays:
+def _products(
+    origin: Array, factors: Array, a: int, b: int, block: Array, _: SelectedRows
+) -> Arrays:
     block -= origin
     block *= factors
     return block[:, :a].T @ block[:, -b:], block.sum(axis=0, dtype=np.float64)

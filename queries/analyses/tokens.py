@@ -14,8 +14,8 @@ from actstore.queries.data import Data, require_some
 from actstore.queries.engine.executor import on_rows
 from actstore.queries.engine.reductions import Top
 from actstore.queries.engine.row_job import Arrays, RowJob, Units
-from actstore.queries.engine.unit_job import Job
-from actstore.queries.selection.rows import Selection
+from actstore.queries.engine.unit_job import UnitJob
+from actstore.queries.selection.rows import SelectedRows
 from actstore.queries.sql.parse.arguments import listed
 
 MAX_K = 10_000
@@ -32,8 +32,8 @@ def top_tokens(
 ) -> pa.Table:
     source, top = data.units(layer, units), Top(whole_number("k", k, 1, MAX_K), not smallest)
     rows = data.select(where).rows
-    selection = Selection.of(rows, targets=rows.astype(np.float64))
-    job = Job(*source, selection, 1, top, statistics={"values", "ids"})
+    selection = SelectedRows.of(rows, targets=rows.astype(np.float64))
+    job = UnitJob(*source, selection, 1, top, statistics={"values", "ids"})
     data.run(job)
     found, ids = job.result("values")[0], job.result("ids")[0]
     filled = ~np.isnan(found)
@@ -46,7 +46,7 @@ def outliers(data: Data, layers: Names, k: int, where: str | None, width: int) -
         [Units.every(layer) for layer in data.layers(layers)],
         whole_number("k", k, 1, MAX_K),
     )
-    selection, tables = Selection.of(data.select(where).rows), []
+    selection, tables = SelectedRows.of(data.select(where).rows), []
     for source in sources:
         job = RowJob([source], selection, lambda block, _: (_norms(block),), collect=True)
         data.run(job)
@@ -72,7 +72,7 @@ def nearest_tokens(
             "with any other. Choose another token."
         )
     step = functools.partial(_nearest, asked, vectors / _norms(vectors)[:, None], k)
-    job = RowJob([source], Selection.of(data.select(where).rows), step, collect=True)
+    job = RowJob([source], SelectedRows.of(data.select(where).rows), step, collect=True)
     data.run(job)
     cosines, ids = (found.T for found in _largest(job.results[0], job.results[1], k))
     filled = cosines > -np.inf
@@ -89,7 +89,9 @@ def _norms(block: Array) -> Array:
     return np.sqrt(np.einsum("ru,ru->r", block, block, dtype=np.float64))
 
 
-def _nearest(asked: Array, directions: Array, k: int, block: Array, selection: Selection) -> Arrays:
+def _nearest(
+    asked: Array, directions: Array, k: int, block: Array, selection: SelectedRows
+) -> Arrays:
     norms, rows = _norms(block)[:, None], selection.rows[:, None]
     cosines = block @ directions.T / np.where(norms > 0, norms, 1)
     cosines[(norms == 0) | (rows == asked)] = -np.inf

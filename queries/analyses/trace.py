@@ -8,6 +8,7 @@ import pyarrow as pa
 from actstore.common.errors import ActstoreError, whole_number
 from actstore.queries.analyses import values
 from actstore.queries.data import Data
+from actstore.queries.selection.targets import as_numbers
 from actstore.queries.sql.parse.arguments import Expressions, named
 from actstore.store.tokens.sentences import key_columns
 
@@ -28,8 +29,7 @@ def trace(data: Data, shown: Expressions, where: str | None, sentences: int) -> 
         raise ActstoreError(
             "Give something to show, such as c[17], and a store with the column sentence_id."
         )
-    rows, found = data.select(None, {key: key for key in keys})
-    codes = values.groups(found, len(rows))[0]
+    rows, _, codes, found = data.select(None, keys={key: key for key in keys})
     fitting, firsts = np.unique(codes[data.select(where).rows], return_index=True)
     rows = rows[np.isin(codes, fitting[np.argsort(firsts)[:count]])]
     word = data.word() or "token_id::VARCHAR"
@@ -37,6 +37,6 @@ def trace(data: Data, shown: Expressions, where: str | None, sentences: int) -> 
     columns = data.select(within, {"word": word, **wanted}).values
     columns = {name: column.take(rows - rows[0]) for name, column in columns.items()}
     for name in wanted:
-        values.numbers(columns[name], name, rows)
-    table = {key: found[key].take(rows) for key in keys} | {"token_id": rows} | columns
+        as_numbers(columns[name], name, rows)
+    table = {key: found[key].take(codes[rows]) for key in keys} | {"token_id": rows} | columns
     return Trace(values.table(table), keys, list(wanted))

@@ -19,30 +19,6 @@ class Classes(NamedTuple):
     labels: pa.Array  # ascending
 
 
-def is_number(column: pa.Array) -> bool:
-    is_ = pa.types
-    return any(test(column.type) for test in (is_.is_integer, is_.is_floating, is_.is_decimal))
-
-
-def is_quantity(column: pa.Array) -> bool:
-    return is_number(column) or pa.types.is_boolean(column.type)
-
-
-def numbers(column: pa.Array, name: str, rows: Array) -> Array:
-    """float64, with NaN for NULL."""
-    if not is_quantity(column) and column.null_count < len(column):
-        raise ActstoreError(
-            f"{name} is {column.type}, and a number is needed here. Test it, as in pos = 'NN'."
-        )
-    values = np.array(column.cast(pa.float64(), safe=False), np.float64)
-    for bad in np.flatnonzero(~np.isfinite(values) & np.asarray(column.is_valid()))[:1]:
-        raise ActstoreError(
-            f"{name} is {values[bad]} at token {rows[bad]}. Leave such tokens out, or make it NULL "
-            "there."
-        )
-    return values
-
-
 def classes(column: pa.Array) -> Classes:
     column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
     labels = column.unique().drop_null().sort()
@@ -56,19 +32,6 @@ def at_most(found: Classes, limit: int, name: str, use: str) -> Classes:
             f"takes from 2 to {limit:,} classes. Change it, or change the filter."
         )
     return found
-
-
-def groups(keys: Mapping[str, pa.Array], count: int) -> tuple[Array, dict[str, pa.Array], int]:
-    """Each of `count` tokens' group, each group's keys, and the number of groups.
-
-    As in SQL, NULL is a key. Groups are in the order of their keys, with NULL last.
-    """
-    codes, firsts = np.zeros(count, np.int64), np.zeros(1, np.int64)
-    for column in keys.values():
-        own, labels = classes(column)
-        joint = codes * (len(labels) + 1) + own % (len(labels) + 1)
-        _, firsts, codes = np.unique(joint, return_index=True, return_inverse=True)
-    return codes, {name: column.take(firsts) for name, column in keys.items()}, len(firsts)
 
 
 def commonest(groups: Array, codes: Array, count: int) -> Array:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from actstore.common.errors import ActstoreError, warn
 from actstore.common.resources import Resources
+from actstore.queries.selection.selection import Selection
 from actstore.queries.sql.parse.arguments import expression
 from actstore.queries.sql.run.query import run
 from actstore.store.reader import Store
@@ -32,8 +33,8 @@ def values_of(store: Store, resources: Resources, name: str, source: Any) -> Ite
 
 def from_sql(store: Store, resources: Resources, name: str, text: str) -> Iterator[pa.Array]:
     _, value = expression(store, text, name)
-    query, rows = f"SELECT token_id, {value} AS value FROM tokens ORDER BY token_id", 0
-    for batch in run(store, query, resources):
+    selection, rows = Selection(columns={"token_id": "token_id", "value": value}), 0
+    for batch in run(store, f"{selection.query()} ORDER BY token_id", resources):
         rows += len(batch)
         if (
             len(batch)

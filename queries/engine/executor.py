@@ -13,27 +13,28 @@ from actstore.common.resources import CORES, Resources
 from actstore.queries.engine import tasks
 from actstore.queries.engine.dask_graph import Graph
 from actstore.queries.engine.row_job import RowJob, Units
-from actstore.queries.engine.unit_job import Job, Lane, lanes
+from actstore.queries.engine.unit_job import Partition, UnitJob, partition
 
-TASK_BYTES = 64 << 20
-READ_PER_STATE = 32
-LANES_PER_TASK = 16
+TASK_BYTES = 64 << 20  # what a task reads
+READ_PER_STATE = 32  # a task reads at least so many times the size of its state
+PARTITIONS_PER_TASK = 16
 BANDS_AT_ONCE = 64
 FAN_IN = 8
 
 # Runs that were interrupted. dask cannot stop a task that has started, so tasks look here.
 _abandoned: set[uuid.UUID] = set()
 
-Bundle = list[Lane]
+Scan = list[Partition]  # partitions that the same tasks read
 
 
-def run(jobs: Sequence[Job | RowJob], resources: Resources) -> None:
+def run(jobs: Sequence[UnitJob | RowJob], resources: Resources) -> None:
+    """Fill in the results of these jobs."""
     token = uuid.uuid4()
     is_abandoned = functools.partial(_is_abandoned, token)
     try:
-        bundles = _bundles(lanes([job for job in jobs if isinstance(job, Job)], resources))
-        for wave in _waves(bundles, resources):
-            _run_lanes(wave, resources, is_abandoned)
+        scans = _scans(partition([job for job in jobs if isinstance(job, UnitJob)], resources))
+        for stage in _stages(scans, resources):
+            _run_stage(stage, resources, is_abandoned)
         if row_jobs := [job for job in jobs if isinstance(job, RowJob)]:
             _run_rows(row_jobs, resources, is_abandoned)
     except BaseException:
@@ -42,14 +43,14 @@ def run(jobs: Sequence[Job | RowJob], resources: Resources) -> None:
 
 
 def on_rows(source: Units, rows: Array, function: Callable[[Array], Any]) -> Any:
-    """`function` of the values of a few rows, gaps and all, computed where they are read."""
+    """Apply `function` to the values of a few rows, missing ones included, on a worker."""
     graph = Graph()
     return graph.compute([graph.add(functools.partial(_on_rows, source, rows, function))])[0]
 
 
-def count_tiles(jobs: Sequence[Job], resources: Resources) -> int:
+def count_tiles(jobs: Sequence[UnitJob], resources: Resources) -> int:
     """How many tiles `run` would read."""
-    return sum(len(lane.bands) for lane in lanes(jobs, resources))
+    return sum(len(part.bands) for part in partition(jobs, resources))
 
 
 def _on_rows(source: Units, rows: Array, function: Callable[[Array], Any]) -> Any:
@@ -60,72 +61,72 @@ def _is_abandoned(token: uuid.UUID) -> bool:
     return token in _abandoned
 
 
-def _bundles(lanes: Iterable[Lane]) -> Iterator[Bundle]:
-    """Neighbouring lanes with small states share their tasks, which then read a file in order."""
-    bundle: Bundle = []
-    for lane in lanes:
-        if bundle and not (
-            len(bundle) < LANES_PER_TASK
-            and lane.layer is bundle[-1].layer
-            and lane.strip != bundle[-1].strip
-            and READ_PER_STATE * _state_bytes([*bundle, lane]) <= TASK_BYTES
-            and np.array_equal(lane.bands, bundle[-1].bands)
+def _scans(partitions: Iterable[Partition]) -> Iterator[Scan]:
+    """Group neighbouring partitions with small states, so that a task reads its file in order."""
+    scan: Scan = []
+    for part in partitions:
+        if scan and not (
+            len(scan) < PARTITIONS_PER_TASK
+            and part.layer is scan[-1].layer
+            and part.strip != scan[-1].strip
+            and READ_PER_STATE * _state_bytes([*scan, part]) <= TASK_BYTES
+            and np.array_equal(part.bands, scan[-1].bands)
         ):
-            yield bundle
-            bundle = []
-        bundle.append(lane)
-    if bundle:
-        yield bundle
+            yield scan
+            scan = []
+        scan.append(part)
+    if scan:
+        yield scan
 
 
-def _waves(bundles: Iterable[Bundle], resources: Resources) -> Iterator[list[Bundle]]:
-    """The states of a wave fit in memory together. Its results are put away before the next."""
-    wave: list[Bundle] = []
+def _stages(scans: Iterable[Scan], resources: Resources) -> Iterator[list[Scan]]:
+    """Group scans whose states fit in memory together. A stage ends before the next begins."""
+    stage: list[Scan] = []
     held = 0
-    for bundle in bundles:
-        if wave and held + _state_bytes(bundle) > resources.state_room:
-            yield wave
-            wave, held = [], 0
-        wave.append(bundle)
-        held += _state_bytes(bundle)
-    if wave:
-        yield wave
+    for scan in scans:
+        if stage and held + _state_bytes(scan) > resources.state_room:
+            yield stage
+            stage, held = [], 0
+        stage.append(scan)
+        held += _state_bytes(scan)
+    if stage:
+        yield stage
 
 
-def _state_bytes(bundle: Bundle) -> int:
-    return sum(lane.state_bytes for lane in bundle)
+def _state_bytes(scan: Scan) -> int:
+    return sum(part.state_bytes for part in scan)
 
 
-def _run_lanes(wave: list[Bundle], resources: Resources, is_abandoned: Callable[[], bool]) -> None:
+def _run_stage(stage: list[Scan], resources: Resources, is_abandoned: Callable[[], bool]) -> None:
     graph = Graph()
-    finished = graph.compute([_add_bundle(graph, own, resources, is_abandoned) for own in wave])
-    members = (job for bundle in wave for lane in bundle for job, _ in lane.members)
+    finished = graph.compute([_add_scan(graph, scan, resources, is_abandoned) for scan in stage])
+    members = (job for scan in stage for part in scan for job, _ in part.members)
     for job, statistics in zip(members, itertools.chain(*finished), strict=True):
         job.accept(statistics)
 
 
-def _add_bundle(
-    graph: Graph, bundle: Bundle, resources: Resources, is_abandoned: Callable[[], bool]
+def _add_scan(
+    graph: Graph, scan: Scan, resources: Resources, is_abandoned: Callable[[], bool]
 ) -> str:
     # A task reads much more than the state that it leaves, so large states are seldom merged.
     # The cuts do not depend on the number of cores, so neither does the rounding.
-    layer, bands = bundle[0].layer, bundle[0].bands
-    most = max(TASK_BYTES, READ_PER_STATE * _state_bytes(bundle))
-    size = max(most // (len(bundle) * layer.layout.tile_bytes), 1)
-    shares, selections = tasks.shares_of(bundle)
-    rows_per_band = sum(own.size for own in selections) // max(len(bands), 1) + 1
+    layer, bands = scan[0].layer, scan[0].bands
+    most = max(TASK_BYTES, READ_PER_STATE * _state_bytes(scan))
+    size = max(most // (len(scan) * layer.layout.tile_bytes), 1)
+    subjobs, selections = tasks.subjobs_of(scan)
+    rows_per_band = sum(rows.size for rows in selections) // max(len(bands), 1) + 1
     at_once = min(resources.rows_per_task // rows_per_band + 1, BANDS_AT_ONCE)
     states = []
     for start in range(0, max(len(bands), 1), size):
         chosen = bands[start : start + size]
         ends = np.array([chosen[0], chosen[-1] + 1] if len(chosen) else [0, 0])
-        stretches = [tasks.Stretch(own, *ends * layer.spec.tile_rows) for own in selections]
-        arguments = layer, chosen, shares, stretches, at_once, is_abandoned
+        ranges = [tasks.RowRange(rows, *ends * layer.spec.tile_rows) for rows in selections]
+        arguments = layer, chosen, subjobs, ranges, at_once, is_abandoned
         states.append(graph.add(functools.partial(tasks.scan, *arguments)))
     # Large states are merged in pairs, so that few wait in memory.
     fan_in = FAN_IN if most == TASK_BYTES else 2
-    merged = graph.reduce(functools.partial(tasks.merge, shares), states, fan_in)
-    return graph.add(functools.partial(tasks.finish, shares), merged)
+    merged = graph.reduce(functools.partial(tasks.merge, subjobs), states, fan_in)
+    return graph.add(functools.partial(tasks.finish, subjobs), merged)
 
 
 def _run_rows(jobs: list[RowJob], resources: Resources, is_abandoned: Callable[[], bool]) -> None:
@@ -138,7 +139,7 @@ def _run_rows(jobs: list[RowJob], resources: Resources, is_abandoned: Callable[[
 
 
 def _row_tasks(job: RowJob) -> int:
-    """An even number, unless there is too little to share."""
+    """The number of tasks for a job: an even one, unless there is too little to divide."""
     size = 4 * job.width * job.selection.size
     most = max(TASK_BYTES, READ_PER_STATE * job.state_bytes)
     return 2 * ceil_div(size, 2 * most) if size > most // 8 else 1

@@ -76,18 +76,15 @@ def _expect(array: Array, rows: Array, i: int, ahead: int = AHEAD) -> None:
 
 
 @kernel
-def indicate(
-    tile: Array, absolute: bool, low: float, high: float, inside: float, signed: bool
-) -> Array:
+def indicate(tile: Array, absolute: bool, low: float, high: float, inside: float) -> Array:
     """`inside` (1 or 0) where a value lies in [low, high], else the other; NaN stays."""
     out = np.empty(tile.shape, np.float32)
     for row in range(tile.shape[0]):
         for unit in range(tile.shape[1]):
             x = _load(tile[row, unit])
-            sign = -1.0 if signed and x < 0 else 1.0
             x = abs(x) if absolute else x
             flag = inside if (low <= x) & (x <= high) else 1 - inside
-            out[row, unit] = sign * flag if x == x else x
+            out[row, unit] = flag if x == x else x
     return out
 
 
@@ -186,7 +183,7 @@ def _sum_whole_run(tile: Array, rows: Array, y: Array, origin: Array, run: Array
 
 @inline
 def _sum_run_with_gaps(tile: Array, rows: Array, y: Array, origin: Array, run: Array) -> None:
-    """The same, with each unit's own count, origin and sums of y."""
+    """The same, with a count, an origin and sums of y for each unit."""
     for unit in range(run.shape[1]):
         origin[0, unit] = origin[1, unit] = 0.0
         for moment in range(len(run)):
@@ -217,12 +214,12 @@ def _sum_run_with_gaps(tile: Array, rows: Array, y: Array, origin: Array, run: A
 def _combine(a: Array, b: Array) -> None:
     """Add the centred moments `b` to `a`, by the update of Chan, Golub and LeVeque."""
     for unit in range(a.shape[1]):
-        share = b[N, unit] / max(a[N, unit] + b[N, unit], 1.0)
-        weight = a[N, unit] * share
+        fraction = b[N, unit] / max(a[N, unit] + b[N, unit], 1.0)
+        weight = a[N, unit] * fraction
         dx, dy = b[MEAN_X, unit] - a[MEAN_X, unit], b[MEAN_Y, unit] - a[MEAN_Y, unit]
         a[N, unit] += b[N, unit]
-        a[MEAN_X, unit] += dx * share
-        a[MEAN_Y, unit] += dy * share
+        a[MEAN_X, unit] += dx * fraction
+        a[MEAN_Y, unit] += dy * fraction
         a[XX, unit] += b[XX, unit] + weight * dx * dx
         a[YY, unit] += b[YY, unit] + weight * dy * dy
         a[XY, unit] += b[XY, unit] + weight * dx * dy
@@ -266,7 +263,7 @@ def add_counts(tile: Array, rows: Array, groups: Array, edges: Array, counts: Ar
     x, bins = np.empty(units), np.empty(units, np.uint64)
     for i in range(len(rows)):
         _expect(tile, rows, i)
-        values, own = tile[rows[i]], counts[groups[i]]
+        values, histogram = tile[rows[i]], counts[groups[i]]
         for unit in range(units):
             x[unit], bins[unit] = _load(values[unit]), 0
         # All units' binary searches go in step, so that none waits for its last comparison.
@@ -277,7 +274,7 @@ def add_counts(tile: Array, rows: Array, groups: Array, edges: Array, counts: Ar
                 bins[unit] += step * np.uint64(x[unit] >= edges[unit, bins[unit] + below])
             step >>= np.uint64(1)
         for unit in range(units):
-            own[unit, bins[unit]] += x[unit] == x[unit]
+            histogram[unit, bins[unit]] += x[unit] == x[unit]
 
 
 @kernel
@@ -295,14 +292,14 @@ def add_products(
     x = np.empty(len(origin))
     for i in range(len(rows)):
         _expect(tile, rows, i)
-        values, total, own = tile[rows[i]], sums[groups[i]], products[folds[groups[i]]]
-        squares = own[-1]
+        values, total, fold = tile[rows[i]], sums[groups[i]], products[folds[groups[i]]]
+        squares = fold[-1]
         for unit in range(len(x)):
             x[unit] = _load(values[unit]) - origin[unit]
             total[unit] += x[unit]
             squares[unit] += x[unit] * x[unit]
         for item in range(targets.shape[1]):
             target = targets[i, item]
-            factor, product = (target, own[item]) if item < numeric else (1.0, own[int(target)])
+            factor, product = (target, fold[item]) if item < numeric else (1.0, fold[int(target)])
             for unit in range(len(x)):
                 product[unit] += factor * x[unit]

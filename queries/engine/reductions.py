@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from actstore.common.arrays import Array
-from actstore.queries.selection.rows import Selection
+from actstore.queries.selection.rows import SelectedRows
 
 
 @functools.cache
@@ -31,7 +31,7 @@ class Reduction(Protocol):
     def start(self, groups: int, units: Array) -> Any:
         """An empty state for these units of the layer."""
 
-    def step(self, state: Any, tile: Array, selection: Selection) -> None:
+    def step(self, state: Any, tile: Array, selection: SelectedRows) -> None:
         """Add one tile to `state`. The rows of `selection` count from the top of the tile."""
 
     def merge(self, earlier: Any, later: Any) -> Any: ...
@@ -58,7 +58,7 @@ class Sums:
         shape = groups, len(units)
         return _Totals(np.zeros(shape), np.zeros(groups, np.int64), np.zeros(shape, np.int64))
 
-    def step(self, state: _Totals, tile: Array, selection: Selection) -> None:
+    def step(self, state: _Totals, tile: Array, selection: SelectedRows) -> None:
         state.any_missing |= _kernels().add_sums(
             tile, selection.rows, selection.groups, state.sums, state.counts, state.missing
         )
@@ -130,7 +130,7 @@ class Moments:
     def start(self, groups: int, units: Array) -> Array:
         return np.zeros((groups, len(_Centred._fields), len(units)))
 
-    def step(self, state: Array, tile: Array, selection: Selection) -> None:
+    def step(self, state: Array, tile: Array, selection: SelectedRows) -> None:
         if len(state) > 1:  # the kernel is fastest on long runs of one group
             selection = selection.part(np.argsort(selection.groups, kind="stable"))
         _kernels().add_moments(tile, *selection, state)
@@ -162,7 +162,7 @@ class Top:
         shape = groups, self.k, len(units)
         return np.full(shape, -np.inf), np.full(shape, np.nan)
 
-    def step(self, state: tuple[Array, Array], tile: Array, selection: Selection) -> None:
+    def step(self, state: tuple[Array, Array], tile: Array, selection: SelectedRows) -> None:
         _kernels().keep_largest(tile, *selection, 1.0 if self.largest else -1.0, *state)
 
     def merge(self, earlier: tuple[Array, ...], later: tuple[Array, ...]) -> tuple[Array, Array]:
@@ -196,7 +196,7 @@ class Quantiles:
         nothing = np.empty(0, np.int64), np.empty((len(units), 0), np.float32)
         return _Gathered(groups, len(units), [nothing])
 
-    def step(self, state: _Gathered, tile: Array, selection: Selection) -> None:
+    def step(self, state: _Gathered, tile: Array, selection: SelectedRows) -> None:
         values = tile[selection.rows, : state.units]
         values = values.view(np.float16) if values.dtype == np.uint16 else values
         state.pieces.append((selection.groups, values.T))
@@ -205,9 +205,9 @@ class Quantiles:
         return _Gathered(earlier.groups, earlier.units, earlier.pieces + later.pieces)
 
     def finish(self, state: _Gathered, statistic: str) -> Array:
-        groups = np.concatenate([own for own, _ in state.pieces])
+        groups = np.concatenate([piece for piece, _ in state.pieces])
         values = np.empty((state.units, len(groups)), np.float32)  # each unit's lie together
-        np.concatenate([own for _, own in state.pieces], axis=1, out=values)
+        np.concatenate([piece for _, piece in state.pieces], axis=1, out=values)
         order = np.argsort(groups, kind="stable")
         ends = np.searchsorted(groups[order], np.arange(state.groups + 1))
         out = np.full((state.groups, state.units, len(self.levels)), np.nan)
@@ -247,7 +247,7 @@ class Histogram:
         padded[:, :count] = self.edges[units]
         return padded, np.zeros((groups, len(units), count + 1), np.uint32)
 
-    def step(self, state: tuple[Array, Array], tile: Array, selection: Selection) -> None:
+    def step(self, state: tuple[Array, Array], tile: Array, selection: SelectedRows) -> None:
         _kernels().add_counts(tile, selection.rows, selection.groups, *state)
 
     def merge(self, earlier: tuple[Array, ...], later: tuple[Array, ...]) -> tuple[Array, Array]:
@@ -278,7 +278,7 @@ class Products:
         products = np.zeros((self.folds, self.items + 1, len(units)))
         return self.origin[units].astype(np.float64), np.zeros((groups, len(units))), products
 
-    def step(self, state: tuple[Array, ...], tile: Array, selection: Selection) -> None:
+    def step(self, state: tuple[Array, ...], tile: Array, selection: SelectedRows) -> None:
         _kernels().add_products(tile, *selection, self.fold_of, self.numeric, *state)
 
     def merge(self, earlier: tuple[Array, ...], later: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -290,19 +290,15 @@ class Products:
 
 @dataclass(frozen=True)
 class Transform:
-    """What happens to values before they are reduced: abs, then a test that gives 1 or 0.
-
-    With `signed`, the result has the sign of the value.
-    """
+    """What happens to values before they are reduced: abs, then a test that gives 1 or 0."""
 
     absolute: bool = False
     interval: tuple[float, float] | None = None
     inside: bool = True
-    signed: bool = False
 
     def __call__(self, tile: Array) -> Array:
         if self.interval is not None:
-            test = self.absolute, *self.interval, float(self.inside), self.signed
+            test = self.absolute, *self.interval, float(self.inside)
             tile = _kernels().indicate(_kernels().readable(tile), *test)
         elif self.absolute:
             tile = np.abs(tile)

@@ -1,4 +1,4 @@
-"""Reductions that need a token's units side by side, such as a covariance or a probe's gradient."""
+"""Jobs that need a token's units side by side, such as a covariance or a probe's gradient."""
 
 import dataclasses
 import functools
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from actstore.common.arrays import Array
-from actstore.queries.selection.rows import Selection
+from actstore.queries.selection.rows import SelectedRows
 from actstore.store.layers.layer import Layer
 
 BLOCK_ROWS = 4096
@@ -58,8 +58,8 @@ class RowJob:
     `collect` put end to end. A row that lacks any value is left out."""
 
     sources: Sequence[Units]
-    selection: Selection
-    step: Callable[[Array, Selection], Arrays]
+    selection: SelectedRows
+    step: Callable[[Array, SelectedRows], Arrays]
     collect: bool = False
     state_bytes: int = 0
     summary: Callable[[Arrays], Arrays] | None = None  # runs where the state lies
@@ -81,15 +81,15 @@ class RowJob:
                 break
             selection = self.selection.part(place)
             outputs = self.step(block, selection if whole.all() else selection.part(whole))
-            own = _State([[output] if self.collect else output for output in outputs], [whole])
-            state = self._absorb(state, own)
+            latest = _State([[output] if self.collect else output for output in outputs], [whole])
+            state = self._absorb(state, latest)
         return state
 
     def _absorb(self, state: _State | None, later: _State) -> _State:
         """Changes `state`, but never `later`, which the scheduler may use again."""
         if state is None:
-            own = list if self.collect else functools.partial(np.array, dtype=np.float64)
-            return _State([own(output) for output in later.outputs], list(later.whole))
+            start = list if self.collect else functools.partial(np.array, dtype=np.float64)
+            return _State([start(output) for output in later.outputs], list(later.whole))
         for total, output in zip(state.outputs, later.outputs, strict=True):
             total += output
         state.whole.extend(later.whole)

@@ -1,4 +1,4 @@
-"""Reductions that take each unit alone, and how their work is cut up."""
+"""Jobs that reduce each unit on its own, and their partitioning by unit."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -10,20 +10,20 @@ from actstore.common.arrays import Array
 from actstore.common.resources import Resources
 from actstore.common.spill import Kept, Scratch
 from actstore.queries.engine.reductions import Reduction, Transform
-from actstore.queries.selection.rows import Selection, Spool
+from actstore.queries.selection.rows import SelectedRows, SpilledRows
 from actstore.store.layers.layer import Layer
 
-# From statistics and their units to smaller arrays [row, unit], where the state lies.
+# From statistics and their units to smaller arrays [row, unit]. It runs on the worker.
 Summary = Callable[[dict[str, Array], Array], dict[str, Array]]
 
 
 @dataclass
-class Job:
+class UnitJob:
     """One reduction over some units (ascending) of one layer."""
 
     layer: Layer
     units: Array
-    selection: Selection | Spool
+    selection: SelectedRows | SpilledRows
     groups: int
     reduction: Reduction
     transform: Transform = field(default_factory=Transform)
@@ -42,19 +42,22 @@ class Job:
         return np.concatenate(self.results[name], axis=1)
 
 
-class Lane(NamedTuple):
-    """A range of units inside one strip of tiles, and the jobs that want some of them."""
+Member = tuple[UnitJob, Array]  # a job, and the columns of the tile that it wants
+
+
+class Partition(NamedTuple):
+    """A range of units inside one strip of tiles, whose reduction states fit in memory."""
 
     layer: Layer
     strip: int
-    bands: Array
-    members: list[tuple[Job, Array]]  # a job, and its columns in the tile
+    bands: Array  # those that hold a selected token
+    members: list[Member]
     state_bytes: int
 
 
-def lanes(jobs: Sequence[Job], resources: Resources) -> Iterator[Lane]:
+def partition(jobs: Sequence[UnitJob], resources: Resources) -> Iterator[Partition]:
     """Whole strips where their state fits in memory, else narrower ranges of units."""
-    by_layer: dict[Layer, dict[int, list[tuple[Job, Array]]]] = {}
+    by_layer: dict[Layer, dict[int, list[Member]]] = {}
     touched: dict[tuple[int, int], Array] = {}
     for job in jobs:
         spec = job.layer.spec
@@ -62,26 +65,25 @@ def lanes(jobs: Sequence[Job], resources: Resources) -> Iterator[Lane]:
             touched[key] = job.selection.bands(spec.tile_rows)
         strips, columns = np.divmod(job.units, spec.tile_units)
         found, starts = np.unique(strips, return_index=True)
-        for strip, own in zip(found.tolist(), np.split(columns, starts[1:]), strict=False):
-            by_layer.setdefault(job.layer, {}).setdefault(strip, []).append((job, own))
+        for strip, wanted in zip(found.tolist(), np.split(columns, starts[1:]), strict=False):
+            by_layer.setdefault(job.layer, {}).setdefault(strip, []).append((job, wanted))
     for layer, by_strip in by_layer.items():
         for strip, members in sorted(by_strip.items()):
             per_unit = sum(
                 j.reduction.bytes_per_unit(j.groups, j.selection.size) for j, _ in members
             )
-            for shares, width in _narrowed(members, resources.units_per_task(per_unit)):
-                bands = _union([touched[id(j.selection), layer.spec.tile_rows] for j, _ in shares])
-                yield Lane(layer, strip, bands, shares, per_unit * width)
+            for some, width in _split(members, resources.units_per_task(per_unit)):
+                bands = _union([touched[id(j.selection), layer.spec.tile_rows] for j, _ in some])
+                yield Partition(layer, strip, bands, some, per_unit * width)
 
 
-def _narrowed(
-    members: list[tuple[Job, Array]], width: int
-) -> Iterator[tuple[list[tuple[Job, Array]], int]]:
+def _split(members: list[Member], width: int) -> Iterator[tuple[list[Member], int]]:
+    """The members' parts in each run of `width` wanted columns, and that run's real width."""
     wanted = _union([columns for _, columns in members])
     for start in range(0, len(wanted), width):
         chosen = wanted[start : start + width]
-        shares = [(job, own[(chosen[0] <= own) & (own <= chosen[-1])]) for job, own in members]
-        yield [(job, columns) for job, columns in shares if len(columns)], len(chosen)
+        parts = [(job, c[(chosen[0] <= c) & (c <= chosen[-1])]) for job, c in members]
+        yield [(job, columns) for job, columns in parts if len(columns)], len(chosen)
 
 
 def _union(sets: list[Array]) -> Array:

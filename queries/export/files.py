@@ -12,13 +12,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from actstore._dataset.dataset import Dataset
-from actstore._sharing import StorageOptions, Units, chosen_tokens, chosen_units, data_of
-from actstore.common.aliases import Advance, Names
+from actstore.common.aliases import Advance, Names, UnitsArgument
 from actstore.common.arrays import Array
 from actstore.common.disk import write_errors
 from actstore.common.errors import ActstoreError, unknown, warn
-from actstore.common.files import PathLike, local_path, sync
+from actstore.common.files import sync
 from actstore.common.progress import progress_bar
 from actstore.queries.data import Data
 from actstore.queries.sql.parse.arguments import listed
@@ -28,24 +26,16 @@ from actstore.store.copy.subset import chosen_rows
 BLOCK_VALUES = 1 << 22
 
 
-def export(
-    store: PathLike | Dataset,
-    out: PathLike,
-    *,
-    layers: Names | None = None,
-    units: Units = None,
-    where: str | None = None,
-    overwrite: bool = False,
-    storage_options: StorageOptions = None,
-    progress: bool = True,
-) -> Path:
-    """Write a store as the file `out`, whose suffix says how, and return its path.
-
-    .parquet: `tokens`, with a list for each layer. .duckdb: the tables, without layers. .npy: one
-    layer [token, unit]. .npz: the layers and `token_id`. `layers`, `units` and `where` are as in
-    `copy`, but token ids stay as they are.
-    """
-    path = local_path(out)
+def write_file(
+    data: Data,
+    path: Path,
+    layers: Names | None,
+    units: UnitsArgument,
+    where: str | None,
+    overwrite: bool,
+    progress: bool,
+) -> None:
+    """Write the file whole or not at all, in the format that its suffix names."""
     if (write := _WRITERS.get(path.suffix.lower())) is None:
         raise unknown("kind of file", path.suffix, _WRITERS)
     if path.is_dir() or (path.exists() and not overwrite):
@@ -53,10 +43,9 @@ def export(
             f"{path} already exists. Choose another path, or replace a file with --overwrite "
             "(overwrite=True in Python)."
         )
-    data = data_of(store, storage_options)
     if write is _duckdb and (layers or units is not None):
         raise ActstoreError("A .duckdb file holds only tables. For layers, export to .parquet.")
-    chosen = {} if write is _duckdb else chosen_units(data, layers, units)
+    chosen = {} if write is _duckdb else data.units_by_layer(layers, units)
     if write is _npy and len(chosen) != 1:
         raise ActstoreError(
             f"A .npy file holds one layer, not {len(chosen)}. Name it with --layers (layers= in "
@@ -65,7 +54,7 @@ def export(
     for given in units.values() if isinstance(units, Mapping) else [units]:
         if not isinstance(given, slice) and listed(given) != sorted(set(listed(given))):
             warn("The units are written in ascending order, each once.")
-    rows = chosen_tokens(data, where)
+    rows = data.subset(where)
     with write_errors(path), progress_bar("Exporting", 1, progress) as advance:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
@@ -74,7 +63,6 @@ def export(
             )
             sync(draft)
             draft.replace(path)
-    return path
 
 
 @dataclass

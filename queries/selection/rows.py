@@ -1,4 +1,4 @@
-"""The tokens that a reduction reads: all at hand, or in runs that may lie on disk."""
+"""An evaluated selection, as the engine reads it: in memory, or in sorted runs that may spill."""
 
 from typing import NamedTuple, Self
 
@@ -8,7 +8,7 @@ from actstore.common.arrays import Array
 from actstore.common.spill import Kept, Scratch
 
 
-class Selection(NamedTuple):
+class SelectedRows(NamedTuple):
     """Sorted by row. A row may repeat."""
 
     rows: Array
@@ -47,11 +47,11 @@ class _Run(NamedTuple):
     greatest: int
     columns: list[Kept]
 
-    def mapped(self) -> Selection:
-        return Selection(*map(np.asarray, self.columns))
+    def mapped(self) -> SelectedRows:
+        return SelectedRows(*map(np.asarray, self.columns))
 
 
-class Spool:
+class SpilledRows:
     """A selection that arrives in pieces, in any order, and is read by ranges of rows."""
 
     def __init__(self, scratch: Scratch) -> None:
@@ -74,16 +74,16 @@ class Spool:
         found = (run.mapped().bands(tile_rows) for run in self._runs)
         return np.unique(np.concatenate([np.empty(0, np.int64), *found]))
 
-    def between(self, first: int, stop: int) -> Selection:
+    def between(self, first: int, stop: int) -> SelectedRows:
         """Of equal rows, the one that was added first comes first."""
         parts = [
-            Selection(*map(np.array, run.mapped().between(first, stop)))
+            SelectedRows(*map(np.array, run.mapped().between(first, stop)))
             for run in self._runs
             if first <= run.greatest and run.least < stop
-        ] or [Selection.of(np.empty(0, np.int64))]
+        ] or [SelectedRows.of(np.empty(0, np.int64))]
         if len(parts) == 1:
             return parts[0]
-        joined = Selection(*map(np.concatenate, zip(*parts, strict=True)))
+        joined = SelectedRows(*map(np.concatenate, zip(*parts, strict=True)))
         return joined.part(_order(joined.rows))
 
 

@@ -1,6 +1,5 @@
 """Rewriting a query, from the inside out, into one that plain DuckDB can run."""
 
-from contextlib import nullcontext
 from dataclasses import replace
 
 from sqlglot import exp
@@ -10,7 +9,7 @@ from actstore.queries.sql.parse.dialect import Node, raw
 from actstore.queries.sql.pushdown.aggregates import push_down
 from actstore.queries.sql.pushdown.group_by import NotPushed
 from actstore.queries.sql.pushdown.top_k import best_rows
-from actstore.queries.sql.rewrite.activations import Cells, choose_cells, narrow
+from actstore.queries.sql.rewrite.activations import UnitChoice, choose_units, narrow
 from actstore.queries.sql.rewrite.expressions import Rewriter
 from actstore.queries.sql.rewrite.from_clause import add_tables, rewrite_conditions, rewrite_pivot
 from actstore.queries.sql.rewrite.projections import rewrite_outputs
@@ -107,7 +106,7 @@ def _plan_select(select: exp.Select, scope: Scope, by_value: bool) -> Node:
     joins = add_tables(source.this, select.args.get("joins") or [], scope, plan) if source else []
     rewriter = Rewriter(scope, plan)
     texts = [dialect.sql(item) for item in select.expressions]
-    uses = [choose_cells(select, r, scope, rewriter) for r in scope.relations if r.is_activations]
+    uses = [choose_units(select, r, scope, rewriter) for r in scope.relations if r.is_activations]
     rest, best = _reduce(select, scope, rewriter, uses)
     if rest is not None:
         select, scope = select.replace(rest), replace(scope, relations=[])
@@ -121,22 +120,22 @@ def _plan_select(select: exp.Select, scope: Scope, by_value: bool) -> Node:
 
 
 def _reduce(
-    select: exp.Select, scope: Scope, rewriter: Rewriter, uses: list[Cells]
+    select: exp.Select, scope: Scope, rewriter: Rewriter, uses: list[UnitChoice]
 ) -> tuple[exp.Select | None, str | None]:
-    """Run what reductions there are. Gives the rest of an aggregation, or the rows of a top k."""
-    session = scope.session
-    if not scope.has_vectors or not session.pushdown or len(uses) > 1:
+    """Plan what reductions there are. Gives the rest of an aggregation, or a view of a top k."""
+    if not scope.has_vectors or not scope.draft.pushdown or len(uses) > 1:
         return None, None
 
     def plan_alone(text: str) -> str:
         root = exp.Paren(this=dialect.parse(text))
-        return dialect.sql(plan(root.this, Scope(session, has_vectors=True, detachable=False)))
+        alone = Scope(scope.session, scope.draft, has_vectors=True, detachable=False)
+        return dialect.sql(plan(root.this, alone))
 
     try:
         rest = push_down(select, scope, rewriter, next(iter(uses), None), plan_alone)
         return rest, best_rows(select, scope, rewriter, uses[0]) if uses and not rest else None
     except NotPushed as reason:
-        session.not_pushed.append(str(reason))
+        scope.draft.not_pushed.append(str(reason))
         return None, None
 
 
@@ -145,8 +144,7 @@ def _plan_overview(node: Node, scope: Scope) -> Node:
     session, inner = scope.session, node.this
     if isinstance(inner, exp.Table):
         inner = exp.select("*").from_(inner.copy())
-    with session.types_only() if isinstance(node, exp.Describe) else nullcontext():
-        text = dialect.sql(plan(exp.Paren(this=inner).this, scope))
+    text = dialect.sql(plan(exp.Paren(this=inner).this, scope))
     vectors = [(c, v) for c in scope.describe(text) if (v := unpack(session, c.name, c.type))]
     if not vectors:
         text = f"{node.key} {text}"
@@ -160,4 +158,6 @@ def _plan_overview(node: Node, scope: Scope) -> Node:
         )
         shown = f"CASE column_type {cases} ELSE column_type END AS column_type"
         text = f"SELECT * REPLACE ({shown}) FROM (DESCRIBE {text})"
+    if isinstance(node, exp.Describe):  # answered here, so that the query inside never runs
+        text = f"FROM {session.add_table(session.fetch(scope.enclose(text)))}"
     return node.replace(raw(text))

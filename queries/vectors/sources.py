@@ -24,7 +24,7 @@ class Source(ABC):
         """The given units of the given rows, flattened."""
 
     @abstractmethod
-    def cells(self, rows: Array, units: Array) -> pa.Array:
+    def elements(self, rows: Array, units: Array) -> pa.Array:
         """The value at each pair of a row and a unit."""
 
     def vectors(self, rows: pa.Array, units: Array) -> pa.FixedSizeListArray:
@@ -39,9 +39,11 @@ class Source(ABC):
 
     def values(self, rows: pa.Array, units: pa.Array) -> pa.Array:
         if not rows.null_count and not units.null_count:
-            return self.cells(np.asarray(rows), np.asarray(units))
+            return self.elements(np.asarray(rows), np.asarray(units))
         rows = pc.if_else(units.is_valid(), rows, None)
-        found = self.cells(np.asarray(rows.drop_null()), np.asarray(units.filter(rows.is_valid())))
+        found = self.elements(
+            np.asarray(rows.drop_null()), np.asarray(units.filter(rows.is_valid()))
+        )
         return scatter(found, rows)
 
 
@@ -56,10 +58,10 @@ class LayerSource(Source):
     def block(self, rows: Array, units: Array) -> pa.Array:
         return _nan_as_null(self.layer.read(rows, units))
 
-    def cells(self, rows: Array, units: Array) -> pa.Array:
+    def elements(self, rows: Array, units: Array) -> pa.Array:
         if len(rows) and units.min() == units.max() and self._can_cache(int(units[0])):
             return _nan_as_null(self._cached(rows, int(units[0])))
-        return _nan_as_null(self.layer.cells(rows, units))
+        return _nan_as_null(self.layer.elements(rows, units))
 
     def _can_cache(self, unit: int) -> bool:
         room = self._cache_bytes // (4 * self.layer.spec.rows)
@@ -90,27 +92,25 @@ class Labels(NamedTuple):
 class ResultSource(Source):
     """A statistic, as pieces [group, unit] or [group, unit, item] that lie side by side.
 
-    With `labels`, its numbers stand for those. `as_list` keeps the items as a list.
+    Planning makes it, and its pass fills it. `as_list` keeps the items as a list.
     """
 
-    def __init__(
-        self, pieces: Sequence[Kept], type: str, as_list: bool, labels: Labels | None
-    ) -> None:
-        self.type = type
-        self._pieces = pieces
+    def __init__(self, width: int, type: str, as_list: bool) -> None:
+        self.width, self.type, self._as_list = width, type, as_list
+
+    def fill(self, pieces: Sequence[Kept], labels: Labels | None) -> None:
+        """With `labels`, the numbers in `pieces` stand for those."""
+        self._pieces, self._labels = pieces, labels
         self._starts = np.cumsum([0, *(piece.shape[1] for piece in pieces)])
-        self._as_list = as_list
-        self._labels = labels
-        self.width = int(self._starts[-1])
 
     def block(self, rows: Array, units: Array) -> pa.Array:
         in_order = len(rows) > 0 and bool((np.diff(rows) == 1).all())
         chosen = slice(rows[0], rows[-1] + 1) if in_order else rows
         values = np.concatenate([piece[chosen] for piece in self._pieces], axis=1)
-        values = values if len(units) == self.width else values[:, units]
+        values = values if len(units) == values.shape[1] else values[:, units]
         return self._to_arrow(values.reshape(-1, *values.shape[2:]))
 
-    def cells(self, rows: Array, units: Array) -> pa.Array:
+    def elements(self, rows: Array, units: Array) -> pa.Array:
         values = np.empty((len(rows), *self._pieces[0].shape[2:]))
         numbers = np.searchsorted(self._starts, units, side="right") - 1
         for number in np.unique(numbers):

@@ -8,6 +8,8 @@ from actstore.common.errors import ActstoreError
 from actstore.common.interrupts import uninterrupted
 from actstore.store.format.manifest import IDENTIFIER
 
+# A sentence is a run of tokens that agree in these, as ids may start again in each document.
+SENTENCE_KEYS = ("document_id", "sentence_id")
 RESERVED = ("layer", "unit", "value")
 
 

@@ -23,7 +23,7 @@ from actstore.store.layers.shard_file import bad_tile, check_bands, check_index,
 AHEAD_BYTES = 32 << 20
 AHEAD_BANDS = 16
 COPY_BYTES = 256 << 10  # what is gathered at once stays in the processor's cache
-MANY_CELLS = 1024
+MANY_ELEMENTS = 1024
 
 # For each shard that this process has opened: its fingerprint, and which tiles passed.
 _checked: dict[Path, tuple[tuple[int, ...], Array]] = {}
@@ -152,11 +152,11 @@ class Layer:
                 out[where[start : start + step]] = block
         return out
 
-    def cells(self, rows: Array, units: Array) -> Array:
+    def elements(self, rows: Array, units: Array) -> Array:
         """float32 [len(rows)]: the value at each pair of a row and a unit."""
         out = np.empty(len(rows), np.float32)
         # Among many pairs, most that can occur do. A few are fetched only as they are met.
-        many = self._is_mirrored and len(rows) >= MANY_CELLS
+        many = self._is_mirrored and len(rows) >= MANY_ELEMENTS
         strips = np.unique(units // self.spec.tile_units) if many else None
         for shard, where, band, row in self._by_shard(rows, strips):
             strip, column = np.divmod(units[where], self.spec.tile_units)

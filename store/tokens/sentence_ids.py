@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from actstore.common.arrays import Array
 from actstore.store.format.manifest import Manifest, TableName
+from actstore.store.format.names import SENTENCE_KEYS
 from actstore.store.reader import Store
 
 Key = tuple[Any, ...]
@@ -122,7 +123,7 @@ class SentenceIds:
         if not _has_ids(table, "sentence_id"):
             return []
         by_document = _has_ids(table, "document_id") and not self._is_corpus
-        return ["document_id", "sentence_id"] if by_document else ["sentence_id"]
+        return list(SENTENCE_KEYS) if by_document else ["sentence_id"]
 
     def _document_columns(self, table: pa.Table) -> list[str]:
         return ["document_id"] if self._is_corpus and _has_ids(table, "document_id") else []

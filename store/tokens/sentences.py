@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError
+from actstore.store.format.names import SENTENCE_KEYS
 from actstore.store.reader import Store
 
 
@@ -20,8 +21,8 @@ class Run(NamedTuple):
 
 
 def key_columns(store: Store) -> list[str]:
-    """A store of one's own may number its sentences anew in each document."""
-    return [key for key in ("document_id", "sentence_id") if key in store.schema("tokens").names]
+    """Those of SENTENCE_KEYS that the store has."""
+    return [key for key in SENTENCE_KEYS if key in store.schema("tokens").names]
 
 
 def starts_sentence(rows: pa.Table, keys: Sequence[str]) -> Array:

@@ -75,6 +75,8 @@ def test_handlers_use_only_the_public_api():
         "actstore._explorer.handlers",
         "actstore._results.display",
         "actstore._results.formats",
+        "actstore.queries.selection.selection",  # which only writes SQL
+        "actstore.store.format.names",
     )
     for path in Path(handlers.__file__).parent.glob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):

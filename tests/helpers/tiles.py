@@ -17,7 +17,7 @@ TINY = {
     (executor, "TASK_BYTES"): 600,
     (executor, "READ_PER_STATE"): 0,
     (executor, "FAN_IN"): 3,
-    (executor, "LANES_PER_TASK"): 2,
+    (executor, "PARTITIONS_PER_TASK"): 2,
     (executor, "BANDS_AT_ONCE"): 2,
     (evaluate, "BATCH_ROWS"): 60,
     (resources, "SCRATCH_SHARE"): 1e-6,

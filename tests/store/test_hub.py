@@ -51,7 +51,7 @@ def layer():
 
 
 def cell(layer, row):
-    return layer.cells(np.array([row]), np.array([0]))[0]
+    return layer.elements(np.array([row]), np.array([0]))[0]
 
 
 def clear(hub):
@@ -110,7 +110,7 @@ def test_an_expired_link_is_renewed(hub):
     hub.expire()
     assert [cell(x, 8), cell(x, 16)] == VALUES[[8, 16], 0].tolist()
     clear(hub)
-    assert x.cells(np.array([0]), np.array([4])) == VALUES[0, 4]
+    assert x.elements(np.array([0]), np.array([4])) == VALUES[0, 4]
     assert (len(hub.server.log), len(hub.cdn.log)) == (0, 1)
 
 

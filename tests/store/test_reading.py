@@ -93,7 +93,7 @@ def test_reading_rows_and_units_in_any_order(tmp_path, seed):
     rows, units = rng.integers(0, 60, seed * 4), rng.integers(0, 7, seed + 1)
     np.testing.assert_array_equal(layer.read(rows, units), VALUES[rows][:, units])
     units = rng.integers(0, 7, len(rows))
-    np.testing.assert_array_equal(layer.cells(rows, units), VALUES[rows, units])
+    np.testing.assert_array_equal(layer.elements(rows, units), VALUES[rows, units])
 
 
 def test_reading_a_few_units_of_wide_tiles(tmp_path, real_tiles):

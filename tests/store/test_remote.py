@@ -197,17 +197,17 @@ def test_retries_are_bounded(web, tmp_path, fault):
     web.fault = failing
     cell = np.array([30]), np.array([4])
     with pytest.raises(ActstoreError, match=f"Cannot read .*{SHARD}: .*5 attempts"):
-        layer_at(f"{web.url}/s").cells(*cell)
+        layer_at(f"{web.url}/s").elements(*cell)
     assert left == [0]
     left[0] = remote.ATTEMPTS - 1
-    assert layer_at(f"{web.url}/s").cells(*cell) == VALUES[cell]
+    assert layer_at(f"{web.url}/s").elements(*cell) == VALUES[cell]
 
 
 def test_a_server_that_obeys_range_only_at_first(web, tmp_path):
     write(tmp_path / "s")
     whole = Reply(200, (tmp_path / "s" / SHARD).read_bytes())
     web.fault = lambda request, reply: whole if is_tiles(request) else reply
-    assert layer_at(f"{web.url}/s").cells(np.array([40]), np.array([4])) == VALUES[40, 4]
+    assert layer_at(f"{web.url}/s").elements(np.array([40]), np.array([4])) == VALUES[40, 4]
 
 
 @pytest.mark.parametrize("ranges", [True, False])
@@ -234,16 +234,16 @@ def test_a_store_replaced_mid_query_gives_no_mixed_answer(web, tmp_path):
     write(tmp_path / "s")
     old = Store(locate(f"{web.url}/s"))
     cell = np.array([0]), np.array([0])
-    assert old.layer("x").cells(*cell) == 0
+    assert old.layer("x").elements(*cell) == 0
     old.schema("tokens")
     shutil.rmtree(tmp_path / "s")
     with actstore.create(tmp_path / "s") as writer:
         writer.append({"a": np.arange(60) + 1}, {"x": VALUES + 1})
     with pytest.raises(ActstoreError, match="another layer"):
-        old.layer("x").cells(np.array([9]), np.array([0]))  # in a shard that is open already
+        old.layer("x").elements(np.array([9]), np.array([0]))  # in a shard that is open already
     with pytest.raises(ActstoreError, match="fails its checksum"):
         old.table("tokens").read(["a"])
-    assert layer_at(f"{web.url}/s").cells(*cell) == 1
+    assert layer_at(f"{web.url}/s").elements(*cell) == 1
 
 
 def test_credentials_are_sent_but_never_shown(web, tmp_path):

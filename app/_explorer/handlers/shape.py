@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 
 import actstore
+from actstore.queries.selection.selection import Selection
+from actstore.store.format.names import SENTENCE_KEYS
 
 NUMBER = re.compile(r"u?int|float|halffloat|double|decimal")
 # Names that are known to be no keywords, and so are easier to read without quotes.
@@ -33,7 +35,7 @@ class Shape:
         self.dataset, self.info = dataset, dataset.info()
         self.tokens: int = self.info["tables"]["tokens"]["rows"]
         self.layers = {name: layer["units"] for name, layer in self.info["layers"].items()}
-        self.keys = self.having("document_id", "sentence_id") if self.having("sentence_id") else []
+        self.keys = self.having(*SENTENCE_KEYS) if self.having("sentence_id") else []
 
     def columns(self, table: str = "tokens") -> dict[str, str]:
         return self.info["tables"].get(table, {}).get("columns", {})
@@ -75,11 +77,8 @@ class Shape:
         return quoted(text) if text in self.columns() else f"({text})"
 
     def selection(self, *conditions: str | None) -> str:
-        """What follows FROM, for the tokens that fit. As in the analyses, windows see them all."""
-        where = " AND ".join(self.expression(own) for own in conditions if own)
-        if re.search(r"(?i)\bover\b", where):
-            return f"(SELECT *, {where} AS __fits FROM tokens) WHERE __fits"
-        return f"tokens WHERE {where}" if where else "tokens"
+        """What follows FROM, for the tokens that fit all these conditions."""
+        return Selection(" AND ".join(map(self.expression, filter(None, conditions)))).tokens()
 
 
 def quoted(name: str) -> str:

@@ -11,7 +11,7 @@ from actstore.queries.analyses.resampling import uniform
 from actstore.queries.analyses.scatter import Scatter
 from actstore.queries.data import Data
 from actstore.queries.engine.row_job import Arrays, RowJob, Units
-from actstore.queries.selection.rows import Selection
+from actstore.queries.selection.rows import SelectedRows
 
 # A Hessian comes from about this many rows for each unit, drawn by how much they bend the loss.
 ROWS_PER_UNIT = 12
@@ -33,7 +33,7 @@ class Point(NamedTuple):
 class Likelihood:
     def __init__(self, data: Data, source: Units, rows: Array, codes: Array, sums: Scatter) -> None:
         self._data, self._source = data, source
-        self._selection = Selection.of(rows, codes, uniform(rows))
+        self._selection = SelectedRows.of(rows, codes, uniform(rows))
         dtype = np.float64 if len(rows) * len(source.units) < ALWAYS_DOUBLE else np.float32
         self.origin = sums.mean.astype(dtype)
         # A constant unit is left out.
@@ -78,7 +78,7 @@ def _forward(origin: Array, weights: Array, block: Array) -> tuple[Array, Array,
     return x, logits, odds / total, (top + np.log(total))[:, 0]
 
 
-def _loss(origin: Array, weights: Array, block: Array, selection: Selection) -> Arrays:
+def _loss(origin: Array, weights: Array, block: Array, selection: SelectedRows) -> Arrays:
     x, logits, errors, normaliser = _forward(origin, weights, block)
     bends, codes = (errors * (1 - errors)).sum(axis=0), selection.groups
     true = (codes > 0, 0) if len(weights) == 1 else (np.arange(len(codes)), codes)
@@ -95,7 +95,7 @@ def _hessians(
     means: Array,
     rate: float,
     block: Array,
-    selection: Selection,
+    selection: SelectedRows,
 ) -> Arrays:
     x, _, p, _ = _forward(origin, weights, block)
     bends = p * (1 - p)

@@ -16,7 +16,8 @@ from actstore.queries.analyses.probes.regression import regress
 from actstore.queries.analyses.probes.splits import DEV, SPLITS, TEST, TRAIN
 from actstore.queries.data import Data
 from actstore.queries.engine.row_job import Units
-from actstore.queries.selection.rows import Selection
+from actstore.queries.selection.rows import SelectedRows
+from actstore.queries.selection.targets import as_numbers, is_number
 from actstore.queries.sql.parse.arguments import Expressions, listed
 
 PENALTIES: dict[str, list[str | None]] = {
@@ -87,9 +88,10 @@ def probe(
         chosen["word"] = identity
     elif control_task:
         raise ActstoreError("A control task labels words. Say which column has them (word=).")
-    rows, columns = data.select(where, chosen)
+    tokens = data.select(where, chosen)
+    rows, columns = tokens.rows, tokens.values
     hashes = resampling.hashed(columns[key] for key in keys)
-    model = model or ("ridge" if values.is_number(columns["target"]) else "logistic")
+    model = model or ("ridge" if is_number(columns["target"]) else "logistic")
     settings = _settings(model, **options)
     seed = whole_number("seed", seed, 0)
     task, kept = _task(name, rows, columns, hashes, model, seed)
@@ -163,7 +165,7 @@ def _task(
     if model == "logistic":
         y, labels = values.classes(column)
     else:
-        y = values.numbers(column, f"The target {name}", rows[kept])
+        y = as_numbers(column, f"The target {name}", rows[kept])
     words = values.classes(columns["word"]).codes[kept] + 1 if "word" in columns else None
     return _Task(
         name, rows[kept], y, labels, parts[kept], resampling.folds(hashes[kept]), words
@@ -217,7 +219,7 @@ def _outcome(data: Data, source: Units, task: _Task, settings: Settings) -> _Out
     held = np.flatnonzero(parts > TRAIN)
     cells = (parts[held] - DEV) * resampling.FOLDS + task.folds[held]
     sums, whole = scoring.held_out(
-        data, source, Selection(task.rows[held], cells, y[held]), fits, centre
+        data, source, SelectedRows(task.rows[held], cells, y[held]), fits, centre
     )
     parts[held[~whole]] = -1
     dev, test = map(scoring.scores, sums)

@@ -12,11 +12,11 @@ from actstore.queries.analyses.resampling import FOLDS, interval, leaving_out, u
 from actstore.queries.analyses.values import add_up, commonest
 from actstore.queries.data import Data
 from actstore.queries.engine.row_job import Arrays, RowJob, Units
-from actstore.queries.selection.rows import Selection
+from actstore.queries.selection.rows import SelectedRows
 
 
 def held_out(
-    data: Data, source: Units, selection: Selection, fits: Sequence[Fit], centre: float | None
+    data: Data, source: Units, selection: SelectedRows, fits: Sequence[Fit], centre: float | None
 ) -> tuple[Array, Array]:
     """Sums [dev or test, fold, fit, item] for `scores`, and which rows lack no value.
 
@@ -30,7 +30,7 @@ def held_out(
 
 
 def _step(
-    weights: Array, intercepts: Array, centre: float | None, block: Array, selection: Selection
+    weights: Array, intercepts: Array, centre: float | None, block: Array, selection: SelectedRows
 ) -> Arrays:
     outputs = block @ weights.reshape(-1, block.shape[1]).T
     outputs = outputs.reshape(len(block), *intercepts.shape) + intercepts

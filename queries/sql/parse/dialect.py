@@ -29,6 +29,8 @@ _CHAINED: tuple[dict[type[Node], str], ...] = (
     {exp.Mul: "*", exp.Div: "/", exp.IntDiv: "//", exp.Mod: "%"},
 )
 LONG_CHAIN = 16
+# The clauses that are evaluated once per group.
+AFTER_GROUPING = ("expressions", "having", "qualify", "windows", "distinct", "order")
 
 
 class Chain(exp.Expression, exp.Condition):
@@ -267,3 +269,12 @@ def conjuncts(condition: Node | None) -> list[Node]:
 def conjunction(conditions: list[Node]) -> Node:
     operands = [exp.Paren(this=condition) for condition in conditions]
     return Chain(expressions=operands, operators=["AND"] * (len(operands) - 1))
+
+
+def clauses(select: exp.Select, names: tuple[str, ...] = AFTER_GROUPING) -> list[Node]:
+    values = [select.args.get(name) or [] for name in names]
+    return [node for value in values for node in (value if isinstance(value, list) else [value])]
+
+
+def columns_in(node: Node) -> list[exp.Column]:
+    return [part for part in walk(node) if isinstance(part, exp.Column)]

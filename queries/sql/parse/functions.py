@@ -7,9 +7,8 @@ from typing import Any
 from sqlglot import exp
 
 from actstore.common.resources import Resources
-from actstore.queries.sql.database import connect
+from actstore.queries.connection import Connection, connect
 from actstore.queries.sql.parse.dialect import Chain, Node, function_name, sql, walk
-from actstore.queries.sql.session import Session
 
 
 def _names(text: str) -> frozenset[str]:
@@ -130,7 +129,7 @@ def is_constant(node: Node) -> bool:
     return not node.find(exp.Column, exp.Query, exp.Anonymous, exp.Star, exp.Var, exp.Identifier)
 
 
-def constant(session: Session, node: Node) -> Any:
+def constant(session: Connection, node: Node) -> Any:
     """The value of an expression of literals and parameters; None for any other."""
     if isinstance(node, exp.Literal) and node.is_int:
         return int(node.name)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sqlglot import exp
 
+from actstore.queries.sql.plan import UnitsByLayer
 from actstore.common.arrays import Array
 from actstore.queries.engine.reductions import (
     MOMENTS,
@@ -21,7 +22,7 @@ from actstore.queries.engine.reductions import (
 )
 from actstore.queries.sql.parse import dialect, functions
 from actstore.queries.sql.parse.dialect import Node
-from actstore.queries.sql.rewrite.activations import Cells, reserved_columns
+from actstore.queries.sql.rewrite.activations import UnitChoice, reserved_columns
 from actstore.queries.sql.rewrite.scope import Scope
 from actstore.queries.sql.rewrite.subscripts import indices
 from actstore.queries.sql.rewrite.vectors import Stored
@@ -49,8 +50,8 @@ class Operand:
 
     node: Node  # `value`, `c`, `c[3]` or `c[0:8]`
     row: str
-    units: dict[int, Array]  # by source
-    shape: str  # "cells", "vector" or "unit"
+    units: UnitsByLayer
+    shape: str  # "activations", "vector" or "unit"
     transform: Transform
 
 
@@ -66,9 +67,9 @@ class Request:
 
 
 class Recogniser:
-    def __init__(self, scope: Scope, cells: Cells | None) -> None:
+    def __init__(self, scope: Scope, choice: UnitChoice | None) -> None:
         self._scope = scope
-        self._cells = cells
+        self._choice = choice
 
     def request(self, aggregate: Node) -> Request | None:
         call, condition = aggregate, None
@@ -141,12 +142,12 @@ class Recogniser:
         column = node.this if isinstance(node, exp.Bracket) else node
         if not isinstance(column, exp.Column) or self._scope.owner(column) is None:
             return None
-        if self._cells is not None:
-            relation = self._cells.relation
+        if self._choice is not None:
+            relation = self._choice.relation
             if node is not column or reserved_columns(node, relation, self._scope) != {"value"}:
                 return None
             row = f"{dialect.quote(relation.name)}.token_id"
-            return Operand(node, row, self._cells.units, "cells", Transform())
+            return Operand(node, row, self._choice.units, "activations", Transform())
         vector = self._scope.vector(column)
         if not isinstance(vector, Stored):
             return None

@@ -3,21 +3,12 @@
 from sqlglot import exp
 
 from actstore.queries.sql.parse import dialect, functions
-from actstore.queries.sql.parse.dialect import Node
-from actstore.queries.sql.rewrite.activations import columns_in
+from actstore.queries.sql.parse.dialect import Node, clauses, columns_in
 from actstore.queries.sql.rewrite.scope import Scope
-
-# The clauses that are evaluated once per group.
-AFTER_GROUPING = ("expressions", "having", "qualify", "windows", "distinct", "order")
 
 
 class NotPushed(Exception):
     """The reason, for EXPLAIN, why a SELECT is left to DuckDB."""
-
-
-def clauses(select: exp.Select, names: tuple[str, ...] = AFTER_GROUPING) -> list[Node]:
-    values = [select.args.get(name) or [] for name in names]
-    return [node for value in values for node in (value if isinstance(value, list) else [value])]
 
 
 def aggregates_of(select: exp.Select) -> list[Node]:

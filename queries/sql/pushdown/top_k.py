@@ -3,22 +3,18 @@
 import re
 from typing import NamedTuple
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from sqlglot import exp
 
 from actstore.queries.engine.reductions import Top, Transform
 from actstore.queries.sql.parse import dialect, functions
-from actstore.queries.sql.parse.dialect import Node
+from actstore.queries.sql.parse.dialect import Node, clauses
+from actstore.queries.sql.plan import TopK
 from actstore.queries.sql.pushdown.aggregate_calls import MAX_TOP, Operand, Request
-from actstore.queries.sql.pushdown.group_by import NotPushed, aggregates_of, clauses
-from actstore.queries.sql.pushdown.pass_builder import SelectionQuery
-from actstore.queries.sql.rewrite.activations import CELL_COLUMNS, Cells, cell_table
+from actstore.queries.sql.pushdown.group_by import NotPushed, aggregates_of
+from actstore.queries.sql.pushdown.pass_builder import PassBuilder
+from actstore.queries.sql.rewrite.activations import UNIT_COLUMNS, UnitChoice, activations_query
 from actstore.queries.sql.rewrite.expressions import Rewriter
 from actstore.queries.sql.rewrite.scope import Relation, Scope
-from actstore.queries.sql.run.catalog import METADATA, activations
-from actstore.queries.sql.run.steps import reduce
 
 
 class _Ranking(NamedTuple):
@@ -27,47 +23,33 @@ class _Ranking(NamedTuple):
     keeps_ties: bool
 
 
-def best_rows(select: exp.Select, scope: Scope, rewriter: Rewriter, cells: Cells) -> str | None:
-    """A query for the rows of `activations` that may make the cut. May raise NotPushed."""
-    ranking = _find_ranking(select, scope) if len(scope.relations) == 1 and len(cells) else None
+def best_rows(
+    select: exp.Select, scope: Scope, rewriter: Rewriter, choice: UnitChoice
+) -> str | None:
+    """A view of the rows of `activations` that may make the cut. May raise NotPushed."""
+    ranking = _find_ranking(select, scope) if len(scope.relations) == 1 and choice.units else None
     if ranking is None or not 1 <= ranking.k < MAX_TOP:
         return None
     first, *tie_breakers = ranking.order
     if _source_column(first.this, select, scope) != "value" or first.args.get("nulls_first"):
         return None
     # WHERE is evaluated twice: for the reduction, and on the rows that it finds.
-    if scope.sees_random_cte and any(part.find(exp.Query) for part in cells.other_conditions):
+    if scope.sees_random_cte and any(part.find(exp.Query) for part in choice.other_conditions):
         raise NotPushed("its filter may read a random CTE")
     session, k = scope.session, ranking.k
-    query = SelectionQuery(select, scope, rewriter, cells)
-    row = f"{dialect.quote(cells.relation.name)}.token_id"
-    operand = Operand(first.this, row, cells.units, "cells", Transform())
+    builder = PassBuilder(select, scope, rewriter, choice)
+    row = f"{dialect.quote(choice.relation.name)}.token_id"
+    operand = Operand(first.this, row, choice.units, "activations", Transform())
     top = Top(k + 1, largest=bool(first.args.get("desc")))
-    values = Request(operand, top, "values", None, as_list=True)
-    tokens = Request(operand, top, "ids", None, label=dialect.raw(row), as_list=True)
-    wanted = [(request, query.inputs(tokens), "") for request in (values, tokens)]
-    results = reduce(session, query.run(), wanted, f"the best {k} tokens of each unit")
-    if session.dry_run:
-        return activations(session, {})
-
-    table = cell_table(scope, cells.units)
-    best, ids = (result.block(np.zeros(1, int), np.arange(len(table))) for result in results)
-    # A unit with too few values, or a tie at the cut that the query breaks in its own way, is
-    # streamed whole. The reduction breaks ties by token_id.
-    settled = np.asarray(pc.list_value_length(best).fill_null(0)) > k
+    for statistic in ("values", "ids"):
+        builder.add(Request(operand, top, statistic, None, None, dialect.raw(row), True), "")
     by_token = tie_breakers and _source_column(tie_breakers[0].this, select, scope) == "token_id"
-    if ranking.keeps_ties or (tie_breakers and (not by_token or tie_breakers[0].args.get("desc"))):
-        grid = np.asarray(best.filter(settled).flatten()).reshape(-1, k + 1)
-        settled[settled] = grid[:, -1] != grid[:, -2]
-    best, ids = best.filter(settled), ids.filter(settled)
-    found = table.filter(settled).select(["layer", "unit"]).take(pc.list_parent_indices(best))
-    found = found.append_column("value", best.flatten().cast(pa.float32()))
-    found = found.append_column("token_id", ids.flatten())
-    whole = table.filter(~settled).group_by("__source").aggregate([("unit", "list")])
-    return (
-        f"SELECT * FROM {METADATA} JOIN {session.add_table(found)} USING (token_id) UNION ALL "
-        + activations(session, dict(zip(*whole.to_pydict().values(), strict=True)))
-    )
+    otherwise = bool(tie_breakers) and not (by_token and not tie_breakers[0].args.get("desc"))
+    best = builder.build(f"the best {k} tokens of each unit")
+    step = TopK(session.fresh_name("best"), best, k, ranking.keeps_ties or otherwise)
+    session.execute(f"CREATE TEMP VIEW {step.name} AS {activations_query(session, {})}")
+    scope.draft.steps.append(step)
+    return step.name
 
 
 def _find_ranking(select: exp.Select, scope: Scope) -> _Ranking | None:
@@ -91,7 +73,7 @@ def _find_ranking(select: exp.Select, scope: Scope) -> _Ranking | None:
         or function not in ("row_number", "rank")
         or window.this.expressions
         or not window.args.get("order")
-        or any(_source_column(key, select, scope) not in CELL_COLUMNS for key in partitions)
+        or any(_source_column(key, select, scope) not in UNIT_COLUMNS for key in partitions)
     ):
         return None
     k = _rank_limit(select, window, scope)

@@ -1,90 +1,148 @@
-"""Which layers and units a SELECT needs of `activations`. A *cell* is one unit of one layer."""
+"""Narrowing `activations` to the layers and units that a SELECT needs."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 from sqlglot import exp
 
-from actstore.common.arrays import Array
 from actstore.common.errors import unknown, warn
 from actstore.queries.sql.parse import dialect, functions
-from actstore.queries.sql.parse.dialect import Node
+from actstore.queries.sql.parse.dialect import Node, columns_in, literal
+from actstore.queries.sql.plan import UnitFilter, UnitsByLayer
 from actstore.queries.sql.rewrite.expressions import Rewriter
 from actstore.queries.sql.rewrite.scope import Relation, Scope
-from actstore.queries.sql.run.catalog import activations
+from actstore.queries.sql.session import Session
 from actstore.store.format.names import RESERVED
 
-CELL_COLUMNS = frozenset({"layer", "unit"})
+METADATA = "__tokens"  # `tokens` without its vectors
+UNIT_COLUMNS = frozenset({"layer", "unit"})
 
 
 @dataclass
-class Cells:
+class UnitChoice:
+    """What WHERE says of the layers and units in one use of `activations`."""
+
     relation: Relation
-    units: dict[int, Array]  # by source
+    units: UnitsByLayer  # with a `unit_filter`, only the candidates
     other_conditions: list[Node]  # the rest of WHERE
-    # False if a join or a sample sees the rows before WHERE does.
-    filtered_first: bool
-
-    def __len__(self) -> int:
-        return sum(map(len, self.units.values()))
+    filtered_first: bool = True  # False if a join or a sample sees the rows before WHERE does
+    unit_filter: UnitFilter | None = None  # for the conditions that hold a subquery
+    fixed: frozenset[str] = frozenset()  # those of `layer` and `unit` that it sets to one value
 
 
-def choose_cells(select: exp.Select, relation: Relation, scope: Scope, rewriter: Rewriter) -> Cells:
-    """Evaluate the conditions in WHERE that speak of `layer` and `unit` alone."""
+def choose_units(
+    select: exp.Select, relation: Relation, scope: Scope, rewriter: Rewriter
+) -> UnitChoice:
+    """Apply the conditions in WHERE that speak of `layer` and `unit` alone."""
     session = scope.session
-    units = {n: np.arange(session.sources[n].width) for n in range(len(session.store.layers))}
+    units = every_unit(session)
     conditions = dialect.conjuncts(select.args.get("where"))
     if not _is_filtered_first(select, relation):
-        return Cells(relation, units, conditions, False)
-    table = session.add_table(cell_table(scope, units))
+        return UnitChoice(relation, units, conditions, filtered_first=False)
+    table = session.add_table(unit_table(session, units))
     query = f"SELECT __source, unit FROM {table} AS {dialect.quote(relation.name)} WHERE "
-    chosen, others = [], []
+    now, later, others, fixed = [], [], [], set()
     for condition in conditions:
-        eligible = (
-            all(
-                column.name.lower() in CELL_COLUMNS and scope.owner(column) is relation
-                for column in columns_in(condition)
-            )
-            and not functions.is_volatile(condition)
-            and not functions.expands(condition)
-            and not reads_whole_row(condition, relation)
-            and (not condition.find(exp.Query) or (scope.detachable and not session.dry_run))
-        )
         holder = exp.Paren(this=condition.copy())
-        if eligible:
+        if eligible := _is_about_units(condition, relation, scope):
             rewriter.scalar(holder.this)
-        if eligible and session.binds(scope.enclose(query + dialect.sql(holder))):
-            _check_layer_names(condition, scope)
-            chosen.append(dialect.sql(holder))
-        else:
+        if not eligible or not session.binds(scope.enclose(query + dialect.sql(holder))):
             others.append(condition)
-    if chosen:
-        kept = session.fetch(scope.enclose(query + " AND ".join(chosen)))
-        sources, numbers = (np.asarray(column) for column in kept.columns)
-        units = {n: np.sort(numbers[sources == n]) for n in np.unique(sources).tolist()}
-        if not units and session.store.layers:
-            widths = ", ".join(f"{n} has {a.spec.units}" for n, a in session.store.layers.items())
-            warn(f"No unit fits {' AND '.join(chosen):.200}. Units count from 0, and {widths}.")
-    return Cells(relation, units, others, True)
+        elif condition.find(exp.Query):
+            later.append(dialect.sql(holder))
+            fixed |= _fixed_columns(holder.this, scope)
+        else:
+            _check_layer_names(condition, scope)
+            now.append(dialect.sql(holder))
+    if now:
+        units = fetch_units(session, query + " AND ".join(now), " AND ".join(now))
+    if not later or not units:
+        return UnitChoice(relation, units, others)
+    query = scope.enclose(query + " AND ".join(now + later))
+    step = UnitFilter(session.fresh_name("units"), query, units, _may_read_values(select, relation))
+    session.add_table(unit_table(session, {}), step.name)
+    session.execute(f"CREATE TEMP VIEW {step.rows} AS {activations_query(session, {})}")
+    scope.draft.steps.append(step)
+    return UnitChoice(relation, units, others, True, step, frozenset(fixed))
 
 
-def narrow(select: exp.Select, uses: list[Cells], scope: Scope, rows: str | None) -> None:
-    """Put a query for just the chosen cells, or else `rows`, in the place of `activations`."""
+def every_unit(session: Session) -> UnitsByLayer:
+    return {n: np.arange(session.sources[n].width) for n in range(len(session.store.layers))}
+
+
+def fetch_units(session: Session, query: str, condition: str) -> UnitsByLayer:
+    """Run a query of a `unit_table`. The warning that it found nothing names `condition`."""
+    sources, numbers = (np.asarray(column) for column in session.fetch(query).columns)
+    if not len(sources) and session.store.layers:
+        widths = ", ".join(f"{n} has {a.spec.units}" for n, a in session.store.layers.items())
+        warn(f"No unit fits {condition:.200}. Units count from 0, and {widths}.")
+    return {n: np.sort(numbers[sources == n]) for n in np.unique(sources).tolist()}
+
+
+def activations_query(
+    session: Session, wanted: Mapping[int, Iterable[int]], read: bool = True
+) -> str:
+    """A query for the rows of `activations` with these units of these layers."""
+    names = list(session.store.layers)
+    branches = []
+    for source, chosen in wanted.items():
+        units = [int(unit) for unit in chosen]
+        every = units == list(range(len(units)))
+        listed = f"range({len(units)})" if every else f"{units}::BIGINT[]"
+        values = (
+            f"unnest({session.list_reader(source, units)}(token_id))" if read else "NULL::FLOAT"
+        )
+        branches.append(
+            f"SELECT *, {literal(names[source])} AS layer, "
+            f"unnest({listed}) AS unit, {values} AS value FROM {METADATA}"
+        )
+    nothing = "NULL::VARCHAR AS layer, NULL::BIGINT AS unit, NULL::FLOAT AS value"
+    return " UNION ALL ".join(branches) or f"SELECT *, {nothing} FROM {METADATA} WHERE false"
+
+
+def narrow(select: exp.Select, uses: list[UnitChoice], scope: Scope, view: str | None) -> None:
+    """Put a query for just the chosen units, or else `view`, in the place of `activations`."""
     queries = [
-        rows or activations(scope.session, cells.units, _may_read_values(select, cells.relation))
-        for cells in uses
+        f"FROM {name}"
+        if (name := view or (use.unit_filter and use.unit_filter.rows))
+        else activations_query(scope.session, use.units, _may_read_values(select, use.relation))
+        for use in uses
     ]
-    for cells, query in zip(uses, queries, strict=True):
-        node = cells.relation.node
+    for use, query in zip(uses, queries, strict=True):
+        node = use.relation.node
         node.set("alias", exp.TableAlias(this=exp.to_identifier(node.alias_or_name, quoted=True)))
         node.set("catalog", None)
         node.set("db", None)
         node.set("this", dialect.raw(f"({query})"))
-    if uses:  # a condition that chose cells is not evaluated again, as it may read a sample
-        unused = set.intersection(*(set(map(id, cells.other_conditions)) for cells in uses))
+    if uses:  # a condition that chose units is not evaluated again, as it may read a sample
+        unused = set.intersection(*(set(map(id, use.other_conditions)) for use in uses))
         left = [condition for condition in uses[0].other_conditions if id(condition) in unused]
         select.set("where", exp.Where(this=dialect.conjunction(left)) if left else None)
+
+
+def _is_about_units(condition: Node, relation: Relation, scope: Scope) -> bool:
+    return (
+        all(
+            column.name.lower() in UNIT_COLUMNS and scope.owner(column) is relation
+            for column in columns_in(condition)
+        )
+        and not functions.is_volatile(condition)
+        and not functions.expands(condition)
+        and not reads_whole_row(condition, relation)
+        and (scope.detachable or not condition.find(exp.Query))
+    )
+
+
+def _fixed_columns(condition: Node, scope: Scope) -> set[str]:
+    """The column in `layer = (SELECT ...)`, if that subquery stands alone and so has one value."""
+    if not isinstance(condition, exp.EQ) or not isinstance(condition.this, exp.Column):
+        return set()
+    value = condition.expression
+    query = scope.enclose(f"SELECT {dialect.sql(value)}")
+    is_one = isinstance(value, exp.Subquery) and scope.session.binds(query)
+    return {condition.this.name.lower()} if is_one else set()
 
 
 def _may_read_values(select: exp.Select, relation: Relation) -> bool:
@@ -98,21 +156,17 @@ def _may_read_values(select: exp.Select, relation: Relation) -> bool:
     )
 
 
-def cell_table(scope: Scope, units: dict[int, Array]) -> pa.Table:
-    """One row per cell; `__cell` numbers them."""
+def unit_table(session: Session, units: UnitsByLayer) -> pa.Table:
+    """A row for each layer and unit. `__place` numbers the rows, and `__source` the layers."""
     sources = np.repeat(np.array(list(units), np.int64), [len(u) for u in units.values()])
     return pa.table(
         {
-            "__cell": np.arange(len(sources)),
+            "__place": np.arange(len(sources)),
             "__source": sources,
-            "layer": pa.array(list(scope.session.store.layers), pa.string()).take(sources),
+            "layer": pa.array(list(session.store.layers), pa.string()).take(sources),
             "unit": np.concatenate([np.empty(0, np.int64), *units.values()]),
         }
     )
-
-
-def columns_in(node: Node) -> list[exp.Column]:
-    return [part for part in dialect.walk(node) if isinstance(part, exp.Column)]
 
 
 def reserved_columns(node: Node, relation: Relation, scope: Scope) -> set[str]:

@@ -10,6 +10,7 @@ from sqlglot import exp
 from actstore.common.errors import ActstoreError
 from actstore.queries.sql.parse import dialect, functions
 from actstore.queries.sql.parse.dialect import Node, function_name, raw
+from actstore.queries.sql.plan import Constant
 from actstore.queries.sql.rewrite.scope import Scope
 from actstore.queries.sql.rewrite.subscripts import subscript
 from actstore.queries.sql.rewrite.vectors import (
@@ -273,16 +274,12 @@ class Rewriter:
         if vector is not None and not is_value:
             raise refusal(node.parent or node)
         alone = self._scope.enclose(f"SELECT {text}")
-        early = self._scope.detachable and not self._session.dry_run
-        if (
-            vector
-            and early
-            and self._session.survives_copy(column.type)
-            and self._session.binds(alone)
-        ):
+        is_movable = self._scope.detachable and self._scope.draft.survives_copy(column.type)
+        if vector and is_movable and self._session.binds(alone):
             # An aggregate repeats its argument for each unit, and a subquery would run each time.
             name = self._session.fresh_name("value")
-            self._session.params[name] = self._session.execute(alone).fetchall()[0][0]
+            self._session.params[name] = None
+            self._scope.draft.steps.append(Constant(name, alone))
             return unpack(self._session, f"${name}::{column.type}", column.type)
         return vector
 

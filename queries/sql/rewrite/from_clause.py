@@ -36,6 +36,7 @@ def rewrite_conditions(joins: list[exp.Join], rewriter: Rewriter) -> None:
 
 def rewrite_pivot(pivot: exp.Pivot, scope: Scope, plan: Plan) -> None:
     """`scope` holds the table that is pivoted."""
+    scope.draft.run_early(scope.draft.steps)
     used = {column.name.lower() for column in pivot.find_all(exp.Column)}
     columns = scope.relations[0].columns if scope.has_vectors else {}
     keys = [name for name, type in columns.items() if MARK in type and name not in used]

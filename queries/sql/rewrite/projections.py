@@ -4,8 +4,7 @@ from sqlglot import exp
 
 from actstore.common.errors import ActstoreError
 from actstore.queries.sql.parse import dialect, functions
-from actstore.queries.sql.parse.dialect import Node, raw
-from actstore.queries.sql.pushdown.group_by import clauses
+from actstore.queries.sql.parse.dialect import Node, clauses, raw
 from actstore.queries.sql.rewrite.expressions import Rewriter
 from actstore.queries.sql.rewrite.scope import Scope
 from actstore.queries.sql.rewrite.vectors import Stored, stand_in_type, unpack

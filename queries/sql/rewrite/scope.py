@@ -6,10 +6,12 @@ from dataclasses import dataclass, field, replace
 from sqlglot import exp
 
 from actstore.common.errors import ActstoreError
+from actstore.queries.connection import Column
 from actstore.queries.sql.parse import dialect
 from actstore.queries.sql.parse.dialect import Node
+from actstore.queries.sql.plan import Draft
 from actstore.queries.sql.rewrite.vectors import MARK, Vector, unpack
-from actstore.queries.sql.session import Column, Session
+from actstore.queries.sql.session import Session
 
 
 @dataclass
@@ -32,6 +34,7 @@ class Relation:
 @dataclass
 class Scope:
     session: Session
+    draft: Draft
     has_vectors: bool
     parent: "Scope | None" = None
     ctes: dict[str, str] = field(default_factory=dict)  # name: definition
@@ -57,9 +60,16 @@ class Scope:
                     tables.append(f"(SELECT NULL{type and '::'}{type} AS {dialect.quote(name)})")
             sql = f"SELECT __inner.* FROM {', '.join(tables)}, LATERAL ({sql}) AS __inner"
         if self.ctes:
-            ctes = "RECURSIVE " * self.recursive + ", ".join(self.ctes.values())
-            sql = f"WITH {ctes} SELECT * FROM ({sql})"
+            sql = f"{self._with_clause()} SELECT * FROM ({sql})"
         return self.parent.enclose(sql, lateral) if self.parent else sql
+
+    def with_clauses(self) -> tuple[str, ...]:
+        """Those that a query here can see, innermost first."""
+        outer = self.parent.with_clauses() if self.parent else ()
+        return (self._with_clause(), *outer) if self.ctes else outer
+
+    def _with_clause(self) -> str:
+        return f"WITH {'RECURSIVE ' * self.recursive}{', '.join(self.ctes.values())}"
 
     def describe(self, sql: str) -> list[Column]:
         session = self.session

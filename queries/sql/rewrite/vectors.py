@@ -66,7 +66,7 @@ class Stored(Vector):
         if among_all:
             return f"{self.as_list()}[{index + 1}]"
         unit = self.units[index]
-        return f"{self.session.cell_reader(self.source, [unit])}({self.row}, {unit})"
+        return f"{self.session.element_reader(self.source, [unit])}({self.row}, {unit})"
 
     def as_list(self) -> str:
         return f"{self.session.list_reader(self.source, self.units)}({self.row})"
@@ -76,7 +76,7 @@ class Stored(Vector):
 
     def pick(self, index: str) -> str:
         unit = f"{self.units.start} + {self.units.step} * {index}"
-        return f"{self.session.cell_reader(self.source, self.units)}({self.row}, {unit})"
+        return f"{self.session.element_reader(self.source, self.units)}({self.row}, {unit})"
 
     def by_value(self) -> Vector:
         return Computed(self.as_list(), self.width)

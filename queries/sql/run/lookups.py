@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, unknown
+from actstore.store.format.names import SENTENCE_KEYS
 from actstore.store.reader import Store
 from actstore.store.tokens.sentences import starts_sentence
 
@@ -21,16 +22,16 @@ class Context:
         names = {name.lower(): name for name in store.schema("tokens").names}
         self._store = store
         self._texts = [names[name] for name in ("word", "symbol") if name in names]
-        self._units = [names[name] for name in ("document_id", "sentence_id") if name in names]
+        self._keys = [names[name] for name in SENTENCE_KEYS if name in names]
         if not self._texts:
             raise ActstoreError("context() shows the column `word`, which this store lacks.")
 
     @functools.cached_property
     def _tokens(self) -> tuple[pa.Array, Array]:
         """Each token's text, and the rows at which sentences start and the last one ends."""
-        table = self._store.table("tokens").read(self._texts + self._units)
+        table = self._store.table("tokens").read(self._texts + self._keys)
         text = pc.coalesce(*(table[name].cast(pa.large_string()) for name in self._texts))
-        later = np.flatnonzero(starts_sentence(table, self._units))[1:]
+        later = np.flatnonzero(starts_sentence(table, self._keys))[1:]
         return text.combine_chunks(), np.concatenate([[0], later, [len(table)]])
 
     def __call__(self, ids: pa.Array, widths: pa.Array) -> pa.Array:

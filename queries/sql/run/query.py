@@ -1,23 +1,29 @@
 """Running a query: check it, plan it, and stream its answer."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
 from typing import Any
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
 from actstore.common.errors import ActstoreError
 from actstore.common.resources import Resources
+from actstore.queries.selection.evaluate import GROUP, declare_groups, evaluate
+from actstore.queries.selection.selection import Selection
 from actstore.queries.sql.parse import dialect, functions
+from actstore.queries.sql.plan import Draft, Plan, Step
 from actstore.queries.sql.planner import plan
 from actstore.queries.sql.rewrite.scope import Scope
 from actstore.queries.sql.run import answer
 from actstore.queries.sql.run.catalog import build_catalog
 from actstore.queries.sql.run.errors import translated
-from actstore.queries.sql.run.explain import report
+from actstore.queries.sql.run.explain import explain
+from actstore.queries.sql.run.steps import StepRunner
 from actstore.queries.sql.session import Session
 from actstore.store.reader import Store
 
@@ -33,30 +39,79 @@ def run(
     pushdown: bool = True,
     shown: Mapping[str, str] | None = None,
 ) -> Iterator[pa.RecordBatch]:
-    """Reductions run at once. The rest runs as the batches are read; there is at least one.
+    """The steps run at once. The rest runs as the batches are read; there is at least one.
 
     `shown` gives, for internal names in a generated query, what an error calls them instead.
     """
-    session = Session(store, resources, _by_name(params), pushdown)
+    session = Session(store, resources, _by_name(params))
     session.shown.update(shown or {})
-    try:
+    with ExitStack() as stack:
+        stack.callback(session.close)
         with translated(session, query):
-            text, session.dry_run = _one_query(session, query)
-            words = _mentioned(text)
-            session.has_collation = "collate" in words
-            if not isinstance(tables, Mapping | None):
-                raise ActstoreError("`tables` must be a dict, such as {'lexicon': frame}.")
-            build_catalog(session, words, tables or {})
-            has_vectors = bool(tables or words & {"tokens", "activations"})
-            sql = _rewrite(session, text, words, has_vectors)
-            if not session.dry_run:
-                return answer.batches(session, sql, query)
-            steps = report(session, sql)
-    except BaseException:
-        session.close()
-        raise
-    session.close()
-    return iter([steps])
+            text, is_explain = _one_query(session, query)
+            if is_explain:
+                return iter([explain(session, make_plan(session, text, tables, pushdown))])
+            sql = _run_steps(session, text, tables, pushdown)
+        stack.pop_all()
+    return answer.batches(session, sql, query)
+
+
+def select(store: Store, selection: Selection, resources: Resources) -> tuple[pa.Table, pa.Table]:
+    """Evaluate a selection whose expressions may use anything that a query may.
+
+    Gives its columns, with the number of each token's group last, and the keys of each group.
+    """
+    with closing(Session(store, resources, {})) as session, translated(session, selection.query()):
+        session.shown.update(selection.shown)
+        sql = _run_steps(session, selection.query())
+        answer.output_vectors(session, sql)  # which refuses what Arrow cannot hold
+        plain = selection.stored_in(f"({sql})")
+        tables = declare_groups(session, plain) if plain.keys else None
+        tokens = pa.Table.from_batches(evaluate(session, plain, tables, list(plain.columns)))
+        if tables is None:
+            return tokens.append_column(GROUP, [np.zeros(len(tokens), np.int64)]), pa.table({})
+        return tokens, session.fetch(
+            f"SELECT * EXCLUDE ({GROUP}) FROM {tables.groups} ORDER BY {GROUP}"
+        )
+
+
+def make_plan(
+    session: Session,
+    query: str,
+    tables: Mapping[str, Any] | None = None,
+    pushdown: bool = True,
+    run_early: Callable[[Sequence[Step]], None] = lambda steps: None,
+) -> Plan:
+    """Plan one SELECT. DuckDB is asked about names, types and constants, and reads nothing."""
+    if not isinstance(tables, Mapping | None):
+        raise ActstoreError("`tables` must be a dict, such as {'lexicon': frame}.")
+    words = _mentioned(query)
+    build_catalog(session, words, tables or {})
+    draft = Draft(pushdown, "collate" in words, run_early)
+    has_vectors = bool(tables or words & {"tokens", "activations"})
+    try:
+        root = exp.Paren(this=dialect.parse(query))
+        plan(root.this, Scope(session, draft, has_vectors))
+        return draft.finish(dialect.sql(root.this))
+    except SqlglotError as error:
+        if not words & {*map(str.lower, session.store.layers), *functions.SOMETIMES_NAN}:
+            return draft.finish(query)
+        cause = str(error).partition("\n")[0]
+        raise ActstoreError(
+            f"The query is valid in DuckDB, but the planner cannot follow it: {cause} Put names "
+            'that are keywords in "quotes", and put a PIVOT in a subquery: '
+            "SELECT * FROM (PIVOT ...) ORDER BY 1."
+        ) from None
+
+
+def _run_steps(
+    session: Session, query: str, tables: Mapping[str, Any] | None = None, pushdown: bool = True
+) -> str:
+    """Plan a query, run the steps, and return the SQL that is left."""
+    runner = StepRunner(session)
+    planned = make_plan(session, query, tables, pushdown, runner.run)
+    runner.run(planned.steps)
+    return planned.sql
 
 
 def _mentioned(text: str) -> set[str]:
@@ -85,7 +140,7 @@ def _one_query(session: Session, query: str) -> tuple[str, bool]:
     if not isinstance(query, str):
         raise ActstoreError(f"The query is a {type(query).__name__}. Pass SQL as a string.")
     query = query.removeprefix("\ufeff")
-    statements = session.connection.extract_statements(query)
+    statements = session.duckdb.extract_statements(query)
     if len(statements) != 1:
         raise ActstoreError(f"There are {len(statements)} statements. Give one query at a time.")
     tokens = [token for token in dialect.tokenize(query) if token.token_type.name != "SEMICOLON"]
@@ -110,20 +165,3 @@ def _one_query(session: Session, query: str) -> tuple[str, bool]:
             f"{sorted(session.params)}. Pass a list for ? or a dict for $name (--param NAME=VALUE)."
         )
     return text, False
-
-
-def _rewrite(session: Session, text: str, words: set[str], has_vectors: bool) -> str:
-    layers = {name.lower() for name in session.store.layers}
-    try:
-        root = exp.Paren(this=dialect.parse(text))
-        plan(root.this, Scope(session, has_vectors))
-        return dialect.sql(root.this)
-    except SqlglotError as error:
-        if not words & (layers | functions.SOMETIMES_NAN):
-            return text
-        cause = str(error).partition("\n")[0]
-        raise ActstoreError(
-            f"The query is valid in DuckDB, but the planner cannot follow it: {cause} Put names "
-            'that are keywords in "quotes", and put a PIVOT in a subquery: '
-            "SELECT * FROM (PIVOT ...) ORDER BY 1."
-        ) from None

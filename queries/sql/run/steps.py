@@ -1,54 +1,129 @@
-"""From the rows that DuckDB selected, through the executor, to arrays that SQL can point into."""
+"""Running the steps of a plan."""
 
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from actstore.queries.engine import executor
-from actstore.queries.engine.unit_job import Job
-from actstore.queries.selection.evaluate import Inputs, Selected
-from actstore.queries.sql.pushdown.aggregate_calls import Request
-from actstore.queries.sql.session import Session, Step
-from actstore.queries.vectors.sources import ResultSource
+from actstore.queries.engine.unit_job import UnitJob
+from actstore.queries.selection.evaluate import evaluate
+from actstore.queries.selection.inputs import InputRows
+from actstore.queries.sql.plan import Constant, Pass, Step, TopK, UnitFilter, UnitsByLayer
+from actstore.queries.sql.rewrite.activations import (
+    METADATA,
+    activations_query,
+    fetch_units,
+    unit_table,
+)
+from actstore.queries.sql.session import Session
+from actstore.queries.vectors.sources import Labels, ResultSource
 
-Wanted = tuple[Request, Inputs, str]  # the last is the DuckDB type of the result
+
+class StepRunner:
+    """Gives each step's name its content. No step runs twice."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._done: set[str] = set()
+        self._units: dict[UnitFilter, UnitsByLayer] = {}
+
+    def run(self, steps: Sequence[Step]) -> None:
+        for step in steps:
+            if step.name not in self._done:
+                self._done.add(step.name)
+                self._run(step)
+
+    def _run(self, step: Step) -> None:
+        session = self._session
+        match step:
+            case Constant():
+                session.params[step.name] = session.execute(step.query).fetchall()[0][0]
+            case UnitFilter():
+                self._units[step] = units = fetch_units(session, step.query, "the subquery")
+                session.add_table(unit_table(session, units), step.name)
+                self._define(step.rows, activations_query(session, units, step.reads_values))
+            case Pass():
+                self._run_pass(step)
+            case TopK():
+                self._run_top_k(step)
+
+    def _run_pass(self, step: Pass) -> list[ResultSource]:
+        session = self._session
+        selected = input_rows(session, step, grouped=True)
+        if step.tables is None:
+            groups = range(1 if selected.size or not step.needs_token else 0)
+            session.add_table(pa.table({"__group": np.array(groups, np.int64)}), step.name)
+        count = max(session.scalar(f"count(*) FROM {step.name}"), 1) if step.tables else 1
+        units = self._units[step.unit_filter] if step.unit_filter else None
+        jobs = make_jobs(
+            session, step, selected, count, units
+        )
+        executor.run(distinct(jobs), session.resources)
+        results = []
+        for aggregate, its_jobs in zip(step.aggregates, jobs, strict=True):
+            result, label = session.sources[aggregate.result], aggregate.inputs.label
+            assert isinstance(result, ResultSource)
+            pieces = [piece for job in its_jobs for piece in job.results[aggregate.statistic]]
+            is_label = aggregate.statistic == "ids"
+            result.fill(
+                pieces, Labels(*selected.labels(label, pieces)) if label and is_label else None
+            )
+            results.append(result)
+        return results
+
+    def _run_top_k(self, step: TopK) -> None:
+        """A unit with too few values, or with a tie at the cut that matters, is streamed whole."""
+        session, k, unit_filter = self._session, step.k, step.best.unit_filter
+        units = self._units[unit_filter] if unit_filter else step.best.aggregates[0].units
+        if not units:
+            return
+        table = unit_table(session, units)
+        results = self._run_pass(step.best)
+        best, ids = (result.block(np.zeros(1, int), np.arange(len(table))) for result in results)
+        settled = np.asarray(pc.list_value_length(best).fill_null(0)) > k
+        if step.breaks_ties_otherwise:
+            grid = np.asarray(best.filter(settled).flatten()).reshape(-1, k + 1)
+            settled[settled] = grid[:, -1] != grid[:, -2]
+        best, ids = best.filter(settled), ids.filter(settled)
+        found = table.filter(settled).select(["layer", "unit"]).take(pc.list_parent_indices(best))
+        found = found.append_column("value", best.flatten().cast(pa.float32()))
+        found = found.append_column("token_id", ids.flatten())
+        whole = table.filter(~settled).group_by("__source").aggregate([("unit", "list")])
+        streamed = activations_query(session, dict(zip(*whole.to_pydict().values(), strict=True)))
+        kept = f"SELECT * FROM {METADATA} JOIN {session.add_table(found)} USING (token_id)"
+        self._define(step.name, f"{kept} UNION ALL {streamed}")
+
+    def _define(self, view: str, query: str) -> None:
+        self._session.execute(f"CREATE OR REPLACE TEMP VIEW {view} AS {query}")
 
 
-def reduce(
-    session: Session, selected: Selected, wanted: Sequence[Wanted], description: str
-) -> list[ResultSource]:
-    """Answer all requests in one pass over the tiles."""
+def input_rows(session: Session, step: Pass, grouped: bool) -> InputRows:
+    """Evaluate the selection of a pass."""
+    wanted = [aggregate.inputs for aggregate in step.aggregates]
+    columns = list(dict.fromkeys(name for inputs in wanted for name in inputs.columns))
+    batches = evaluate(session, step.selection, step.tables if grouped else None, columns)
+    return InputRows(batches, wanted, session.scratch)
+
+
+def make_jobs(
+    session: Session, step: Pass, selected: InputRows, groups: int, units: UnitsByLayer | None
+) -> list[list[UnitJob]]:
+    """For each aggregate, a job for each layer. Aggregates with the same state share their jobs."""
     layers = list(session.store.layers.values())
-    jobs: dict[object, Job] = {}
-    jobs_by_request: list[list[Job]] = []
-    for request, inputs, _ in wanted:
-        reduction, transform = request.reduction, request.operand.transform
-        selection = selected.spools[inputs]
-        jobs_by_request.append([])
-        for source, units in request.operand.units.items():
-            job = Job(layers[source], units, selection, selected.groups, reduction, transform)
-            job = jobs.setdefault((source, units.tobytes(), inputs, reduction, transform), job)
-            job.statistics.add(request.statistic)
-            job.scratch = session.scratch
-            jobs_by_request[-1].append(job)
-    if session.dry_run:
-        _pretend(session, list(jobs.values()), selected.known, description)
-    else:
-        executor.run(list(jobs.values()), session.resources)
-    sources = []
-    for (request, inputs, type), own in zip(wanted, jobs_by_request, strict=True):
-        pieces = [piece for job in own for piece in job.results[request.statistic]]
-        labels = selected.labels(inputs, pieces) if request.label else None
-        sources.append(ResultSource(pieces, type, request.as_list, labels))
-    return sources
+    shared: dict[object, UnitJob] = {}
+    jobs: list[list[UnitJob]] = []
+    for aggregate in step.aggregates:
+        rows, how = selected.rows[aggregate.inputs], (aggregate.reduction, aggregate.transform)
+        jobs.append([])
+        for source, numbers in (aggregate.units if units is None else units).items():
+            job = UnitJob(layers[source], numbers, rows, groups, *how, scratch=session.scratch)
+            job = shared.setdefault((source, numbers.tobytes(), aggregate.inputs, how), job)
+            job.statistics.add(aggregate.statistic)
+            jobs[-1].append(job)
+    return jobs
 
 
-def _pretend(session: Session, jobs: list[Job], rows_known: bool, description: str) -> None:
-    """Record what the jobs would read, and give them results with no rows."""
-    for layer in dict.fromkeys(job.layer for job in jobs):
-        own = [job for job in jobs if job.layer is layer]
-        units = np.unique(np.concatenate([job.units for job in own]))
-        tiles = executor.count_tiles(own, session.resources) if rows_known else None
-        session.steps.append(Step("pushed down", layer, units, tiles, description))
-    for job in jobs:
-        job.results = {name: [np.empty((0, len(job.units)))] for name in job.statistics}
+def distinct(jobs: list[list[UnitJob]]) -> list[UnitJob]:
+    return list({id(job): job for some in jobs for job in some}.values())

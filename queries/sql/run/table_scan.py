@@ -11,7 +11,7 @@ from actstore.common.errors import ActstoreError
 from actstore.store.tables.table import Table
 
 
-class Paced(InMemoryDataset):  # type: ignore[misc]
+class TableScan(InMemoryDataset):  # type: ignore[misc]
     """It is read only as fast as DuckDB asks, which keeps only the text of `failures`."""
 
     def __init__(self, table: Table, failures: list[BaseException]) -> None:

@@ -1,0 +1,88 @@
+"""Adding columns and spans to a store."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from actstore.common.errors import ActstoreError
+from actstore.common.mismatches import report_mismatches
+from actstore.common.progress import say
+from actstore.queries.data import Data
+from actstore.queries.derive.columns import values_of
+from actstore.queries.derive.join import Join
+from actstore.store.reader import Store
+from actstore.store.write.extension import extending
+
+BATCH_ROWS = 1 << 16
+
+NewColumn = tuple[str, Iterator[pa.Array]]  # a name, and a value for each token in order
+
+
+def annotate(
+    data: Data,
+    sources: Mapping[str, Any],
+    table: pa.Table | None,
+    keys: Sequence[str] | None,
+    spans: pa.Table | None,
+    *,
+    skip_bad: bool,
+    overwrite: bool,
+    progress: bool,
+) -> None:
+    """Add a column for each of `sources`, those of `table`, and `spans` that are already placed."""
+    store, resources = data.store, data.resources
+    columns = [(name, values_of(store, resources, name, given)) for name, given in sources.items()]
+    if table is not None:
+        join = Join(store, resources, table, keys)
+        report_mismatches("the table", *join.mismatches(), skip_bad)
+        columns += [(name, join.values(name)) for name in join.columns]
+    provenance = {"sql": {name: text for name, text in sources.items() if isinstance(text, str)}}
+    add_columns(store, columns, provenance, overwrite, progress, spans)
+
+
+def add_columns(
+    store: Store,
+    columns: Sequence[NewColumn],
+    provenance: dict[str, Any],
+    overwrite: bool,
+    progress: bool,
+    spans: pa.Table | None = None,
+) -> None:
+    """Commit the columns and the spans together."""
+    names, rows = [name for name, _ in columns], store.manifest.rows
+    filled = np.zeros(len(names), np.int64)
+    with extending(store, provenance, columns=names, overwrite=overwrite) as extension:
+        for arrays in _side_by_side([stream for _, stream in columns], names, rows):
+            extension.append_columns(dict(zip(names, arrays, strict=True)))
+            filled += [len(array) - array.null_count for array in arrays]
+        if spans is not None:
+            extension.append_spans(spans)
+    for name, count in zip(names, filled, strict=True):
+        say(f"Added {name!r}: {count:,} of {rows:,} tokens have a value.", progress)
+    if spans is not None:
+        say(f"Added {len(spans):,} spans.", progress)
+
+
+def _side_by_side(
+    streams: list[Iterator[pa.Array]], names: list[str], rows: int
+) -> Iterator[list[pa.Array]]:
+    """Equal slices of streams that come in batches of different lengths."""
+    held = [pa.nulls(0) for _ in streams]
+    done = 0
+    while streams:
+        for number, stream in enumerate(streams):
+            if not len(held[number]):
+                held[number] = next(filter(len, stream), pa.nulls(0))
+            if (done < rows) != bool(len(held[number])):
+                count = f"only {done:,}" if done < rows else f"more than {done:,}"
+                raise ActstoreError(
+                    f"Column {names[number]!r} has {count} values, for {rows:,} tokens. Give it "
+                    "one for each, in order."
+                )
+        if done == rows:
+            return
+        size = min(rows - done, BATCH_ROWS, *map(len, held))
+        yield [array[:size] for array in held]
+        held, done = [array[size:] for array in held], done + size

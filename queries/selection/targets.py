@@ -1,0 +1,32 @@
+"""A selection's columns as the numbers that the engine takes."""
+
+import numpy as np
+import pyarrow as pa
+
+from actstore.common.arrays import Array
+from actstore.common.errors import ActstoreError
+
+
+def is_number(column: pa.Array) -> bool:
+    is_ = pa.types
+    return any(test(column.type) for test in (is_.is_integer, is_.is_floating, is_.is_decimal))
+
+
+def is_quantity(column: pa.Array) -> bool:
+    return is_number(column) or pa.types.is_boolean(column.type)
+
+
+def as_numbers(column: pa.Array, name: str, rows: Array) -> Array:
+    """float64, with NaN for NULL. An error names the column, and the token from `rows`."""
+    if not is_quantity(column) and column.null_count < len(column):
+        raise ActstoreError(
+            f"{name} is {column.type}, and a number is needed here. Test it, as in pos = 'NN'."
+        )
+    values = np.array(column.cast(pa.float64(), safe=False), np.float64)
+    bad = np.flatnonzero(~np.isfinite(values) & np.asarray(column.is_valid()))
+    if len(bad):
+        raise ActstoreError(
+            f"{name} is {values[bad[0]]} at token {rows[bad[0]]}. Leave such tokens out, or make "
+            "it NULL there."
+        )
+    return values

@@ -1,0 +1,128 @@
+"""The plan of a query: steps that run in order, and then SQL that DuckDB runs on their results.
+
+Each step defines a `name` that later SQL uses. While planning, the name stands for an empty table
+or a NULL of the right type, so that DuckDB can check that SQL before anything has run.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from actstore.common.arrays import Array
+from actstore.queries.engine.reductions import Reduction, Transform
+from actstore.queries.selection.evaluate import GroupTables
+from actstore.queries.selection.inputs import Inputs
+from actstore.queries.selection.selection import Selection
+
+UnitsByLayer = Mapping[int, Array]  # ascending units, by the number of their layer in the store
+
+
+@dataclass(frozen=True)
+class Constant:
+    """Sets the parameter `name` to the one value that `query` gives."""
+
+    name: str
+    query: str
+
+
+@dataclass(frozen=True, eq=False)
+class UnitFilter:
+    """Chooses units of `activations` by a subquery.
+
+    The table `name` lists them, and the view `rows` has their rows of `activations`.
+    """
+
+    name: str
+    query: str
+    candidates: UnitsByLayer
+    reads_values: bool
+
+    @property
+    def rows(self) -> str:
+        return f"{self.name}rows"
+
+
+@dataclass(frozen=True, eq=False)
+class Aggregate:
+    """One statistic of some units, for each group of a pass."""
+
+    units: UnitsByLayer
+    transform: Transform
+    reduction: Reduction
+    statistic: str
+    inputs: Inputs
+    result: int  # the number of the source that receives it
+
+
+@dataclass(frozen=True, eq=False)
+class Pass:
+    """Reads each tile that its aggregates need once. The table `name` lists the groups."""
+
+    name: str
+    selection: Selection
+    tables: GroupTables | None  # None if all tokens are one group, and DuckDB aggregates nothing
+    needs_token: bool  # whether there is no group if no token is selected
+    aggregates: Sequence[Aggregate]
+    unit_filter: UnitFilter | None  # if any, its units replace those of the aggregates
+    description: str
+
+    @property
+    def query(self) -> str:
+        """SQL that names all that it depends on."""
+        units = f"; FROM {self.unit_filter.name}" if self.unit_filter else ""
+        return self.selection.query() + units
+
+
+@dataclass(frozen=True, eq=False)
+class TopK:
+    """Makes the view `name`: the rows of `activations` that may be among each unit's best `k`.
+
+    `best` finds the values and the token ids of k + 1, and breaks ties by token_id.
+    """
+
+    name: str
+    best: Pass
+    k: int
+    breaks_ties_otherwise: bool
+
+    @property
+    def query(self) -> str:
+        return self.best.query
+
+
+Step = Constant | UnitFilter | Pass | TopK
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: Sequence[Step]
+    sql: str
+    not_pushed: Sequence[str]  # why some aggregates are left to DuckDB
+
+
+@dataclass
+class Draft:
+    """A plan while it is being made."""
+
+    pushdown: bool
+    has_collation: bool  # whether the query has a COLLATE anywhere
+    # DuckDB finds the columns of a PIVOT by running its source, so those steps cannot wait.
+    run_early: Callable[[Sequence[Step]], None]
+    steps: list[Step] = field(default_factory=list)
+    not_pushed: list[str] = field(default_factory=list)
+
+    def survives_copy(self, type: str) -> bool:
+        """Whether values mean the same after leaving DuckDB. DESCRIBE does not show collations."""
+        return not (self.has_collation and "VARCHAR" in type)
+
+    def finish(self, sql: str) -> Plan:
+        return Plan(needed(self.steps, sql), sql, self.not_pushed)
+
+
+def needed(steps: Sequence[Step], sql: str) -> list[Step]:
+    """Those that `sql` depends on. The planner also leaves steps of rewrites that it gave up."""
+    found: list[Step] = []
+    for step in reversed(steps):
+        if step.name in sql:
+            found.append(step)
+            sql += step.query
+    return found[::-1]
