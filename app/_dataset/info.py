@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from actstore._results import display
+from actstore import _display
 from actstore.common.errors import inert
 from actstore.store.reader import Store
 
@@ -62,7 +62,7 @@ def as_text(info: dict[str, Any]) -> str:
         }
         for name, layer in info["layers"].items()
     ]
-    table = display.as_text(pa.Table.from_pylist(layers), max_rows=len(layers))
+    table = _display.as_text(pa.Table.from_pylist(layers), max_rows=len(layers))
     lines += ["", table if layers else "no layers"]
     if begun := info["unfinished"]:
         note = (

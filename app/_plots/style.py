@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pyarrow as pa
 
-from actstore._results.display import format_value
+from actstore._display import format_value
 from actstore.common.errors import inert
 
 if TYPE_CHECKING:

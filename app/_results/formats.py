@@ -12,8 +12,8 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from actstore._results import display
-from actstore._results.display import as_strings, nested_types, python_values
+from actstore import _display
+from actstore._display import as_strings, nested_types, python_values
 from actstore._results.result import Result
 from actstore.common.errors import ActstoreError, inert, warn
 
@@ -23,7 +23,7 @@ _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 
 def write(result: Result, out: BinaryIO, format: str, *, raw: bool, max_rows: int) -> None:
     if format == "table":
-        out.write(f"{display.as_text(*result._first_rows(), max_rows)}\n".encode())
+        out.write(f"{_display.as_text(*result._first_rows(), max_rows)}\n".encode())
     elif format == "parquet":
         _parquet(result, out)
     else:

@@ -5,8 +5,8 @@ import pyarrow as pa
 from rich.console import Console
 from rich.text import Text
 
+from actstore._display import format_value, html_text
 from actstore._plots.style import parts
-from actstore._results.display import format_value, html_text
 from actstore._results.result import Result
 from actstore.common.errors import inert
 

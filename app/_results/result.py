@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 
-from actstore._results import display
+from actstore import _display
 from actstore.common.errors import ActstoreError
 from actstore.common.files import PathLike
 from actstore.store.tables.columns import without_decimals
@@ -89,10 +89,10 @@ class Result:
         return self.to_arrow().num_rows
 
     def __repr__(self) -> str:
-        return display.as_text(*self._first_rows())
+        return _display.as_text(*self._first_rows())
 
     def _repr_html_(self) -> str:
-        return display.as_html(*self._first_rows())
+        return _display.as_html(*self._first_rows())
 
     def _first_rows(self) -> tuple[pa.Table, bool]:
         """The rows that are in memory, and whether they are all."""

@@ -73,7 +73,7 @@ def own_store(path, columns, **layers):
 def test_handlers_use_only_the_public_api():
     allowed = (
         "actstore._explorer.handlers",
-        "actstore._results.display",
+        "actstore._display",
         "actstore._results.formats",
         "actstore.queries.selection.selection",  # which only writes SQL
         "actstore.store.format.names",

@@ -7,9 +7,9 @@ from typing import Any
 import pyarrow as pa
 
 import actstore
+from actstore._display import format_value, python_values
 from actstore._explorer.handlers.shape import NUMBER, Asked, Shape
 from actstore._explorer.handlers.steps import MAX_ROWS, as_python, shortened
-from actstore._results.display import format_value, python_values
 from actstore._results.formats import write
 
 MAX_TEXT = 4 << 20  # characters in all the cells

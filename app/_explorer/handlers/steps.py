@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 import pyarrow as pa
 
 import actstore
+from actstore._display import python_values
 from actstore._explorer.handlers.shape import Shape
-from actstore._results.display import python_values
 
 MAX_ROWS = 10_000
 MAX_CHARACTERS = 1000

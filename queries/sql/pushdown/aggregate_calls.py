@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 from sqlglot import exp
 
-from actstore.queries.sql.plan import UnitsByLayer
-from actstore.common.arrays import Array
 from actstore.queries.engine.reductions import (
     MOMENTS,
     SWAPPED,
@@ -22,6 +20,7 @@ from actstore.queries.engine.reductions import (
 )
 from actstore.queries.sql.parse import dialect, functions
 from actstore.queries.sql.parse.dialect import Node
+from actstore.queries.sql.plan import UnitsByLayer
 from actstore.queries.sql.rewrite.activations import UnitChoice, reserved_columns
 from actstore.queries.sql.rewrite.scope import Scope
 from actstore.queries.sql.rewrite.subscripts import indices

@@ -57,9 +57,7 @@ class StepRunner:
             session.add_table(pa.table({"__group": np.array(groups, np.int64)}), step.name)
         count = max(session.scalar(f"count(*) FROM {step.name}"), 1) if step.tables else 1
         units = self._units[step.unit_filter] if step.unit_filter else None
-        jobs = make_jobs(
-            session, step, selected, count, units
-        )
+        jobs = make_jobs(session, step, selected, count, units)
         executor.run(distinct(jobs), session.resources)
         results = []
         for aggregate, its_jobs in zip(step.aggregates, jobs, strict=True):
