@@ -31,7 +31,7 @@ import actstore._ingest
 import actstore.ingest.capture.capture
 import actstore.queries.derive.annotate
 from actstore._demo import grammar
-from actstore.store.format import layout
+from actstore.common import settings
 from actstore.store.reader import Store
 from actstore.store.write import segments, writer
 from actstore.store.write.destination import holds_nothing
@@ -225,7 +225,7 @@ def main():
     signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
     torch.set_num_threads(1)
     # Small tiles and frequent commits, so that more kills fall inside the delicate steps.
-    layout.TILE_ROWS, layout.MAX_TILE_ROWS_PER_SHARD = 128, 16
+    settings.sizes = settings.Sizes(tile_rows=128, tile_rows_per_shard=16)
     segments.COMMIT_SECONDS, writer.COMMIT_SECONDS = 0, 3600
     kinds = itertools.cycle(signal.Signals[f"SIG{name}"] for name in options.signals.split(","))
     generator, names = random.Random(options.seed), options.commands.split(",")

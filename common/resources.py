@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from dask.utils import parse_bytes
 
+from actstore.common import settings
 from actstore.common.allocation import allowed_cores, allowed_memory
 from actstore.common.errors import ActstoreError
 
@@ -11,7 +12,6 @@ CORES = allowed_cores()
 MEMORY = allowed_memory()
 LEAST_MEMORY = 32 << 20
 MEMORY_PER_THREAD = 512 << 20
-SCRATCH_SHARE = 1 / 4
 BYTES_PER_ROW = 512  # of the limit, for each selected token in hand
 REMEDY = "Raise --memory-limit (memory_limit= in actstore.open), or select fewer tokens or groups."
 
@@ -49,7 +49,7 @@ class Resources:
     @property
     def scratch_room(self) -> int:
         """For a query's selected tokens and its groups' results, before they go to disk."""
-        return int(self.memory * SCRATCH_SHARE)
+        return int(self.memory * settings.sizes.scratch_fraction)
 
     @property
     def rows_per_task(self) -> int:

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from actstore.queries.engine import executor, row_job
 from actstore.store.io import remote
 from actstore.store.io.cache import cache
 from actstore.store.layers import layer
@@ -37,8 +36,7 @@ def real_tiles(monkeypatch):
 @pytest.fixture
 def large_tasks(monkeypatch):
     """For what makes many passes: still several blocks and tasks, but not hundreds."""
-    monkeypatch.setattr(executor, "TASK_BYTES", 8000)
-    monkeypatch.setattr(row_job, "BLOCK_ROWS", 100)
+    tiles.change(monkeypatch, task_bytes=8000, block_rows=100)
 
 
 @pytest.fixture(scope="session")

@@ -8,18 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from actstore.common import settings
 from actstore.common.arrays import Array, ceil_div
 from actstore.common.resources import CORES, Resources
 from actstore.queries.engine import tasks
 from actstore.queries.engine.dask_graph import Graph
 from actstore.queries.engine.row_job import RowJob, Units
 from actstore.queries.engine.unit_job import Partition, UnitJob, partition
-
-TASK_BYTES = 64 << 20  # what a task reads
-READ_PER_STATE = 32  # a task reads at least so many times the size of its state
-PARTITIONS_PER_TASK = 16
-BANDS_AT_ONCE = 64
-FAN_IN = 8
 
 # Runs that were interrupted. dask cannot stop a task that has started, so tasks look here.
 _abandoned: set[uuid.UUID] = set()
@@ -63,13 +58,14 @@ def _is_abandoned(token: uuid.UUID) -> bool:
 
 def _scans(partitions: Iterable[Partition]) -> Iterator[Scan]:
     """Group neighbouring partitions with small states, so that a task reads its file in order."""
+    sizes = settings.sizes
     scan: Scan = []
     for part in partitions:
         if scan and not (
-            len(scan) < PARTITIONS_PER_TASK
+            len(scan) < sizes.partitions_per_task
             and part.layer is scan[-1].layer
             and part.strip != scan[-1].strip
-            and READ_PER_STATE * _state_bytes([*scan, part]) <= TASK_BYTES
+            and sizes.read_per_state * _state_bytes([*scan, part]) <= sizes.task_bytes
             and np.array_equal(part.bands, scan[-1].bands)
         ):
             yield scan
@@ -111,11 +107,11 @@ def _add_scan(
     # A task reads much more than the state that it leaves, so large states are seldom merged.
     # The cuts do not depend on the number of cores, so neither does the rounding.
     layer, bands = scan[0].layer, scan[0].bands
-    most = max(TASK_BYTES, READ_PER_STATE * _state_bytes(scan))
+    most = max(settings.sizes.task_bytes, settings.sizes.read_per_state * _state_bytes(scan))
     size = max(most // (len(scan) * layer.layout.tile_bytes), 1)
     subjobs, selections = tasks.subjobs_of(scan)
     rows_per_band = sum(rows.size for rows in selections) // max(len(bands), 1) + 1
-    at_once = min(resources.rows_per_task // rows_per_band + 1, BANDS_AT_ONCE)
+    at_once = min(resources.rows_per_task // rows_per_band + 1, settings.sizes.bands_at_once)
     states = []
     for start in range(0, max(len(bands), 1), size):
         chosen = bands[start : start + size]
@@ -124,7 +120,7 @@ def _add_scan(
         arguments = layer, chosen, subjobs, ranges, at_once, is_abandoned
         states.append(graph.add(functools.partial(tasks.scan, *arguments)))
     # Large states are merged in pairs, so that few wait in memory.
-    fan_in = FAN_IN if most == TASK_BYTES else 2
+    fan_in = settings.sizes.merge_fan_in if most == settings.sizes.task_bytes else 2
     merged = graph.reduce(functools.partial(tasks.merge, subjobs), states, fan_in)
     return graph.add(functools.partial(tasks.finish, subjobs), merged)
 
@@ -141,7 +137,7 @@ def _run_rows(jobs: list[RowJob], resources: Resources, is_abandoned: Callable[[
 def _row_tasks(job: RowJob) -> int:
     """The number of tasks for a job: an even one, unless there is too little to divide."""
     size = 4 * job.width * job.selection.size
-    most = max(TASK_BYTES, READ_PER_STATE * job.state_bytes)
+    most = max(settings.sizes.task_bytes, settings.sizes.read_per_state * job.state_bytes)
     return 2 * ceil_div(size, 2 * most) if size > most // 8 else 1
 
 

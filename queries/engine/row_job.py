@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from actstore.common import settings
 from actstore.common.arrays import Array
 from actstore.queries.selection.rows import SelectedRows
 from actstore.store.layers.layer import Layer
 
-BLOCK_ROWS = 4096
 BLOCK_VALUES = 1 << 22
 
 Arrays = Sequence[Array]
@@ -35,7 +35,7 @@ def blocks(sources: Sequence[Units], rows: Array) -> Iterator[tuple[slice, Array
     Those are float32 [row, unit] with the sources side by side, and the caller's to change.
     """
     width = sum(len(source.units) for source in sources)
-    size = min(max(BLOCK_VALUES // width, 64), BLOCK_ROWS)
+    size = min(max(BLOCK_VALUES // width, 64), settings.sizes.block_rows)
     for start in range(0, max(len(rows), 1), size):
         place = slice(start, start + size)
         parts = [layer.read(rows[place], units) for layer, units in sources]

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from actstore.common import settings
 from actstore.queries.connection import Connection
 from actstore.queries.selection.selection import Selection
 
-BATCH_ROWS = 1 << 20
 GROUP = "__group"
 
 
@@ -37,7 +37,7 @@ def declare_groups(
     keys = ", ".join(selection.keys)
     items = [f"row_number() OVER ({keys and 'ORDER BY '}{keys}) - 1 AS {GROUP}"]
     items += [f"{key} AS __key{number}" for number, key in enumerate(selection.keys)]
-    ending = f"GROUP BY {keys}" if keys else "HAVING count(*) > 0" * needs_token
+    ending = f"GROUP BY {keys}" if keys else "HAVING count(*) > 0" if needs_token else ""
     query = rewrite(f"SELECT {', '.join([*items, *aggregates])} FROM {tokens} {ending}")
     connection.execute(f"CREATE TEMP TABLE {groups} AS {query} LIMIT 0")
     return GroupTables(tokens, groups, query)
@@ -47,7 +47,7 @@ def evaluate(
     connection: Connection, selection: Selection, tables: GroupTables | None, columns: Sequence[str]
 ) -> Iterator[pa.RecordBatch]:
     """These columns of the selected tokens, in any order, with GROUP if `tables` has keys."""
-    rows = min(connection.resources.rows_per_task, BATCH_ROWS)
+    rows = min(connection.resources.rows_per_task, settings.sizes.selection_batch_rows)
     items = ", ".join(columns)
     if tables is None:
         yield from connection.stream(f"SELECT {items} FROM ({selection.query()})", rows)

@@ -8,13 +8,11 @@ from typing import Any
 import crc32c
 import numpy as np
 
+from actstore.common import settings
 from actstore.common.arrays import ceil_div
 from actstore.store.format.manifest import LAYERS, LayerSpec
 
-TILE_ROWS = 4096
-TILE_UNITS = 128
 SHARD_BYTES = 128 << 20
-MAX_TILE_ROWS_PER_SHARD = 256
 
 ZSTD_LEVEL = 3
 
@@ -27,17 +25,17 @@ STAMP = struct.Struct("<8s16sQQQ")
 def plan_layer(name: str, units: int, dtype: Any, provenance: dict[str, Any]) -> LayerSpec:
     """The spec of a new, empty layer."""
     # Equal strips leave almost no padding: 200 units make two of 100, not 128 and 72.
-    tile_units = ceil_div(units, ceil_div(units, TILE_UNITS))
-    per_shard = SHARD_BYTES // (TILE_ROWS * units * np.dtype(dtype).itemsize)
+    tile_units = ceil_div(units, ceil_div(units, settings.sizes.tile_units))
+    per_shard = SHARD_BYTES // (settings.sizes.tile_rows * units * np.dtype(dtype).itemsize)
     return LayerSpec(
         id=uuid.uuid4().hex,
         folder=name,
         rows=0,
         units=units,
         dtype=dtype,
-        tile_rows=TILE_ROWS,
+        tile_rows=settings.sizes.tile_rows,
         tile_units=tile_units,
-        tile_rows_per_shard=min(max(per_shard, 1), MAX_TILE_ROWS_PER_SHARD),
+        tile_rows_per_shard=min(max(per_shard, 1), settings.sizes.tile_rows_per_shard),
         provenance=provenance,
     )
 

@@ -11,13 +11,13 @@ import crc32c
 import msgspec
 import numpy as np
 
+from actstore.common import settings
 from actstore.common.arrays import Array, ceil_div
 from actstore.common.files import prefer_large_pages, replace_file, sync
 from actstore.store.format.layout import CHECKSUM, Layout
 from actstore.store.format.manifest import LayerSpec
 from actstore.store.layers.layer import Layer
 
-BUFFER_BYTES = 4 << 20
 RESERVE_BYTES = 64 << 20
 LARGE_PAGE = 2 << 20
 
@@ -81,7 +81,7 @@ class LayerWriter:
         number = self._rows // layout.shard_rows
         self._shard = ShardWriter(layout, number, layout.folder / "c" / "draft")
         earlier, units = Layer(self._root, spec.folder, spec), np.arange(spec.units)
-        step = max(BUFFER_BYTES // (4 * spec.units), 1)
+        step = max(settings.sizes.write_buffer_bytes // (4 * spec.units), 1)
         for start in range(number * layout.shard_rows, self._rows, step):
             self._shard.write(earlier.read(np.arange(start, min(start + step, self._rows)), units))
         return self._shard
@@ -95,14 +95,15 @@ class LayerWriter:
 class ShardWriter:
     """Writes one shard to a draft file, each byte once.
 
-    It holds at most BUFFER_BYTES: tiles are filled on disk, with running checksums. The file is
+    It holds one write buffer: tiles are filled on disk, with running checksums. The file is
     open only during a write, so that any number of layers can be written side by side.
     """
 
     def __init__(self, layout: Layout, number: int, draft: Path) -> None:
         self.number = number
         self._layout, self._draft, spec = layout, draft, layout.spec
-        capacity = min(max(BUFFER_BYTES // (layout.strips * layout.row_bytes), 1), spec.tile_rows)
+        rows = settings.sizes.write_buffer_bytes // (layout.strips * layout.row_bytes)
+        capacity = min(max(rows, 1), spec.tile_rows)
         self._buffer = np.zeros((layout.strips, capacity, spec.tile_units), layout.dtype)
         self._buffered = self._written = 0
         self._checksums = [0] * layout.strips

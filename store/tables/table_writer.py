@@ -8,13 +8,12 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from actstore.common import settings
 from actstore.common.files import checksum, sync
 from actstore.store.format.manifest import TABLES, Part
 from actstore.store.layers.layer_writer import place
 
-GROUP_ROWS = 65_536
 GROUP_BYTES = 32 << 20
-GROUPS_PER_PART = 64
 _MAX_PENDING_BATCHES = 256
 
 
@@ -40,12 +39,15 @@ class TableWriter:
         if self.schema is not None and table.schema != self.schema:
             self._retype(table.schema)
         self.schema = table.schema
-        for batch in table.to_batches(GROUP_ROWS):
+        for batch in table.to_batches(settings.sizes.row_group_rows):
             # A copy, because Arrow shares memory with NumPy arrays that the caller may reuse.
             self._pending.append(pa.concat_batches([batch]))
             self._pending_rows += len(batch)
             self._pending_bytes += self._pending[-1].get_total_buffer_size()
-            if self._pending_rows >= GROUP_ROWS or self._pending_bytes >= GROUP_BYTES:
+            if (
+                self._pending_rows >= settings.sizes.row_group_rows
+                or self._pending_bytes >= GROUP_BYTES
+            ):
                 self._flush()
             elif len(self._pending) >= _MAX_PENDING_BATCHES:
                 self._pending = [pa.concat_batches(self._pending)]
@@ -88,7 +90,7 @@ class TableWriter:
         self._pending = []
         self._pending_rows = self._pending_bytes = 0
         self._groups += 1
-        if self._groups == GROUPS_PER_PART:
+        if self._groups == settings.sizes.row_groups_per_part:
             self._end_part()
 
     def _retype(self, schema: pa.Schema) -> None:
@@ -101,7 +103,7 @@ class TableWriter:
         for path in earlier:
             new = self._new_draft()
             with pq.ParquetFile(path) as old:
-                for batch in old.iter_batches(GROUP_ROWS):
+                for batch in old.iter_batches(settings.sizes.row_group_rows):
                     new.write(pa.table(batch.cast(schema)))
             new.close()
 

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from msgspec.structs import replace
 
+from actstore.common import settings
 from actstore.common.arrays import Array, ceil_div
 from actstore.common.disk import write_errors
-from actstore.store.format import layout as tiling
 from actstore.store.format.layout import STAMP, Layout
 from actstore.store.format.manifest import LayerSpec, Unfinished
 from actstore.store.layers.activations import Activations
@@ -33,7 +33,7 @@ def plan_capture(
     most_rows: int,
 ) -> Unfinished:
     """Give the layers shards of equal rows, so that a segment is one shard of each."""
-    rows, band = store.manifest.rows, tiling.TILE_ROWS
+    rows, band = store.manifest.rows, settings.sizes.tile_rows
     bands = min(
         max(ceil_div(rows, band * SEGMENTS), FEWEST_BANDS),
         max(most_rows // band, 1),

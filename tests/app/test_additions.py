@@ -9,7 +9,7 @@ import torch
 import actstore
 from actstore import ActstoreError, ActstoreWarning
 from actstore._cli import main
-from actstore.store.tables import table_writer
+from helpers import tiles
 from helpers.models import column, layer
 
 TEXT = ["Ann met New York people", "Go home", "Go home", *(f"w{n} and w{n + 1}" for n in range(60))]
@@ -33,7 +33,7 @@ def spans(dataset):
 
 
 def test_columns_from_sql_functions_and_arrays(dataset, monkeypatch):
-    monkeypatch.setattr(table_writer, "GROUP_ROWS", 17)  # row groups unlike those of tokens
+    tiles.change(monkeypatch, row_group_rows=17)  # row groups unlike those of tokens
     dataset.add_layer("h", VALUES).annotate(
         {
             "next": "lead(word) OVER (ORDER BY token_id)",

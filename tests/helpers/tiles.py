@@ -1,31 +1,32 @@
 """The sizes that decide where data is cut: as shipped, and tiny."""
 
-from actstore.common import resources
-from actstore.queries.engine import executor, row_job
-from actstore.queries.selection import evaluate
-from actstore.store.format import layout
-from actstore.store.layers import layer_writer
-from actstore.store.tables import table_writer
+import dataclasses
 
-TINY = {
-    (layout, "TILE_ROWS"): 8,
-    (layout, "TILE_UNITS"): 3,
-    (layout, "MAX_TILE_ROWS_PER_SHARD"): 3,
-    (layer_writer, "BUFFER_BYTES"): 200,
-    (table_writer, "GROUP_ROWS"): 50,
-    (table_writer, "GROUPS_PER_PART"): 2,
-    (executor, "TASK_BYTES"): 600,
-    (executor, "READ_PER_STATE"): 0,
-    (executor, "FAN_IN"): 3,
-    (executor, "PARTITIONS_PER_TASK"): 2,
-    (executor, "BANDS_AT_ONCE"): 2,
-    (evaluate, "BATCH_ROWS"): 60,
-    (resources, "SCRATCH_SHARE"): 1e-6,
-    (row_job, "BLOCK_ROWS"): 20,
-}
-REAL = {(module, name): getattr(module, name) for module, name in TINY}
+from actstore.common import settings
+
+REAL = settings.Sizes()
+TINY = settings.Sizes(
+    tile_rows=8,
+    tile_units=3,
+    tile_rows_per_shard=3,
+    write_buffer_bytes=200,
+    row_group_rows=50,
+    row_groups_per_part=2,
+    selection_batch_rows=60,
+    scratch_fraction=1e-6,
+    task_bytes=600,
+    read_per_state=0,
+    partitions_per_task=2,
+    bands_at_once=2,
+    merge_fan_in=3,
+    block_rows=20,
+)
 
 
 def use(sizes, monkeypatch):
-    for (module, name), value in sizes.items():
-        monkeypatch.setattr(module, name, value)
+    monkeypatch.setattr(settings, "sizes", sizes)
+
+
+def change(monkeypatch, **sizes):
+    """Replace some of the sizes in force."""
+    use(dataclasses.replace(settings.sizes, **sizes), monkeypatch)

@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from actstore import ActstoreWarning
 from actstore.ingest.capture import slices
 from actstore.store.write.segments import SegmentWriter
+from helpers import tiles
 from helpers.models import assert_close, column, layer, store_of
 
 VOCABULARY, SLICE = 301, 64
@@ -125,7 +126,7 @@ def test_only_the_rows_of_one_segment_are_held(tmp_path, monkeypatch, name):
         write(writer, rows, layers, columns)
 
     monkeypatch.setattr(SegmentWriter, "write", record)
-    monkeypatch.setattr("actstore.store.format.layout.TILE_ROWS", 16)
+    tiles.change(monkeypatch, tile_rows=16)
     model, (ids,) = make(name, **FAMILIES[name][0]), texts_of(210)
     words = [" ".join(map(str, ids[start : start + 3])) for start in range(0, 210, 3)]
     options = {"pool": "mean", "surprisal": True, "batch_tokens": SLICE}

@@ -12,10 +12,9 @@ import torch
 
 import actstore
 from actstore import ActstoreError, ActstoreWarning
-from actstore.store.format import layout
 from actstore.store.write import segments
 from actstore.store.write.destination import committed
-from helpers import faults
+from helpers import faults, tiles
 from helpers.faults import assert_tidy, before_each, contents, files, restore
 
 VALUES = np.random.default_rng(0).normal(size=(14, 2)).astype(np.float32)
@@ -74,7 +73,7 @@ CHANGES = {
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    monkeypatch.setattr(layout, "MAX_TILE_ROWS_PER_SHARD", 1)
+    tiles.change(monkeypatch, tile_rows_per_shard=1)
     monkeypatch.setattr(segments, "COMMIT_SECONDS", 0)
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
     with warnings.catch_warnings():

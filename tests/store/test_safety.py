@@ -63,9 +63,9 @@ def test_a_thread_cannot_change_a_dataset_while_another_does(tmp_path):
 
 SCRIPT = """
 import os, sys, numpy as np, actstore
-from actstore.store import table_writer
+from actstore.common import settings
 
-table_writer.GROUP_ROWS = 5  # so that a part is half written at the fork
+settings.sizes = settings.Sizes(row_group_rows=5)  # so that a part is half written at the fork
 
 def add(writer):
     numbers = np.arange(writer.rows, writer.rows + 10)
