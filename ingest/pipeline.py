@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 from actstore.common.disk import write_errors
 from actstore.common.errors import ActstoreError
 from actstore.common.progress import say
-from actstore.ingest.corpus.block import Block
 from actstore.ingest.corpus.corpus import Corpus
-from actstore.ingest.corpus.tables import write_tables
-from actstore.ingest.corpus.views import get_view
+from actstore.ingest.corpus.tables.block import Block
+from actstore.ingest.corpus.tables.views import get_view
+from actstore.ingest.corpus.tables.write import write_tables
 from actstore.ingest.models.options import Options
 from actstore.store.format.manifest import Manifest, as_json
 from actstore.store.reader import Store

@@ -41,8 +41,8 @@ def sql(
 ) -> None:
     """Query a store. With no QUERY, read it from a pipe, or else open a prompt."""
     from actstore._results.formats import write
-    from actstore.ingest.corpus.files import read_text
-    from actstore.ingest.corpus.user_tables import read_table
+    from actstore.ingest.corpus.files.text_file import read_text
+    from actstore.ingest.corpus.files.user_tables import read_table
 
     if query is not None and file is not None:
         raise click.UsageError("Give either a QUERY or --file, not both.")

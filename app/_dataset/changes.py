@@ -108,8 +108,8 @@ class Changes:
         with `skip_bad` left out. `overwrite` replaces columns that were added earlier.
         """
 
-        from actstore.ingest.corpus.user_tables import as_table
-        from actstore.ingest.spans.files import place_spans
+        from actstore.ingest.corpus.files.user_tables import as_table
+        from actstore.ingest.spans.place import place_spans
         from actstore.queries.derive.annotate import annotate
 
         data = self._writable()

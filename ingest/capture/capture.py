@@ -22,8 +22,8 @@ from actstore.ingest.capture.layer_choice import choose
 from actstore.ingest.capture.pieces import by_piece
 from actstore.ingest.capture.summary import TextWarnings
 from actstore.ingest.capture.windows import Windows
-from actstore.ingest.corpus.block import Block
-from actstore.ingest.corpus.views import get_view
+from actstore.ingest.corpus.tables.block import Block
+from actstore.ingest.corpus.tables.views import get_view
 from actstore.ingest.models.load import load
 from actstore.ingest.models.options import TEXT_OPTIONS, Options
 from actstore.ingest.models.sentences import (

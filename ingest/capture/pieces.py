@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from actstore.common.arrays import Array
 from actstore.ingest.capture.alignment import STATUSES, UNKNOWN, encoded, statuses
-from actstore.ingest.corpus.block import Block
+from actstore.ingest.corpus.tables.block import Block
 from actstore.ingest.models.sentences import OFFSETS, Sentence, in_context
 from actstore.ingest.models.tokenisers import Pieces, Tokeniser
 from actstore.store.tokens.numbering import OWN

@@ -15,18 +15,20 @@ from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, warn
 from actstore.common.files import PathLike
 from actstore.common.progress import progress_bar, say
-from actstore.ingest.corpus.batch import Batch
-from actstore.ingest.corpus.block import Block
 from actstore.ingest.corpus.discovery import find_files
 from actstore.ingest.corpus.faults import MAX_LISTED, Faults
-from actstore.ingest.corpus.files import File
-from actstore.ingest.corpus.formats import FORMATS, check_format
-from actstore.ingest.corpus.layout import Layout
-from actstore.ingest.corpus.sentence import MAX_WORDS, TOO_LONG, Malformed, Options, Sentence
+from actstore.ingest.corpus.files.column_types import warn_of_mixed
+from actstore.ingest.corpus.files.rows import Malformed
+from actstore.ingest.corpus.files.text_file import File
+from actstore.ingest.corpus.readers.formats import FORMATS, check_format
+from actstore.ingest.corpus.readers.reader import Options
+from actstore.ingest.corpus.sentence import MAX_WORDS, TOO_LONG, Sentence
 from actstore.ingest.corpus.splits import hashed_split, own_splits
-from actstore.ingest.corpus.values import warn_of_mixed
-from actstore.ingest.corpus.views import View
-from actstore.ingest.corpus.where import chosen_sentences
+from actstore.ingest.corpus.tables.batch import Batch
+from actstore.ingest.corpus.tables.block import Block
+from actstore.ingest.corpus.tables.layout import Layout
+from actstore.ingest.corpus.tables.views import View
+from actstore.ingest.corpus.tables.where import chosen_sentences
 
 BLOCK_WORDS = 50_000
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from actstore.common.errors import ActstoreError, warn
 from actstore.common.files import PathLike, local_path
-from actstore.ingest.corpus.files import File
-from actstore.ingest.corpus.formats import detect, holds_sentences
-from actstore.ingest.corpus.readers.column_names import Sample
-from actstore.ingest.corpus.sentence import Options
+from actstore.ingest.corpus.files.text_file import File
+from actstore.ingest.corpus.readers.column_sample import Sample
+from actstore.ingest.corpus.readers.formats import detect, holds_sentences
+from actstore.ingest.corpus.readers.reader import Options
 
 _BACKUPS = {".bak", ".old", ".orig", ".save", ".swp", ".tmp"}
 _NO_PROSE = re.compile(

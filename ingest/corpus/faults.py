@@ -1,8 +1,8 @@
 """Listing what could not be read."""
 
 from actstore.common.errors import ActstoreError, warn
-from actstore.ingest.corpus.files import File
-from actstore.ingest.corpus.sentence import Malformed
+from actstore.ingest.corpus.files.rows import Malformed
+from actstore.ingest.corpus.files.text_file import File
 
 MAX_LISTED = 50
 MAX_KEPT = 1000

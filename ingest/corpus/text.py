@@ -4,7 +4,9 @@ import itertools
 import operator
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+
+from actstore.ingest.corpus.sentence import MAX_WORDS
 
 # Scripts that are written without spaces: Thai, Lao, Khmer, Chinese, Japanese, and their marks.
 _UNSPACED = (
@@ -24,6 +26,28 @@ _OPENS = re.compile(
 _CONTRACTED = {("gon", "na"), ("wan", "na"), ("got", "ta"), ("can", "not"), ("lem", "me")}
 _SECOND_HALVES = {second for _, second in _CONTRACTED}
 _PENN_QUOTES = {"``": '"', "''": '"', "`": "'"}
+_HAN_AND_KANA = (
+    "\u3001-\u30ff\u3400-\u9fff\uf900-\ufaff\uff01-\uff0f\uff1a-\uff1f\U00020000-\U0003134f"
+)
+_MARKS = "\"'()\\[\\]{}.,;:!?\u00a1\u00ab\u00bb\u00bf\u060c\u061f\u0964\u2018-\u201f\u2026"
+_ALONE = f"{_HAN_AND_KANA}\u2014"
+_WORD = re.compile(
+    rf"""
+      (?<!\S) (?: `` | '' | ['\u2019](?i:s|m|d|re|ve|ll) ) (?!\S)  # from tokenised text
+    | (?: [^\W\d_]\. ){{2,}} (?!\w) | (?: Mrs? | Ms | Dr | Prof ) \.
+    | [^\s{_MARKS}{_ALONE}]++ (?: [{_MARKS}]++ [^\s{_MARKS}{_ALONE}]++ )*+
+    | \.+ | \S
+    """,
+    re.VERBOSE,
+)
+
+
+def find_words(text: str, breaks: Iterable[int] = ()) -> tuple[list[str], list[int], list[int]]:
+    """Words, with their starts and ends. None of them crosses an offset in `breaks`."""
+    pieces = itertools.pairwise(sorted({0, *breaks, len(text)}))
+    matches = (match for piece in pieces for match in _WORD.finditer(text, *piece))
+    found = list(itertools.islice(matches, MAX_WORDS + 1))
+    return [m[0] for m in found], [m.start() for m in found], [m.end() for m in found]
 
 
 def detokenise(words: Sequence[str]) -> tuple[str, list[int], list[int]]:

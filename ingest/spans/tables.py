@@ -7,8 +7,8 @@ from typing import Any
 import pyarrow as pa
 
 from actstore.common.errors import ActstoreError, unknown, warn
-from actstore.ingest.corpus.block import span_table
-from actstore.ingest.corpus.readers.fields import LABEL_FIELDS, find_field
+from actstore.ingest.corpus.readers.roles import LABEL_FIELDS, find_field
+from actstore.ingest.corpus.tables.block import span_table
 from actstore.store.format.names import check_distinct
 from actstore.store.reader import Store
 from actstore.store.tokens.numbering import OWN, OWN_ID, check_numbering, refuse_cut_sentences

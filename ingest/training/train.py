@@ -13,7 +13,7 @@ from actstore.common.errors import ActstoreError, positive, unknown, whole_numbe
 from actstore.common.files import PathLike, local_path
 from actstore.common.progress import progress_bar, say
 from actstore.ingest.corpus.corpus import Corpus
-from actstore.ingest.corpus.views import get_view
+from actstore.ingest.corpus.tables.views import get_view
 from actstore.ingest.models import saved_model
 from actstore.ingest.models.network import CELLS
 from actstore.ingest.training import checkpoint, training_data

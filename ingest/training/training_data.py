@@ -14,7 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, unknown, warn
 from actstore.ingest.corpus.corpus import Corpus
-from actstore.ingest.corpus.views import View
+from actstore.ingest.corpus.tables.views import View
 from actstore.ingest.models.batches import batch_by_length
 from actstore.ingest.models.network import Network
 from actstore.ingest.models.vocabulary import END, Vocabulary, model_inputs

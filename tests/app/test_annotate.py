@@ -9,8 +9,8 @@ import actstore
 from actstore import ActstoreError, ActstoreWarning
 from actstore.ingest.capture.pieces import by_piece
 from actstore.ingest.corpus.corpus import Corpus
-from actstore.ingest.corpus.tables import write_tables
-from actstore.ingest.corpus.views import get_view
+from actstore.ingest.corpus.tables.views import get_view
+from actstore.ingest.corpus.tables.write import write_tables
 from actstore.ingest.models.options import Options
 from actstore.ingest.models.tokenisers import TextTokeniser
 from helpers.corpora import column, conllu, ingester, rows

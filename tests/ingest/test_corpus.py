@@ -10,9 +10,10 @@ import pytest
 
 import actstore
 from actstore import ActstoreError, ActstoreWarning
-from actstore.ingest.corpus import corpus, files
+from actstore.ingest.corpus import corpus
 from actstore.ingest.corpus.corpus import Corpus
-from actstore.ingest.corpus.views import get_view
+from actstore.ingest.corpus.files import text_file
+from actstore.ingest.corpus.tables.views import get_view
 from helpers.corpora import column, conllu, ingester, rows
 
 SAMPLES = {
@@ -45,7 +46,7 @@ def test_files_as_people_save_them(tmp_path, monkeypatch, format):
     assert Corpus(path).format == format
     expected = tables(path)
     assert expected[0]["word"] == ["Zoë", "left", "we"]
-    monkeypatch.setattr(files, "CHUNK_BYTES", 3)
+    monkeypatch.setattr(text_file, "CHUNK_BYTES", 3)
     for content in [
         text.strip().encode("utf-8-sig"),
         text.replace("\n", "\r\n").encode("utf-16"),
@@ -58,10 +59,10 @@ def test_files_as_people_save_them(tmp_path, monkeypatch, format):
 
 @pytest.mark.parametrize("format", SAMPLES)
 def test_memory_does_not_follow_the_size_of_a_file(tmp_path, monkeypatch, format):
-    monkeypatch.setattr(files, "CHUNK_BYTES", 20_000)
-    monkeypatch.setattr(files, "PREVIEW_BYTES", 2_000)
+    monkeypatch.setattr(text_file, "CHUNK_BYTES", 20_000)
+    monkeypatch.setattr(text_file, "PREVIEW_BYTES", 2_000)
     monkeypatch.setattr(corpus, "BLOCK_WORDS", 2_000)
-    monkeypatch.setattr("actstore.ingest.corpus.delimited.BATCH_ROWS", 10)
+    monkeypatch.setattr("actstore.ingest.corpus.files.delimited.BATCH_ROWS", 10)
     header = "text,n\n" * (format == "csv")
     text = SAMPLES[format].removeprefix(header).replace("we", "w" * 10_000)
     (tmp_path / "warm").write_text(header + text)

@@ -10,8 +10,9 @@ import pytest
 
 import actstore
 from actstore import ActstoreError, ActstoreWarning
-from actstore.ingest.corpus import corpus, delimited
-from actstore.ingest.corpus.user_tables import read_table
+from actstore.ingest.corpus import corpus
+from actstore.ingest.corpus.files import delimited
+from actstore.ingest.corpus.files.user_tables import read_table
 from helpers.corpora import column, ingester, rows, written
 
 TAGGED = [

@@ -7,7 +7,9 @@ import pytest
 
 import actstore
 from actstore import ActstoreError, ActstoreWarning
-from actstore.ingest.corpus import corpus, files, layout, views
+from actstore.ingest.corpus import corpus
+from actstore.ingest.corpus.files import text_file
+from actstore.ingest.corpus.tables import layout, views
 from helpers.corpora import column, ingester, rows, written
 
 WANT = "(ROOT (S (NP (PRP I)) (VP (VBP want) (S (VP (TO to) (VP (VB go)))))))"
@@ -248,7 +250,7 @@ def test_other_encodings(ingest):
     ids=range(6),
 )
 def test_files_that_are_no_treebank(ingest, monkeypatch, content, message):
-    monkeypatch.setattr(files, "MAX_LINE", 1000)
+    monkeypatch.setattr(text_file, "MAX_LINE", 1000)
     with pytest.raises(ActstoreError, match=message):
         ingest(content)
 

@@ -5,17 +5,10 @@ import re
 from collections.abc import Iterator
 
 from actstore.common.errors import ActstoreError
-from actstore.ingest.corpus.files import MAX_LINE, File
-from actstore.ingest.corpus.sentence import (
-    MAX_NESTING,
-    TOO_DEEP,
-    Fault,
-    Malformed,
-    Options,
-    Reader,
-    Sentence,
-    Tree,
-)
+from actstore.ingest.corpus.files.rows import Malformed
+from actstore.ingest.corpus.files.text_file import MAX_LINE, File
+from actstore.ingest.corpus.readers.reader import Fault, Options, Reader
+from actstore.ingest.corpus.sentence import MAX_NESTING, TOO_DEEP, Sentence, Tree
 from actstore.ingest.corpus.text import detokenise
 
 WRAPPERS = ("", "ROOT", "TOP")

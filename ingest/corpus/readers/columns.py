@@ -9,26 +9,15 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from actstore.common.errors import ActstoreError
-from actstore.ingest.corpus.cells import Column
-from actstore.ingest.corpus.delimited import BATCH_ROWS
-from actstore.ingest.corpus.files import File
-from actstore.ingest.corpus.readers.column_names import (
-    BLANKS,
-    MARKUP,
-    Sample,
-    is_comment,
-    split,
-)
+from actstore.ingest.corpus.files.cells import Column
+from actstore.ingest.corpus.files.delimited import BATCH_ROWS
+from actstore.ingest.corpus.files.rows import Malformed
+from actstore.ingest.corpus.files.text_file import File
+from actstore.ingest.corpus.readers.column_sample import BLANKS, MARKUP, Sample, is_comment, split
+from actstore.ingest.corpus.readers.reader import Options, Reader
+from actstore.ingest.corpus.readers.roles import WORD_NAMES, sentence_ids
 from actstore.ingest.corpus.readers.tags import is_tag, tagged_spans
-from actstore.ingest.corpus.readers.word_rows import WORD_NAMES, sentence_ids
-from actstore.ingest.corpus.sentence import (
-    MAX_WORDS,
-    TOO_LONG,
-    Malformed,
-    Options,
-    Reader,
-    Sentence,
-)
+from actstore.ingest.corpus.sentence import MAX_WORDS, TOO_LONG, Sentence
 from actstore.ingest.corpus.text import detokenise, join
 from actstore.store.format.names import check_distinct
 

@@ -5,16 +5,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from actstore.ingest.corpus.files import File
-from actstore.ingest.corpus.sentence import (
-    MAX_WORDS,
-    TOO_LONG,
-    Fault,
-    Malformed,
-    Options,
-    Reader,
-    Sentence,
-)
+from actstore.ingest.corpus.files.rows import Malformed
+from actstore.ingest.corpus.files.text_file import File
+from actstore.ingest.corpus.readers.reader import Fault, Options, Reader
+from actstore.ingest.corpus.sentence import MAX_WORDS, TOO_LONG, Sentence
 from actstore.ingest.corpus.text import detokenise, join, locate
 
 _FIELDS = {"pos": 3, "xpos": 4, "lemma": 2, "feats": 5, "deprel": 7, "misc": 9}

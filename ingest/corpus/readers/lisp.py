@@ -4,16 +4,14 @@ import functools
 import re
 from collections.abc import Iterator
 
-from actstore.ingest.corpus.files import MAX_LINE, File
+from actstore.ingest.corpus.files.rows import Malformed
+from actstore.ingest.corpus.files.text_file import MAX_LINE, File
+from actstore.ingest.corpus.readers.reader import Fault, Options, Reader
 from actstore.ingest.corpus.sentence import (
     MAX_NESTING,
     MAX_WORDS,
     TOO_DEEP,
     TOO_LONG,
-    Fault,
-    Malformed,
-    Options,
-    Reader,
     Sentence,
     Tree,
 )

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from actstore.ingest.corpus.block import Block
+from actstore.ingest.corpus.tables.block import Block
 from actstore.store.write.destination import Destination
 from actstore.store.write.writer import Writer
 

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from actstore.common.errors import ActstoreError
-from actstore.ingest.corpus.batch import Batch
-from actstore.ingest.corpus.block import Block
-from actstore.ingest.corpus.values import Types, free_names
-from actstore.ingest.corpus.views import Rows, View
+from actstore.ingest.corpus.files.column_types import Types, free_names
+from actstore.ingest.corpus.tables.batch import Batch
+from actstore.ingest.corpus.tables.block import Block
+from actstore.ingest.corpus.tables.views import Rows, View
 from actstore.store.format.names import RESERVED
 
 MAX_DEPTH_COLUMNS = 50

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from actstore.ingest.corpus.block import span_table
-from actstore.ingest.corpus.forest import Forest
 from actstore.ingest.corpus.sentence import Sentence
+from actstore.ingest.corpus.tables.block import span_table
+from actstore.ingest.corpus.tables.forest import Forest
 
 
 class Batch:

@@ -5,10 +5,11 @@ from collections import Counter
 from typing import Any
 
 from actstore.common.errors import warn
-from actstore.ingest.corpus.readers.fields import character_spans, find_field, listed
+from actstore.ingest.corpus.files.column_types import flatten
+from actstore.ingest.corpus.readers.records.fields import character_spans, listed
+from actstore.ingest.corpus.readers.roles import find_field
 from actstore.ingest.corpus.readers.tags import are_tags, span_kind
 from actstore.ingest.corpus.splits import named_split
-from actstore.ingest.corpus.values import flatten
 
 _OF_WORDS = re.compile(r"(ner|[ux]?pos|chunk|bio|iob2?)_?(tags|labels|ids)", re.IGNORECASE)
 

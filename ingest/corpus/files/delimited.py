@@ -9,9 +9,9 @@ from collections.abc import Collection, Iterator, Sequence
 import pyarrow as pa
 
 from actstore.common.errors import ActstoreError, warn
-from actstore.ingest.corpus.cells import Column
-from actstore.ingest.corpus.files import MAX_LINE, File
-from actstore.ingest.corpus.sentence import Malformed
+from actstore.ingest.corpus.files.cells import Column
+from actstore.ingest.corpus.files.rows import Malformed
+from actstore.ingest.corpus.files.text_file import MAX_LINE, File
 from actstore.store.format.names import check_distinct
 
 BATCH_ROWS = 2048

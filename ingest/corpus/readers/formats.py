@@ -3,16 +3,18 @@
 import re
 
 from actstore.common.errors import unknown
-from actstore.ingest.corpus.delimited import looks_like_table
-from actstore.ingest.corpus.files import File
+from actstore.ingest.corpus.files.delimited import looks_like_table
+from actstore.ingest.corpus.files.text_file import File
 from actstore.ingest.corpus.readers.brackets import Brackets
 from actstore.ingest.corpus.readers.columns import Columns
 from actstore.ingest.corpus.readers.conllu import Conllu
-from actstore.ingest.corpus.readers.fields import TEXT_FIELDS, TOKEN_FIELDS
+from actstore.ingest.corpus.readers.csv import Csv
+from actstore.ingest.corpus.readers.jsonl import Jsonl
 from actstore.ingest.corpus.readers.lisp import Lisp
+from actstore.ingest.corpus.readers.parquet import Parquet
 from actstore.ingest.corpus.readers.plain import Plain
-from actstore.ingest.corpus.readers.records import Csv, Jsonl, Parquet
-from actstore.ingest.corpus.sentence import Options, Reader
+from actstore.ingest.corpus.readers.reader import Options, Reader
+from actstore.ingest.corpus.readers.roles import TEXT_FIELDS, TOKEN_FIELDS
 
 # The most distinctive come first.
 FORMATS: dict[str, type[Reader]] = {

@@ -5,15 +5,12 @@ import bisect
 import json
 import re
 import warnings
-from collections.abc import Collection
 from typing import Any, NamedTuple
 
+from actstore.ingest.corpus.readers.roles import LABEL_FIELDS
 from actstore.ingest.corpus.readers.tags import span_kind
 from actstore.ingest.corpus.sentence import Span
 
-TEXT_FIELDS = ("text", "sentence", "content", "sent")
-TOKEN_FIELDS = ("tokens", "words")
-DOCUMENT_FIELDS = ("document_id", "doc_id")
 _OFFSETS = [
     ("start", "end"),
     ("begin", "end"),
@@ -21,7 +18,6 @@ _OFFSETS = [
     ("start_char", "end_char"),
     ("char_start", "char_end"),
 ]
-LABEL_FIELDS = ("label", "type", "tag", "entity", "entity_group", "category", "labels")
 _ITEM = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d++(?:\.\d*+)?(?:e[-+]\d++)?|nan"""
 _NUMPY_LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM})\s*+)++\]")
 _LIST_START = re.compile(r"""(array\()?[\[(]((np|numpy)\.str_\()?(['"]).+?\4\)?(,| ['"])""")
@@ -39,10 +35,6 @@ class CharacterSpan(NamedTuple):
     end: int
     label: str | None
     text: Any
-
-
-def find_field(names: Collection[str], wanted: Collection[str]) -> str | None:
-    return next((name for want in wanted for name in names if name.strip().lower() == want), None)
 
 
 def parse_cell(cell: Any) -> Any:

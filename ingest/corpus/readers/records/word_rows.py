@@ -5,19 +5,20 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from actstore.ingest.corpus.readers.fields import DOCUMENT_FIELDS, TEXT_FIELDS, find_field
-from actstore.ingest.corpus.readers.plain import find_words
-from actstore.ingest.corpus.sentence import MAX_WORDS, Malformed, Records
+from actstore.ingest.corpus.files.rows import Malformed, Records
+from actstore.ingest.corpus.readers.roles import (
+    DOCUMENT_FIELDS,
+    TEXT_FIELDS,
+    WORD_NAMES,
+    find_field,
+    sentence_ids,
+)
+from actstore.ingest.corpus.sentence import MAX_WORDS
+from actstore.ingest.corpus.text import find_words
 
-WORD_NAMES = ("word", "token", "form", "words", "tokens")
-_SENTENCE_ID = re.compile(r"sent(ence)?[ _.-]?(id|idx|index|no|nr|num|number|#)?", re.IGNORECASE)
 _ID = re.compile(r"(sentence:? )?[!-~]+", re.IGNORECASE)
 
 Record = dict[str, Any]
-
-
-def sentence_ids(names: Collection[str]) -> list[str]:
-    return [name for name in names if _SENTENCE_ID.fullmatch(name.strip())]
 
 
 def are_single_words(values: Sequence[Any], name: str) -> bool:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from actstore.common.errors import unknown
-from actstore.ingest.corpus.forest import Forest
+from actstore.ingest.corpus.tables.forest import Forest
 
 
 @dataclass(frozen=True)

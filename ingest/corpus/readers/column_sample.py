@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from actstore.ingest.corpus.cells import MISSING
+from actstore.ingest.corpus.files.cells import MISSING
+from actstore.ingest.corpus.readers.roles import WORD_NAMES, sentence_ids
 from actstore.ingest.corpus.readers.tags import are_tags, is_tag
-from actstore.ingest.corpus.readers.word_rows import WORD_NAMES, sentence_ids
 
 BLANKS = ("_", "-")  # among numbers
 MARKUP = re.compile(r"<(/?)([A-Za-z][\w.:-]*)((?: [^\t]*?)?)(/?)>|<[?!][^\t]*>")

@@ -6,32 +6,25 @@ from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 from actstore.common.errors import ActstoreError
-from actstore.ingest.corpus import json_files, user_tables
-from actstore.ingest.corpus.delimited import Delimited, first_row, looks_like_table
-from actstore.ingest.corpus.files import File
-from actstore.ingest.corpus.readers import fields
-from actstore.ingest.corpus.readers.column_names import Sample
-from actstore.ingest.corpus.readers.fields import (
+from actstore.ingest.corpus.files.column_types import flatten
+from actstore.ingest.corpus.files.rows import Malformed, Records
+from actstore.ingest.corpus.files.text_file import File
+from actstore.ingest.corpus.readers.reader import Options, Reader
+from actstore.ingest.corpus.readers.records import fields
+from actstore.ingest.corpus.readers.records.field_kinds import Survey
+from actstore.ingest.corpus.readers.records.fields import CharacterSpan, Unreadable
+from actstore.ingest.corpus.readers.records.word_rows import WordRows, are_single_words
+from actstore.ingest.corpus.readers.roles import (
     DOCUMENT_FIELDS,
     TEXT_FIELDS,
     TOKEN_FIELDS,
-    CharacterSpan,
-    Unreadable,
     find_field,
+    names_word_rows,
 )
-from actstore.ingest.corpus.readers.plain import find_words
-from actstore.ingest.corpus.readers.survey import Survey
 from actstore.ingest.corpus.readers.tags import is_tag, tagged_spans
-from actstore.ingest.corpus.readers.word_rows import (
-    WORD_NAMES,
-    WordRows,
-    are_single_words,
-    sentence_ids,
-)
-from actstore.ingest.corpus.sentence import Malformed, Options, Reader, Records, Sentence, Span
+from actstore.ingest.corpus.sentence import Sentence, Span
 from actstore.ingest.corpus.splits import named_split
-from actstore.ingest.corpus.text import detokenise, is_inside_word, locate
-from actstore.ingest.corpus.values import flatten
+from actstore.ingest.corpus.text import detokenise, find_words, is_inside_word, locate
 
 _POS_FIELDS = ("pos", "upos", "pos_tags")
 _CUT_WORD = (
@@ -108,7 +101,7 @@ class RecordReader(Reader):
         elif text and (isinstance(values[text], list) or _hold_lists(first, text)):
             text, tokens = None, tokens or text
         if first and (tokens or text) not in values:
-            if not field and _names_word_rows(list(first[0])):
+            if not field and names_word_rows(list(first[0])):
                 raise ActstoreError(
                     f"{file.path} is headed like a table with a word in each row, but is none. "
                     "Its first row needs a sentence's id, and its rows single words: remove any "
@@ -216,74 +209,7 @@ class RecordReader(Reader):
         return tokens, spans
 
 
-class Jsonl(RecordReader):
-    SUFFIXES = json_files.SUFFIXES
-
-    @staticmethod
-    def recognises(start: str, options: Options) -> bool:
-        return json_files.looks_like_json(start)
-
-    def records(self, file: File) -> Records:
-        return json_files.json_records(file)
-
-
-class Parquet(RecordReader):
-    SUFFIXES = (".parquet",)
-
-    @staticmethod
-    def recognises(start: str, options: Options) -> bool:
-        return start.startswith("PAR1") and "\0" in start
-
-    def records(self, file: File) -> Records:
-        return user_tables.parquet_records(file)
-
-
-class Csv(RecordReader):
-    SUFFIXES = (".csv", ".tsv")
-    OPTIONS = ("field", "columns")
-
-    def __init__(self, files: Sequence[File], options: Options) -> None:
-        self._tables = {}
-        for file in files:
-            names = options.columns or first_row(file.preview())[1]
-            text = options.field or find_field(names, TEXT_FIELDS)
-            self._tables[file] = Delimited(file, options.columns, [text] if text else [])
-        super().__init__(files, options)
-
-    @staticmethod
-    def recognises(start: str, options: Options) -> bool:
-        if not Csv.has_field(start, options):
-            return False
-        sample = Sample(start)  # a column file may have a header too
-        names = first_row(start)[1]
-        is_table = any(options) or looks_like_table(start) or _names_word_rows(names)
-        if sample.header and not options.columns and not find_field(sample.header, WORD_NAMES):
-            return is_table  # any blank lines are inside its texts
-        return is_table and not (sample.has_sentences and sample.is_columns())
-
-    @staticmethod
-    def has_field(start: str, options: Options) -> bool:
-        names = options.columns or first_row(start)[1]
-        wanted = [options.field.lower()] if options.field else [*TEXT_FIELDS, *TOKEN_FIELDS]
-        return find_field(names, wanted) is not None or _names_word_rows(names)
-
-    def records(self, file: File) -> Records:
-        for item in user_tables.csv_records(self._tables[file]):
-            if isinstance(item, Malformed):
-                yield item
-                continue
-            line, cells = item
-            for name, cell in cells.items():
-                if name.lower() not in (*TEXT_FIELDS, *WORD_NAMES) and name != self._options.field:
-                    cells[name] = fields.parse_cell(cell)
-            yield line, cells
-
-
 def _hold_lists(records: list[dict[str, Any]], name: str) -> bool:
     """Whether a field is mostly a list that was written as text."""
     lists = sum(isinstance(fields.parse_cell(record.get(name)), list) for record in records)
     return lists > len(records) / 2
-
-
-def _names_word_rows(names: list[str]) -> bool:
-    return bool(sentence_ids(names) and find_field(names, WORD_NAMES))

@@ -4,8 +4,8 @@ import json
 import re
 from typing import Any
 
-from actstore.ingest.corpus.files import File
-from actstore.ingest.corpus.sentence import Malformed, Records
+from actstore.ingest.corpus.files.rows import Malformed, Records
+from actstore.ingest.corpus.files.text_file import File
 
 SUFFIXES = (".jsonl", ".ndjson", ".json")
 MAX_JSON_NESTING = 100

@@ -12,17 +12,17 @@ import pyarrow.compute as pc
 from actstore.common.errors import ActstoreError, warn
 from actstore.common.files import local_path
 from actstore.common.mismatches import report_mismatches
-from actstore.ingest.corpus.block import span_table
 from actstore.ingest.corpus.corpus import Corpus
-from actstore.ingest.corpus.delimited import first_row
-from actstore.ingest.corpus.files import File
-from actstore.ingest.corpus.formats import detect, holds_sentences
-from actstore.ingest.corpus.json_files import json_records
-from actstore.ingest.corpus.readers.fields import TEXT_FIELDS, find_field
-from actstore.ingest.corpus.readers.word_rows import WORD_NAMES
-from actstore.ingest.corpus.sentence import Options
-from actstore.ingest.corpus.user_tables import as_table, parquet_records, read_table
-from actstore.ingest.corpus.views import get_view
+from actstore.ingest.corpus.files.delimited import first_row
+from actstore.ingest.corpus.files.json_files import json_records
+from actstore.ingest.corpus.files.parquet import parquet_records
+from actstore.ingest.corpus.files.text_file import File
+from actstore.ingest.corpus.files.user_tables import as_table, read_table
+from actstore.ingest.corpus.readers.formats import detect, holds_sentences
+from actstore.ingest.corpus.readers.reader import Options
+from actstore.ingest.corpus.readers.roles import TEXT_FIELDS, WORD_NAMES, find_field
+from actstore.ingest.corpus.tables.block import span_table
+from actstore.ingest.corpus.tables.views import get_view
 from actstore.ingest.spans.tables import ADDRESSES, NEEDS, Placed, from_table, identity
 from actstore.store.reader import Store
 from actstore.store.tokens.words import has_pieces, worded

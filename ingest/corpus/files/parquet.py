@@ -1,0 +1,56 @@
+"""Parquet files, as a stream of records."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.dataset
+import pyarrow.parquet as pq
+
+from actstore.common.errors import ActstoreError
+from actstore.ingest.corpus.files.delimited import BATCH_ROWS
+from actstore.ingest.corpus.files.rows import Records
+from actstore.ingest.corpus.files.text_file import File
+
+
+def parquet_records(file: File) -> Records:
+    """Rows count as lines. The class labels of Hugging Face datasets get their names."""
+    with parquet_errors(file.path), pq.ParquetFile(file.path, pre_buffer=False) as parquet:
+        classes = _class_names(parquet.schema_arrow)
+        rows = (row for batch in parquet.iter_batches(BATCH_ROWS) for row in batch.to_pylist())
+        for line, record in enumerate(rows, 1):
+            for field, names in classes.items():
+                record[field] = _named(record[field], names)
+            yield line, record
+
+
+def _class_names(schema: pa.Schema) -> dict[str, dict[int, str]]:
+    classes = {}
+    try:
+        features = json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"]
+        for field in features.keys() & set(schema.names):
+            feature = features[field][0] if isinstance(features[field], list) else features[field]
+            if isinstance(names := feature.get("feature", feature).get("names"), list):
+                classes[field] = dict(enumerate(names))
+    except (AttributeError, LookupError, TypeError, ValueError):
+        return {}
+    return classes
+
+
+def _named(value: Any, names: dict[int, str]) -> Any:
+    if isinstance(value, list):
+        return [_named(item, names) for item in value]
+    return names.get(value) if isinstance(value, int) else value  # -1 means no label
+
+
+@contextmanager
+def parquet_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        raise ActstoreError(
+            f"Cannot read {path}: {error} Check that it is a whole, uncompressed Parquet file."
+        ) from None

@@ -1,0 +1,1 @@
+"""What CSV, JSON and Parquet corpora have in common: a record is a sentence, or a word."""

@@ -1,0 +1,1 @@
+"""Parsed sentences as the tables `tokens`, `sentences` and `spans`."""
