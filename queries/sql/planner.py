@@ -49,7 +49,7 @@ def _plan_ctes(node: Node, scope: Scope) -> Scope:
     if clause is None:
         return scope
     scope.recursive = bool(clause.args.get("recursive"))
-    # A reduction runs on its own, so it would draw another sample than the rest of the query.
+    # A pass runs separately, so it would draw another sample than the rest of the query.
     if any(map(functions.is_volatile, clause.expressions)):
         scope.sees_random_cte = True
         scope.detachable &= all(len(functions.readers(cte)) < 2 for cte in node.find_all(exp.CTE))

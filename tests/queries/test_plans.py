@@ -1,0 +1,77 @@
+"""A plan is a value: making it reads nothing, and its steps give what plain DuckDB gives."""
+
+import pytest
+
+from actstore import ActstoreWarning
+from actstore.common.resources import Resources
+from actstore.queries.sql.run.query import make_plan
+from actstore.queries.sql.session import Session
+from actstore.store.reader import Store
+from actstore.store.tables.table import Table
+
+BEST = "SELECT unit FROM activations WHERE layer = 'h' GROUP BY unit ORDER BY avg(value) LIMIT 2"
+TOP = "QUALIFY row_number() OVER (PARTITION BY unit ORDER BY value DESC, token_id) <= 2"
+PLANS = {
+    "SELECT count(*) FROM tokens": "",
+    "DESCRIBE SELECT avg(c) FROM tokens": "",
+    "SELECT pos, count(*), avg(c[0]), max(h[1]) FROM tokens GROUP BY pos": "Pass",
+    "SELECT avg(c[0]) FROM tokens WHERE h[0] > (SELECT avg(h[0]) FROM tokens)": "Pass Pass",
+    "SELECT list_distance(h, (SELECT h FROM tokens WHERE token_id = 5)) FROM tokens": "Constant",
+    f"SELECT unit, word FROM activations WHERE layer = 'u' {TOP}": "TopK",
+    f"SELECT value FROM activations WHERE layer = 'c' AND unit IN ({BEST})": "Pass UnitFilter",
+    f"""SELECT unit, pos, sum(value) FROM activations
+        WHERE layer = 'c' AND unit IN ({BEST}) GROUP BY ALL""": "Pass UnitFilter Pass",
+    f"""SELECT unit, word FROM activations
+        WHERE layer = 'c' AND unit IN ({BEST}) {TOP}""": "Pass UnitFilter TopK",
+    """SELECT unit, avg(value) FROM activations
+        WHERE layer = (SELECT 'u') GROUP BY unit""": "UnitFilter Pass",
+    """SELECT unit, avg(value) FROM activations
+        WHERE layer IN (SELECT 'u' UNION SELECT 'c') GROUP BY unit""": "UnitFilter",
+    """SELECT unit, avg(value) FROM activations a
+        WHERE layer = (SELECT a.layer) GROUP BY unit""": "UnitFilter",
+    # The first attempt to push the outer aggregate down plans the subquery too, and is given up.
+    """SELECT avg(c[0]), avg(h[0] + (SELECT max(u[0]) FROM tokens)) FROM tokens
+        GROUP BY ROLLUP (pos)""": "Pass",
+}
+
+
+@pytest.mark.parametrize("query", PLANS)
+def test_planning_reads_nothing(data, tiles_read, monkeypatch, query):
+    monkeypatch.delattr(Table, "batches")
+    plan = make_plan(Session(Store(data.dataset.path), Resources.parse(None), {}), query)
+    assert [type(step).__name__ for step in plan.steps] == PLANS[query].split()
+    assert not tiles_read
+
+
+@pytest.mark.parametrize("query", [query for query in PLANS if "DESCRIBE" not in query])
+def test_the_steps_give_duckdbs_answer(data, query):
+    data.check(query)
+
+
+def test_only_the_units_that_a_subquery_chooses_are_read(data, tiles_read):
+    query = "SELECT layer, unit, avg(value) FROM activations WHERE unit IN (SELECT 6) GROUP BY ALL"
+    plan = data.dataset.sql(f"EXPLAIN {query}").to_pandas()
+    assert set(plan.step) == {"pushed down"} and not plan.exact.any()
+    data.dataset.sql(query)
+    assert {(layer, strip) for layer, _, strip in tiles_read} == {("c", 2), ("h", 2)}
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "count(value), avg(value) FROM {}",
+        "unit, avg(value) FROM {} GROUP BY unit",
+        "pos, avg(value) FROM {} GROUP BY pos",
+        "unit, word FROM {} " + TOP,
+    ],
+)
+def test_a_subquery_may_choose_no_unit(data, rest):
+    with pytest.warns(ActstoreWarning, match="No unit fits"):
+        data.check("SELECT " + rest.format("activations WHERE layer = 'c' AND unit = (SELECT 9)"))
+
+
+def test_a_pivot_of_a_pass_has_its_columns_while_planning(data):
+    data.check("""
+        WITH means AS (SELECT split, pos, avg(c[0]) AS mean FROM tokens GROUP BY ALL),
+        gaps AS (SELECT split, NN - DT AS gap FROM (PIVOT means ON pos USING first(mean)))
+        SELECT split, gap FROM gaps""")
