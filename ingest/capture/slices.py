@@ -12,6 +12,7 @@ is used only for a model that would otherwise build a square mask or matrix.
 
 import inspect
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -79,6 +80,8 @@ class Slicer:
         plain = cache_utils.DynamicLayer, cache_utils.DynamicSlidingWindowLayer
         if any(type(layer) not in plain for layer in memory.layers):
             raise ValueError("its cache holds more than keys and values")
+        if not _masks_distant_keys(module):
+            memory = cache_utils.DynamicCache()  # which keeps all keys, whatever the config says
         extra = {_cache_argument(module): memory, "use_cache": True, "attention_mask": None}
         before = _slices(range(slices[0].start), self.size)
         with module.register_forward_pre_hook(lambda _, a, k: (a, k | extra), with_kwargs=True):
@@ -178,6 +181,13 @@ def _local_span(model: Model) -> float:
     config = model.module.config.get_text_config()  # type: ignore[operator, union-attr]
     spans = (getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size"))
     return min((span - 1 for span in spans if isinstance(span, int) and span > 0), default=math.inf)
+
+
+def _masks_distant_keys(module: nn.Module) -> bool:
+    """Whether the model's code has local attention. A config may name a window that is unused."""
+    files = {sys.modules.get(type(member).__module__) for member in module.modules()}
+    makers = "create_sliding_window_causal_mask", "create_chunked_causal_mask"
+    return any(hasattr(file, name) for file in files for name in makers)
 
 
 def _head(module: nn.Module, units: int) -> nn.Module:

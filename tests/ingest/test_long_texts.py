@@ -97,6 +97,16 @@ class Shapes(TorchDispatchMode):
         return max(shape[1] for shape in self.seen if shape[2:] == (VOCABULARY,))
 
 
+@pytest.mark.parametrize("option", ["sliding_window", "attention_chunk_size"])
+def test_a_local_window_that_the_architecture_ignores(tmp_path, real_tiles, option):
+    """A checkpoint that was converted to Llama may keep such a key in its configuration."""
+    model, texts = make("llama", attn_implementation="eager", **{option: 50}), texts_of(193)
+    states, losses, _ = plain(model, texts)
+    dataset = capture(tmp_path, model, texts, surprisal=True, batch_tokens=SLICE)
+    assert_close(layer(dataset, "final"), states)
+    assert_surprisals(dataset, losses)
+
+
 @pytest.mark.parametrize("name", FAMILIES)
 def test_logits_and_masks_follow_batch_tokens(tmp_path, real_tiles, name):
     options, is_square = FAMILIES[name]
