@@ -26,6 +26,8 @@ def cast_copy(module: nn.Module, dtype: torch.dtype) -> nn.Module:
 def _as_if_loaded(module: Any, dtype: torch.dtype, prefix: str = "") -> dict[str, Tensor]:
     """The tensors that `from_pretrained(dtype=dtype)` would make otherwise than a cast does."""
     skeleton = _skeleton(module, dtype) if huggingface.is_transformer(module) else None
+    if skeleton is not None and module.config.model_type == "xlnet":
+        return {}  # it always builds its attention in float32, and then fails in any other type
     if skeleton is None:
         parts = (_as_if_loaded(m, dtype, f"{prefix}{name}.") for name, m in module.named_children())
         return {name: values for part in parts for name, values in part.items()}

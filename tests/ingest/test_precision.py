@@ -1,10 +1,12 @@
 """Where and how precisely a model computes, whatever its caller has set up."""
 
+import copy
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+import transformers
 from torch import backends, nn
 
 from actstore import ActstoreError
@@ -115,3 +117,12 @@ def test_offloaded_weights_are_used_on_the_device_that_their_hook_names():
     for attached in (hook, SimpleNamespace(hooks=[SimpleNamespace(), hook])):
         net[0]._hf_hook = attached
         assert input_device(net) == torch.device("cuda:1")
+
+
+def test_xlnet_is_cast_whole_though_it_builds_some_weights_in_float32(tmp_path):
+    torch.manual_seed(0)
+    config = transformers.XLNetConfig(vocab_size=40, d_model=16, n_layer=2, n_head=2, d_inner=16)
+    model, dataset = transformers.XLNetModel(config).eval(), store_of(tmp_path / "s", [[*"789"]])
+    dataset.capture(model, "final", tokenizer=lambda w: map(int, w), compute_dtype="bfloat16")
+    expected = copy.deepcopy(model).bfloat16()(torch.tensor([[7, 8, 9]])).last_hidden_state[0]
+    assert_close(layer(dataset, "final"), expected.detach().float().numpy())
