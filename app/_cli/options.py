@@ -1,10 +1,16 @@
-"""Options that several commands share."""
+"""The group of all commands, and the options that several of them take."""
 
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(package_name="actstore")
+def cli() -> None:
+    """Store a model's per-token activations and query them in SQL."""
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -14,9 +20,24 @@ def together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
 skip_bad = click.option("--skip-bad", is_flag=True, help="Leave out what is malformed, and go on.")
 encoding = click.option("--encoding", help="Of the files, if not Unicode or Windows-1252.")
 overwrite = click.option("--overwrite", is_flag=True, help="Replace an earlier run's output.")
+where = click.option("--where", metavar="SQL", help="Only the tokens that fit.")
 memory_limit = click.option(
-    "--memory-limit", metavar="SIZE", help="Such as 4GB.  [default: 512MiB a core]"
+    "--memory-limit",
+    metavar="SIZE",
+    help="Such as 4GB.  [default: 512MiB a core and at least 1GiB, but at most half the memory]",
 )
+
+
+def _units(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+    if text is None:
+        return None
+    try:
+        return [int(part) for part in text.split(",")]
+    except ValueError:
+        raise click.BadParameter("give numbers with commas between them, such as 3,17.") from None
+
+
+units = click.option("--units", metavar="A,B", callback=_units, help="Only these units.")
 
 
 def _connect(context: click.Context, parameter: click.Parameter, address: str | None) -> None:
@@ -33,6 +54,17 @@ scheduler = click.option(
     expose_value=False,
     help="Work on this dask cluster.",
 )
+
+
+def _bos_id_as_bos(command: Callable[..., None]) -> Callable[..., None]:
+    """Pass --bos-id on as `bos`, which in Python is a flag or an id."""
+
+    @functools.wraps(command)
+    def run(bos: bool, bos_id: int | None, **options: Any) -> None:
+        command(bos=bos if bos_id is None else bos_id, **options)
+
+    return run
+
 
 loading_options = together(
     click.option("--revision", help="A branch, tag or commit on the Hub."),
@@ -54,7 +86,9 @@ capture_options = together(
         "--window", type=int, help="The most pieces read at once.  [default: the model's]"
     ),
     click.option("--bos", is_flag=True, help="Read a start token, if the tokenizer adds none."),
-    click.option("--eos", is_flag=True, help="Likewise an end token."),
+    click.option("--bos-id", type=int, metavar="ID", help="Likewise, if it names no start token."),
+    _bos_id_as_bos,
+    click.option("--eos", is_flag=True, help="Read an end token, if the tokenizer adds none."),
     click.option("--special-tokens", is_flag=True, help="Read those in the text as such: a chat."),
     click.option("--normalise-spaces", is_flag=True, help="Read any run of spaces as one space."),
     click.option("--untrained", is_flag=True, help="Draw new weights, for a baseline."),

@@ -143,8 +143,9 @@ class TextTokeniser(Tokeniser):
         if self._tokenizer.bos_token_id is not None:
             return "--bos"
         if (eos := self._tokenizer.eos_token_id) is not None:
-            return f"bos={eos} in Python (its end token, {self._tokenizer.eos_token})"
-        return super().start_token_option()
+            token = self._tokenizer.eos_token
+            return f"bos={eos} in Python or --bos-id {eos} (its end token, {token})"
+        return f"{super().start_token_option()}, or --bos-id and that id"
 
     def split_special_token(self, sentence: Sentence) -> re.Match[str] | None:
         """The first special token that the sentence spells, if it is read as text."""

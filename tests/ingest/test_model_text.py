@@ -14,6 +14,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
 import actstore
 from actstore import ActstoreError, ActstoreWarning
 from actstore._cli import main
+from actstore._cli import cli
 from actstore.ingest.capture import capture, jobs, summary
 from actstore.ingest.capture.alignment import align
 from actstore.ingest.models.options import Options
@@ -321,3 +322,16 @@ def test_the_advice_on_outliers_suits_the_tokenizer(
     if bos is not True:
         with pytest.raises(ActstoreError, match=advice):
             dataset.capture(model, "embed", tokenizer=tokenizer, bos=True)
+
+
+def test_the_command_line_can_follow_the_advice_on_outliers(tmp_path, monkeypatch, model):
+    monkeypatch.setattr(summary, "OUTLIER_RATIO", 0)
+    dataset, tokenizer = written(tmp_path / "s", ["The answer is"]), make_tokenizer(bos_token=None)
+    for part in (model, tokenizer):
+        part.save_pretrained(tmp_path / "m")
+    with pytest.warns(ActstoreWarning, match="--bos-id 1 "):
+        dataset.capture(tmp_path / "m", "embed,final", prefix="bare")
+    command = ["capture", tmp_path / "s", "--model", tmp_path / "m", "--layers", "final"]
+    cli.main([*map(str, command), "--bos-id", "1"], standalone_mode=False)
+    ids = [1, *tokenizer("The answer is")["input_ids"]]
+    assert_close(layer(actstore.open(tmp_path / "s"), "final"), plain(model, ids)[0][1:].numpy())
