@@ -23,7 +23,7 @@ from actstore.ingest.corpus.files.text_file import File
 from actstore.ingest.corpus.readers.formats import FORMATS, check_format
 from actstore.ingest.corpus.readers.reader import Options
 from actstore.ingest.corpus.sentence import MAX_WORDS, TOO_LONG, Sentence
-from actstore.ingest.corpus.splits import hashed_split, own_splits
+from actstore.ingest.corpus.splits import file_splits, hashed_split
 from actstore.ingest.corpus.tables.batch import Batch
 from actstore.ingest.corpus.tables.block import Block
 from actstore.ingest.corpus.tables.layout import Layout
@@ -34,7 +34,7 @@ BLOCK_WORDS = 50_000
 
 
 class Corpus:
-    """Making one parses every file, so that all faults are known before anything is written.
+    """A corpus. All its files are parsed at once, so faults are known before anything is written.
 
     The parsed sentences wait in a temporary file, which keeps memory flat.
     """
@@ -58,13 +58,17 @@ class Corpus:
         _check_options(options, self.format)
         self._reader = FORMATS[self.format](self._files, options)
         self._faults = Faults(self.format, self._reader.UNIT, skip_bad)
-        self._layout = Layout(self.format)
+        self._layout = Layout(self.format, self._reader.HAS_HEADS)
         self._progress = progress
-        self._spool = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self._spool.close)
+        self._spill = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._spill.close)
         self._offsets: list[int] = []
         self.size = 0  # in sentences
-        self._keep_all()
+        for batch in map(Batch, self._batch_rows()):
+            self._layout.observe(batch)
+            self._offsets.append(self._spill.tell())
+            pickle.dump(batch, self._spill)
+            self.size += len(batch.sentences)
         self._report()
 
     def blocks(self, view: View, where: str | None = None) -> Iterator[Block]:
@@ -98,44 +102,36 @@ class Corpus:
                         yield file, item
                 advance(1)
 
-    def _keep_all(self) -> None:
-        sentences: list[Sentence] = []
-        rows: list[tuple[int, str, str]] = []
-        weight = 0
+    def _batch_rows(self) -> Iterator[list[tuple[Sentence, int, str, str]]]:
+        """Sentences with their document id, split and source, about BLOCK_WORDS at a time."""
+        rows, weight = [], 0
         documents = itertools.groupby(self._sentences(), lambda pair: (pair[0], pair[1].document))
         for document, (_, members) in enumerate(documents):
             for file, sentence in members:
                 split = sentence.split or self._splits.get(file) or hashed_split(sentence.words)
-                sentences.append(sentence)
-                rows.append((document, split, file.source))
+                rows.append((sentence, document, split, file.source))
                 weight += max(len(sentence.words), len(sentence.text) // 10) + len(sentence.labels)
                 if weight >= BLOCK_WORDS:
-                    self._keep(sentences, rows)
-                    sentences, rows, weight = [], [], 0
-        if sentences:
-            self._keep(sentences, rows)
+                    yield rows
+                    rows, weight = [], 0
+        if rows:
+            yield rows
 
     @functools.cached_property
     def _splits(self) -> dict[File, str]:
-        splits = own_splits([file.source for file in self._files])
+        splits = file_splits([file.source for file in self._files])
         return dict(zip(self._files, splits, strict=True)) if splits else {}
 
-    def _keep(self, sentences: list[Sentence], rows: list[tuple[int, str, str]]) -> None:
-        batch = Batch(sentences, rows, code=self.format == "lisp")
-        self._layout.observe(batch)
-        self._offsets.append(self._spool.tell())
-        pickle.dump(batch, self._spool)
-        self.size += len(sentences)
-
     def _report(self) -> None:
-        if assumed := [file.source for file in self._files if file.assumed]:
+        if guessed := [file.source for file in self._files if file.is_windows_1252]:
             warn(
-                f"Not UTF-8, so read as Windows-1252 (Latin-1): {', '.join(assumed[:MAX_LISTED])}. "
+                f"Not UTF-8, so read as Windows-1252 (Latin-1): {', '.join(guessed[:MAX_LISTED])}. "
                 "If that is wrong, name the encoding with --encoding."
             )
         self._faults.report(self._files, self.size)
-        for message, (count, place) in self._reader.doubts.items():
-            warn(f"{place}{f' and {count - 1:,} more' * (count > 1)}: {message}.")
+        for message, (count, place) in self._reader.warnings.items():
+            more = f" and {count - 1:,} more" if count > 1 else ""
+            warn(f"{place}{more}: {message}.")
         warn_of_mixed(self._layout.mixed)
         notes = [f"{name}: {guess}" for name, guess in self._reader.guesses.items()]
         notes += [f"{old!r} is stored as {new}" for old, new in self._layout.renamed().items()]
@@ -144,8 +140,8 @@ class Corpus:
 
     def _batches(self) -> Iterator[Batch]:
         for offset in self._offsets:
-            self._spool.seek(offset)
-            yield pickle.load(self._spool)
+            self._spill.seek(offset)
+            yield pickle.load(self._spill)
 
     def _with_lengths(self) -> Iterator[pa.Table]:
         first = 0
@@ -171,8 +167,8 @@ class Corpus:
                 new[kept] = document + np.cumsum(np.diff(old[kept], prepend=old_document) > 0)
                 batch.sentences = batch.sentences.set_column(1, "document_id", [new])
                 block = self._layout.block(batch, view)
-                keeps = kept[np.asarray(block.tokens["sentence_id"])]
-                rows, places = np.flatnonzero(keeps), np.cumsum(keeps) - 1
+                kept_tokens = kept[np.asarray(block.tokens["sentence_id"])]
+                rows, places = np.flatnonzero(kept_tokens), np.cumsum(kept_tokens) - 1
                 yield block.renumber(
                     rows, places, places, first_token=token, first_sentence=sentence
                 )

@@ -1,4 +1,4 @@
-"""Finding the files of a corpus, and the one format that they share."""
+"""Finding the files of a corpus, and the one format that they are in."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from actstore.common.errors import ActstoreError, warn
 from actstore.common.files import PathLike, local_path
 from actstore.ingest.corpus.files.text_file import File
 from actstore.ingest.corpus.readers.column_sample import Sample
-from actstore.ingest.corpus.readers.formats import detect, holds_sentences
+from actstore.ingest.corpus.readers.formats import FORMATS, detect
 from actstore.ingest.corpus.readers.reader import Options
 
 _BACKUPS = {".bak", ".old", ".orig", ".save", ".swp", ".tmp"}
@@ -32,16 +32,16 @@ def find_files(
     found: dict[Path, File] = {}
     formats: dict[str, list[File]] = {}
     paths = [local_path(name) for name in names]
-    apart = len({path.parent for path in paths}) > 1  # then their folders tell them apart
+    several_folders = len({path.parent for path in paths}) > 1  # then sources name the folder
     for name, path in zip(names, paths, strict=True):
-        base = path.parent.parent if apart and path.is_file() else path.parent
+        base = path.parent.parent if several_folders and path.is_file() else path.parent
         if path.is_dir():
             inside = [_file(member, base, encoding) for member in _walk(path, set())]
-            files, kind = _choose(path, inside, format, options)
+            files, detected = _corpus_files(path, inside, format, options)
         elif path.is_file():
             files = [_file(path, base, encoding)]
-            kind = format or detect(files[0], options) or "text"
-            if not format and kind == "text" and Sample(files[0].preview()).may_be_columns():
+            detected = format or detect(files[0], options) or "text"
+            if not format and detected == "text" and Sample(files[0].preview()).may_be_columns():
                 warn(
                     f"{path} is read as a sentence on each line, but may have a word and its tags "
                     "on each. Say which with --format text or --format columns."
@@ -52,11 +52,11 @@ def find_files(
             raise ActstoreError(f"The corpus {name} does not exist. Check the path.")
         if files[0].is_blank():
             continue
-        formats.setdefault(kind, files)
+        formats.setdefault(detected, files)
         for file in files:
             found.setdefault(file.path.resolve(), file)
     if len(formats) > 1:
-        raise _mixed("The corpus", formats, "Give files of one format, or name it with --format.")
+        raise _mixture("The corpus", formats, "Give files of one format, or name it with --format.")
     if not found:
         raise ActstoreError(f"No sentence was found in {names[0]}, which is empty. Check the path.")
     return list(found.values()), next(iter(formats))
@@ -67,9 +67,10 @@ def _file(path: Path, base: Path, encoding: str | None) -> File:
     return File(path, encoding, source)
 
 
-def _choose(
+def _corpus_files(
     folder: Path, files: list[File], format: str | None, options: Options
 ) -> tuple[list[File], str]:
+    """The files of a folder that belong to the corpus, and their format."""
     groups = _by_format(files, options)
     if not groups:
         raise ActstoreError(
@@ -92,7 +93,7 @@ def _main_format(folder: Path, groups: dict[str, list[File]]) -> str:
     main = max(counts, key=counts.__getitem__)
     if counts[main] < 0.9 * sum(counts.values()):
         remedy = "Choose one with --format, or name the files."
-        raise _mixed(f"The folder {folder}", {name: groups[name] for name in counts}, remedy)
+        raise _mixture(f"The folder {folder}", {name: groups[name] for name in counts}, remedy)
     return main
 
 
@@ -105,14 +106,14 @@ def _by_format(files: list[File], options: Options) -> dict[str, list[File]]:
         paperwork = _PAPERWORK.match(file.path.name) or _NO_PROSE.fullmatch(file.suffix)
         if name in ("text", "columns") and paperwork:
             continue
-        if name and holds_sentences(file, name, options):
+        if name and FORMATS[name].holds_sentences(file.preview(), options):
             groups.setdefault(name, []).append(file)
     if texts := [file for file in groups.get("text", []) if file.suffix == ".txt"]:
         groups["text"] = texts
     return groups
 
 
-def _mixed(place: str, groups: dict[str, list[File]], remedy: str) -> ActstoreError:
+def _mixture(place: str, groups: dict[str, list[File]], remedy: str) -> ActstoreError:
     listed = ", ".join(f"{name} (such as {files[0].source})" for name, files in groups.items())
     return ActstoreError(f"{place} mixes formats: {listed}. {remedy}")
 

@@ -9,6 +9,8 @@ MAX_KEPT = 1000
 
 
 class Faults:
+    """Collects malformed sentences, and refuses the corpus unless `skip_bad` is set."""
+
     def __init__(self, format: str, unit: str, skip_bad: bool) -> None:
         self._format, self._unit, self._skip_bad = format, unit, skip_bad
         self._kept: list[tuple[File, Malformed]] = []
@@ -22,7 +24,7 @@ class Faults:
             raise self._refusal(f"at least {self._listing()}")
 
     def places(self) -> list[str]:
-        more = [f"and {self._count - MAX_KEPT} more"] * (self._count > MAX_KEPT)
+        more = [f"and {self._count - MAX_KEPT} more"] if self._count > MAX_KEPT else []
         return [f"{file.source}:{fault.line}" for file, fault in self._kept] + more
 
     def report(self, files: list[File], sentences: int) -> None:
@@ -47,6 +49,5 @@ class Faults:
         lines = [f"  {file.path}:{line}: {why}" for file, (line, why) in self._kept[:MAX_LISTED]]
         if self._count > MAX_LISTED:
             lines.append(f"  and {self._count - MAX_LISTED} more")
-        return f"{self._count} malformed {self._unit}{'s' * (self._count > 1)}:\n" + "\n".join(
-            lines
-        )
+        unit = self._unit if self._count == 1 else f"{self._unit}s"
+        return "\n".join([f"{self._count} malformed {unit}:", *lines])

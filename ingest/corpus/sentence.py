@@ -1,4 +1,4 @@
-"""What every reader is given and what it yields."""
+"""A parsed sentence: what readers yield, and what the tables are made from."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -18,10 +18,11 @@ class Tree(NamedTuple):
 
     labels: list[str | None]
     words: list[str | None]
+    is_code: bool = False  # words have no brackets around them, and labels no function tags
 
 
 class Span(NamedTuple):
-    """`first` and `last` are positions of words, and both are included."""
+    """A labelled range of words. `first` and `last` are positions, and both are included."""
 
     kind: str
     label: str | None

@@ -14,15 +14,15 @@ _NAMES = {
 }
 
 
-def own_splits(sources: Sequence[str]) -> list[str] | None:
+def file_splits(sources: Sequence[str]) -> list[str] | None:
     """Each file's split, if the names of the files or their folders divide the whole corpus."""
-    marks = [_mark(Path(source.lower())) for source in sources]
-    splits = [mark for mark in marks if mark]
-    if len(splits) == len(marks) and len(set(splits)) > 1:
+    named = [_split_in_path(Path(source.lower())) for source in sources]
+    splits = [split for split in named if split]
+    if len(splits) == len(named) and len(set(splits)) > 1:
         return splits
-    if len(splits) >= len(marks) / 10:  # among many files, test-x.lisp is no split
+    if len(splits) >= len(named) / 10:  # among many files, test-x.lisp is no split
         warn(
-            f"{sources[marks.index(splits[0])]} is named like a {splits[0]} split, but sentences "
+            f"{sources[named.index(splits[0])]} is named like a {splits[0]} split, but sentences "
             "are split by a hash of their words. To keep a corpus's own splits, give at least two "
             "of them and no other files."
         )
@@ -33,7 +33,7 @@ def named_split(name: object) -> str | None:
     return _NAMES.get(str(name).strip().lower())
 
 
-def _mark(source: Path) -> str | None:
+def _split_in_path(source: Path) -> str | None:
     parts = [*source.parent.parts, *re.split(r"[^a-z]+", source.name)]
     return next((_NAMES[part] for part in reversed(parts) if part in _NAMES), None)
 

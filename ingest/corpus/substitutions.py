@@ -20,27 +20,30 @@ SCHEMA = pa.schema(
 )
 
 
-def substitutions(sequences: Iterable[Any], reference: Iterable[Any]) -> pa.Table:
+def with_variants(sequences: Iterable[Any], reference: Iterable[Any]) -> pa.Table:
+    """Each sequence and its variants, which are grammatical if their trigrams are attested."""
     given, more = _checked(sequences, "sequences"), _checked(reference, "reference")
-    attested = {trigram for own in (*given, *more) for trigram in _trigrams(own)}
-    alphabet = sorted({str(symbol) for own in given for symbol in own})
-    if len(alphabet) * sum(len(own) ** 2 for own in set(given)) > MAX_SYMBOLS:
+    attested = {trigram for sequence in (*given, *more) for trigram in _trigrams(sequence)}
+    alphabet = sorted({str(symbol) for sequence in given for symbol in sequence})
+    if len(alphabet) * sum(len(sequence) ** 2 for sequence in set(given)) > MAX_SYMBOLS:
         raise ActstoreError(
             f"{len(given):,} sequences over {len(alphabet):,} symbols have too many variants. Give "
             "fewer or shorter ones, and tags rather than words."
         )
     rows: dict[Symbols, tuple[bool, int, int | None]] = {}
-    for origin, own in enumerate(given):
-        rows.setdefault(own, (True, origin, None))
-    for own, (_, origin, _) in list(rows.items()):
-        edged = (None, *own, None)
-        for position in range(len(own)):
+    for origin, sequence in enumerate(given):
+        rows.setdefault(sequence, (True, origin, None))
+    for sequence, (_, origin, _) in list(rows.items()):
+        edged = (None, *sequence, None)
+        for position in range(len(sequence)):
             for symbol in alphabet:
-                variant = (*own[:position], symbol, *own[position + 1 :])
+                variant = (*sequence[:position], symbol, *sequence[position + 1 :])
                 is_known = (edged[position], symbol, edged[position + 2]) in attested
                 if not is_known or attested.issuperset(_trigrams(variant)):
                     rows.setdefault(variant, (is_known, origin, position))
-    records = (dict(zip(SCHEMA.names, (own, *row), strict=True)) for own, row in rows.items())
+    records = (
+        dict(zip(SCHEMA.names, (sequence, *row), strict=True)) for sequence, row in rows.items()
+    )
     return pa.Table.from_pylist(list(records), SCHEMA)
 
 
@@ -50,13 +53,13 @@ def _trigrams(sequence: Symbols) -> Iterator[Symbols]:
 
 def _checked(sequences: Iterable[Any], name: str) -> list[Symbols]:
     found = []
-    for number, own in enumerate(sequences):
-        own = own.tolist() if hasattr(own, "tolist") else own
-        is_list = isinstance(own, Sequence) and not isinstance(own, str)
-        if not (is_list and own and all(isinstance(symbol, str) for symbol in own)):
+    for number, sequence in enumerate(sequences):
+        sequence = sequence.tolist() if hasattr(sequence, "tolist") else sequence
+        is_list = isinstance(sequence, Sequence) and not isinstance(sequence, str)
+        if not (is_list and sequence and all(isinstance(symbol, str) for symbol in sequence)):
             raise ActstoreError(
-                f"Item {number} of `{name}` is {own!r:.60}. Give lists of one or more texts, such "
-                "as ['DT', 'NN']."
+                f"Item {number} of `{name}` is {sequence!r:.60}. Give lists of one or more texts, "
+                "such as ['DT', 'NN']."
             )
-        found.append(tuple(own))
+        found.append(tuple(sequence))
     return found

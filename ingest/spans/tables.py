@@ -15,12 +15,10 @@ from actstore.store.tokens.numbering import OWN, OWN_ID, check_numbering, refuse
 from actstore.store.tokens.sentences import Run, runs
 from actstore.store.tokens.words import Word, has_pieces, worded
 
-# The ways to say where a span lies. The last two also need a sentence_id.
-ADDRESSES = (
-    ("first_token", "last_token"),
-    ("first_position", "last_position"),
-    ("char_start", "char_end"),
-)
+# The pairs of columns that can say where a span lies. The last two also need a sentence_id.
+BY_TOKEN = ("first_token", "last_token")
+BY_POSITION = ("first_position", "last_position")
+BY_CHARACTER = ("char_start", "char_end")
 NEEDS = (
     "A table of spans needs `label`, and first_token and last_token, or sentence_id with "
     "first_position and last_position or with char_start and char_end."
@@ -34,43 +32,44 @@ def identity(span: dict[str, Any]) -> tuple[Any, ...]:
 
 
 def from_table(store: Store, table: pa.Table, kind: str | None, on: Sequence[str]) -> Placed:
-    """`on` may name columns of `sentences`, which then say which sentence a span is in."""
+    """Place a table's spans. `on` may name columns of `sentences` that identify their sentence."""
     given = table.column_names
     check_distinct(given, "The columns of the spans")
     table = table.rename_columns(names := [name.lower() for name in given])
     keys = _sentence_keys(store, names, on)
-    address = next((p for p in ADDRESSES[: 3 if keys else 1] if set(p) <= set(names)), None)
+    addresses = [BY_TOKEN, BY_POSITION, BY_CHARACTER] if keys else [BY_TOKEN]
+    address = next((pair for pair in addresses if set(pair) <= set(names)), None)
     label = find_field(names, LABEL_FIELDS)
     if address is None or label is None:
         raise ActstoreError(f"The spans have the columns {given}. {NEEDS}")
-    if address == ADDRESSES[1]:
+    if address == BY_POSITION:
         refuse_cut_sentences(store, "Placing spans by position")
     if (
-        address == ADDRESSES[0]
+        address == BY_TOKEN
         and "text" not in names
         and "original_token_id" in store.schema("tokens").names
     ):
         warn("first_token and last_token are taken as this copy's ids, not the original's.")
-    if not on and address != ADDRESSES[0]:
+    if not on and address != BY_TOKEN:
         check_numbering(store, keys, is_checked="text" in names)
-    waiting = defaultdict(list)
+    by_sentence = defaultdict(list)
     rows = enumerate(table.to_pylist(), 1)
     for sentence, row in zip(_sentence_ids(store, table, keys), rows, strict=True):
-        waiting[sentence].append(row)
+        by_sentence[sentence].append(row)
     spans: dict[tuple[Any, ...], dict[str, Any]] = {}
     faults = {}
     for run, words in _distinct(_sentences(store, address, "text" in names)):
-        for number, row in waiting.pop(run.key["sentence_id"], []):
+        for number, row in by_sentence.pop(run.key["sentence_id"], []):
             try:
                 span = _place(row | {"label": row[label]}, address, run, words)
             except ValueError as error:
                 faults[number] = str(error)
                 continue
-            span["kind"] = str(
-                next(k for k in (kind, row.get("kind"), "span") if k not in (None, ""))
-            )
+            kinds = (kind, row.get("kind"), "span")
+            span["kind"] = next(str(name) for name in kinds if name not in (None, ""))
             spans.setdefault(identity(span), span)
-    faults |= {n: "it is in no sentence of the store" for rows in waiting.values() for n, _ in rows}
+    for rows in by_sentence.values():
+        faults |= {number: "it is in no sentence of the store" for number, _ in rows}
     return span_table(spans.values()), [f"row {n}: {faults[n]}" for n in sorted(faults)]
 
 
@@ -111,26 +110,26 @@ def _sentence_ids(store: Store, table: pa.Table, keys: list[str]) -> list[Any]:
 
 
 def _sentences(
-    store: Store, address: tuple[str, str], spelt: bool
+    store: Store, address: tuple[str, str], with_words: bool
 ) -> Iterator[tuple[Run, list[Word]]]:
-    """Each with what its addresses count: its rows, or the words that its pieces make."""
-    if has_pieces(store) and address != ADDRESSES[0]:
+    """Each sentence with the units that `address` counts: rows, or words made of pieces."""
+    if has_pieces(store) and address != BY_TOKEN:
         return ((run, words) for run, words, _ in worded(store))
     if has_pieces(store):
         return ((run, _pieces(run, words)) for run, words, _ in worded(store))
-    wanted = [*["word"] * spelt, *(address if address == ADDRESSES[2] else ["token_id"])]
-    return ((run, _rows(run)) for run in runs(store, wanted))
+    wanted = list(address) if address == BY_CHARACTER else ["token_id"]
+    return ((run, _rows(run)) for run in runs(store, ["word", *wanted] if with_words else wanted))
 
 
 def _rows(run: Run) -> list[Word]:
     nothing = [None] * len(next(iter(run.rows.values())))
-    columns = (run.rows.get(name, nothing) for name in ("word", *ADDRESSES[2]))
+    columns = (run.rows.get(name, nothing) for name in ("word", *BY_CHARACTER))
     rows = enumerate(zip(*columns, strict=True))
     return [Word(word, row, row, start, end) for row, (word, start, end) in rows]
 
 
 def _pieces(run: Run, words: list[Word]) -> list[Word]:
-    """A word is spelt at its first piece."""
+    """A sentence's pieces, with the text of each word on its first piece."""
     texts: defaultdict[int, str] = defaultdict(str)
     for word in words:
         texts[word.first] += word.text or ""
@@ -155,14 +154,15 @@ def _place(
     start, end = (row[name] for name in address)
     if not all(isinstance(n, int | float) and n % 1 == 0 for n in (start, end)):
         raise ValueError(f"{start!r} and {end!r} are not both whole numbers")
-    if address == ADDRESSES[2]:
+    if address == BY_CHARACTER:
         starts = [place for place, word in enumerate(words) if word.start == start]
         ends = [place for place, word in enumerate(words) if word.end == end]
         if not starts or not ends:
             raise ValueError(f"characters {start} to {end} do not start and end with a word")
         first, last = starts[0], ends[-1]
     else:
-        first, last = (int(n) - run.first_token * (address == ADDRESSES[0]) for n in (start, end))
+        origin = run.first_token if address == BY_TOKEN else 0
+        first, last = int(start) - origin, int(end) - origin
     if not 0 <= first <= last < len(words):
         raise ValueError(f"{start} to {end} is no range inside sentence {run.key['sentence_id']}")
     if row["label"] is None:

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import lzma
 import tracemalloc
 from pathlib import Path
 
@@ -13,7 +14,11 @@ from actstore import ActstoreError, ActstoreWarning
 from actstore.ingest.corpus import corpus
 from actstore.ingest.corpus.corpus import Corpus
 from actstore.ingest.corpus.files import text_file
+from actstore.ingest.corpus.readers.formats import FORMATS
+from actstore.ingest.corpus.readers.reader import Reader
+from actstore.ingest.corpus.sentence import Sentence
 from actstore.ingest.corpus.tables.views import get_view
+from actstore.ingest.corpus.text import detokenise
 from helpers.corpora import column, conllu, ingester, rows
 
 SAMPLES = {
@@ -51,6 +56,7 @@ def test_files_as_people_save_them(tmp_path, monkeypatch, format):
         text.strip().encode("utf-8-sig"),
         text.replace("\n", "\r\n").encode("utf-16"),
         text.replace("\n", "\r").encode("cp1252"),
+        lzma.compress(text.encode()),
         gzip.compress(text.replace("\n", "\r\r\n").encode("utf-16-be")),
     ]:
         path.write_bytes(content)
@@ -101,6 +107,26 @@ def test_naming_the_format(ingest):
         ingest("a", format="conlu")
     with pytest.raises(ActstoreError, match="--field does not apply"):
         ingest(SAMPLES["conllu"], field="text")
+
+
+def test_a_new_format_needs_only_a_listed_reader(ingest, monkeypatch):
+    class Slashed(Reader):
+        ALIASES = ("brown",)
+
+        @staticmethod
+        def recognises(start, options):
+            return all("/" in pair for pair in start.split())
+
+        def read(self, file):
+            for number, line in enumerate(file.lines(), 1):
+                words, tags = zip(*(pair.split("/") for pair in line.split()), strict=True)
+                yield Sentence(number, list(words), *detokenise(words), {"pos": tags})
+
+    monkeypatch.setitem(FORMATS, "slashed", Slashed)
+    FORMATS["text"] = FORMATS.pop("text")  # it is tried last
+    for options in ({}, {"format": "brown"}):
+        dataset = ingest("we/PRP ran/VBD\n", **options)
+        assert rows(dataset, "SELECT word, pos FROM tokens") == [("we", "PRP"), ("ran", "VBD")]
 
 
 def test_strays_and_mixed_formats(tmp_path):

@@ -263,7 +263,7 @@ def test_a_table_warns_only_of_text_that_would_sort_wrongly(tmp_path):
     (tmp_path / "t").write_text("iso,local\n2024-03-15,15/03/2024\n2023-11-02,02/11/2023\n")
     with pytest.warns(ActstoreWarning) as caught:
         read_table(tmp_path / "t")
-    assert [str(own.message)[:14] for own in caught] == ["Column 'local'"]
+    assert [str(warning.message)[:14] for warning in caught] == ["Column 'local'"]
 
 
 def test_a_row_of_units_above_words_is_named(ingest):

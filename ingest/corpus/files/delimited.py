@@ -1,4 +1,7 @@
-"""CSV and TSV files, as spreadsheets and scripts write them. They are read in several passes."""
+"""CSV and TSV files, split by the csv module and typed in a pass before they are read.
+
+pyarrow.csv would not do: it gives no line for each row, and keeps spaces before a quote.
+"""
 
 import csv
 import functools
@@ -9,8 +12,8 @@ from collections.abc import Collection, Iterator, Sequence
 import pyarrow as pa
 
 from actstore.common.errors import ActstoreError, warn
-from actstore.ingest.corpus.files.cells import Column
-from actstore.ingest.corpus.files.rows import Malformed
+from actstore.ingest.corpus.files.column_types import CellType
+from actstore.ingest.corpus.files.rows import Malformed, spoilt_lines
 from actstore.ingest.corpus.files.text_file import MAX_LINE, File
 from actstore.store.format.names import check_distinct
 
@@ -24,7 +27,7 @@ Row = tuple[int, list[str]]  # its line, and its cells
 
 
 def first_row(start: str) -> tuple[str, list[str]]:
-    """The delimiter of a file that starts so, and the cells of its first row."""
+    """The delimiter and the cells of the first row, given the start of a file."""
     declared = re.match(r"sep=(.)\n", start)  # as Excel writes it
     lines = start[declared.end() if declared else 0 :].split("\n")
     line = next((line for line in lines if line.strip(DELIMITERS + " ")), "")
@@ -45,7 +48,7 @@ def looks_like_table(start: str) -> bool:
 
 
 class Delimited:
-    """`names` are for a file without a header. The `verbatim` columns stay text."""
+    """A CSV or TSV file. `names` are for one without a header; `verbatim` columns stay text."""
 
     def __init__(
         self, file: File, names: Sequence[str] | None = None, verbatim: Collection[str] = ()
@@ -54,7 +57,7 @@ class Delimited:
         self._file, self._verbatim = file, verbatim
         self._delimiter, _ = first_row(file.preview())
         self._quoted = self._delimiter != "\t" or self._tabs_are_quoted()
-        first = next(self._split(self._quoted), None)
+        first = next(self._rows(self._quoted), None)
         if first is None:
             raise ActstoreError(f"{file.path} is empty. Its first row must name the columns.")
         if isinstance(first, Malformed):
@@ -71,12 +74,12 @@ class Delimited:
                 yield batch
             else:
                 lines, cells = batch
-                yield lines, pa.table({c.name: c.typed(cells[i]) for i, c in columns.items()})
+                yield lines, pa.table({c.name: c.array(cells[i]) for i, c in columns.items()})
 
     @functools.cached_property
-    def _columns(self) -> dict[int, Column]:
+    def _columns(self) -> dict[int, CellType]:
         path = self._file.path
-        every = [Column(name, name in self._verbatim) for name in self.names]
+        every = [CellType(name, name in self._verbatim) for name in self.names]
         for batch in self._batches():
             if not isinstance(batch, Malformed):
                 for column, cells in zip(every, batch[1], strict=True):
@@ -89,31 +92,31 @@ class Delimited:
                 f"The first row of {path} must name every column. Remove any title."
             )
         check_distinct((column.name for column in columns.values()), f"The first row of {path}")
-        if len(columns) == 1 and first.delimited > max(first.filled / 2, 1):
+        if len(columns) == 1 and first.with_delimiter > max(first.filled / 2, 1):
             warn(
                 f"{path} is read as one column, {first.name!r}, though its rows hold delimiters. "
                 "If that first line is a title, remove it."
             )
         point = self._decimal_mark(every)
         for column in columns.values():
-            column.settle(point, f"Column {column.name!r} of {path}")
+            column.settle(point, path)
         return columns
 
-    def _decimal_mark(self, columns: list[Column]) -> str:
-        """Where semicolons separate fields, it is mostly a comma."""
-        samples = {name: text for column in columns for name, text in column.samples.items()}
-        if self._delimiter == ";" and "comma" in samples:
+    def _decimal_mark(self, columns: list[CellType]) -> str:
+        """A comma if semicolons separate the fields and some number has one, or else a point."""
+        styles = {name: text for column in columns for name, text in column.styles.items()}
+        if self._delimiter == ";" and "comma" in styles:
             return ","
-        if self._delimiter == ";" and "thousands" in samples:
+        if self._delimiter == ";" and "thousands" in styles:
             warn(
-                f"In {self._file.path}, {samples['thousands']} is read with a decimal point. "
+                f"In {self._file.path}, {styles['thousands']} is read with a decimal point. "
                 "Remove any thousands marks."
             )
         return "."
 
     def _batches(self) -> Iterator[tuple[list[int], list[pa.Array]] | Malformed]:
         width, rows = len(self.names), []
-        for row in itertools.islice(self._split(self._quoted), self._has_header, None):
+        for row in itertools.islice(self._rows(self._quoted), self._has_header, None):
             if isinstance(row, Malformed):
                 yield row
             elif len(row[1]) < width or any(map(str.strip, row[1][width:])):
@@ -126,7 +129,7 @@ class Delimited:
                 rows = []
         yield _transposed(rows, width)
 
-    def _split(self, quoted: bool) -> Iterator[Row | Malformed]:
+    def _rows(self, quoted: bool) -> Iterator[Row | Malformed]:
         reader = csv.reader(
             (line + "\n" for line in self._file.lines()),
             delimiter=self._delimiter,
@@ -143,25 +146,24 @@ class Delimited:
             except StopIteration:
                 return
             except csv.Error as error:
-                note = f" (this spoils lines {line} to {reader.line_num})"
-                yield Malformed(line, f"{error}{note * (reader.line_num > line)}")
+                yield Malformed(line, f"{error}{spoilt_lines(line, reader.line_num)}")
             else:
                 if any(map(str.strip, cells)):
                     yield line, cells
 
     def _tabs_are_quoted(self) -> bool:
-        """In word lists and sentences, " is often just a character."""
-        widths, broken, has_texts = set(), False, False
-        for row in self._split(quoted=True):
+        """Whether " quotes the fields of a TSV file. Among words it is often just a character."""
+        widths, spans_lines, has_texts = set(), False, False
+        for row in self._rows(quoted=True):
             if isinstance(row, Malformed):
                 return False
             widths.add(len(row[1]))
-            broken = broken or any("\n" in cell for cell in row[1])
+            spans_lines = spans_lines or any("\n" in cell for cell in row[1])
             has_texts = has_texts or any(cell.find("\n") > 0 for cell in row[1])
         # One column has no widths to go by. In a word list, the opening " is alone on its line.
-        if not broken or (widths == {1} and has_texts and self._file.suffix == ".csv"):
+        if not spans_lines or (widths == {1} and has_texts and self._file.suffix == ".csv"):
             return True
-        return len(widths) < len({len(row[1]) for row in self._split(quoted=False)})
+        return len(widths) < len({len(row[1]) for row in self._rows(quoted=False)})
 
 
 def _transposed(rows: list[Row], width: int) -> tuple[list[int], list[pa.Array]]:

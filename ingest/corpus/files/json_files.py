@@ -10,18 +10,19 @@ from actstore.ingest.corpus.files.text_file import File
 SUFFIXES = (".jsonl", ".ndjson", ".json")
 MAX_JSON_NESTING = 100
 
+# msgspec would refuse NaN and raw tabs in strings, which users' files have.
 _DECODER = json.JSONDecoder(strict=False)
 _RECORD, _VALUE = re.compile(r"[^\s,\[\]]"), re.compile(r"[^\s,]")  # where the next one starts
 _LIST_OF_TEXTS = re.compile(r"""\s*(\[\s*)+("([^"\\]|\\.)*+"|'([^'\\]|\\.)*+')\s*[,\]]""")
 
 
 def looks_like_json(start: str) -> bool:
-    """So do Python's lists and dicts, which are then refused rather than read as words."""
+    """Whether a file starts like JSON, or like Python's lists and dicts, which are then refused."""
     return bool(re.match(r"""\s*(\[\s*)*\{\s*["']""", start) or _LIST_OF_TEXTS.match(start))
 
 
 def json_records(file: File) -> Records:
-    """One object a line. An array, or objects spread over lines, is read whole."""
+    """The records. JSONL is streamed; an array, or objects spread over lines, is read whole."""
     if _LIST_OF_TEXTS.match(file.preview()):
         yield from _json_document(_without_outer_list(file.text()), 1, bare=True)
     elif re.match(r"\s*(\[|\{\s*\n)", file.preview()):
@@ -32,7 +33,7 @@ def json_records(file: File) -> Records:
 
 
 def _without_outer_list(text: str) -> str:
-    """Unless there is a list on each line."""
+    """The items of one list without its brackets. A list on each line is left as it is."""
     text = text.rstrip()
     if re.match(r"\s*\[.*\] *\n\s*\[", text):
         return text
@@ -40,7 +41,7 @@ def _without_outer_list(text: str) -> str:
 
 
 def _as_record(value: Any) -> Any:
-    """A text, a list of words, or a text and its annotation as spaCy pairs them."""
+    """A record for a text, a list of words, or spaCy's pair of a text and its annotation."""
     match value:
         case str():
             return {"text": value}
@@ -52,7 +53,7 @@ def _as_record(value: Any) -> Any:
 
 
 def _json_document(text: str, first_line: int, bare: bool = False) -> Records:
-    """`bare` is for values that need not be objects."""
+    """The records in a text of JSON values. With `bare`, texts and lists count as records too."""
     line, counted, end = first_line, 0, 0
     content = _VALUE if bare else _RECORD
     while found := content.search(text, end):
@@ -62,9 +63,8 @@ def _json_document(text: str, first_line: int, bare: bool = False) -> Records:
             record, end = _DECODER.raw_decode(text, start)
         except json.JSONDecodeError as error:
             cause = f"this is not JSON: {error.msg.removesuffix(' at')} at column {error.colno}"
-            yield Malformed(
-                first_line + error.lineno - 1, cause + ", which spoils the rest" * ("\n" in text)
-            )
+            cause += ", which spoils the rest" if "\n" in text else ""
+            yield Malformed(first_line + error.lineno - 1, cause)
             return
         except (RecursionError, ValueError):
             yield Malformed(line, "the JSON is nested too deeply, or has an endless number")
@@ -75,6 +75,7 @@ def _json_document(text: str, first_line: int, bare: bool = False) -> Records:
 
 
 def _flaw(record: Any, source: str) -> str:
+    """Why a value cannot be a record, or "" if it can."""
     if not isinstance(record, dict):
         return f"{source[:40]} is no JSON object"
     level: list[Any] = [record] if source.count("{") + source.count("[") > MAX_JSON_NESTING else []

@@ -17,7 +17,7 @@ from actstore.ingest.corpus.files.text_file import File
 
 
 def parquet_records(file: File) -> Records:
-    """Rows count as lines. The class labels of Hugging Face datasets get their names."""
+    """The rows with their numbers, and with names for the class labels of Hugging Face datasets."""
     with parquet_errors(file.path), pq.ParquetFile(file.path, pre_buffer=False) as parquet:
         classes = _class_names(parquet.schema_arrow)
         rows = (row for batch in parquet.iter_batches(BATCH_ROWS) for row in batch.to_pylist())

@@ -1,4 +1,4 @@
-"""Reading files as a stream of text, however they were saved."""
+"""A file as a stream of text, whatever its compression, encoding and line ends."""
 
 import bz2
 import codecs
@@ -9,8 +9,8 @@ import lzma
 import re
 import zlib
 from collections.abc import Callable, Iterator
-from io import BufferedIOBase
 from pathlib import Path
+from typing import Any
 
 from actstore.common.errors import ActstoreError
 
@@ -19,10 +19,12 @@ PREVIEW_BYTES = 1 << 16
 MAX_LINE = 1 << 24  # characters
 MAX_WHOLE = 1 << 30  # characters of a file that cannot be streamed
 
-_COMPRESSED: dict[bytes, Callable[[Path], BufferedIOBase]] = {
-    b"\x1f\x8b": gzip.GzipFile,
-    b"BZh": bz2.BZ2File,
-    b"\xfd7zXZ\0": lzma.LZMAFile,
+# By first bytes, not by suffix as in fsspec: a compressed file is read whatever its name.
+_OPENERS: dict[bytes, Callable[[Path, str], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ\0": lzma.open,
+    b"": open,
 }
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -50,7 +52,7 @@ class File:
 
     @property
     def suffix(self) -> str:
-        """In lower case, and without that of a compression."""
+        """The name's suffix in lower case, ignoring a final .gz, .bz2 or .xz."""
         return Path(re.sub(r"\.(gz|bz2|xz)$", "", self.path.name.lower())).suffix
 
     @functools.cached_property
@@ -58,17 +60,15 @@ class File:
         return self._start(4) == b"PAR1"
 
     @functools.cached_property
-    def assumed(self) -> bool:
-        """Whether it is read as Windows-1252, for want of anything better."""
+    def is_windows_1252(self) -> bool:
+        """Whether it is taken for Windows-1252: it is not ASCII, and none of the rest is UTF-8."""
         if self._named_encoding or self.is_parquet or self._encoding != "utf-8":
             return False
-        # With some valid multi-byte characters it may be damaged UTF-8, which a guess would garble.
-        decoder, plain = codecs.getincrementaldecoder("utf-8")("ignore"), True
-        for block in self._blocks(CHUNK_BYTES):
-            plain &= block.isascii()
-            if not decoder.decode(block).isascii():
-                return False
-        return not plain
+        if all(block.isascii() for block in self._blocks(CHUNK_BYTES)):
+            return False
+        return all(
+            map(str.isascii, codecs.iterdecode(self._blocks(CHUNK_BYTES), "utf-8", "ignore"))
+        )
 
     def is_blank(self) -> bool:
         return not self.preview().strip() and not any(map(str.strip, self.chunks()))
@@ -82,17 +82,16 @@ class File:
 
     def chunks(self) -> Iterator[str]:
         """The text, in pieces of whole lines."""
-        rest, first = "", True
-        for piece in self._decoded():
+        rest = ""
+        for number, piece in enumerate(self._decoded()):
             if "\0" in piece:
                 raise ActstoreError(
                     f"{self.path} holds a NUL, so it is not a text file. If it is an archive, "
                     "unpack it first; if it is a spreadsheet, save it as CSV."
                 )
-            rest += piece.removeprefix("\ufeff") if first else piece
-            first = first and not piece
-            settled = rest.rstrip("\r")  # a \n may follow
-            if end := max(settled.rfind("\n"), settled.rfind("\r")) + 1:
+            rest += piece if number else piece.removeprefix("\ufeff")
+            complete = rest.rstrip("\r")  # a \n may follow
+            if end := max(complete.rfind("\n"), complete.rfind("\r")) + 1:
                 yield _newlines(rest[:end])
                 rest = rest[end:]
             elif len(rest) > MAX_LINE:
@@ -103,7 +102,7 @@ class File:
         yield _newlines(rest).rstrip("\x1a")
 
     def lines(self) -> Iterator[str]:
-        """Without their ends, and without the byte order marks that joining files leaves."""
+        """The lines, without their ends or the byte order marks that joining files leaves."""
         for chunk in filter(None, self.chunks()):
             for line in chunk.removesuffix("\n").split("\n"):
                 yield line.removeprefix("\ufeff")
@@ -117,7 +116,7 @@ class File:
         return "".join(chunks)
 
     def sha256(self) -> str:
-        """Of the text, so that it does not depend on how that was saved."""
+        """The hash of the decoded text, which is the same however that was saved."""
         digest = hashlib.sha256()
         for block in self._blocks(CHUNK_BYTES) if self.is_parquet else self.chunks():
             digest.update(block.encode() if isinstance(block, str) else block)
@@ -128,16 +127,15 @@ class File:
         return self._named_encoding or _unicode_encoding(self._start(400))
 
     def _decoded(self) -> Iterator[str]:
-        if self.assumed:
-            for block in self._blocks(CHUNK_BYTES):
-                yield block.decode("latin-1").translate(_WINDOWS_1252)
+        # io.TextIOWrapper would not tell the line of a bad byte, and reads \r\r\n as two lines.
+        blocks, line = self._blocks(CHUNK_BYTES), 1
+        if self.is_windows_1252:  # Python's cp1252 refuses five bytes that Windows accepts
+            yield from (block.decode("latin-1").translate(_WINDOWS_1252) for block in blocks)
             return
-        decoder, line = codecs.getincrementaldecoder(self._encoding)(), 1
         try:
-            for block in self._blocks(CHUNK_BYTES):
-                yield (piece := decoder.decode(block))
+            for piece in codecs.iterdecode(blocks, self._encoding):
+                yield piece
                 line += piece.count("\n")
-            yield decoder.decode(b"", final=True)
         except UnicodeError as error:
             if isinstance(error, UnicodeDecodeError):
                 line += error.object.count(b"\n", 0, error.start)
@@ -151,28 +149,22 @@ class File:
 
     def _blocks(self, size: int) -> Iterator[bytes]:
         """The content, decompressed."""
-        path = self.path
         try:
-            with path.open("rb") as file:
+            with self.path.open("rb") as file:
                 start = file.read(6)
-            opener = next((o for magic, o in _COMPRESSED.items() if start.startswith(magic)), None)
-            with opener(path) if opener else path.open("rb") as stream:
+            opener = next(opener for magic, opener in _OPENERS.items() if start.startswith(magic))
+            with opener(self.path, "rb") as stream:
                 while block := stream.read(size):
                     yield block
         except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
             cause = getattr(error, "strerror", None) or error
             raise ActstoreError(
-                f"Cannot read {path}: {cause}. Check the path and the file."
+                f"Cannot read {self.path}: {cause}. Check the path and the file."
             ) from None
 
 
-def read_text(path: Path, encoding: str | None) -> tuple[str, bool]:
-    """The whole text, and whether Windows-1252 had to be assumed."""
-    file = File(path, encoding)
-    return file.text(), file.assumed
-
-
 def _unicode_encoding(content: bytes) -> str:
+    """The encoding that a byte order mark names, or else that the zero bytes show."""
     for mark, encoding in _BYTE_ORDER_MARKS.items():
         if content.startswith(mark):
             return encoding

@@ -1,4 +1,4 @@
-"""Users' CSV, JSONL and Parquet files, as one table or as a stream of records."""
+"""Users' CSV, JSONL and Parquet files, as one table."""
 
 import os
 from collections.abc import Iterator
@@ -11,10 +11,10 @@ import pyarrow.dataset
 from actstore.common.errors import ActstoreError, warn
 from actstore.common.files import local_path
 from actstore.ingest.corpus.files import json_files
-from actstore.ingest.corpus.files.column_types import Types, flatten, free_names, warn_of_mixed
+from actstore.ingest.corpus.files.column_types import FieldTypes, warn_of_mixed
 from actstore.ingest.corpus.files.delimited import ADVICE, Delimited
 from actstore.ingest.corpus.files.parquet import parquet_errors
-from actstore.ingest.corpus.files.rows import Malformed, Records
+from actstore.ingest.corpus.files.rows import Malformed, by_field, flatten, free_names
 from actstore.ingest.corpus.files.text_file import File
 from actstore.store.tables.columns import to_table
 
@@ -25,41 +25,30 @@ def read_table(path: Path) -> Any:
     if file.is_parquet:
         with parquet_errors(path):
             return pyarrow.dataset.dataset(path, format="parquet")
-    if file.assumed:
+    if file.is_windows_1252:
         warn(f"{path} is not UTF-8, so it was read as Windows-1252 (Latin-1).")
     if file.suffix in json_files.SUFFIXES or json_files.looks_like_json(file.preview()):
         return _json_table(file)
-    batches = _sound(Delimited(file).batches(), path, ADVICE)
+    batches = _without_faults(Delimited(file).batches(), path, ADVICE)
     return pa.concat_tables(table for _, table in batches).combine_chunks()
 
 
 def _json_table(file: File) -> pa.Table:
     advice = "Each line must hold one JSON object"
-    records = [
-        flatten(record) for _, record in _sound(json_files.json_records(file), file.path, advice)
-    ]
-    types, columns = Types(), {}
-    for field, name in free_names(dict.fromkeys(k for r in records for k in r), ()).items():
-        values = [record.get(field) for record in records]
-        types.observe(name, values)
-        columns[name] = types.array(name, values)
+    rows = _without_faults(json_files.json_records(file), file.path, advice)
+    fields = by_field([flatten(record) for _, record in rows])
+    columns = {name: fields[field] for field, name in free_names(fields, ()).items()}
+    types = FieldTypes()
+    types.observe(columns)
     warn_of_mixed(types.mixed)
-    return pa.table(columns)
+    return pa.table({name: types.array(name, values) for name, values in columns.items()})
 
 
-def _sound(items: Iterator[Any], path: Path, advice: str) -> Iterator[Any]:
+def _without_faults(items: Iterator[Any], path: Path, advice: str) -> Iterator[Any]:
     for item in items:
         if isinstance(item, Malformed):
             raise ActstoreError(f"{path}:{item.line}: {item.cause}. {advice}.")
         yield item
-
-
-def csv_records(table: Delimited) -> Records:
-    for batch in table.batches():
-        if isinstance(batch, Malformed):
-            yield batch
-        else:
-            yield from zip(batch[0], batch[1].to_pylist(), strict=True)
 
 
 def as_table(source: Any, argument: str) -> pa.Table:

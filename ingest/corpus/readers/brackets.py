@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from actstore.common.errors import ActstoreError
-from actstore.ingest.corpus.files.rows import Malformed
+from actstore.ingest.corpus.files.rows import Malformed, spoilt_lines
 from actstore.ingest.corpus.files.text_file import MAX_LINE, File
 from actstore.ingest.corpus.readers.reader import Fault, Options, Reader
 from actstore.ingest.corpus.sentence import MAX_NESTING, TOO_DEEP, Sentence, Tree
@@ -40,6 +40,7 @@ _ESCAPES = {
 
 
 class Brackets(Reader):
+    ALIASES = ("ptb",)
     SUFFIXES = (".mrg", ".ptb", ".tree", ".trees", ".parse", ".psd", ".penn")
     UNIT = "tree"
 
@@ -48,35 +49,34 @@ class Brackets(Reader):
         return bool(_TREE_START.match(_COMMENT.sub("", start)))
 
     def read(self, file: File) -> Iterator[Sentence | Malformed]:
-        for line, run in _runs(file):
+        for line, segment in _segments(file):
             try:
-                trees = list(_trees(run))
+                trees = list(_trees(segment))
             except Fault as fault:
                 token, cause = fault.args
-                offset = next(itertools.islice(_line_offsets(run), token, None))
-                last = line + run.rstrip().count("\n")
-                note = f" (this spoils lines {line} to {last})" if last > line else ""
-                yield Malformed(line + offset, cause + note)
+                offset = next(itertools.islice(_line_offsets(segment), token, None))
+                last = line + segment.rstrip().count("\n")
+                yield Malformed(line + offset, cause + spoilt_lines(line, last))
                 continue
-            offsets = list(_line_offsets(run)) if trees[1:] else [0]
+            offsets = list(_line_offsets(segment)) if trees[1:] else [0]
             for token, labels, nodes in trees:
                 if words := [word for word in nodes if word]:
                     tree = Tree(labels, nodes)
                     yield Sentence(line + offsets[token], words, *detokenise(words), tree=tree)
 
 
-def _runs(file: File) -> Iterator[tuple[int, str]]:
+def _segments(file: File) -> Iterator[tuple[int, str]]:
     """The text between one start of a tree and the next, and the line that it starts on."""
     line, rest, margin = 1, "", None
     for chunk in itertools.chain(file.chunks(), [None]):
         text, start = rest + _COMMENT.sub("", chunk or ""), 0
         if margin is None and (first := re.search(r"^\ufeff?([^\S\n]*)\(", text, re.MULTILINE)):
             margin = len(first[1])
-        for cut in [*_cuts(text, margin or 0), *([len(text)] if chunk is None else [])]:
-            run, start = text[start:cut], cut
-            if content := run.lstrip():
-                yield line + run.count("\n", 0, len(run) - len(content)), content
-            line += run.count("\n")
+        for cut in [*_tree_starts(text, margin or 0), *([len(text)] if chunk is None else [])]:
+            segment, start = text[start:cut], cut
+            if content := segment.lstrip():
+                yield line + segment.count("\n", 0, len(segment) - len(content)), content
+            line += segment.count("\n")
         if len(rest := text[start:]) > MAX_LINE:
             raise ActstoreError(
                 f"{file.path}:{line}: no tree ends within {MAX_LINE:,} characters. Check the "
@@ -84,8 +84,8 @@ def _runs(file: File) -> Iterator[tuple[int, str]]:
             )
 
 
-def _cuts(text: str, margin: int) -> Iterator[int]:
-    """Wherever the layout shows that a tree starts.
+def _tree_starts(text: str, margin: int) -> Iterator[int]:
+    """The offsets at which the layout shows that a tree starts.
 
     Counting brackets alone would let one missing bracket swallow the trees after it, and one
     extra bracket pass half a tree as whole.
@@ -109,20 +109,20 @@ def _cuts(text: str, margin: int) -> Iterator[int]:
         depth, unindented = 0, wraps
 
 
-def _line_offsets(run: str) -> Iterator[int]:
+def _line_offsets(segment: str) -> Iterator[int]:
     offset = counted = 0
-    for token in _TOKEN.finditer(run):
-        offset += run.count("\n", counted, token.start())
+    for token in _TOKEN.finditer(segment):
+        offset += segment.count("\n", counted, token.start())
         counted = token.start()
         yield offset
 
 
-def _trees(run: str) -> Iterator[tuple[int, list[str | None], list[str | None]]]:
-    """The first token, labels and words of each tree in a run. Faults give a token's number."""
+def _trees(segment: str) -> Iterator[tuple[int, list[str | None], list[str | None]]]:
+    """The first token, labels and words of each tree in a segment. Faults give a token's number."""
     labels: list[str | None] = []
     words: list[str | None] = []
     stack: list[tuple[str, int, int]] = []  # a label, its token, and the nodes before it
-    start, tokens = 0, _TOKEN.findall(run)
+    start, tokens = 0, _TOKEN.findall(segment)
     for token, (label, word, other) in enumerate(tokens):
         if not other:
             if word and label:

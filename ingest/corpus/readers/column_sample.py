@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from actstore.ingest.corpus.files.cells import MISSING
+from actstore.ingest.corpus.files.column_types import MISSING
 from actstore.ingest.corpus.readers.roles import WORD_NAMES, sentence_ids
 from actstore.ingest.corpus.readers.tags import are_tags, is_tag
 
@@ -25,7 +25,7 @@ def split(line: str, tabs: bool) -> list[str]:
 
 
 def is_comment(line: str, fields: int, width: int) -> bool:
-    """Words start with # too."""
+    """Whether a line is a comment, and not a row whose word starts with #."""
     return line[0] == "#" and bool(_COMMENT.match(line) or (line[:2] == "# " and fields != width))
 
 
@@ -48,7 +48,7 @@ class Sample:
         if rows and _is_header(rows[0], self.rows[1:]):
             self.header, self.rows = rows[0], [row for row in self.rows if row != rows[0]]
         declared = re.match(r"\s*# global\.columns = (.*)", start)
-        self._own_names = declared[1].split() if declared else self.header
+        self._declared_names = declared[1].split() if declared else self.header
 
     def is_columns(self) -> bool:
         if not self._regular or sum(" " in "".join(row) for row in self.rows) > len(self.rows) / 2:
@@ -63,14 +63,14 @@ class Sample:
         return self.has_sentences and _mostly(_POS, last)
 
     def may_be_columns(self) -> bool:
-        """Lines of one length that end in a capitalised word, or in a number."""
+        """Whether the lines have as many fields each, and end in a tag or a number."""
         last = [row[-1] for row in self.rows]
         is_regular = self._regular and self.has_sentences and self.width > 1
         return is_regular and (_is_pos(last) or _are_numbers(last))
 
     def names(self) -> list[str]:
-        if self._own_names:
-            names = [name.lower() for name in self._own_names]
+        if self._declared_names:
+            names = [name.lower() for name in self._declared_names]
             return ["pos" if name == "upos" and "pos" not in names else name for name in names]
         names, words = [], None
         for number, values in enumerate(self._columns(), 1):
@@ -96,7 +96,7 @@ class Sample:
 
 
 def _is_header(first: list[str], rows: list[list[str]]) -> bool:
-    """By its names, or because it differs from the rows below it."""
+    """Whether the first row has usual names, or differs in kind from the rows below it."""
     names = [name.lower() for name in first]
     has_word = bool(set(names) & set(WORD_NAMES))
     if has_word and (set(names) & _USUAL_NAMES or sentence_ids(names)):

@@ -31,6 +31,7 @@ class _Token(NamedTuple):
 
 class Conllu(Reader):
     SUFFIXES = (".conllu",)
+    UNMISTAKABLE = HAS_HEADS = True
 
     @staticmethod
     def recognises(start: str, options: Options) -> bool:
@@ -54,7 +55,7 @@ class Conllu(Reader):
             if sentence:
                 if text and text != sentence.text:
                     message = "`# text` differs from the words, so the text was rebuilt from them"
-                    self.doubt(message, file, sentence.line)
+                    self.warn(message, file, sentence.line)
                 labels = {**about_document, **{k: v for k, v in comments.items() if v}}
                 yield sentence._replace(labels=labels, document=document)
 
@@ -155,7 +156,7 @@ def _text(
 def _word_ranges(
     words: list[str], tokens: list[_Token], starts: list[int], ends: list[int]
 ) -> tuple[list[int], list[int]]:
-    """The words of a token share its range, unless they spell it."""
+    """The start and end of each word: those of its token, unless the words spell that."""
     if len(words) == len(tokens):
         return starts, ends
     ranges: list[tuple[int, int]] = []

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from actstore.ingest.corpus.files import user_tables
 from actstore.ingest.corpus.files.delimited import Delimited, first_row, looks_like_table
 from actstore.ingest.corpus.files.rows import Malformed, Records
 from actstore.ingest.corpus.files.text_file import File
@@ -15,11 +14,12 @@ from actstore.ingest.corpus.readers.roles import (
     TOKEN_FIELDS,
     WORD_NAMES,
     find_field,
-    names_word_rows,
+    is_word_row_header,
 )
 
 
 class Csv(RecordReader):
+    ALIASES = ("tsv",)
     SUFFIXES = (".csv", ".tsv")
     OPTIONS = ("field", "columns")
 
@@ -33,28 +33,29 @@ class Csv(RecordReader):
 
     @staticmethod
     def recognises(start: str, options: Options) -> bool:
-        if not Csv.has_field(start, options):
+        if not Csv.holds_sentences(start, options):
             return False
         sample = Sample(start)  # a column file may have a header too
         names = first_row(start)[1]
-        is_table = any(options) or looks_like_table(start) or names_word_rows(names)
+        is_table = any(options) or looks_like_table(start) or is_word_row_header(names)
         if sample.header and not options.columns and not find_field(sample.header, WORD_NAMES):
             return is_table  # any blank lines are inside its texts
         return is_table and not (sample.has_sentences and sample.is_columns())
 
     @staticmethod
-    def has_field(start: str, options: Options) -> bool:
+    def holds_sentences(start: str, options: Options) -> bool:
         names = options.columns or first_row(start)[1]
         wanted = [options.field.lower()] if options.field else [*TEXT_FIELDS, *TOKEN_FIELDS]
-        return find_field(names, wanted) is not None or names_word_rows(names)
+        return find_field(names, wanted) is not None or is_word_row_header(names)
 
     def records(self, file: File) -> Records:
-        for item in user_tables.csv_records(self._tables[file]):
-            if isinstance(item, Malformed):
-                yield item
+        texts = (*TEXT_FIELDS, *WORD_NAMES)
+        for batch in self._tables[file].batches():
+            if isinstance(batch, Malformed):
+                yield batch
                 continue
-            line, cells = item
-            for name, cell in cells.items():
-                if name.lower() not in (*TEXT_FIELDS, *WORD_NAMES) and name != self._options.field:
-                    cells[name] = fields.parse_cell(cell)
-            yield line, cells
+            for line, cells in zip(batch[0], batch[1].to_pylist(), strict=True):
+                for name, cell in cells.items():
+                    if name.lower() not in texts and name != self._options.field:
+                        cells[name] = fields.parse_cell(cell)
+                yield line, cells

@@ -51,8 +51,8 @@ class Lisp(Reader):
                 sentence, end = _Form(text, start, tokens).read(line)
             except Fault as fault:
                 offset, cause = fault.args
-                patient = isinstance(fault, _Unfinished) and len(text) - start <= MAX_LINE
-                if patient and (chunk := next(chunks, None)) is not None:
+                may_go_on = isinstance(fault, _Unfinished) and len(text) - start <= MAX_LINE
+                if may_go_on and (chunk := next(chunks, None)) is not None:
                     text, start = text[start:] + chunk, 0
                     continue
                 if not cause:
@@ -101,15 +101,15 @@ class _Form:
     def __init__(self, text: str, start: int, tokens: re.Pattern[str]) -> None:
         self._text, self._start, self._tokens = text, start, tokens
         self._end = start
-        self._tree = Tree([], [])
+        self._tree = Tree([], [], is_code=True)
         self._ranges: list[tuple[int, int]] = []
 
     def read(self, line: int) -> tuple[Sentence, int]:
         """The sentence and its end, given the line of the start."""
-        labels, words = self._tree
+        labels, words, _ = self._tree
         stack: list[int] = []
         first = None
-        for kind, start in self._significant():
+        for kind, start in self._uncommented():
             token, first = self._text[start : self._end], start if first is None else first
             if kind == "open":
                 stack.append(start)
@@ -131,7 +131,7 @@ class _Form:
         raise _Unfinished(self._end, "")
 
     def _add_atom(self, kind: str, token: str, start: int) -> None:
-        labels, words = self._tree
+        labels, words, _ = self._tree
         if kind == "symbol" and _NUMBER.fullmatch(token):
             kind = "number"
         elif kind == "symbol" and labels[-1:] == [NO_HEAD]:
@@ -140,9 +140,9 @@ class _Form:
         words.append(token)
         self._ranges.append((start, self._end))
 
-    def _significant(self) -> Iterator[tuple[str, int]]:
+    def _uncommented(self) -> Iterator[tuple[str, int]]:
         """The kind and start of each token that is in no comment."""
-        skipping = depth = 0  # the data that #; has commented out, and the lists open in them
+        skipping = depth = 0  # the forms that #; has commented out, and the lists open in them
         while (match := self._tokens.match(self._text, self._end)) and (kind := match.lastgroup):
             start, self._end = match.span(kind)
             if kind == "unclosed":

@@ -10,6 +10,7 @@ from actstore.ingest.corpus.text import find_words
 
 
 class Plain(Reader):
+    ALIASES = ("txt",)
     UNIT = "line"
 
     @staticmethod

@@ -9,32 +9,46 @@ from actstore.ingest.corpus.sentence import Sentence
 
 
 class Fault(Exception):
-    """Spoils one sentence. Its arguments are a place, as its reader counts, and the cause."""
+    """Why one sentence cannot be read: a place, in the reader's units, and the cause."""
 
 
 class Options(NamedTuple):
+    """What the user said about the columns. Those that are given go into the provenance."""
+
     field: str | None = None
     columns: list[str] | None = None
 
 
 class Reader:
-    """One format. A reader sees all the files first, so that it can read them all alike."""
+    """A corpus format. Subclass it in a file of this folder, and list that in `formats.py`.
 
+    A reader is given all the files first, so that it can read them all alike.
+    """
+
+    ALIASES: ClassVar[tuple[str, ...]] = ()  # other names for it in --format
     SUFFIXES: ClassVar[tuple[str, ...]] = ()
-    OPTIONS: ClassVar[tuple[str, ...]] = ()  # those that it heeds
-    UNIT: ClassVar[str] = "sentence"  # what messages call one
+    OPTIONS: ClassVar[tuple[str, ...]] = ()  # the fields of `Options` that apply to it
+    UNIT: ClassVar[str] = "sentence"  # what messages call a sentence
+    UNMISTAKABLE: ClassVar[bool] = False  # content that it recognises outweighs any suffix
+    HAS_HEADS: ClassVar[bool] = False  # its columns `head` and `dep_depth` are dependencies
 
     def __init__(self, files: Sequence[File], options: Options) -> None:
-        self.guesses: dict[str, str] = {}  # what it settled for itself, to be reported
-        self.doubts: dict[str, list[Any]] = {}  # a warning, and its count and first place
+        self.guesses: dict[str, str] = {}  # printed, and kept in the provenance
+        self.warnings: dict[str, list[Any]] = {}  # each message's count and first place
 
     @staticmethod
     def recognises(start: str, options: Options) -> bool:
         """Whether the start of a file looks like this format."""
         raise NotImplementedError
 
+    @staticmethod
+    def holds_sentences(start: str, options: Options) -> bool:
+        """Whether a file in this format is a corpus, and not some other table beside one."""
+        return True
+
     def read(self, file: File) -> Iterator[Sentence | Malformed]:
         raise NotImplementedError
 
-    def doubt(self, message: str, file: File, line: int) -> None:
-        self.doubts.setdefault(message, [0, f"{file.source}:{line}"])[0] += 1
+    def warn(self, message: str, file: File, line: int) -> None:
+        """Count a warning. It is shown once, after all files are read."""
+        self.warnings.setdefault(message, [0, f"{file.source}:{line}"])[0] += 1

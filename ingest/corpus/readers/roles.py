@@ -12,6 +12,7 @@ _SENTENCE_ID = re.compile(r"sent(ence)?[ _.-]?(id|idx|index|no|nr|num|number|#)?
 
 
 def find_field(names: Collection[str], wanted: Collection[str]) -> str | None:
+    """The name that matches the earliest of `wanted`, in any case."""
     return next((name for want in wanted for name in names if name.strip().lower() == want), None)
 
 
@@ -19,5 +20,5 @@ def sentence_ids(names: Collection[str]) -> list[str]:
     return [name for name in names if _SENTENCE_ID.fullmatch(name.strip())]
 
 
-def names_word_rows(names: list[str]) -> bool:
+def is_word_row_header(names: list[str]) -> bool:
     return bool(sentence_ids(names) and find_field(names, WORD_NAMES))

@@ -26,7 +26,7 @@ def span_kind(column: str) -> str:
 
 
 def tagged_spans(column: str, tags: Sequence[str]) -> list[Span]:
-    """As in the CoNLL evaluation, an I- that continues nothing starts a span."""
+    """The spans that tags mark. As in the CoNLL evaluation, a stray I- starts one."""
     spans: list[Span] = []
     kind, is_open = span_kind(column), False
     for position, tag in enumerate(tags):

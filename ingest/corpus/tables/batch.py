@@ -7,18 +7,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from actstore.ingest.corpus.files.rows import by_field
 from actstore.ingest.corpus.sentence import Sentence
 from actstore.ingest.corpus.tables.block import span_table
 from actstore.ingest.corpus.tables.forest import Forest
 
 
 class Batch:
-    """`known` has the document, split and source of each sentence. Ids count from 0."""
+    """Sentences, each with its document id, split and source, as columns. Ids count from 0."""
 
-    def __init__(
-        self, sentences: list[Sentence], known: list[tuple[int, str, str]], code: bool
-    ) -> None:
-        documents, splits, sources = zip(*known, strict=True)
+    def __init__(self, rows: list[tuple[Sentence, int, str, str]]) -> None:
+        sentences, documents, splits, sources = zip(*rows, strict=True)
         self.sentences = pa.table(
             {
                 "sentence_id": np.arange(len(sentences)),
@@ -39,20 +38,17 @@ class Batch:
             field: _joined(s.tokens.get(field) or [None] * len(s.words) for s in sentences)
             for field in dict.fromkeys(field for s in sentences for field in s.tokens)
         }
-        self.labels = {
-            field: [s.labels.get(field) for s in sentences]
-            for field in dict.fromkeys(field for s in sentences for field in s.labels)
-        }
+        self.labels = by_field([s.labels for s in sentences])
         self.spans = span_table(_spans(sentences, self.starts.tolist()))
         trees = [s.tree for s in sentences if s.tree]
-        self.forest = Forest(trees, code) if trees else None
+        self.forest = Forest(trees) if trees else None
 
 
 def _joined(lists: Iterable[Iterable[Any]]) -> list[Any]:
     return list(itertools.chain.from_iterable(lists))
 
 
-def _spans(sentences: list[Sentence], starts: list[int]) -> Iterator[dict[str, Any]]:
+def _spans(sentences: Iterable[Sentence], starts: list[int]) -> Iterator[dict[str, Any]]:
     for number, (sentence, start) in enumerate(zip(sentences, starts, strict=False)):
         for kind, label, first, last in sentence.spans:
             ends = {"first_token": start + first, "last_token": start + last}

@@ -20,7 +20,7 @@ _SPANS = pa.schema(
 
 
 class Block(NamedTuple):
-    """`token_id` and `sentence_id` are consecutive, and `head` is a token id."""
+    """Rows of the three tables. Ids are consecutive, and `head` is a token id."""
 
     tokens: pa.Table
     sentences: pa.Table
@@ -82,7 +82,7 @@ class Block(NamedTuple):
 
 
 def span_table(spans: Iterable[dict[str, Any]]) -> pa.Table:
-    """A span's depth counts those of its kind that enclose it."""
+    """Spans as a sorted table, with `depth`: how many of the same kind enclose each."""
     spans = sorted(spans, key=lambda span: (span["first_token"], -span["last_token"]))
     ends: defaultdict[str, list[int]] = defaultdict(list)
     for span in spans:

@@ -11,13 +11,10 @@ from actstore.ingest.corpus.sentence import Tree
 
 
 class Forest:
-    """`step` is 1 where a phrase opens, -1 where one closes, and 0 at a word.
+    """The nodes of all trees in a row. `step` is 1 where a phrase opens, -1 where one closes."""
 
-    In `code`, words have no brackets of their own and labels have no function tags.
-    """
-
-    def __init__(self, trees: Sequence[Tree], code: bool) -> None:
-        self.code = code
+    def __init__(self, trees: Sequence[Tree]) -> None:
+        self.is_code = trees[0].is_code
         self.starts = np.cumsum([0, *(len(tree.words) for tree in trees)])
         self.full_label = pa.array([label for tree in trees for label in tree.labels], pa.string())
         self.word = pa.array([word for tree in trees for word in tree.words], pa.string())
@@ -33,9 +30,9 @@ class Forest:
         return opens, closes
 
     def labels(self, opens: Array) -> pa.Array:
-        """Without function tags and indices: NP for NP-SBJ-1 and NP=2."""
+        """The phrases' labels without function tags and indices: NP for NP-SBJ-1 and NP=2."""
         labels = self.full_label.take(opens)
-        return labels if self.code else pc.replace_substring_regex(labels, "^([^-=]+).*", r"\1")
+        return labels if self.is_code else pc.replace_substring_regex(labels, "^([^-=]+).*", r"\1")
 
     def innermost(self, opens: Array) -> pa.Array:
         """For each node, the index in `opens` of the innermost phrase still open after it."""

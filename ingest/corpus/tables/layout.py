@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from actstore.common.errors import ActstoreError
-from actstore.ingest.corpus.files.column_types import Types, free_names
+from actstore.ingest.corpus.files.column_types import FieldTypes
+from actstore.ingest.corpus.files.rows import free_names
 from actstore.ingest.corpus.tables.batch import Batch
 from actstore.ingest.corpus.tables.block import Block
 from actstore.ingest.corpus.tables.views import Rows, View
@@ -24,35 +25,36 @@ _DEPENDENCIES = {"head": pa.int64(), "dep_depth": pa.int32()}
 
 
 class Layout:
-    """It observes every sentence before it lays any out. Ids count from 0 in each block."""
+    """The schema of a corpus: `observe` every batch, then turn each into a `block`."""
 
-    def __init__(self, format: str) -> None:
-        self._format = format
-        self._has_trees, self._is_code = format in ("brackets", "lisp"), format == "lisp"
+    def __init__(self, format: str, has_heads: bool) -> None:
+        self._format, self._has_heads = format, has_heads
+        self._has_trees = self._is_code = False
         self._phrases: Counter[str] = Counter()
-        self._tokens, self._labels = Types(), Types()
+        self._tokens, self._labels = FieldTypes(), FieldTypes()
 
     @property
     def mixed(self) -> list[str]:
         return self._tokens.mixed + self._labels.mixed
 
     def renamed(self) -> dict[str, str]:
+        """The fields that are stored under another name, with that name."""
         pairs = [*self._token_names().items(), *self._label_names().items()]
         return {field: name for field, name in pairs if field != name}
 
     def observe(self, batch: Batch) -> None:
         if forest := batch.forest:
+            self._has_trees, self._is_code = True, forest.is_code
             self._phrases.update(forest.labels(np.flatnonzero(forest.step > 0)).to_pylist())
-        for field, values in batch.tokens.items():
-            self._tokens.observe(field, values)
-        for field, values in batch.labels.items():
-            self._labels.observe(field, values)
+        self._tokens.observe(batch.tokens)
+        self._labels.observe(batch.labels)
 
     def check_view(self, view: View) -> None:
         if self._has_trees and not (self._is_code and view.labels):
             return
-        views = ["words", *["pos"] * ("pos" in self._tokens.names)]
-        views += ["pos", "paren", "paren+w"] * self._is_code
+        views = ["words", "pos"] if "pos" in self._tokens.kinds else ["words"]
+        if self._is_code:
+            views += ["pos", "paren", "paren+w"]
         if view.name not in views:
             raise ActstoreError(
                 f"This corpus, in the format {self._format}, has no {view.name!r} view. Use "
@@ -60,7 +62,7 @@ class Layout:
             )
 
     def sentences(self, batch: Batch) -> pa.Table:
-        """Their rows, without the range of their tokens."""
+        """A batch's rows of `sentences`, without first_token and last_token."""
         table = batch.sentences
         for field, name in self._label_names().items():
             values = batch.labels.get(field) or [None] * len(table)
@@ -68,25 +70,25 @@ class Layout:
         return table
 
     def block(self, batch: Batch, view: View) -> Block:
-        known, offsets = self.sentences(batch), batch.offsets
+        sentences, offsets = self.sentences(batch), batch.offsets
         if batch.forest:
             rows = Rows(batch.forest, view)
             starts, columns, spans = rows.starts, rows.columns(self._depth_columns()), rows.spans()
             offsets = {name: column.take(rows.word_numbers()) for name, column in offsets.items()}
         else:
             starts, columns, spans = batch.starts, self._word_columns(batch, view), batch.spans
-        member = np.repeat(np.arange(len(known)), np.diff(starts))
+        sentence_ids = np.repeat(np.arange(len(sentences)), np.diff(starts))
         tokens = {
-            "token_id": np.arange(len(member)),
-            "document_id": known["document_id"].take(member),
-            "sentence_id": member,
-            "position": np.arange(len(member)) - starts[member],
-            "split": known["split"].take(member),
+            "token_id": np.arange(len(sentence_ids)),
+            "document_id": sentences["document_id"].take(sentence_ids),
+            "sentence_id": sentence_ids,
+            "position": np.arange(len(sentence_ids)) - starts[sentence_ids],
+            "split": sentences["split"].take(sentence_ids),
         }
-        place = known.column_names.index("line") + 1
-        known = known.add_column(place, "first_token", [starts[:-1]])
-        known = known.add_column(place + 1, "last_token", [starts[1:] - 1])
-        return Block(pa.table({**tokens, **columns, **offsets}), known, spans)
+        place = sentences.column_names.index("line") + 1
+        sentences = sentences.add_column(place, "first_token", [starts[:-1]])
+        sentences = sentences.add_column(place + 1, "last_token", [starts[1:] - 1])
+        return Block(pa.table({**tokens, **columns, **offsets}), sentences, spans)
 
     def _word_columns(self, batch: Batch, view: View) -> dict[str, Any]:
         words, starts = batch.words, batch.starts
@@ -104,13 +106,13 @@ class Layout:
         return columns
 
     def _token_names(self) -> dict[str, str]:
-        taken = _TOKEN_NAMES if self._format == "conllu" else (*_TOKEN_NAMES, *_DEPENDENCIES)
-        fields = [field for field in self._tokens.names if field != "pos"]
-        pos = {"pos": "pos"} if "pos" in self._tokens.names else {}
+        taken = _TOKEN_NAMES if self._has_heads else (*_TOKEN_NAMES, *_DEPENDENCIES)
+        fields = [field for field in self._tokens.kinds if field != "pos"]
+        pos = {"pos": "pos"} if "pos" in self._tokens.kinds else {}
         return pos | free_names(fields, (*taken, "pos"))
 
     def _label_names(self) -> dict[str, str]:
-        return free_names(self._labels.names, _SENTENCE_NAMES)
+        return free_names(self._labels.kinds, _SENTENCE_NAMES)
 
     def _depth_columns(self) -> dict[str, str]:
         """Column name to label, for the commonest labels. A name goes to its commonest label."""

@@ -13,6 +13,8 @@ from actstore.ingest.corpus.tables.forest import Forest
 
 @dataclass(frozen=True)
 class View:
+    """Which parts of a tree become symbols."""
+
     name: str
     brackets: bool = False
     labels: bool = False
@@ -50,7 +52,7 @@ class Rows:
         self._opens, self._closes = forest.phrases()
         self._labels = forest.labels(self._opens)
         is_leaf = forest.step == 0
-        wrapped = view.brackets and not forest.code
+        wrapped = view.brackets and not forest.is_code
         per_leaf = 2 * wrapped + view.words if view.brackets else 1
         counts = np.where(is_leaf, per_leaf, int(view.brackets))
         self._rows_before = np.concatenate([[0], np.cumsum(counts)])
@@ -95,7 +97,7 @@ class Rows:
         if self._view.brackets:
             columns["nesting"] = np.cumsum(self._step, dtype=np.int32)
         columns["depth"] = np.cumsum(forest.step, dtype=np.int32)[self._node]
-        if forest.code:
+        if forest.is_code:
             columns["nesting"] = columns["depth"]
         for name, label in depth_labels.items():
             chosen = np.asarray(pc.equal(self._labels, label))
@@ -109,7 +111,7 @@ class Rows:
         first, last = self._rows_before[opens], self._rows_before[self._closes + 1] - 1
         spans = {
             "sentence_id": np.searchsorted(forest.starts, opens, "right") - 1,
-            "kind": pa.repeat("list" if forest.code else "phrase", len(opens)),
+            "kind": pa.repeat("list" if forest.is_code else "phrase", len(opens)),
             "label": self._labels,
             "full_label": forest.full_label.take(opens),
             "first_token": first,

@@ -10,7 +10,7 @@ from actstore.store.write.writer import Writer
 
 
 def write_tables(blocks: Iterable[Block], out: Path, provenance: dict[str, Any]) -> None:
-    """Half a corpus is of no use, so there is one commit."""
+    """Write a store in one commit, since half a corpus is of no use."""
     writer = Writer(Destination(out, overwrite=False), "float32", provenance, whole=True)
     try:
         for block in blocks:

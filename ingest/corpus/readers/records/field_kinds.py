@@ -1,33 +1,35 @@
-"""What the fields of a corpus's records are. It is settled once, so no row is read otherwise."""
+"""What each field of a corpus's records holds, decided once so that all rows read alike."""
 
 import re
 from collections import Counter
 from typing import Any
 
 from actstore.common.errors import warn
-from actstore.ingest.corpus.files.column_types import flatten
+from actstore.ingest.corpus.files.rows import flatten
 from actstore.ingest.corpus.readers.records.fields import character_spans, listed
 from actstore.ingest.corpus.readers.roles import find_field
 from actstore.ingest.corpus.readers.tags import are_tags, span_kind
 from actstore.ingest.corpus.splits import named_split
 
-_OF_WORDS = re.compile(r"(ner|[ux]?pos|chunk|bio|iob2?)_?(tags|labels|ids)", re.IGNORECASE)
+_TOKEN_FIELD = re.compile(r"(ner|[ux]?pos|chunk|bio|iob2?)_?(tags|labels|ids)", re.IGNORECASE)
 
 
-class Survey:
+class FieldKinds:
+    """`observe` every record and `settle`. The fields not named here belong to the sentence."""
+
     def __init__(self) -> None:
-        self.spans: set[str] = set()
-        self.tokens: set[str] = set()
-        self.tags: set[str] = set()
+        self.spans: set[str] = set()  # of character offsets
+        self.tokens: set[str] = set()  # with a value for each word
+        self.tags: set[str] = set()  # those of `tokens` that hold BIO tags
         self.split: str | None = None
-        self._odd_split: Any = None
-        self._unplaced: set[str] = set()
+        self._unknown_split: Any = None
+        self._unplaced: set[str] = set()  # like spans, but without usable offsets
         self._lists: set[str] = set()  # also texts that seem to list values
         # Each counts the rows that have a value for each word, or tags, less those that do not.
         self._fits: Counter[str] = Counter()
         self._tagged: Counter[str] = Counter()
-        self._misfits: set[str] = set()
-        self._spaced: set[str] = set()
+        self._misfits: set[str] = set()  # some row has not one value for each word
+        self._spaced: set[str] = set()  # texts of values with spaces between them
 
     def observe(self, record: dict[str, Any], text: str, words: list[str]) -> None:
         for name, value in record.items():
@@ -42,7 +44,7 @@ class Survey:
                     self._observe(name, value, size, bool(words))
         if (name := find_field(flat, ["split"]) or "") and flat[name] is not None:
             self.split = name
-            self._odd_split = self._odd_split if named_split(flat[name]) else flat[name]
+            self._unknown_split = self._unknown_split if named_split(flat[name]) else flat[name]
 
     def _observe(self, name: str, value: list[Any] | str, size: int, has_words: bool) -> None:
         values = listed(value)
@@ -51,27 +53,28 @@ class Survey:
         self._tagged[name] += 1 if is_tagged else -1
         if len(values) != size:
             self._misfits.add(name)
-        if isinstance(value, list) or (len(values) > 1 and (is_tagged or _OF_WORDS.match(name))):
+        if isinstance(value, list) or (len(values) > 1 and (is_tagged or _TOKEN_FIELD.match(name))):
             self._lists.add(name)
         elif has_words and len(values) > 1:
             self._spaced.add(name)
 
     def settle(self) -> None:
-        """Tags belong to words however many there are, so that a wrong number is a fault."""
+        """Decide the kinds. Tags always belong to words, so a wrong number is a fault."""
         unplaced = self._unplaced - self.spans
         lists = self._lists - self.spans - unplaced
         self.tags = {name for name in lists if self._tagged[name] >= 0}
-        self.tokens = {n for n in lists if self._fits[n] >= 0 or _OF_WORDS.fullmatch(n)}
+        self.tokens = {n for n in lists if self._fits[n] >= 0 or _TOKEN_FIELD.fullmatch(n)}
         self.tokens |= self.tags | (self._spaced - self._misfits)
         for name in sorted(unplaced):
             warn(
                 f"The field {name!r} gives no spans, and is kept with the sentence. Spans need a "
                 "text, and a start and an end that count its characters; or a BIO tag on each word."
             )
-        if self._odd_split is not None:
+        if self._unknown_split is not None:
             self.split = None
             warn(
-                f"The field split is not used, since {self._odd_split!r} is not train, dev or test."
+                f"The field split is not used, since {self._unknown_split!r} is not train, dev or "
+                "test."
             )
 
 

@@ -38,7 +38,7 @@ class CharacterSpan(NamedTuple):
 
 
 def parse_cell(cell: Any) -> Any:
-    """A list or tuple that JSON, Python or NumPy wrote as text. Other cells stay as they are."""
+    """The list that JSON, Python or NumPy wrote into a cell, or else the cell as it is."""
     if not isinstance(cell, str) or cell.removeprefix("array")[:1] + cell[-1:] not in ("[]", "()"):
         return cell
     # NumPy writes no commas, and Python would join the strings.
@@ -90,7 +90,7 @@ def listed_words(value: Any, name: str | None) -> list[Any]:
 
 
 def character_spans(field: str, value: Any) -> list[CharacterSpan] | None:
-    """From a list of objects, a list of [start, end, label], or an object of lists."""
+    """The spans in a list of objects or of [start, end, label], or in an object of lists."""
     if isinstance(value, dict) and any(set(keys) <= value.keys() for keys in _OFFSETS):
         if not all(isinstance(column, list) for column in value.values()):
             return character_spans(field, [value])
@@ -127,17 +127,17 @@ def check_span(span: CharacterSpan, text: str) -> None:
         problem = f"holds {found[:40]!r}, not {span.text[:40]!r}"
     else:
         return
-    raise Unreadable(_about(span, problem))
+    raise Unreadable(_span_fault(span, problem))
 
 
 def word_span(span: CharacterSpan, text: str, starts: list[int], ends: list[int]) -> Span:
     first, last = bisect.bisect_right(ends, span.start), bisect.bisect_left(starts, span.end) - 1
     if first > last or starts[first] < span.start or ends[last] > span.end:
-        raise Unreadable(_about(span, f"cuts a token at {text[span.start : span.end][:40]!r}"))
+        raise Unreadable(_span_fault(span, f"cuts a token at {text[span.start : span.end][:40]!r}"))
     return Span(span_kind(span.field), span.label, first, last)
 
 
-def _about(span: CharacterSpan, problem: str) -> str:
+def _span_fault(span: CharacterSpan, problem: str) -> str:
     return (
         f"the span {span.start} to {span.end} in {span.field!r} {problem} (offsets count "
         "characters from 0, and the end is excluded)"

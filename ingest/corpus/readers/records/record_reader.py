@@ -1,4 +1,4 @@
-"""JSONL, CSV and Parquet files, in which a record is a sentence."""
+"""The reader for formats of records, in which a record is a sentence or a word."""
 
 import contextlib
 import itertools
@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 from actstore.common.errors import ActstoreError
-from actstore.ingest.corpus.files.column_types import flatten
-from actstore.ingest.corpus.files.rows import Malformed, Records
+from actstore.ingest.corpus.files.rows import Malformed, Records, by_field, flatten
 from actstore.ingest.corpus.files.text_file import File
 from actstore.ingest.corpus.readers.reader import Options, Reader
 from actstore.ingest.corpus.readers.records import fields
-from actstore.ingest.corpus.readers.records.field_kinds import Survey
+from actstore.ingest.corpus.readers.records.field_kinds import FieldKinds
 from actstore.ingest.corpus.readers.records.fields import CharacterSpan, Unreadable
 from actstore.ingest.corpus.readers.records.word_rows import WordRows, are_single_words
 from actstore.ingest.corpus.readers.roles import (
@@ -19,7 +18,7 @@ from actstore.ingest.corpus.readers.roles import (
     TEXT_FIELDS,
     TOKEN_FIELDS,
     find_field,
-    names_word_rows,
+    is_word_row_header,
 )
 from actstore.ingest.corpus.readers.tags import is_tag, tagged_spans
 from actstore.ingest.corpus.sentence import Sentence, Span
@@ -27,6 +26,7 @@ from actstore.ingest.corpus.splits import named_split
 from actstore.ingest.corpus.text import detokenise, find_words, is_inside_word, locate
 
 _POS_FIELDS = ("pos", "upos", "pos_tags")
+_REBUILT = "the tokens do not spell the text, so it was rebuilt from them"
 _CUT_WORD = (
     "a span starts or ends inside a word, which was cut there. Check that offsets count characters "
     "from 0, and that the end is excluded"
@@ -34,7 +34,7 @@ _CUT_WORD = (
 
 
 class RecordReader(Reader):
-    """A first pass over the corpus settles what each field is, so that no row is read otherwise."""
+    """Turns the `records` of a subclass into sentences, after a pass to learn the fields."""
 
     OPTIONS: ClassVar[tuple[str, ...]] = ("field",)
     UNIT = "record"
@@ -42,10 +42,10 @@ class RecordReader(Reader):
     def __init__(self, files: Sequence[File], options: Options) -> None:
         super().__init__(files, options)
         self._options = options
-        self._word_rows = rows = WordRows.of(self._first(files[0]), options.field)
+        self._word_rows = rows = WordRows.of(self._first_records(files[0]), options.field)
         named = [(None, rows.word) if rows else self._main_fields(file) for file in files]
         self._text, self._tokens = named[0]
-        self._fields = Survey()
+        self._fields = FieldKinds()
         for item in (item for file in files for item in self._sentence_records(file)):
             with contextlib.suppress(Unreadable):
                 self._fields.observe(*self._parts(item[1] if isinstance(item[1], dict) else {}))
@@ -61,35 +61,32 @@ class RecordReader(Reader):
     def _sentence_records(self, file: File) -> Records:
         if not self._word_rows:
             return self.records(file)
-        if missing := set(self._word_rows) - {k for record in self._first(file) for k in record}:
+        if missing := set(self._word_rows) - {
+            k for record in self._first_records(file) for k in record
+        }:
             raise ActstoreError(
                 f"{file.path} has no field {min(missing)!r}. Give all files the same fields."
             )
         return self._word_rows.sentences(self.records(file))
 
-    def _first(self, file: File) -> list[dict[str, Any]]:
+    def _first_records(self, file: File) -> list[dict[str, Any]]:
         items = itertools.islice(self.records(file), 100)
         return [flatten(item[1]) for item in items if not isinstance(item, Malformed)]
 
     def read(self, file: File) -> Iterator[Sentence | Malformed]:
         for item in self._sentence_records(file):
-            if isinstance(item, Malformed):
-                yield item
-                continue
-            line, record = item
             try:
-                sentence = self._sentence(file, line, record)
+                sentence = item if isinstance(item, Malformed) else self._sentence(file, *item)
             except Unreadable as cause:
-                yield Malformed(line, str(cause))
-                continue
+                sentence = Malformed(item[0], str(cause))
             if sentence:
                 yield sentence
             else:
-                self.doubt("a record has no words, and was left out", file, line)
+                self.warn("a record has no words, and was left out", file, item[0])
 
     def _main_fields(self, file: File) -> tuple[str | None, str | None]:
         """The names of the text and of the list of words."""
-        first = self._first(file)
+        first = self._first_records(file)
         values = {k: v for record in first for k, v in record.items() if v is not None}
         text, tokens = find_field(values, TEXT_FIELDS), find_field(values, TOKEN_FIELDS)
         if not isinstance(values.get(tokens or ""), str | list):
@@ -101,7 +98,7 @@ class RecordReader(Reader):
         elif text and (isinstance(values[text], list) or _hold_lists(first, text)):
             text, tokens = None, tokens or text
         if first and (tokens or text) not in values:
-            if not field and names_word_rows(list(first[0])):
+            if not field and is_word_row_header(list(first[0])):
                 raise ActstoreError(
                     f"{file.path} is headed like a table with a word in each row, but is none. "
                     "Its first row needs a sentence's id, and its rows single words: remove any "
@@ -123,7 +120,7 @@ class RecordReader(Reader):
         return text, tokens
 
     def _parts(self, record: dict[str, Any]) -> tuple[dict[str, Any], str, list[str]]:
-        """The other fields, the text, and the words that the record itself gives."""
+        """The other fields, the text, and any words that the record lists."""
         main = {self._text, self._tokens}
         if any(name and name not in record for name in main):  # it may be nested
             record = flatten(record)
@@ -135,9 +132,9 @@ class RecordReader(Reader):
             raise Unreadable(f"its field {self._text!r} is no text")
         words = fields.listed_words(words, self._tokens)
         if words and all(isinstance(word, dict) for word in words):
-            keys = dict.fromkeys(key for word in words for key in word)
-            columns = {key: [word.get(key) for word in words] for key in keys}
-            words = columns.pop(find_field(keys, ("text", "form", "word", "token")), [None])
+            columns = by_field(words)
+            key = find_field(columns, ("text", "form", "word", "token"))
+            words = columns.pop(key) if key else [None]
             others |= {f"token_{k}" if k in others else k: v for k, v in columns.items()}
         if not all(isinstance(word, str) and word for word in words):
             raise Unreadable(f"its field {self._tokens!r} holds a word that is empty or no text")
@@ -147,18 +144,16 @@ class RecordReader(Reader):
         record, given, words = self._parts(record)
         if not words and not given.strip():
             return None
-        marked = [span for name in list(record) for span in self._marked(record, name, given)]
+        marked = [span for name in list(record) for span in self._take_spans(record, name, given)]
         labels = flatten(record)
         if not words and self._fields.tokens:
             words = given.split()
         if not words:
-            text, (words, starts, ends) = (
-                given,
-                find_words(given, (o for s in marked for o in s[1:3])),
-            )
+            edges = (offset for span in marked for offset in (span.start, span.end))
+            text, (words, starts, ends) = given, find_words(given, edges)
             for span in marked:
                 if is_inside_word(text, span.start) or is_inside_word(text, span.end):
-                    self.doubt(_CUT_WORD, file, line)
+                    self.warn(_CUT_WORD, file, line)
         elif found := locate(words, given):
             text, (starts, ends) = given, found
         elif marked:
@@ -167,10 +162,8 @@ class RecordReader(Reader):
             text, starts, ends = detokenise(words)
             if given:
                 labels["text"] = given
-                self.doubt(
-                    "the tokens do not spell the text, so it was rebuilt from them", file, line
-                )
-        tokens, spans = self._token_columns(labels, len(words))
+                self.warn(_REBUILT, file, line)
+        tokens, spans = self._take_token_columns(labels, len(words))
         spans += [fields.word_span(span, text, starts, ends) for span in marked]
         document = str(labels.get(find_field(labels, DOCUMENT_FIELDS) or ""))
         split = named_split(labels.pop(self._fields.split, None)) if self._fields.split else None
@@ -178,7 +171,7 @@ class RecordReader(Reader):
             line, words, text, starts, ends, tokens, labels, spans, None, document, split
         )
 
-    def _marked(self, record: dict[str, Any], name: str, text: str) -> list[CharacterSpan]:
+    def _take_spans(self, record: dict[str, Any], name: str, text: str) -> list[CharacterSpan]:
         """Take a field of character spans out of the record."""
         if name not in self._fields.spans or (value := record.pop(name)) is None:
             return []
@@ -188,7 +181,7 @@ class RecordReader(Reader):
             fields.check_span(span, text)
         return spans
 
-    def _token_columns(
+    def _take_token_columns(
         self, labels: dict[str, Any], size: int
     ) -> tuple[dict[str, Any], list[Span]]:
         """Take the fields with a value for each word out of `labels`."""
@@ -200,8 +193,8 @@ class RecordReader(Reader):
                 count = len(values) if isinstance(values, list) else "no list of"
                 raise Unreadable(f"it has {size} words, but {count} values in {name!r}")
             if name in self._fields.tags:
-                if odd := [value for value in values if not is_tag(value)]:
-                    raise Unreadable(f"{odd[0]!r} in {name!r} is no tag like O or B-PER")
+                if strays := [value for value in values if not is_tag(value)]:
+                    raise Unreadable(f"{strays[0]!r} in {name!r} is no tag like O or B-PER")
                 spans += tagged_spans(name, values)
             tokens[name] = values
         if (pos := find_field(tokens, _POS_FIELDS)) and isinstance(tokens[pos][0], str):

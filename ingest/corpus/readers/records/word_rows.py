@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from actstore.ingest.corpus.files.rows import Malformed, Records
+from actstore.ingest.corpus.files.rows import Malformed, Records, by_field
 from actstore.ingest.corpus.readers.roles import (
     DOCUMENT_FIELDS,
     TEXT_FIELDS,
@@ -22,7 +22,7 @@ Record = dict[str, Any]
 
 
 def are_single_words(values: Sequence[Any], name: str) -> bool:
-    """Nearly all of them. A field of text may hold sentences that are written without spaces."""
+    """Whether nearly all values are one word, and not a sentence in a script without spaces."""
 
     def is_single(value: str) -> bool:
         if len(value.split()) != 1 or re.match(r"""[\[(]['"].*[\])]""", value):
@@ -35,20 +35,21 @@ def are_single_words(values: Sequence[Any], name: str) -> bool:
 
 
 class WordRows(NamedTuple):
+    """The names of the columns that hold the word and the id of its sentence."""
+
     word: str
     sentence: str
 
     @staticmethod
     def of(first: list[Record], field: str | None) -> "WordRows | None":
         """The two columns, if a file that starts with these records is such a table."""
-        names = dict.fromkeys(name for record in first for name in record)
-        values = {name: [record.get(name) for record in first] for name in names}
-        word = find_field(names, [field.lower()] if field else [*WORD_NAMES, "text"])
+        values = by_field(first)
+        word = find_field(values, [field.lower()] if field else [*WORD_NAMES, "text"])
         if word is None or not are_single_words(values[word], word):
             return None
-        for name in sentence_ids([name for name in names if name != word]):
+        for name in sentence_ids([name for name in values if name != word]):
             ids = values[name]
-            texts = [n for n in names if n.lower() in TEXT_FIELDS and n not in (word, name)]
+            texts = [n for n in values if n.lower() in TEXT_FIELDS and n not in (word, name)]
             if (
                 all(_ID.fullmatch(str(id)) for id in ids if id)
                 and any(b in (a, None, "") for a, b in itertools.pairwise(ids))
@@ -59,25 +60,21 @@ class WordRows(NamedTuple):
         return None
 
     def sentences(self, rows: Records) -> Records:
-        """A record for each. A malformed row spoils the sentences that it may belong to."""
-        for _, members in itertools.groupby(self._keyed(rows), lambda pair: pair[0]):
+        """One record for each sentence. A malformed row spoils those that it may belong to."""
+        for _, members in itertools.groupby(self._with_keys(rows), lambda pair: pair[0]):
             items = [item for _, item in itertools.islice(members, MAX_WORDS + 1)]
             if fault := next((item for item in items if isinstance(item, Malformed)), None):
                 yield fault
                 continue
-            records = [record for _, record in items]
-            names = dict.fromkeys(name for record in records for name in record)
-            merged: Record = {name: [record.get(name) for record in records] for name in names}
-            for name in self._of_sentence(names):
-                merged[name] = merged[name][0]
-            yield items[0][0], merged
+            columns = by_field([record for _, record in items])
+            yield items[0][0], columns | {n: columns[n][0] for n in self._key_fields(columns)}
 
-    def _of_sentence(self, names: Collection[str]) -> list[str]:
+    def _key_fields(self, names: Collection[str]) -> list[str]:
         wanted = (*DOCUMENT_FIELDS, "split")
         return [name for name in names if name == self.sentence or name.lower() in wanted]
 
-    def _keyed(self, rows: Records) -> Iterator[tuple[Record, Any]]:
-        """An empty id is that of the row above."""
+    def _with_keys(self, rows: Records) -> Iterator[tuple[Record, Any]]:
+        """Each row with the key of its sentence. An empty id is that of the row above."""
         key: Record = {}
         fault = None
         for item in rows:
@@ -85,7 +82,7 @@ class WordRows(NamedTuple):
                 yield key, (fault := item)
                 continue
             record = item[1]
-            own = {n: record[n] for n in self._of_sentence(record) if record[n] not in (None, "")}
-            key = key | own
+            names = self._key_fields(record)
+            key = key | {name: record[name] for name in names if record[name] not in (None, "")}
             yield key, fault or (item[0], record | key)
             fault = None
