@@ -6,7 +6,7 @@ from actstore._cli import main
 
 
 def run() -> int:
-    """Searching the libraries' objects for garbage would take a third of a short command's time."""
+    """Run a command with little garbage collection, which would take a third of a short one."""
     gc.set_threshold(10_000)
     try:
         return main()

@@ -8,6 +8,7 @@ import pyarrow as pa
 from rich.cells import cell_len
 
 from actstore.common.errors import ActstoreError, inert
+from actstore.queries.selection.targets import is_number
 
 MAX_ROWS = 40
 MAX_CHARACTERS = 100
@@ -30,24 +31,21 @@ def as_html(table: pa.Table, complete: bool) -> str:
     columns = []
     for name, cells, numeric in _columns(table, MAX_ROWS):
         style = f'style="text-align: {"right" if numeric else "left"}"'
-        texts = list(map(html_text, [name, *cells]))
-        columns.append(
-            [f"<th {style}>{texts[0]}</th>", *(f"<td {style}>{t}</td>" for t in texts[1:])]
-        )
+        heading, *texts = map(html_text, [name, *cells])
+        columns.append([f"<th {style}>{heading}</th>", *(f"<td {style}>{t}</td>" for t in texts)])
     head, *body = ("<tr>" + "".join(row) + "</tr>" for row in zip(*columns, strict=True))
     footer = _footer(table, complete, MAX_ROWS)
-    return f"<table><thead>{head}</thead><tbody>{''.join(body)}</tbody></table>" + (
-        footer and f"<p>{footer}</p>"
-    )
+    footer = f"<p>{footer}</p>" if footer else ""
+    return f"<table><thead>{head}</thead><tbody>{''.join(body)}</tbody></table>{footer}"
 
 
 def html_text(text: str) -> str:
-    """Jupyter would typeset $x$ as mathematics, unless told not to."""
+    """Escape text for HTML, and keep Jupyter from typesetting $x$ as mathematics."""
     return f'<bdi class="tex2jax_ignore mathjax_ignore">{html.escape(text)}</bdi>'
 
 
 def python_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
-    """For writing as text. Intervals and bytes become the strings that DuckDB shows for them."""
+    """A column as a list. Intervals and bytes become the strings that DuckDB shows for them."""
     kinds = pa.types.is_interval, pa.types.is_binary, pa.types.is_large_binary
     if any(is_kind(type) for type in nested_types(column.type) for is_kind in kinds):
         column = as_strings(column)
@@ -55,6 +53,10 @@ def python_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
         return column.to_pylist()
     except OverflowError as error:
         raise ActstoreError(f"Python cannot hold a value ({error}). Cast it to VARCHAR.") from None
+
+
+def python_rows(table: pa.Table | pa.RecordBatch) -> list[tuple[Any, ...]]:
+    return list(zip(*map(python_values, table.columns), strict=True))
 
 
 def as_strings(column: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -75,10 +77,8 @@ def nested_types(type: pa.DataType) -> Iterator[pa.DataType]:
 def _columns(table: pa.Table, max_rows: int) -> list[tuple[str, list[str], bool]]:
     columns = []
     for name, column in zip(table.column_names, table.slice(0, max_rows).columns, strict=True):
-        is_ = pa.types
-        numeric = any(f(column.type) for f in (is_.is_integer, is_.is_floating, is_.is_decimal))
         cells = [_shortened(inert(format_value(value))) for value in python_values(column)]
-        columns.append((inert(name), cells, numeric))
+        columns.append((inert(name), cells, is_number(column)))
     return columns
 
 

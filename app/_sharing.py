@@ -46,7 +46,7 @@ class Verification:
             for file, first, last, problem in self.damage
         ]
         count = len({damage.file for damage in self.damage})
-        state = f"has {count:,} damaged file{'s' * (count > 1)}" if count else "is sound"
+        state = f"has {count:,} damaged file{'s' if count > 1 else ''}" if count else "is sound"
         lines.append(
             f"{self.store} {state}, and is {'finished' if self.finished else 'UNFINISHED'}."
         )
@@ -97,7 +97,7 @@ def copy(
     """
     if not isinstance(licence, str | None):
         raise ActstoreError(f"`licence` is {licence!r}. Give a text such as 'cc-by-4.0'.")
-    data, place = data_of(source, storage_options), locate(destination, destination_options)
+    data, place = _data_of(source, storage_options), locate(destination, destination_options)
     stored = None if dtype is None else storage_dtype(dtype)
     chosen, rows = data.units_by_layer(layers, units), data.subset(where)
     work = Copy(data.store, Request(chosen, rows, where, stored, bool(compress), licence))
@@ -126,11 +126,10 @@ def export(
     from actstore.queries.export.files import write_file
 
     path = local_path(out)
-    write_file(data_of(store, storage_options), path, layers, units, where, overwrite, progress)
+    write_file(_data_of(store, storage_options), path, layers, units, where, overwrite, progress)
     return path
 
 
-def data_of(store: PathLike | Dataset, options: StorageOptions) -> Data:
-    return (
-        store if isinstance(store, Dataset) else Dataset(store, storage_options=options)
-    )._data()
+def _data_of(store: PathLike | Dataset, options: StorageOptions) -> Data:
+    dataset = store if isinstance(store, Dataset) else Dataset(store, storage_options=options)
+    return dataset._data()

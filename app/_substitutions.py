@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from actstore._results.result import Result
-from actstore.ingest.corpus import substitutions as rule
+from actstore.ingest.corpus.substitutions import with_variants
 
 
 def substitutions(
@@ -15,4 +15,4 @@ def substitutions(
     if the new symbol never occurs there between its two neighbours. Others are left out. `origin`
     is the number of the sequence that it came from, and `changed` the position, or NULL.
     """
-    return Result._of(rule.substitutions(sequences, reference))
+    return Result._of(with_variants(sequences, reference))

@@ -73,7 +73,7 @@ def compare(folder: Path, values: np.ndarray, y: np.ndarray, rows: int, repeats:
         def race(title: str, *call: object) -> list:
             ours.run(*call)  # to load its libraries; the other has loaded its own
             both = {"actstore": ours, "scikit-learn in RAM": in_ram}
-            runs = in_turns({name: partial(own.run, *call) for name, own in both.items()}, repeats)
+            runs = in_turns({name: partial(who.run, *call) for name, who in both.items()}, repeats)
             show(title, runs)
             return [run.answer for run in runs.values()]
 

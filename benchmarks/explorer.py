@@ -37,8 +37,8 @@ def views(store: actstore.Dataset, repeats: int) -> dict[str, list[str]]:
     common = "SELECT word FROM tokens GROUP BY word ORDER BY count(*) DESC, word LIMIT ?"
     words = store.sql(common, [repeats]).to_pandas()["word"]
     asked = {
-        ("unit", "by pos"): [{"layer": layer, "unit": own, "by": "pos"} for own in units[0]],
-        ("unit", "by depth"): [{"layer": layer, "unit": own, "by": "depth"} for own in units[1]],
+        ("unit", "by pos"): [{"layer": layer, "unit": unit, "by": "pos"} for unit in units[0]],
+        ("unit", "by depth"): [{"layer": layer, "unit": unit, "by": "depth"} for unit in units[1]],
         ("sentence", "by token"): [
             {"token": token, "units": f"{layer}[{a}],{layer}[{b}]"}
             for token, a, b in zip(tokens, *units, strict=True)
@@ -47,10 +47,10 @@ def views(store: actstore.Dataset, repeats: int) -> dict[str, list[str]]:
             {"word": word, "units": f"{layer}[{unit}]"}
             for word, unit in zip(words, units[0], strict=True)
         ],
-        ("find", "all layers"): [{"target": f"depth + {own}"} for own in range(repeats)],
+        ("find", "all layers"): [{"target": f"depth + {n}"} for n in range(repeats)],
     }
     return {
-        " ".join(name): [f"#{name[0]}?{urlencode(own)}" for own in params]
+        " ".join(name): [f"#{name[0]}?{urlencode(fields)}" for fields in params]
         for name, params in asked.items()
     }
 
@@ -83,10 +83,10 @@ if __name__ == "__main__":
             print(f"  {'the overview':<20}{time.perf_counter() - start:.2f} after the start")
             page.evaluate(VISIT, "#unit?where=true")
             print(f"  {'the first unit':<20}{time.perf_counter() - start:.2f} after the start")
-            for name, own in addresses.items():
+            for name, visits in addresses.items():
                 before = processor_seconds()
-                seconds = [page.evaluate(VISIT, address) / 1000 for address in own]
-                workers, drawing = (processor_seconds() - before) / len(own)
+                seconds = [page.evaluate(VISIT, address) / 1000 for address in visits]
+                workers, drawing = (processor_seconds() - before) / len(visits)
                 print(
                     f"  {name:<20}median {np.median(seconds):.2f}, slowest {max(seconds):.2f}; "
                     f"processor: workers {workers:.2f}, browser {drawing:.2f}"

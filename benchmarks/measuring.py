@@ -64,12 +64,12 @@ def in_turns(runners: dict[str, Callable[[], Run]], repeats: int) -> dict[str, R
     """Median times. Turns make a noisy moment hit all alike."""
     runs: dict[str, list[Run]] = {name: [] for name in runners}
     for _ in range(repeats):
-        for name, own in runs.items():
-            if not own or own[0].seconds < SLOW_SECONDS:
-                own.append(runners[name]()._replace(**{"answer": None} if own else {}))
+        for name, done in runs.items():
+            if not done or done[0].seconds < SLOW_SECONDS:
+                done.append(runners[name]()._replace(**{"answer": None} if done else {}))
     return {
-        name: Run(median(r.seconds for r in own), max(r.peak for r in own), own[0].answer)
-        for name, own in runs.items()
+        name: Run(median(r.seconds for r in done), max(r.peak for r in done), done[0].answer)
+        for name, done in runs.items()
     }
 
 
@@ -81,7 +81,7 @@ def seconds(work: Callable[..., Any], *arguments: Any, repeats: int = 1, **optio
 
 
 def files(path: Path) -> list[Path]:
-    return sorted(own for own in [path, *path.rglob("*")] if own.is_file())
+    return sorted(file for file in [path, *path.rglob("*")] if file.is_file())
 
 
 def evict(path: Path) -> None:

@@ -45,7 +45,7 @@ class Data:
     resources: Resources
 
     def layers(self, names: Names) -> list[Layer]:
-        """`names` may hold globs, and commas between names."""
+        """The layers with these names, which may hold globs, and commas between names."""
         store, found = self.store, []
         for name in listed(names.split(",") if isinstance(names, str) else names) or [""]:
             name = str(name).strip()
@@ -54,12 +54,12 @@ class Data:
                     f"{name} names units, and a layer is needed here. Leave the brackets out, "
                     "and choose units with units= (--units)."
                 )
-            fits = _fitting(store.layers, name)
-            if not fits:
+            matches = _matching(store.layers, name)
+            if not matches:
                 store.refuse_unfinished(name)
                 raise unknown("layer", name, store.layers)
             self._warn_of_unfinished(name)
-            found += fits
+            found += matches
         return [store.layers[name] for name in dict.fromkeys(found)]
 
     def any_layers(self, names: Names | None) -> list[Layer]:
@@ -70,7 +70,7 @@ class Data:
         return list(self.store.layers.values())
 
     def _warn_of_unfinished(self, pattern: str) -> None:
-        if begun := _fitting(self.store.manifest.unfinished, pattern):
+        if begun := _matching(self.store.manifest.unfinished, pattern):
             warn(f"Left out, since their capture is unfinished: {', '.join(begun)}.")
 
     def units(self, layer: Layer | str, units: UnitNumbers = None) -> Units:
@@ -83,6 +83,9 @@ class Data:
         if not numbers:
             raise ActstoreError(f"`units` is empty. Name some of the {width:,} of {layer.name}.")
         return Units(layer, np.unique(numbers))
+
+    def sources(self, layers: Names, units: UnitNumbers = None) -> list[Units]:
+        return [self.units(layer, units) for layer in self.layers(layers)]
 
     def units_by_layer(self, layers: Names | None, units: UnitsArgument) -> dict[str, Array]:
         """The ascending units of each of `any_layers`."""
@@ -116,7 +119,7 @@ class Data:
     def selection(
         self, where: str | None, columns: Mapping[str, str], keys: Mapping[str, str]
     ) -> Selection:
-        """`where` is as the user wrote it. The others are SQL, by their names in the result."""
+        """Describe a selection from the user's `where`, and SQL `columns` and `keys` by name."""
         return Selection(
             None if where is None else self.expression(where, "where")[1], columns, keys
         )
@@ -151,16 +154,9 @@ class Data:
         rows = np.array(table[0], np.int64)
         if (np.diff(rows) == 0).any():
             raise ActstoreError("An expression gives a token several values. Use no unnest.")
-        found, labels = (
-            dict(
-                zip(
-                    names,
-                    (without_decimals(column).combine_chunks() for column in given),
-                    strict=True,
-                )
-            )
-            for names, given in ((values, table.columns[1:-1]), (keys, groups.columns))
-        )
+        plain = [without_decimals(c).combine_chunks() for c in table.columns[1:-1] + groups.columns]
+        found = dict(zip(values, plain[: len(values)], strict=True))
+        labels = dict(zip(keys, plain[len(values) :], strict=True))
         return Tokens(rows, found, np.asarray(table[GROUP]), labels)
 
     def subset(self, where: str | None) -> Array | None:
@@ -179,18 +175,18 @@ class Data:
 
 
 def _collated(name: str, sql: str) -> str:
-    """Arrow has no collations, so values that one makes equal are all spelt like the first."""
+    """Spell all values that a collation makes equal like the first, since Arrow has none."""
     if "collate" not in words(sql):
         return name
     return f"first({name}) OVER (PARTITION BY {name} ORDER BY token_id)"
 
 
-def _fitting(names: Iterable[str], pattern: str) -> list[str]:
+def _matching(names: Iterable[str], pattern: str) -> list[str]:
     return [name for name in names if fnmatch.fnmatchcase(name.lower(), pattern.lower())]
 
 
 def of_sample(source: Units, rows: Array, size: int, function: Callable[[Array], Array]) -> Array:
-    """`function` of the values of up to `size` of these rows, always the same ones."""
+    """Apply `function` to the vectors of a fixed sample of up to `size` of these rows."""
     size = min(size, len(rows), max(SAMPLE_VALUES // len(source.units), 256))
     chosen = np.sort(np.random.default_rng(0).choice(rows, size, replace=False))
     return executor.on_rows(source, chosen, function)
@@ -217,5 +213,5 @@ def require_some(job: RowJob) -> Array:
     return job.whole
 
 
-def _nothing(block: Array, selection: SelectedRows) -> Arrays:
+def _nothing(block: Array, selected: SelectedRows) -> Arrays:
     return ()

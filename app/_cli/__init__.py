@@ -7,29 +7,12 @@ from typing import Any
 import click
 
 import actstore
-from actstore._cli import analyses, corpora, explore, fetch, models, queries, sharing, upkeep
-from actstore._cli.options import overwrite
+from actstore._cli import analyses, changes, corpora, queries, sharing
+from actstore._cli.options import cli
 from actstore.common.errors import inert_lines
 
-
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
-@click.version_option(package_name="actstore")
-def cli() -> None:
-    """Store a model's per-token activations and query them in SQL."""
-
-
-@cli.command()
-@click.argument("directory", default="actstore-demo")
-@click.option("--corpus", metavar="PATH", help="A real treebank, instead of the synthetic one.")
-@overwrite
-def demo(**options: Any) -> None:
-    """Train an LSTM, capture it and query it, in about a minute."""
-    actstore.demo(**options)
-
-
-for _module in (fetch, corpora, models, queries, explore, analyses, upkeep, sharing):
-    for _command in _module.COMMANDS:
-        cli.add_command(_command)
+# Importing a module adds its commands to `cli`.
+__all__ = ["analyses", "changes", "cli", "corpora", "main", "queries", "sharing"]
 
 
 def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:

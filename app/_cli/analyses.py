@@ -8,26 +8,22 @@ from typing import Any
 import click
 
 import actstore
-from actstore._cli.options import memory_limit, output_options, scheduler, together
+from actstore._cli.options import (
+    cli,
+    memory_limit,
+    output_options,
+    scheduler,
+    together,
+    units,
+    where,
+)
 
 group = click.option(
     "--group", metavar="SQL", multiple=True, help="Tokens that stay together.  [default: sentences]"
 )
 
 
-def _units(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
-    if text is None:
-        return None
-    try:
-        return [int(part) for part in text.split(",")]
-    except ValueError:
-        raise click.BadParameter("give numbers with commas between them, such as 3,17.") from None
-
-
-units = click.option("--units", metavar="A,B", callback=_units, help="Only these units.")
-
-
-def analysis(*own_options: Callable[[Any], Any]) -> Callable[[Any], click.Command]:
+def analysis(*specific: Callable[[Any], Any]) -> Callable[[Any], click.Command]:
     """A command that calls the method of the decorated function's name, and prints its result."""
 
     def command(described: Any) -> click.Command:
@@ -43,11 +39,11 @@ def analysis(*own_options: Callable[[Any], Any]) -> Callable[[Any], click.Comman
             if plot is not None:
                 result.plot(plot)
 
-        return click.command()(
+        return cli.command()(
             together(
                 click.argument("store"),
-                *own_options,
-                click.option("--where", metavar="SQL", help="Only the tokens that fit."),
+                *specific,
+                where,
                 click.option("--plot", metavar="FILE", help="Also draw it, as PNG, PDF or SVG."),
                 output_options,
                 memory_limit,
@@ -114,6 +110,3 @@ def neighbours() -> None:
 )
 def top_tokens() -> None:
     """Show where units are most active, in context."""
-
-
-COMMANDS = [rank, probe, neighbours, top_tokens]

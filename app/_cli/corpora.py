@@ -1,4 +1,4 @@
-"""The commands that read a corpus."""
+"""The commands that fetch or read a corpus."""
 
 import json
 from typing import Any
@@ -8,13 +8,14 @@ import click
 import actstore
 from actstore._cli.options import (
     capture_options,
+    cli,
     encoding,
     overwrite,
     scheduler,
     skip_bad,
     together,
 )
-from actstore.common.errors import inert_lines
+from actstore.common.errors import inert, inert_lines
 
 VIEWS = "words, pos, paren, paren+w, tag or tag+w"
 FORMATS = "brackets, conllu, columns, text, jsonl, csv, parquet or lisp"
@@ -31,7 +32,7 @@ reading_options = together(
 )
 
 
-@click.command()
+@cli.command()
 @corpus_argument
 @click.option("--out", required=True, metavar="STORE", help="The store to make.")
 @click.option("--model", help="Also capture it: a name on the Hugging Face Hub, or a folder.")
@@ -45,7 +46,7 @@ def ingest(**options: Any) -> None:
     click.echo(actstore.from_corpus(**options), err=True)
 
 
-@click.command()
+@cli.command()
 @corpus_argument
 @click.option("--out", required=True, metavar="DIR", help="The folder to save the model in.")
 @click.option("--view", default="words", help=f"{VIEWS}.")
@@ -77,4 +78,21 @@ def train(**options: Any) -> None:
     click.echo(inert_lines(f"Saved the model in {options['out']}.{score}"), err=True)
 
 
-COMMANDS = [ingest, train]
+@cli.command()
+@click.argument("directory", default="actstore-demo")
+@click.option("--corpus", metavar="PATH", help="A real treebank, instead of the synthetic one.")
+@overwrite
+def demo(**options: Any) -> None:
+    """Train an LSTM, capture it and query it, in about a minute."""
+    actstore.demo(**options)
+
+
+@cli.command()
+@click.argument("name", type=click.Choice(["craft", "gum", "ewt"]))
+@click.option("--out", metavar="DIR", help="The folder to fill.  [default: its name]")
+@click.option("--mirror", metavar="URL", help="A server with the same paths as GitHub's raw files.")
+def fetch(**options: Any) -> None:
+    """Download an open treebank, and print its folder."""
+    from actstore.ingest.corpus.fetch import fetch
+
+    click.echo(inert(str(fetch(**options))))

@@ -9,10 +9,10 @@ from typing import Any
 import click
 
 import actstore
-from actstore._cli.options import memory_limit, output_options, pairs, scheduler
+from actstore._cli.options import cli, memory_limit, output_options, pairs, scheduler
 
 
-@click.command()
+@cli.command()
 @click.argument("store")
 @click.option("--format", type=click.Choice(["table", "json"]), default="table")
 def info(store: str, format: str) -> None:
@@ -21,7 +21,7 @@ def info(store: str, format: str) -> None:
     click.echo(json.dumps(dataset.info(), indent=2) if format == "json" else dataset)
 
 
-@click.command()
+@cli.command()
 @click.argument("store")
 @click.argument("query", required=False)
 @click.option("--file", "-f", type=click.Path(path_type=Path), help="Read the query from a file.")
@@ -41,7 +41,7 @@ def sql(
 ) -> None:
     """Query a store. With no QUERY, read it from a pipe, or else open a prompt."""
     from actstore._results.formats import write
-    from actstore.ingest.corpus.files.text_file import read_text
+    from actstore.ingest.corpus.files.text_file import File
     from actstore.ingest.corpus.files.user_tables import read_table
 
     if query is not None and file is not None:
@@ -53,15 +53,10 @@ def sql(
     def answer(text: str) -> None:
         write(dataset.sql(text, params, tables=tables), sys.stdout.buffer, **output)
 
-    if (
-        file is None
-        and query
-        and query.endswith(".sql")
-        and (" " not in query or Path(query).is_file())
-    ):
+    if query and query.endswith(".sql") and (" " not in query or Path(query).is_file()):
         file = Path(query)
     if file is not None:
-        answer(read_text(file, None)[0])
+        answer(File(file).text())
     elif query is None and sys.stdin.isatty():
         from actstore._cli.prompt import prompt
 
@@ -78,4 +73,15 @@ def _json_or_text(text: str) -> Any:
         return text
 
 
-COMMANDS = [info, sql]
+@cli.command()
+@click.argument("store")
+@click.option("--port", default=0, show_default=False, help="[default: any free one]")
+@click.option("--browser/--no-browser", default=True, help="Open the page.")
+@click.option("--timeout", default=60.0, metavar="SECONDS", help="The longest a query may run.")
+@memory_limit
+def explore(**options: Any) -> None:
+    """Look at a store's units and sentences in a browser."""
+    explorer = actstore.explore(**options)
+    click.echo(explorer.url)
+    click.echo("The explorer is at that address. Ctrl-C stops it.", err=True)
+    explorer.wait()

@@ -5,17 +5,16 @@ from typing import Any
 import click
 
 import actstore
-from actstore._cli.analyses import units
-from actstore._cli.options import overwrite, together
+from actstore._cli.options import cli, overwrite, together, units, where
 
 subset_options = together(
     click.option("--layers", metavar="A,B", help="Names or globs; '' for none.  [default: all]"),
     units,
-    click.option("--where", metavar="SQL", help="Only the tokens that fit."),
+    where,
 )
 
 
-@click.command()
+@cli.command()
 @click.argument("store")
 def verify(store: str) -> int:
     """Check every tile and table, and name each damaged file."""
@@ -24,7 +23,7 @@ def verify(store: str) -> int:
     return 0 if found.ok else 1
 
 
-@click.command()
+@cli.command()
 @click.argument("source")
 @click.argument("destination")
 @subset_options
@@ -36,7 +35,7 @@ def copy(**options: Any) -> None:
     click.echo(actstore.copy(**options))
 
 
-@click.command()
+@cli.command()
 @click.argument("store")
 @click.argument("out")
 @subset_options
@@ -44,6 +43,3 @@ def copy(**options: Any) -> None:
 def export(**options: Any) -> None:
     """Write a store as OUT: a .parquet, .duckdb, .npy or .npz file."""
     actstore.export(**options)
-
-
-COMMANDS = [verify, copy, export]

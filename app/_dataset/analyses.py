@@ -72,23 +72,13 @@ class Analyses:
 
         `method` is pearson (the default for numbers), mean_difference (for classes), auroc or
         overlap. `control` makes r partial. Tokens that fit `held_out` are not ranked on, and are
-        scored in columns of their own. The 95% interval resamples sentences, or each `group`.
+        scored in separate columns. The 95% interval resamples sentences, or each `group`.
         """
         from actstore.queries.analyses.ranking import rank
         from actstore.queries.sql.parse.arguments import listed
 
-        table = rank(
-            self._data(),
-            layers,
-            target,
-            method=method,
-            where=where,
-            control=control,
-            held_out=held_out,
-            group=group,
-            bins=bins,
-            top=top,
-        )
+        data = self._data()
+        table = rank(data, layers, target, method, where, control, held_out, group, bins, top)
         return Result._of(table, _plots.units.ranking, bool(listed(control)))
 
     def probe(
@@ -117,27 +107,12 @@ class Analyses:
         the `penalty` l2 or l1. `alpha` is scikit-learn's, or 1 / C; `path` tries that many. The
         store's split is used, unless you give a `split` or a `group` to draw one by.
         """
-        from actstore.queries.analyses.probes.probe import probe
+        from actstore.queries.analyses.probes.probe import probe, solver_settings
 
-        found = probe(
-            self._data(),
-            layers,
-            target,
-            model=model,
-            penalty=penalty,
-            alpha=alpha,
-            path=path,
-            standardise=standardise,
-            units=units,
-            where=where,
-            split=split,
-            group=group,
-            word=word,
-            control_task=control_task,
-            seed=seed,
-            tolerance=tolerance,
-            max_iter=max_iter,
-        )
+        solver = penalty, alpha, path, standardise, tolerance, max_iter
+        data, settings = self._data(), functools.partial(solver_settings, *solver)
+        task = target, model, units, where, split, group, word, control_task, seed
+        found = probe(data, layers, *task, settings)
         result = Probe._of(found.table, _plots.layers.probes, found.target, found.settings.penalty)
         result._probes = found
         return result
@@ -305,7 +280,7 @@ class Analyses:
         if groups := projection.group_means(data, source, by, min_count, where):
             if label is not None:
                 raise ActstoreError("Groups are labelled by their keys. Leave `label` out.")
-            table, *shown = projection.group_points(data, groups, place(groups.points), colour)
+            table, *shown = projection.group_points(data, groups, place, colour)
         else:
             table, *shown = projection.token_points(
                 data, source, place, where, label, colour, sample, seed
@@ -351,7 +326,5 @@ class Analyses:
         from actstore._results.highlight import Highlight
         from actstore.queries.analyses.trace import trace
 
-        table, keys, names = trace(self._data(), [value], where, sentences)
-        result = Highlight._of(table, _plots.words.trace, keys, names)
-        result._keys = keys
-        return result
+        table, *names = trace(self._data(), [value], where, sentences)
+        return Highlight._of(table, _plots.words.trace, *names)

@@ -1,6 +1,7 @@
 """The methods of a `Dataset` that change its store."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, Self
 
 from actstore.common.errors import ActstoreError
@@ -83,7 +84,8 @@ class Changes:
         from actstore.queries.derive.function import derive
 
         data = self._writable()
-        with recipe_for(data, function, layers) as recipe:
+        with ExitStack() as stack:
+            recipe = recipe_for(data, function, layers, stack)
             derive(data, name, recipe, dtype, overwrite, progress)
         return self
 
@@ -139,14 +141,14 @@ class Changes:
         Naming a layer of an unfinished capture gives up that whole capture, also on S3.
         """
         from actstore.common.progress import say
-        from actstore.store.io.folder import Folder
         from actstore.store.write.extension import drop
-        from actstore.store.write.uploads import drop_unfinished
+        from actstore.store.write.fencing import drop_unfinished
 
         store = self._writable(on_s3=True).store
-        asked, begun = ({str(n).lower() for n in own} for own in (names, store.manifest.unfinished))
-        if not isinstance(store.place, Folder) and asked and asked <= begun:
-            gone = drop_unfinished(store)
+        asked = {str(name).lower() for name in names}
+        begun = {name.lower() for name in store.manifest.unfinished}
+        if not store.place.is_local and asked and asked <= begun:
+            gone = drop_unfinished(store.place, store.manifest)
         else:
             gone = drop(self._writable().store, names)
         say(f"Dropped {', '.join(gone) or 'nothing'}.", progress)

@@ -6,15 +6,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from actstore._dataset import info as _info
 from actstore._dataset.analyses import Analyses
 from actstore._dataset.changes import Changes
+from actstore._dataset.info import describe, format_info
 from actstore._results.result import Result
 from actstore.common.aliases import Names
 from actstore.common.errors import ActstoreError, warn
 from actstore.common.files import PathLike
 from actstore.store.io import locate
-from actstore.store.io.folder import Folder
 from actstore.store.reader import Store
 
 if TYPE_CHECKING:
@@ -70,11 +69,11 @@ class Dataset(Analyses, Changes):
         return Store(self._place).manifest.rows
 
     def __repr__(self) -> str:
-        return _info.as_text(self.info())
+        return format_info(self.info())
 
     def info(self) -> dict[str, Any]:
         """The tables, columns, layers and provenance, as JSON values. Reads no activations."""
-        return _info.collect(Store(self._place))
+        return describe(Store(self._place))
 
     def sql(
         self,
@@ -109,9 +108,9 @@ class Dataset(Analyses, Changes):
         from actstore.queries.export.batches import Batches
 
         data = self._data()
-        chosen, rows = data.layers(layers), data.select(where).rows
-        whole = data.complete([data.units(layer) for layer in chosen], rows)
-        return Batches(chosen, rows[whole], batch_size, seed)
+        sources, rows = data.sources(layers), data.select(where).rows
+        chosen = [source.layer for source in sources]
+        return Batches(chosen, rows[data.complete(sources, rows)], batch_size, seed)
 
     def to_xarray(
         self, layers: Names | None = None, *, columns: Names | None = None
@@ -141,9 +140,7 @@ class Dataset(Analyses, Changes):
         return Data(self._store(), self._resources)
 
     def _writable(self, on_s3: bool = False) -> "Data":
-        from actstore.store.write.fencing import is_s3
-
-        if not (isinstance(self._place, Folder) or (on_s3 and is_s3(self._place))):
+        if not (self._place.is_local or (on_s3 and self._place.takes_captures)):
             raise ActstoreError(
                 f"{self._place} is remote, and so read-only, except that a store on s3:// takes "
                 "captures. Download it with `actstore copy`, and change the copy."

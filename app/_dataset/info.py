@@ -10,7 +10,7 @@ from actstore.common.errors import inert
 from actstore.store.reader import Store
 
 
-def collect(store: Store) -> dict[str, Any]:
+def describe(store: Store) -> dict[str, Any]:
     manifest = store.manifest
     return {
         "path": str(store.root),
@@ -42,7 +42,7 @@ def collect(store: Store) -> dict[str, Any]:
     }
 
 
-def as_text(info: dict[str, Any]) -> str:
+def format_info(info: dict[str, Any]) -> str:
     notes = [f"{info['provenance']['view']} view"] if "view" in info["provenance"] else []
     notes += [] if info["finished"] else ["UNFINISHED"]
     lines = [inert(info["path"] + (f" ({', '.join(notes)})" if notes else "")), ""]

@@ -1,38 +1,29 @@
 """What `derive` makes of a function, a torch module, a matrix, a probe or a PCA."""
 
-import functools
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, softmax
 
 from actstore._results.fitted import Probe, Projection
 from actstore.common.aliases import Names
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError
-from actstore.queries.analyses.probes.probe import Trained
 from actstore.queries.data import Data
 from actstore.queries.derive.function import Recipe, as_array
 from actstore.queries.engine.row_job import Units
 
 
-@contextmanager
-def recipe_for(data: Data, function: Any, layers: Names | None) -> Iterator[Recipe]:
-    """A torch module is in evaluation mode until the block ends."""
-    with ExitStack() as stack:
-        yield _recipe(data, function, layers, stack)
-
-
-def _recipe(data: Data, function: Any, layers: Names | None, stack: ExitStack) -> Recipe:
+def recipe_for(data: Data, function: Any, layers: Names | None, stack: ExitStack) -> Recipe:
+    """Say how to compute `function`. A torch module is in evaluation mode until `stack` closes."""
     if isinstance(function, Probe | Projection):
         return _fitted(data, function, layers)
     if layers is None:
         raise ActstoreError(
             f"Name the layers that the function reads: {', '.join(data.store.layers)}."
         )
-    sources = [Units.every(layer) for layer in data.layers(layers)]
+    sources = data.sources(layers)
     described = {"function": getattr(function, "__name__", type(function).__name__)}
     if hasattr(getattr(function, "__self__", function), "named_modules"):
         from actstore.ingest.models.array_function import on_arrays
@@ -53,23 +44,16 @@ def _recipe(data: Data, function: Any, layers: Names | None, stack: ExitStack) -
 
 
 def _fitted(data: Data, model: Probe | Projection, layers: Names | None) -> Recipe:
-    """A probe of several layers uses its fit for the one that is named."""
+    """The recipe for a probe or PCA. A probe of several layers uses its fit for the named one."""
     chosen = None if layers is None else data.layers(layers)
     function: Callable[[Array], Array]
     if isinstance(model, Probe):
         name = chosen[0].name if chosen else None
         trained = model._trained(name if name in model.to_arrow()["layer"].to_pylist() else None)
-        source, function = trained.source, functools.partial(_scores, trained)
-        provenance = {
-            "function": "probe",
-            "target": model._probes.target,
-            "alpha": trained.fit.alpha,
-        }
-        provenance |= (
-            {}
-            if trained.labels is None
-            else {"classes": list(map(str, trained.labels.to_pylist()))}
-        )
+        source, function, target = trained.source, trained.predict, model._probes.target
+        provenance = {"function": "probe", "target": target, "alpha": trained.fit.alpha}
+        if trained.labels is not None:
+            provenance["classes"] = list(map(str, trained.labels.to_pylist()))
     else:
         source, function = model._components.source, model._components.project
         provenance = {"function": "pca"}
@@ -80,10 +64,3 @@ def _fitted(data: Data, model: Probe | Projection, layers: Names | None) -> Reci
             "to read, or none."
         )
     return Recipe([Units(layer, source.units)], function, provenance)
-
-
-def _scores(trained: Trained, vectors: Array) -> Array:
-    outputs = vectors @ trained.fit.weights.T + trained.fit.intercept
-    if outputs.shape[1] > 1:
-        return softmax(outputs, axis=1)
-    return outputs[:, 0] if trained.labels is None else expit(outputs[:, 0])

@@ -67,7 +67,7 @@ def demo(
     best = tracking.to_arrow().to_pylist()[0]
     _ask(dataset, "What does that unit hold at each depth?", BY_DEPTH.format(**best))
     _ask(dataset, "What is the mean update u = i * g for each word?", BY_WORD)
-    rising = f"{'-' * ((best['train_r'] or 0) < 0)}c[{best['unit']}]"
+    rising = f"{'-' if (best['train_r'] or 0) < 0 else ''}c[{best['unit']}]"
     dataset.trace([rising, "depth_vp"], where=SENTENCE).plot(folder / "unit.png")
 
     store = shlex.quote(str(shown / "demo.acts"))

@@ -26,7 +26,7 @@ START = "import sys; from actstore._explorer.worker import serve; serve(*sys.arg
 
 
 class Worker:
-    """It is started afresh, since forking a process that has threads is unsafe."""
+    """A worker process. It is started afresh, since forking one that has threads is unsafe."""
 
     def __init__(self) -> None:
         self._folder = tempfile.mkdtemp(prefix="actstore-explorer-")  # for what DuckDB spills
@@ -62,7 +62,7 @@ class Pool:
             self._replace(None)
 
     def ask(self, name: str, asked: dict[str, str], abandoned: Callable[[], bool]) -> Reply:
-        """Raises an ActstoreError if the question had to be given up."""
+        """Have a worker answer. Raises an ActstoreError if the question had to be given up."""
         worker = self._take(abandoned)
         try:
             worker.pipe.send((name, asked))
@@ -120,7 +120,7 @@ class Pool:
         threading.Thread(target=self._admit, args=[worker], daemon=True).start()
 
     def _admit(self, worker: Worker) -> None:
-        """Once it is warm. If it has died instead, the first question to it says so."""
+        """Add a worker to the pool once it is warm. If it has died, its first question says so."""
         with contextlib.suppress(EOFError, OSError):
             worker.pipe.send(self._dataset)
             worker.pipe.recv()

@@ -103,7 +103,7 @@ class Explorer:
 
 
 def _has_desktop() -> bool:
-    """Without one, `webbrowser` would take over the terminal with a text browser."""
+    """Whether there is a desktop. Without one, a text browser would take over the terminal."""
     return sys.platform == "darwin" or any(
         map(os.getenv, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))
     )

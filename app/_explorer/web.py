@@ -31,7 +31,7 @@ HEADERS = {
 
 
 def create_app(dataset: Dataset, pool: Pool, token: str) -> flask.Flask:
-    """The token starts every path. In a cookie it would also go to other local servers."""
+    """The web app. The token starts every path: a cookie would also go to other local servers."""
     app, request = flask.Flask(__name__, static_url_path=f"/{token}"), flask.request
 
     @app.before_request
@@ -60,7 +60,7 @@ def create_app(dataset: Dataset, pool: Pool, token: str) -> flask.Flask:
 
     @app.post(f"/{token}/api/store")
     def store() -> flask.Response:
-        """This holds no SQL, so it need not wait for a worker to start."""
+        """Describe the store. This runs no SQL, so it need not wait for a worker to start."""
         return _response(answer(overview.store, dataset, {}))
 
     @app.post(f"/{token}/api/<name>")

@@ -46,7 +46,7 @@ def answer(handler: Handler, dataset: "actstore.Dataset", asked: dict[str, str])
 
 
 def _tidied(asked: Asked, columns: set[str]) -> Asked:
-    """With SQL that can stand inside a query. A column's name may hold a quote or a `--`."""
+    """Make the fields' SQL safe to embed in a query. A column's name may hold a quote or `--`."""
     for name in ("where", "by", "curve"):
         if (text := asked.given(name)) and not columns & {text, asked[name]}:
             asked[name] = fragment(text, name)
@@ -76,7 +76,7 @@ def serve(descriptor: str, folder: str) -> None:
 
 
 def _end_with_parent(folder: str) -> None:
-    """Standard input is a pipe that only the parent holds open."""
+    """Exit when the parent does, which closes the pipe that is standard input."""
     sys.stdin.read()
     shutil.rmtree(folder, ignore_errors=True)
     os._exit(0)

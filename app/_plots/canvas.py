@@ -16,13 +16,13 @@ from actstore.common.files import PathLike, local_path
 
 DPI = 130
 FORMATS = ("png", "pdf", "svg", "jpg", "jpeg")
-# For scripts that matplotlib's own font lacks, if they are installed.
+# For scripts that matplotlib's default font lacks, if they are installed.
 FALLBACK_FONTS = ("Noto Sans CJK JP", "Noto Sans", "Arial Unicode MS", "Microsoft YaHei")
 
 
 class Figure(matplotlib.figure.Figure):
     def _repr_png_(self) -> bytes:
-        """Notebooks show a plain figure only once pyplot is in use."""
+        """Draw for a notebook, which shows a plain figure only once pyplot is in use."""
         image = io.BytesIO()
         self.savefig(image, format="png", dpi=100)
         return image.getvalue()

@@ -10,9 +10,9 @@ from actstore._plots import style
 from actstore._plots.style import Figure, text
 
 
-def _keys(table: pa.Table, first_own: str) -> tuple[list[str], list[str]]:
+def _keys(table: pa.Table, first_value: str) -> tuple[list[str], list[str]]:
     """The columns that name the layer or unit, and those that name the group."""
-    names = table.column_names[: table.column_names.index(first_own)]
+    names = table.column_names[: table.column_names.index(first_value)]
     place = [name for name in names if name in ("layer", "unit")]
     return place, names[len(place) :]
 
@@ -28,21 +28,15 @@ def histograms(figure: Figure, table: pa.Table) -> None:
     common = [key for key, size in sizes.items() if size >= max(sizes.values()) / 100]
     largest = set(sorted(common, key=lambda key: -sizes[key])[: style.MAX_SERIES])
     shown, sources = [key for key in sizes if key in largest], style.parts(table, place)
-    for axes, (key, rows) in zip(
-        style.panels(figure, "Histograms", len(sources), (3.6, 2.6)), sources.items(), strict=False
-    ):
+    for axes, (key, rows) in style.panels(figure, "Histograms", sources.items(), (3.6, 2.6)):
         groups, steps = style.parts(rows, by), []
-        for number, own in enumerate(groups[group] for group in shown):
-            edges = np.append(own["low"], own["high"][-1].as_py())
-            shares = np.nan_to_num(np.asarray(own["share"]))
-            steps.append(
-                axes.stairs(
-                    shares, edges, fill=not by, linewidth=1.3 * bool(by), **style.line(number)
-                )
-            )
+        for number, bins in enumerate(groups[group] for group in shown):
+            edges = np.append(bins["low"], bins["high"][-1].as_py())
+            look = {"fill": not by, "linewidth": 1.3 if by else 0, **style.line(number)}
+            steps.append(axes.stairs(np.nan_to_num(np.asarray(bins["share"])), edges, **look))
         axes.set(xlabel=_place(key), ylabel="share of the group" if by else "share of values")
     if by:
-        some = f"\n({len(shown)} largest of {len(sizes):,})" * (len(shown) < len(sizes))
+        some = f"\n({len(shown)} largest of {len(sizes):,})" if len(shown) < len(sizes) else ""
         labels = [", ".join(text(value, 20) for value in key) for key in shown]
         style.legend(figure, steps, labels, text(", ".join(by), 24) + some)
 
@@ -51,17 +45,15 @@ def quantisation(figure: Figure, table: pa.Table, tolerance: float) -> None:
     place, by = _keys(table, "level")
     found = style.parts(table, place + by)
     keys, levels = list(found)[:40], table["level"].unique().to_pylist()
-    shares = 100 * np.nan_to_num([np.asarray(found[key]["share"]) for key in keys])
+    percent = 100 * np.nan_to_num([np.asarray(found[key]["share"]) for key in keys])
     if len(levels) > len(style.COLOURS):
-        shares, levels = shares.sum(axis=1, keepdims=True), ["any"]
+        percent, levels = percent.sum(axis=1, keepdims=True), ["any"]
     figure.set_size_inches(7, max(1.4 + 0.3 * len(keys), 2.4))
-    axes, starts = figure.subplots(), shares.cumsum(axis=1) - shares
-    stacks = [
-        axes.barh(range(len(keys)), *own)
-        for own in zip(shares.T, [0.7] * len(levels), starts.T, strict=True)
-    ]
+    axes, starts = figure.subplots(), percent.cumsum(axis=1) - percent
+    y = range(len(keys))
+    stacks = [axes.barh(y, percent[:, n], 0.7, starts[:, n]) for n in range(len(levels))]
     names = [", ".join([_place(key[: len(place)]), *map(text, key[len(place) :])]) for key in keys]
-    axes.set_yticks(range(len(keys)), names)
+    axes.set_yticks(y, names)
     title = f"Values within {tolerance:g} of a level{style.first_of(len(keys), len(found))}"
     axes.set(xlim=(0, 100), xlabel="% of values", title=title)
     axes.invert_yaxis()
@@ -84,8 +76,7 @@ def profile(figure: Figure, table: pa.Table, value: str) -> None:
         axes.locator_params(axis="x", integer=pa.types.is_integer(kind))
     else:
         style.name_ticks(axes, [text(name, 16) for name in rows[target].to_pylist()])
-    some = f" ({len(rows)} commonest of {len(table):,})" * (len(rows) < len(table))
-    axes.set(
-        xlabel=text(target) + some, ylabel=text(value), title=f"{text(value)} by {text(target)}"
-    )
+    some = f" ({len(rows)} commonest of {len(table):,})" if len(rows) < len(table) else ""
+    axes.set(xlabel=text(target) + some, ylabel=text(value))
+    axes.set_title(f"{text(value)} by {text(target)}")
     style.legend(figure, [medians, means, middle], ["median", "mean", "middle half"])

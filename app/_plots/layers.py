@@ -12,9 +12,7 @@ BASELINES = {"word": ("word identity", "--"), "majority": ("majority", ":")}
 def probes(figure: Figure, table: pa.Table, target: str, penalty: str | None) -> None:
     """A path for each layer if there are several alphas, or else one point for each layer."""
     by_layer = style.parts(table, ["layer"])
-    scored = next(
-        (name for name in ("test", "dev") if table[name].null_count < len(table)), "train"
-    )
+    scored = next((n for n in ("test", "dev") if table[n].null_count < len(table)), "train")
     is_path, axes, entries = len(table) > len(by_layer), figure.subplots(), {}
     figure.set_size_inches(max(8, 0.25 * len(by_layer) + 3), 4.4)
     if is_path:
@@ -22,12 +20,12 @@ def probes(figure: Figure, table: pa.Table, target: str, penalty: str | None) ->
         series = [(name, rows, np.asarray(rows[along])) for (name,), rows in by_layer.items()]
         series = series[: style.MAX_SERIES]
         title = f"Probes for {text(target)}{style.first_of(len(series), len(by_layer))}"
-        axes.set_xlabel("units with a weight" if penalty == "l1" else "alpha")
-        axes.set_xscale(
-            "symlog", linthresh=1, linscale=0.4
-        ) if along == "units" else axes.set_xscale("log")
         if along == "units":
+            axes.set_xscale("symlog", linthresh=1, linscale=0.4)
             axes.xaxis.set_major_formatter("{x:g}")
+            axes.set_xlabel("units with a weight")
+        else:
+            axes.set(xlabel="alpha", xscale="log")
     else:
         series, title = [("probe", table, np.arange(len(table)))], f"Probes for {text(target)}"
         style.name_ticks(axes, table["layer"].to_pylist())
@@ -44,32 +42,32 @@ def probes(figure: Figure, table: pa.Table, target: str, penalty: str | None) ->
         if len(known := table[column].drop_null()):
             entries[name] = axes.axhline(np.median(known), color=style.GREY, linestyle=dashes)
     metric = "R²" if table["metric"][0].as_py() == "r2" else "accuracy"
-    axes.set(title=title, ylabel=f"{scored} {metric}" + ", with 95% interval" * (scored == "test"))
+    interval = ", with 95% interval" if scored == "test" else ""
+    axes.set(title=title, ylabel=f"{scored} {metric}{interval}")
     style.legend(figure, entries.values(), entries)
 
 
 def scree(figure: Figure, table: pa.Table, layer: str) -> None:
     axes, x = figure.subplots(), np.asarray(table["component"])
-    own = axes.bar(x, 100 * np.asarray(table["share"]), color=style.BLUE)
+    bars = axes.bar(x, 100 * np.asarray(table["share"]), color=style.BLUE)
     total = 100 * np.asarray(table["cumulative"])
     (line,) = axes.plot(x, total, marker="o" if len(x) <= 50 else "", color=style.ORANGE)
     axes.set(xlabel="component", ylabel="% of variance", title=f"Principal components of {layer}")
     axes.locator_params(axis="x", integer=True)
-    style.legend(figure, [line, own], ["cumulative", "each"])
+    style.legend(figure, [line, bars], ["cumulative", "each"])
 
 
 def similarity(figure: Figure, table: pa.Table) -> None:
     rows, columns = (table[name].unique().to_pylist() for name in ("layer", "other"))
     matrix = np.asarray(table["cka"]).reshape(len(rows), len(columns))
-    cell = 0.55 if max(matrix.shape) <= 14 else 0.22
-    figure.set_size_inches(3.5 + cell * len(columns), 2 + cell * len(rows))
+    side = 0.55 if max(matrix.shape) <= 14 else 0.22
+    figure.set_size_inches(3.5 + side * len(columns), 2 + side * len(rows))
     axes = figure.subplots()
     figure.colorbar(axes.imshow(matrix, "viridis", vmin=0, vmax=1, aspect="auto"))
     axes.set_yticks(range(len(rows)), rows)
     style.name_ticks(axes, columns)
     axes.set_title("Linear CKA")
-    for (y, x), score in np.ndenumerate(matrix if cell > 0.5 else []):
+    for (y, x), score in np.ndenumerate(matrix if side > 0.5 else []):
         colour = "white" if score < 0.55 else "black"
-        axes.text(
-            x, y, "" if np.isnan(score) else f"{score:.2f}", ha="center", va="center", color=colour
-        )
+        shown = "" if np.isnan(score) else f"{score:.2f}"
+        axes.text(x, y, shown, ha="center", va="center", color=colour)

@@ -1,8 +1,8 @@
 """What all plots share: colours, harmless text, panels and legends."""
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Collection, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import pyarrow as pa
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 Axes: TypeAlias = "matplotlib.axes.Axes"
 Figure: TypeAlias = "matplotlib.figure.Figure"
+T = TypeVar("T")
 
 # Okabe and Ito's, which colour-blind readers can tell apart, without the yellow.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#000000")
@@ -25,7 +26,7 @@ MAX_SERIES = 2 * len(COLOURS)
 
 
 def text(value: Any, width: int = 40) -> str:
-    """Users' text, never mathematics."""
+    """A value as a short label that matplotlib will not read as mathematics."""
     shown = inert(format_value(value, 3))
     shown = shown if len(shown) <= width else shown[: width - 1] + "…"
     return shown.replace("$", r"\$")
@@ -46,15 +47,16 @@ def parts(table: pa.Table, columns: Sequence[str]) -> dict[tuple[Any, ...], pa.T
 
 
 def panels(
-    figure: Figure, title: str, count: int, size: tuple[float, float], columns: int = 3
-) -> list[Axes]:
-    """Up to MAX_PANELS, each of about this size in inches. The title says if some are left out."""
-    shown = min(count, MAX_PANELS)
+    figure: Figure, title: str, items: Collection[T], size: tuple[float, float], columns: int = 3
+) -> list[tuple[Axes, T]]:
+    """Pair each of the first MAX_PANELS items with a panel of about this size in inches."""
+    shown = min(len(items), MAX_PANELS)
     columns = min(shown, 2 if shown == 4 and columns > 1 else columns)
     rows = math.ceil(shown / columns)
     figure.set_size_inches(max(size[0] * columns, 7), max(size[1] * rows + 0.5, 3.5))
-    figure.suptitle(title + first_of(shown, count))
-    return [figure.add_subplot(rows, columns, number + 1) for number in range(shown)]
+    figure.suptitle(title + first_of(shown, len(items)))
+    numbered = zip(range(1, shown + 1), items, strict=False)
+    return [(figure.add_subplot(rows, columns, number), item) for number, item in numbered]
 
 
 def first_of(shown: int, count: int) -> str:
@@ -62,7 +64,7 @@ def first_of(shown: int, count: int) -> str:
 
 
 def legend(figure: Figure, handles: Iterable[Any], labels: Iterable[str], title: str = "") -> None:
-    """Beside the panels. A label may start with an underscore."""
+    """Put a legend beside the panels, keeping labels that start with an underscore."""
     labels = list(labels)
     box = figure.legend(list(handles), ["x"] * len(labels), loc="outside right center", title=title)
     for entry, label in zip(box.get_texts(), labels, strict=True):
@@ -70,16 +72,16 @@ def legend(figure: Figure, handles: Iterable[Any], labels: Iterable[str], title:
 
 
 def name_ticks(axes: Axes, names: Sequence[str]) -> None:
-    """Along x, at 0, 1, 2 and so on."""
+    """Label the x axis at 0, 1, 2 and so on, tilted if the names are crowded."""
     room = axes.figure.bbox.width / axes.figure.dpi * axes.get_position().width * 9  # characters
     tilt: Any = {"rotation": 50, "ha": "right", "rotation_mode": "anchor"}
     is_crowded = len(names) * (max(map(len, names)) + 1) > room
     axes.set_xticks(range(len(names)), names, **(tilt if is_crowded else {}))
 
 
-def bars(axes: Axes, names: Sequence[str], lengths: Any, base: float = 0) -> None:
-    """From the top down."""
-    axes.barh(range(len(names)), lengths - base, left=base, color=BLUE, height=0.7)
+def bars(axes: Axes, names: Sequence[str], lengths: Any) -> None:
+    """Draw named horizontal bars, from the top down."""
+    axes.barh(range(len(names)), lengths, color=BLUE, height=0.7)
     axes.set_yticks(range(len(names)), names)
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)

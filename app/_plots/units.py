@@ -18,14 +18,8 @@ SCORES = {
 def ranking(figure: Figure, table: pa.Table, controlled: bool) -> None:
     by_target = style.parts(table, ["target", "method"])
     title = "The best units, with 95% intervals"
-    sides = (
-        {"": "ranked on", "held_out_": "held out"}
-        if "held_out_n" in table.schema.names
-        else {"": ""}
-    )
-    for axes, ((target, method), rows) in zip(
-        style.panels(figure, title, len(by_target), (4, 3.6)), by_target.items(), strict=False
-    ):
+    sides = ["", "held_out_"] if "held_out_n" in table.column_names else [""]
+    for axes, ((target, method), rows) in style.panels(figure, title, by_target.items(), (4, 3.6)):
         rows, dots = rows[:TOP], []
         for number, prefix in enumerate(sides):
             y = np.arange(len(rows)) + 0.3 * (number - (len(sides) - 1) / 2)
@@ -40,15 +34,13 @@ def ranking(figure: Figure, table: pa.Table, controlled: bool) -> None:
         axes.set(title=text(target), xlabel="partial r" if controlled else SCORES[method])
         axes.invert_yaxis()
     if len(sides) > 1:
-        style.legend(figure, dots, sides.values())
+        style.legend(figure, dots, ["ranked on", "held out"])
 
 
 def correlations(figure: Figure, table: pa.Table, layer: str, target: str) -> None:
     groups = style.parts(table, table.column_names[:-3])
     title = f"Each unit of {layer} against {text(target)}"
-    for axes, (key, rows) in zip(
-        style.panels(figure, title, len(groups), (4, 2.6)), groups.items(), strict=False
-    ):
+    for axes, (key, rows) in style.panels(figure, title, groups.items(), (4, 2.6)):
         units, r = np.asarray(rows["unit"]), np.asarray(rows["r"])
         axes.vlines(units, 0, r, color=style.BLUE, linewidth=float(np.clip(200 / len(r), 0.6, 4)))
         axes.axhline(0, color=style.GREY, linewidth=0.5)
@@ -74,7 +66,7 @@ def means(figure: Figure, table: pa.Table, layer: str) -> None:
     )
     names = [", ".join(text(row[key], 20) for key in by) for row in rows.select(by).to_pylist()]
     axes.set_yticks(range(len(names)), names)
-    some = f" ({len(rows)} largest of {len(table):,} groups)" * (len(rows) < len(table))
+    some = f" ({len(rows)} largest of {len(table):,} groups)" if len(rows) < len(table) else ""
     axes.set(xlabel="unit", ylabel=text(", ".join(by)), title=f"The mean of {layer}{some}")
     axes.locator_params(axis="x", integer=True)
     figure.colorbar(image, extend="both")
@@ -85,9 +77,7 @@ def dead(figure: Figure, table: pa.Table, widths: dict[str, int]) -> None:
     figure.set_size_inches(7, 1.3 + 0.3 * len(widths))
     axes = figure.subplots()
     style.bars(axes, list(widths), 100 * counts / list(widths.values()))
-    labels = [
-        f"{count:,} of {width:,}" for count, width in zip(counts, widths.values(), strict=True)
-    ]
+    labels = [f"{n:,} of {width:,}" for n, width in zip(counts, widths.values(), strict=True)]
     axes.bar_label(axes.containers[0], labels, padding=4)  # type: ignore[arg-type]
     axes.set(xlabel="% of units", title="Dead units", xlim=(0, max(1, 1.25 * axes.get_xlim()[1])))
 

@@ -20,9 +20,7 @@ def lists(figure: Figure, table: pa.Table, title: str, per: str, label: str, sco
     found, label = style.parts(table, [per]), label if label in table.column_names else "token_id"
     height = 1 + 0.22 * min(max(map(len, found.values())), MAX_BARS)
     size, columns = ((8, height), 1) if label == "context" else ((3, height), 4)
-    for axes, ((key,), rows) in zip(
-        style.panels(figure, title, len(found), size, columns), found.items(), strict=False
-    ):
+    for axes, ((key,), rows) in style.panels(figure, title, found.items(), size, columns):
         names = [text(name, 80 if label == "context" else 20) for name in rows[label].to_pylist()]
         style.bars(axes, names[:MAX_BARS], np.asarray(rows[score])[:MAX_BARS])
         axes.set(title=f"unit {key}" if per == "unit" else text(key), xlabel=score)
@@ -40,11 +38,8 @@ def points(
     x, y = (*(np.asarray(table[name]) for name in names), np.zeros(len(table)))[:2]
     figure.set_size_inches(8.5, 6.5)
     axes = figure.subplots()
-    look: dict[str, Any] = {
-        "s": 30 if len(x) < 300 else 18 if len(x) < 3000 else 6,
-        "linewidths": 0,
-        "alpha": 0.8,
-    }
+    size = 30 if len(x) < 300 else 18 if len(x) < 3000 else 6
+    look: dict[str, Any] = {"s": size, "linewidths": 0, "alpha": 0.8}
     if colour is None:
         axes.scatter(x, y, color=style.COLOURS[4], **look)
     elif pa.types.is_floating(kind := table[colour].type) or pa.types.is_integer(kind):
@@ -66,37 +61,28 @@ def points(
 def _by_class(
     figure: Figure, axes: Axes, x: Any, y: Any, classes: list[Any], name: str, look: Any
 ) -> None:
-    labels, codes, counts = np.unique(
-        [text(c, 20) for c in classes], return_inverse=True, return_counts=True
-    )
-    shown, entries = np.argsort(-counts, kind="stable")[: style.MAX_SERIES], []
+    texts = [text(value, 20) for value in classes]
+    labels, codes, counts = np.unique(texts, return_inverse=True, return_counts=True)
+    shown, handles = np.argsort(-counts, kind="stable")[: style.MAX_SERIES], []
     for number, code in enumerate(shown):
-        own = {"color": style.line(number)["color"], "marker": "o^"[number // len(style.COLOURS)]}
-        entries.append(
-            (axes.scatter(x[codes == code], y[codes == code], **own, **look), labels[code])
-        )
+        mark = {"color": style.line(number)["color"], "marker": "o^"[number // len(style.COLOURS)]}
+        handles.append(axes.scatter(x[codes == code], y[codes == code], **mark, **look))
     if (rest := ~np.isin(codes, shown)).any():
-        entries.append(
-            (axes.scatter(x[rest], y[rest], color="#BBBBBB", zorder=0, **look), "others")
-        )
-    handles, names = zip(*entries, strict=True)
-    style.legend(figure, handles, names, text(name, 24))
+        handles.append(axes.scatter(x[rest], y[rest], color="#BBBBBB", zorder=0, **look))
+    style.legend(figure, handles, [*labels[shown], "others"][: len(handles)], text(name, 24))
 
 
 def _label(figure: Figure, axes: Axes, x: Any, y: Any, words: list[Any]) -> None:
-    """In order, each word once, and only where it covers no other."""
+    """Label the points in order, each word once, and only where it covers no other."""
     axes.margins(0.07)
     figure.draw_without_rendering()
     boxes: dict[str, Any] = {}
-    for *place, word in list(zip(x, y, (text(word, 16) for word in words), strict=True))[
-        : 8 * MAX_LABELS
-    ]:
+    texts = (text(word, 16) for word in words[: 8 * MAX_LABELS])
+    for place, word in zip(zip(x, y, strict=True), texts, strict=False):
         if word in boxes or len(boxes) == MAX_LABELS:
             continue
         backing = {"facecolor": "white", "alpha": 0.6, "linewidth": 0, "pad": 0.5}
-        note = axes.annotate(
-            word, (place[0], place[1]), (2, 2), textcoords="offset points", size=8, bbox=backing
-        )
+        note = axes.annotate(word, place, (2, 2), textcoords="offset points", size=8, bbox=backing)
         note.set_in_layout(False)
         box = note.get_window_extent().padded(2)
         if box.count_overlaps(list(boxes.values())):
@@ -109,24 +95,20 @@ def trace(figure: Figure, table: pa.Table, keys: Sequence[str], values: Sequence
     sentences = list(style.parts(table, keys).values())
     if len(sentences) > MAX_SPELLED_OUT:
         title = f"Trajectories over {len(sentences):,} sentences"
-        for axes, name in zip(
-            style.panels(figure, title, len(values), (8, 3), 1), values, strict=False
-        ):
+        for axes, name in style.panels(figure, title, values, (8, 3), 1):
             for rows in sentences:
                 opacity = max(2 / len(sentences) ** 0.6, 0.03)
                 axes.plot(_numbers(rows, name), color=style.BLUE, linewidth=0.8, alpha=opacity)
             axes.set(xlabel="position", ylabel=text(name))
         return
     longest = max(map(len, sentences))
-    title = f"The first {MAX_WORDS} words of each sentence" * (longest > MAX_WORDS)
+    title = f"The first {MAX_WORDS} words of each sentence" if longest > MAX_WORDS else ""
     size = 0.22 * min(longest, MAX_WORDS) + 3, 2.7
-    # Whole numbers, such as a depth, are bars on an axis of their own.
+    # Whole numbers, such as a depth, are bars on a second axis.
     counted = [name for name in values if not pa.types.is_floating(table[name].type)]
     barred = counted[:1] if len(values) > 1 else []
     lined = [name for name in values if name not in barred][: style.MAX_SERIES]
-    for axes, rows in zip(
-        style.panels(figure, title, len(sentences), size, 1), sentences, strict=True
-    ):
+    for axes, rows in style.panels(figure, title, sentences, size, 1):
         rows = rows[:MAX_WORDS]
         entries: dict[str, Any] = {}
         style.name_ticks(axes, [text(word, 16) for word in rows["word"].to_pylist()])

@@ -1,6 +1,5 @@
 """Results that also hold a fitted model."""
 
-import functools
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -59,11 +58,11 @@ class Probe(Result):
         if not rows:
             raise unknown("probed layer", layer, dict.fromkeys(names))
         alphas = [trained[n].fit.alpha for n in rows]
-        fits = [alpha is None or math.isclose(alpha, own, rel_tol=1e-5) for own in alphas]
+        fits = [alpha is None or math.isclose(alpha, tried, rel_tol=1e-5) for tried in alphas]
         if not any(fits):
             raise ActstoreError(
                 f"No probe was fitted with alpha {alpha}. Give one of "
-                f"{', '.join(dict.fromkeys(f'{own:.6g}' for own in alphas))}."
+                f"{', '.join(dict.fromkeys(f'{tried:.6g}' for tried in alphas))}."
             )
         chosen = np.compress(fits, rows)
         return trained[chosen[best_row(table.take(chosen))]]
@@ -92,15 +91,12 @@ class Projection(Result):
         """
         from actstore.queries.analyses import projection
 
-        found = self._components
+        data, found = self._data, self._components
         if found.groups is not None and label is None and where is None:
-            coordinates = projection.by_component(found.groups.points)
-            table, *shown = projection.group_points(self._data, found.groups, coordinates, colour)
+            table, *shown = projection.group_points(data, found.groups, found.coordinates, colour)
         else:
-            place, where = functools.partial(projection.projected, found), where or self._where
-            table, *shown = projection.token_points(
-                self._data, found.source, place, where, label, colour, sample, seed
-            )
+            chosen = where or self._where, label, colour, sample, seed
+            table, *shown = projection.token_points(data, found.source, found.coordinates, *chosen)
         title = f"Principal components of {found.source.layer.name}"
         return Result._of(table, words.points, title, *shown)
 
@@ -110,9 +106,8 @@ class Projection(Result):
 
         found = self._components
         model, count = PCA(len(found.axes)), len(found.axes)
-        model.components_, model.mean_ = (
-            _widened(found.source, a) for a in (found.axes, found.mean)
-        )
+        model.components_ = _widened(found.source, found.axes)
+        model.mean_ = _widened(found.source, found.mean)
         model.explained_variance_ = found.variances.copy()
         model.explained_variance_ratio_ = found.variances / found.total
         model.singular_values_ = np.sqrt(found.variances * (found.n - 1))
@@ -124,7 +119,7 @@ class Projection(Result):
 
 
 def _widened(source: "Units", values: "Array") -> "Array":
-    """With zeros for the units that were not used."""
+    """Widen `values` to all of the layer's units, with zeros for those that were not used."""
     whole = np.zeros((*values.shape[:-1], source.layer.spec.units))
     whole[..., source.units] = values
     return whole

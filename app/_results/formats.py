@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from actstore import _display
-from actstore._display import as_strings, nested_types, python_values
+from actstore._display import as_strings, nested_types, python_rows
 from actstore._results.result import Result
 from actstore.common.errors import ActstoreError, inert, warn
 
@@ -33,8 +33,7 @@ def write(result: Result, out: BinaryIO, format: str, *, raw: bool, max_rows: in
 
 
 def _csv(result: Result, raw: bool, to_terminal: bool) -> Iterator[str]:
-    """NULL is an empty field. Text that a spreadsheet would run as a formula gets a leading '."""
-
+    """CSV text. NULL is empty, and what a spreadsheet would run as a formula gets a leading '."""
     guarded: list[str] = []
 
     def field(value: Any) -> Any:
@@ -56,22 +55,22 @@ def _csv(result: Result, raw: bool, to_terminal: bool) -> Iterator[str]:
 
     yield lines([result.columns])
     yield from map(lines, _rows(result))
-    for text in guarded:
+    if guarded:
         warn(
-            f"Text such as {text!r} got a leading ', for spreadsheets. JSON, Parquet and "
+            f"Text such as {guarded[0]!r} got a leading ', for spreadsheets. JSON, Parquet and "
             "--raw keep it as it is."
         )
 
 
 def _json(result: Result, format: str) -> Iterator[str]:
     names = _distinct_names(result, format)
-    separator = "\n" if format == "jsonl" else ",\n "
+    opening, separator, closing = ("", "\n", "\n") if format == "jsonl" else ("[", ",\n ", "]\n")
     started = False
     for rows in _rows(result):
         objects = separator.join(_dumps(dict(zip(names, row, strict=True))) for row in rows)
-        yield (separator if started else "[" * (format == "json")) + objects
+        yield (separator if started else opening) + objects
         started = True
-    yield "\n" * started if format == "jsonl" else "]\n" if started else "[]\n"
+    yield closing if started else "" if format == "jsonl" else "[]\n"
 
 
 def _parquet(result: Result, out: BinaryIO) -> None:
@@ -109,8 +108,7 @@ def _rows(result: Result) -> Iterator[list[tuple[Any, ...]]]:
         width = sum(getattr(field.type, "list_size", 1) for field in batch.schema)
         step = max(VALUES_AT_ONCE // width, 1)
         for start in range(0, len(batch), step):
-            columns = map(python_values, batch.slice(start, step).columns)
-            yield list(zip(*columns, strict=True))
+            yield python_rows(batch.slice(start, step))
 
 
 def _distinct_names(result: Result, format: str) -> list[str]:
@@ -124,16 +122,13 @@ def _distinct_names(result: Result, format: str) -> list[str]:
 
 
 def _dumps(value: Any) -> str:
-    return _inert_json(json.dumps(_plain(value), ensure_ascii=False, default=str))
-
-
-def _inert_json(text: str) -> str:
-    """JSON escapes only the first 32 control characters itself."""
+    text = json.dumps(_plain(value), ensure_ascii=False, default=str)
+    # JSON escapes only the first 32 control characters itself.
     return re.sub("[\x7f-\x9f\u2028\u2029\u202a-\u202e]", lambda m: f"\\u{ord(m[0]):04x}", text)
 
 
 def _plain(value: Any) -> Any:
-    """JSON has no decimals, NaN or infinity."""
+    """Replace the decimals, NaNs and infinities that JSON lacks."""
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if isinstance(value, list | tuple):

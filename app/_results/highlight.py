@@ -18,10 +18,8 @@ Token = tuple[str, str, str]  # word, value and colour
 class Highlight(Result):
     """A table of tokens that shows as text: blue below zero, orange above."""
 
-    _keys: list[str]
-
     def __repr__(self) -> str:
-        """Without colour, as in a pipe, each value follows its word."""
+        """The coloured text. Without colour, as in a pipe, each value follows its word."""
         console = Console()
         is_plain = console.no_color or console.color_system is None or console.is_jupyter
         if is_plain:
@@ -48,22 +46,20 @@ class Highlight(Result):
 
     def _lines(self) -> list[list[Token]]:
         """The sentences, and then the scale."""
-        table = self.to_arrow()
-        name = table.column_names[-1]
-        table = table.set_column(
-            table.num_columns - 1, name, table[name].cast(pa.float64(), safe=False)
-        )
+        table, (keys, (name,)) = self.to_arrow(), self._details
+        numbers = table[name].cast(pa.float64(), safe=False)
+        table = table.set_column(table.num_columns - 1, name, numbers)
         limit = float(np.abs(table[name].drop_null()).max(initial=0)) or 1
 
         def token(word: object, value: float | None) -> Token:
-            share = (value or 0) / limit
-            mixed = WHITE + abs(share) * ((ABOVE if share > 0 else BELOW) - WHITE)
+            fraction = (value or 0) / limit
+            mixed = WHITE + abs(fraction) * ((ABOVE if fraction > 0 else BELOW) - WHITE)
             colour = "#bbbbbb" if value is None else "#" + bytes(map(round, mixed)).hex()
             return inert(format_value(word)), format_value(value, 2), colour
 
         lines = [
             list(map(token, rows["word"].to_pylist(), rows[name].to_pylist()))
-            for rows in parts(table, self._keys).values()
+            for rows in parts(table, keys).values()
         ]
         steps = np.linspace(-limit, limit, 5).tolist()
         return [*lines, [token(f"{name}:", 0), *(token(format_value(v, 2), v) for v in steps)]]

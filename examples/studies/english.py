@@ -43,8 +43,9 @@ def sequences(reference, plain, seed, quick):
         [length < 5, (length == 5) & (every.origin % 2 == 0)], ["train", "dev"], "test"
     )
     parts = []
-    for (split, _), own in every.groupby(["split", np.maximum(length, 4)]):
-        classes = [rows.sample(frac=1, random_state=seed) for _, rows in own.groupby("grammatical")]
+    for (split, _), part in every.groupby(["split", np.maximum(length, 4)]):
+        by_class = part.groupby("grammatical")
+        classes = [rows.sample(frac=1, random_state=seed) for _, rows in by_class]
         if split == "train":  # grammatical sequences are few, and are repeated
             size = min(TRAINING, len(classes[0]))
         else:
@@ -129,7 +130,7 @@ def study(path, folder, seed, quick):
         for (claim, rows), theirs in zip(parts.items(), paper, strict=True):
             yield f"English, {name}: {claim}", theirs, *judges.accuracy(rows, name)
         if name in notes:
-            both = (unseen_patterns(long, own) for own in (name, f"untrained_{name}"))
+            both = (unseen_patterns(long, layer) for layer in (name, f"untrained_{name}"))
             for (claim, ours), (_, untrained) in zip(*both, strict=True):
                 yield f"English, {name}: {claim}", "", ours, untrained
     yield (

@@ -49,6 +49,6 @@ def write(folder, sentences=400):
         lines["tags.vert"] += [f"{word}\t-\t{TAGS[tag][0]}\t-" for word, tag in leaves]
         lines["tags.vert"] += [".\t-\tYF\t-", ""]
     folder.mkdir(parents=True, exist_ok=True)
-    for name, own in lines.items():
-        (folder / name).write_text("\n".join(own) + "\n")
+    for name, texts in lines.items():
+        (folder / name).write_text("\n".join(texts) + "\n")
     return [folder / name for name in lines]

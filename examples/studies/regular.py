@@ -50,14 +50,14 @@ def the_bit(ds, name, folder):
     layer = f"{name}_{'h' if name == 'Elman' else 'c'}"
     began_with_a = "first(word) OVER (PARTITION BY sentence_id ORDER BY position) = 'a'"
     distractors, scores = "word IN ('c', 'd')", []
-    for own in (f"untrained_{layer}", layer):
+    for ranked in (f"untrained_{layer}", layer):
         # Many units tie for AUROC on short strings, so r chooses.
         best = ds.rank(
-            own, began_with_a, method="pearson", where=f"{distractors} AND split = 'dev'"
+            ranked, began_with_a, method="pearson", where=f"{distractors} AND split = 'dev'"
         )
         unit, r = best.to_pandas().loc[0, ["unit", "score"]]
         found = ds.sql(f"""
-            SELECT * FROM (SELECT {began_with_a} AS a, {own}[{int(unit)}] AS x, word FROM tokens
+            SELECT * FROM (SELECT {began_with_a} AS a, {ranked}[{int(unit)}] AS x, word FROM tokens
                            WHERE split = 'test')
             WHERE {distractors}""").to_pandas()
         scores.insert(0, roc_auc_score(found.a, np.sign(r) * found.x))

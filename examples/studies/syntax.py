@@ -125,12 +125,12 @@ def single_units(ds, name, stem):
         yield (
             f"best |r| of a unit with {label} depth",
             paper_r.get(label, NOT_GIVEN),
-            *(abs(own.held_out_score) for own in r.values()),
+            *(abs(best.held_out_score) for best in r.values()),
         )
         yield (
             f"least histogram overlap for {label}",
             paper_overlap.get(label, NOT_GIVEN),
-            *(own.held_out_score for own in overlap.values()),
+            *(best.held_out_score for best in overlap.values()),
         )
         ds.profile(f"c[{r[''].unit}]", f"{depth} AS {label}_depth", where=TEST).plot(
             f"{stem}-{label}.png"

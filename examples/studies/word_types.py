@@ -89,10 +89,10 @@ def plot_by_tag(projection, path):
     points = projection.points(colour="pos", sample=20_000).to_pandas()
     means = points.groupby("pos").mean(numeric_only=True).filter(like="pc").iloc[:, :20]
     figure = Figure(figsize=(9, 2.4), layout="constrained")
-    for axes, (tag, own) in zip(
+    for axes, (tag, mean) in zip(
         figure.subplots(1, len(TAGS), sharey=True), means.reindex(TAGS).iterrows(), strict=True
     ):
-        axes.bar(range(len(own)), own, color="#0072B2")
+        axes.bar(range(len(mean)), mean, color="#0072B2")
         axes.set(title=tag, xlabel="component")
     figure.savefig(path, dpi=110)
 

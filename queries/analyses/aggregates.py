@@ -8,7 +8,7 @@ import pyarrow as pa
 from actstore.common.errors import positive, whole_number
 from actstore.queries.data import Data
 from actstore.queries.selection.selection import Selection
-from actstore.queries.sql.parse.arguments import Expressions, expression, named
+from actstore.queries.sql.parse.arguments import Expressions, named
 from actstore.queries.sql.parse.dialect import quote
 from actstore.queries.sql.run.query import run
 
@@ -16,10 +16,9 @@ Query = Callable[[], Iterator[pa.RecordBatch]]
 
 
 def correlate(data: Data, layer: str, target: str, where: str | None, by: Expressions) -> Query:
-    store = data.store
-    width = store.layer(layer).spec.units
-    _, value = expression(store, target, "target")
-    keys = named(store, by, "by", taken=("unit", "r", "n"))
+    width = data.store.layer(layer).spec.units
+    _, value = data.expression(target, "target")
+    keys = named(data.store, by, "by", taken=("unit", "r", "n"))
     selection = _selection(data, layer, where, keys, __target=f"{value}::DOUBLE")
     listed = "".join(f"{quote(name)}, " for name in keys)
     query = f"""
@@ -28,7 +27,7 @@ def correlate(data: Data, layer: str, target: str, where: str | None, by: Expres
             SELECT {listed} corr(__layer, __target) AS r, regr_count(__layer, __target) AS n
             FROM ({selection.query()}) GROUP BY ALL
         ) ORDER BY {listed} unit"""
-    return functools.partial(run, store, query, data.resources, shown=selection.shown)
+    return functools.partial(run, data.store, query, data.resources, shown=selection.shown)
 
 
 def mean(
@@ -39,8 +38,7 @@ def mean(
     min_count: int,
     threshold: float | None,
 ) -> Query:
-    store = data.store
-    keys = named(store, by, "by", taken=("n", "mean"))
+    keys = named(data.store, by, "by", taken=("n", "mean"))
     selection = _selection(data, layer, where, keys)
     listed = ", ".join(map(quote, keys))
     average = "avg(__layer)"
@@ -52,7 +50,7 @@ def mean(
             SELECT {listed}{listed and ","} list_max(count(__layer)) AS n, {average} AS mean
             FROM ({selection.query()}) {listed and f"GROUP BY {listed}"}
         ) WHERE n >= {whole_number("min_count", min_count, 0)} {listed and f"ORDER BY {listed}"}"""
-    return functools.partial(run, store, query, data.resources, shown=selection.shown)
+    return functools.partial(run, data.store, query, data.resources, shown=selection.shown)
 
 
 def _selection(

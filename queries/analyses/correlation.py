@@ -7,22 +7,22 @@ import numpy as np
 import scipy.sparse
 
 from actstore.common.arrays import Array
+from actstore.queries.analyses.classes import add_up
 from actstore.queries.analyses.resampling import FOLDS, interval, leaving_out
-from actstore.queries.analyses.values import add_up
 from actstore.queries.data import typical
 from actstore.queries.engine.reductions import Moments, Products
 from actstore.queries.engine.row_job import Units
 from actstore.queries.engine.unit_job import UnitJob
 from actstore.queries.selection.rows import SelectedRows
 
-# Less than this share of a variance is rounding error.
+# Less than this fraction of a variance is rounding error.
 NOISE = 1e-11
 _MOMENTS = ("regr_count", "regr_avgx", "regr_avgy", "regr_sxx", "regr_syy", "regr_sxy")
 
 
 def pearson(source: Units, rows: Array, folds: Array, y: Array) -> UnitJob:
-    selection = SelectedRows(rows, folds, y)
-    return UnitJob(*source, selection, FOLDS, Moments(), statistics={*_MOMENTS}, summary=_plain)
+    selected = SelectedRows(rows, folds, y)
+    return UnitJob(*source, selected, FOLDS, Moments(), statistics={*_MOMENTS}, summary=_plain)
 
 
 def _plain(statistics: dict[str, Array], units: Array) -> dict[str, Array]:
@@ -40,7 +40,7 @@ def _plain(statistics: dict[str, Array], units: Array) -> dict[str, Array]:
 def _scores(
     xx: Array, yy: Array, xy: Array, all_xx: Array, all_yy: Array, n: Array
 ) -> dict[str, Array]:
-    """From centred sums [1 + fold, unit]. The interval is that of Fisher's z."""
+    """r and the interval of its Fisher's z, from centred sums [1 + fold, unit]."""
     varies = (xx > NOISE * all_xx) & (yy > NOISE * all_yy)
     r = np.where(varies, np.clip(xy / np.sqrt(xx) / np.sqrt(yy), -1, 1), np.nan)
     low, high = np.tanh(interval(np.arctanh(r * (1 - 1e-15)), n))
@@ -48,29 +48,29 @@ def _scores(
     return {"score": r[:1], "low": low[None], "high": high[None], "n": count[None]}
 
 
-class _Cells(NamedTuple):
-    """A cell is the tokens of one category in one fold. Cells are in the order of their folds."""
+class _Strata(NamedTuple):
+    """Sums for each stratum: the tokens of one category in one fold. Ordered by fold."""
 
     folds: Array
     categories: Array
     counts: Array
-    sums: Any  # sparse [cell, item] of the target, the numeric controls and the indicators
+    sums: Any  # sparse [stratum, item] of the target, the numeric controls and the indicators
     products: Array  # [fold, item, item] of the same
     sizes: Array  # by which each item was divided
 
 
 class Design(NamedTuple):
-    """The targets of `selection` are the numeric items, then which indicators are 1."""
+    """The design matrix. The targets of `selected` are its numbers, then its indicators' places."""
 
-    selection: SelectedRows
+    selected: SelectedRows
     numeric: int
-    cells: _Cells
+    strata: _Strata
 
 
 def design(
     rows: Array, folds: Array, y: Array, controls: Array, small: Array, categories: Array
 ) -> Design:
-    """Given numeric `controls` and `small` codes [row, item], and one category for each row."""
+    """Build it from numeric `controls`, `small` codes [row, item] and each row's category."""
     numbers = np.column_stack([y, controls])
     numbers -= np.median(numbers[:: len(rows) // 1000 + 1], axis=0) if len(rows) else 0
     numeric = numbers.shape[1]
@@ -84,51 +84,52 @@ def design(
     ends = np.arange(len(rows) + 1) * places.shape[1]
     items = scipy.sparse.csr_array((*entries, ends), (len(rows), starts[-1]))
     width = int(categories.max(initial=0)) + 1
-    keys, cell, counts = np.unique(
+    keys, stratum, counts = np.unique(
         folds * width + categories, return_inverse=True, return_counts=True
     )
     by_fold = (items[np.flatnonzero(folds == fold)] for fold in range(FOLDS))
-    products = np.array([(own.T @ own).toarray() for own in by_fold])
-    cells = _Cells(*np.divmod(keys, width), counts, add_up(items, cell), products, sizes)
-    return Design(SelectedRows(rows, cell, np.column_stack([numbers, ones])), numeric, cells)
+    products = np.array([(part.T @ part).toarray() for part in by_fold])
+    strata = _Strata(*np.divmod(keys, width), counts, add_up(items, stratum), products, sizes)
+    return Design(SelectedRows(rows, stratum, np.column_stack([numbers, ones])), numeric, strata)
 
 
 def partial(source: Units, design: Design) -> UnitJob:
-    """The design's rows lack no value."""
-    selection, numeric, cells = design
-    origin = typical(Units.every(source.layer), selection.rows)
+    """The job for each unit's partial correlation. The design's rows must lack no value."""
+    selected, numeric, strata = design
+    origin = typical(Units.every(source.layer), selected.rows)
     return UnitJob(
         *source,
-        selection,
-        len(cells.counts),
-        Products(origin, cells.folds, FOLDS, numeric, len(cells.sizes)),
+        selected,
+        len(strata.counts),
+        Products(origin, strata.folds, FOLDS, numeric, len(strata.sizes)),
         statistics={"sums", "products"},
-        summary=functools.partial(_partial, cells),
+        summary=functools.partial(_partial, strata),
     )
 
 
-def _partial(cells: _Cells, statistics: dict[str, Array], units: Array) -> dict[str, Array]:
-    """Categories are taken out by their means, then the controls by least squares.
+def _partial(strata: _Strata, statistics: dict[str, Array], units: Array) -> dict[str, Array]:
+    """Partial r: categories are taken out by their means, then the controls by least squares.
 
     Both are estimated anew without each fold.
     """
-    own = cells.counts[:, None], cells.sums.toarray()[: len(cells.counts)], statistics["sums"]
-    totals = [add_up(sums, cells.categories) for sums in own]
+    counts = strata.counts
+    by_stratum = counts[:, None], strata.sums.toarray()[: len(counts)], statistics["sums"]
+    totals = [add_up(sums, strata.categories) for sums in by_stratum]
     between = _between(*totals)
     products = (
-        leaving_out(cells.products),
-        leaving_out(statistics["products"] / np.append(cells.sizes, 1)[:, None]),
+        leaving_out(strata.products),
+        leaving_out(statistics["products"] / np.append(strata.sizes, 1)[:, None]),
     )
     left = []
     for fold, tt, tx in zip(range(-1, FOLDS), *products, strict=True):
-        here = cells.folds == fold
-        before = [total[cells.categories[here]] for total in totals]
-        after = [total - sums[here] for total, sums in zip(before, own, strict=True)]
+        here = strata.folds == fold
+        before = [total[strata.categories[here]] for total in totals]
+        after = [total - sums[here] for total, sums in zip(before, by_stratum, strict=True)]
         changes = zip(between, _between(*before), _between(*after), strict=True)
         explained_tt, explained_tx = (whole - old + new for whole, old, new in changes)
         left.append(_residuals(tt - explained_tt, tx - explained_tx))
     xx, yy, xy = map(np.array, zip(*left, strict=True))
-    n = np.bincount(cells.folds, cells.counts, FOLDS)[:, None]
+    n = np.bincount(strata.folds, counts, FOLDS)[:, None]
     return _scores(xx, yy, xy, products[1][0, -1], products[0][0, 0, 0], n)
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from actstore.common.aliases import Names, UnitNumbers
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, positive, whole_number
-from actstore.queries.analyses import values
+from actstore.queries.analyses.tables import stacked, table_of
 from actstore.queries.data import Data
 from actstore.queries.engine.reductions import Histogram, Sums, Top, Transform
 from actstore.queries.engine.row_job import Units
@@ -34,54 +34,44 @@ class _Counter:
         taken: Sequence[str],
     ) -> None:
         self._data, self.pooled = data, units is None
-        self.sources = [data.units(layer, units) for layer in data.layers(layers)]
+        self.sources = data.sources(layers, units)
         tokens = data.select(where, keys=named(data.store, by, "by", ("layer", "unit", *taken)))
         self._keys, self._groups = tokens.keys, int(tokens.groups.max()) + 1
-        self._selection = SelectedRows.of(tokens.rows, tokens.groups)
+        self._selected = SelectedRows.of(tokens.rows, tokens.groups)
 
     def extents(self) -> list[Array]:
         """The least and greatest value [unit or 1, 2] of each layer."""
-        whole = SelectedRows.of(self._selection.rows)
+        whole = SelectedRows.of(self._selected.rows)
         jobs = [
-            [
-                UnitJob(*source, whole, 1, Top(1, end), statistics={"values"})
-                for end in (False, True)
-            ]
+            UnitJob(*source, whole, 1, Top(1, largest), statistics={"values"})
             for source in self.sources
+            for largest in (False, True)
         ]
-        self._data.run(*(job for pair in jobs for job in pair))
-        ends = [np.hstack([job.result("values")[0] for job in pair]) for pair in jobs]
+        self._data.run(*jobs)
+        found = [job.result("values")[0] for job in jobs]
+        ends = [np.hstack(pair) for pair in zip(found[::2], found[1::2], strict=True)]
         if self.pooled:
             ends = [np.array([[np.fmin.reduce(e[:, 0]), np.fmax.reduce(e[:, 1])]]) for e in ends]
         return [np.nan_to_num(pair) for pair in ends]
 
     def counts(self, edges: Sequence[Array]) -> list[Array]:
-        """[unit or 1, group, bin] for each layer's edges [unit or 1, edge]."""
+        """The counts [unit or 1, group, bin] between each layer's edges [unit or 1, edge]."""
         jobs = []
-        for source, own in zip(self.sources, edges, strict=True):
-            every = np.zeros((source.layer.spec.units, own.shape[1]))
-            every[source.units] = own
-            summary = functools.partial(_counted, self.pooled)
-            counting, wanted = Histogram(every), {"counts"}
-            jobs.append(
-                UnitJob(
-                    *source,
-                    self._selection,
-                    self._groups,
-                    counting,
-                    statistics=wanted,
-                    summary=summary,
-                )
-            )
+        summary, wanted = functools.partial(_counted, self.pooled), {"counts"}
+        for source, bounds in zip(self.sources, edges, strict=True):
+            every = np.zeros((source.layer.spec.units, bounds.shape[1]))
+            every[source.units] = bounds
+            counting = *source, self._selected, self._groups, Histogram(every)
+            jobs.append(UnitJob(*counting, statistics=wanted, summary=summary))
         self._data.run(*jobs)
-        found = (_counted(self.pooled, {"counts": job.result("counts")}) for job in jobs)
-        return [own["counts"].transpose(1, 0, 2) for own in found]
+        found = (summary({"counts": job.result("counts")})["counts"] for job in jobs)
+        return [counts.transpose(1, 0, 2) for counts in found]
 
     def table(self, source: Units, columns: dict[str, Array]) -> pa.Table:
-        """The columns broadcast to [unit or 1, group, item]."""
+        """One layer's result, from columns that broadcast to [unit or 1, group, item]."""
         arrays = np.broadcast_arrays(*columns.values())
         unit, group, _ = np.indices(arrays[0].shape).reshape(3, -1)
-        return values.table(
+        return table_of(
             {"layer": source.layer.name}
             | ({} if self.pooled else {"unit": source.units[unit]})
             | {name: key.take(group) for name, key in self._keys.items()}
@@ -109,12 +99,12 @@ def histogram(
     extents = counter.extents() if given is None else [given[None]] * len(counter.sources)
     extents = [ends + [-0.5, 0.5] * (np.diff(ends) == 0) for ends in extents]
     edges = [np.linspace(ends[:, 0], ends[:, 1], bins + 1, axis=1) for ends in extents]
-    closed = [np.hstack([own[:, :-1], np.nextafter(own[:, -1:], np.inf)]) for own in edges]
+    closed = [np.hstack([e[:, :-1], np.nextafter(e[:, -1:], np.inf)]) for e in edges]
     tables = []
-    for source, own, counts in zip(counter.sources, edges, counter.counts(closed), strict=True):
-        bounds = {"low": own[:, None, :-1], "high": own[:, None, 1:]}
-        tables.append(counter.table(source, bounds | _shares(counts, slice(1, -1))))
-    return values.stacked(tables)
+    for source, ends, counts in zip(counter.sources, edges, counter.counts(closed), strict=True):
+        bounds = {"low": ends[:, None, :-1], "high": ends[:, None, 1:]}
+        tables.append(counter.table(source, bounds | _fractions(counts, slice(1, -1))))
+    return stacked(tables)
 
 
 def quantisation(
@@ -135,13 +125,13 @@ def quantisation(
     counter = _Counter(data, layers, units, by, where, ("level", "n", "share", "total"))
     found, tables = counter.counts([edges.reshape(1, -1)] * len(counter.sources)), []
     for source, counts in zip(counter.sources, found, strict=True):
-        near = _shares(counts, slice(1, None, 2))
+        near = _fractions(counts, slice(1, None, 2))
         total = near["share"].sum(axis=2, keepdims=True)
         tables.append(counter.table(source, {"level": centres, **near, "total": total}))
-    return values.stacked(tables)
+    return stacked(tables)
 
 
-def _shares(counts: Array, bins: slice) -> dict[str, Array]:
+def _fractions(counts: Array, bins: slice) -> dict[str, Array]:
     n = counts[:, :, bins]
     with np.errstate(invalid="ignore"):
         return {"n": n, "share": n / counts.sum(axis=2, keepdims=True)}
@@ -165,15 +155,15 @@ def dead_units(
 ) -> pa.Table:
     bound = float(np.float32(positive("threshold", threshold, or_zero=True)))  # as SQL compares
     max_rate = positive("max_rate", max_rate, or_zero=True)
-    sources = [Units.every(layer) for layer in data.layers(layers)]
-    selection = SelectedRows.of(data.select(where).rows)
+    sources = data.sources(layers)
+    selected = SelectedRows.of(data.select(where).rows)
     fires = Transform(not signed, (-np.inf, bound), inside=False)
-    jobs = [UnitJob(*source, selection, 1, Sums(), fires, {"total", "count"}) for source in sources]
+    jobs = [UnitJob(*source, selected, 1, Sums(), fires, {"total", "count"}) for source in sources]
     data.run(*jobs)
     tables = []
     for job in jobs:
         active, n = (job.result(name)[0].astype(np.int64) for name in ("total", "count"))
         rate = active / np.maximum(n, 1)
         table = {"layer": job.layer.name, "unit": job.units, "active": active, "n": n, "rate": rate}
-        tables.append(values.table(table).filter((n > 0) & (rate <= max_rate)))
-    return values.stacked(tables)
+        tables.append(table_of(table).filter((n > 0) & (rate <= max_rate)))
+    return stacked(tables)

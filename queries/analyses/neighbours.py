@@ -8,7 +8,8 @@ import pyarrow as pa
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, did_you_mean, whole_number
 from actstore.common.spill import Scratch
-from actstore.queries.analyses import aggregates, values
+from actstore.queries.analyses import aggregates
+from actstore.queries.analyses.tables import stacked, table_of
 from actstore.queries.data import Data
 from actstore.queries.sql.parse.arguments import listed, named
 from actstore.store.tables.columns import without_decimals
@@ -32,9 +33,10 @@ def neighbours(
     vectors = means.of(asked)
     norms = np.linalg.norm(vectors, axis=1)
     if bad := means.labels.take(asked[~(norms > 0)]).to_pylist():
+        remedy = "" if threshold is None else ", or a lower threshold"
         raise ActstoreError(
             f"The mean vector of {bad[0]!r:.40} is zero or lacks values, so it has no cosine with "
-            f"any other. Choose another{', or a lower threshold' * (threshold is not None)}."
+            f"any other. Choose another{remedy}."
         )
     cosines = means.cosines(vectors / norms[:, None])
     candidates = np.flatnonzero((means.n >= min_count) & ~np.isnan(cosines[:, 0]))
@@ -44,8 +46,8 @@ def neighbours(
         order = order[order != query][:k]
         found = {"query": means.labels.take(np.full(len(order), query))}
         scores = {"cosine": np.clip(cosine[order], -1, 1), "n": means.n[order]}
-        tables.append(values.table({**found, name: means.labels.take(order), **scores}))
-    return values.stacked(tables)
+        tables.append(table_of({**found, name: means.labels.take(order), **scores}))
+    return stacked(tables)
 
 
 class _Means:
@@ -64,10 +66,8 @@ class _Means:
             )
             keys.append(batch.select(["key", "n"]))
         table = pa.Table.from_batches(keys)
-        self.labels, self.n = (
-            without_decimals(table["key"]).combine_chunks(),
-            np.asarray(table["n"]),
-        )
+        self.labels = without_decimals(table["key"]).combine_chunks()
+        self.n = np.asarray(table["n"])
         self._starts = np.cumsum([0, *map(len, keys)])
 
     def of(self, groups: Array) -> Array:
@@ -77,7 +77,7 @@ class _Means:
         )
 
     def cosines(self, directions: Array) -> Array:
-        """[group, direction], with NaN for a mean that is zero or lacks values."""
+        """The cosines [group, direction], with NaN for a mean that is zero or lacks values."""
         with np.errstate(invalid="ignore"):
             blocks = map(np.asarray, self._blocks)
             return np.vstack(
@@ -86,7 +86,7 @@ class _Means:
 
 
 def _places(words: Any, labels: pa.Array, name: str) -> Array:
-    """Values are matched as text, so that a command line can give numbers."""
+    """Find `words` among `labels`, as text, so that a command line can give numbers."""
     places = {str(label): place for place, label in enumerate(labels.to_pylist())}
     for word in map(str, listed(words) or [""]):
         if word not in places:

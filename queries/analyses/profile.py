@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from actstore.common.errors import ActstoreError, whole_number
-from actstore.queries.analyses import values
+from actstore.queries.analyses.classes import classes
 from actstore.queries.data import Data
 from actstore.queries.selection.targets import as_numbers, is_number
 from actstore.queries.sql.parse.arguments import named
@@ -13,7 +13,7 @@ QUARTILES = {"q1": 0.25, "median": 0.5, "q3": 0.75}
 
 
 def profile(data: Data, value: str, target: str, where: str | None, bins: int) -> pa.Table:
-    """A numeric target with more than `bins` values is cut into bins of about equal counts."""
+    """Summarise `value` by `target`, in quantile bins if that has over `bins` numeric values."""
     bins, (shown, sql) = whole_number("bins", bins, 1), data.expression(value, "value")
     taken = "n", "mean", "sd", *QUARTILES
     ((name, key),) = named(data.store, [target], "target", taken).items()
@@ -24,7 +24,7 @@ def profile(data: Data, value: str, target: str, where: str | None, bins: int) -
     if not known.any():
         raise ActstoreError(f"No selected token has a value of both {shown} and {name}.")
     column, y = columns["x"].filter(known), y[known]
-    codes, labels = values.classes(column)
+    codes, labels = classes(column)
     if is_number(column) and len(labels) > bins:
         x = as_numbers(column, name, rows[known])
         edges = np.quantile(x, np.arange(1, bins) / bins)

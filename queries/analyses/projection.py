@@ -10,8 +10,9 @@ import scipy.linalg
 from actstore.common.aliases import UnitNumbers
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, positive, whole_number
-from actstore.queries.analyses import values
+from actstore.queries.analyses.classes import classes, commonest
 from actstore.queries.analyses.scatter import scatter
+from actstore.queries.analyses.tables import table_of
 from actstore.queries.data import Data
 from actstore.queries.engine.executor import on_rows
 from actstore.queries.engine.reductions import Sums
@@ -23,15 +24,17 @@ from actstore.queries.sql.parse.arguments import Expressions, named
 
 MAX_TSNE = 50_000
 
+Place = Callable[[Array], dict[str, Array]]  # from vectors to named coordinates
+
 
 class Groups(NamedTuple):
-    """The groups that have enough tokens, and their coordinates."""
+    """The groups that have enough tokens, and their mean vectors."""
 
-    selected: Array  # the tokens of all groups, however small
+    all_rows: Array  # the tokens of all groups, however small
     rows: Array  # their tokens
     codes: Array  # the group of each of those
     keys: dict[str, pa.Array]
-    points: Array
+    means: Array
 
 
 class Components(NamedTuple):
@@ -44,13 +47,17 @@ class Components(NamedTuple):
     groups: Groups | None = None
 
     def project(self, vectors: Array) -> Array:
-        """From vectors of the source's units."""
+        """The coordinates [row, component] of vectors of the source's units."""
         return (vectors - self.mean) @ self.axes.T
 
+    def coordinates(self, vectors: Array) -> dict[str, Array]:
+        return {f"pc{number}": column for number, column in enumerate(self.project(vectors).T)}
+
     def table(self) -> pa.Table:
-        shares = self.variances / self.total
-        columns = {"component": np.arange(len(shares)), "variance": self.variances, "share": shares}
-        return values.table({**columns, "cumulative": shares.cumsum(), "axis": self.axes})
+        fractions = self.variances / self.total
+        columns = {"component": np.arange(len(self.axes)), "variance": self.variances}
+        columns |= {"share": fractions, "cumulative": fractions.cumsum()}
+        return table_of({**columns, "axis": self.axes})
 
 
 def pca(
@@ -72,12 +79,11 @@ def pca(
         if first is not None:
             raise _needs_groups("first")
         return _of_tokens(data, source, data.select(where).rows, count)
-    mean = groups.points.mean(axis=0)
-    basis = None if first is None else _of_tokens(data, source, groups.selected, first).axes
-    centred = groups.points - mean if basis is None else (groups.points - mean) @ basis.T
+    mean = groups.means.mean(axis=0)
+    basis = None if first is None else _of_tokens(data, source, groups.all_rows, first).axes
+    centred = groups.means - mean if basis is None else (groups.means - mean) @ basis.T
     variances, axes, total = _largest(centred.T @ centred, len(centred), count, basis)
-    found = Components(source, mean, axes, variances, total, len(centred))
-    return found._replace(groups=groups._replace(points=found.project(groups.points)))
+    return Components(source, mean, axes, variances, total, len(centred), groups)
 
 
 def _of_tokens(data: Data, source: Units, rows: Array, count: int) -> Components:
@@ -89,7 +95,7 @@ def _of_tokens(data: Data, source: Units, rows: Array, count: int) -> Components
 def _largest(
     xx: Array, n: int, count: int, basis: Array | None = None
 ) -> tuple[Array, Array, float]:
-    """As in scikit-learn, the largest entry of each axis is positive."""
+    """The top variances, their axes with scikit-learn's signs, and the total variance."""
     if not xx.trace() > 0:
         raise ActstoreError(f"The {n:,} vectors do not vary, so they have no components.")
     sizes, axes = scipy.linalg.eigh(xx, subset_by_index=(len(xx) - count, len(xx) - 1))
@@ -105,7 +111,7 @@ def _needs_groups(argument: str) -> ActstoreError:
 def group_means(
     data: Data, source: Units, by: Expressions, min_count: int, where: str | None
 ) -> Groups | None:
-    """Of the tokens that lack no value. None if there are no keys."""
+    """Each group's mean over the tokens that lack no value, or None if there are no keys."""
     min_count = whole_number("min_count", min_count, 0)
     if not (wanted := named(data.store, by, "by", ("n",))):
         if min_count != 1:
@@ -136,22 +142,23 @@ class Points(NamedTuple):
     colour: str | None
 
 
-def group_points(
-    data: Data, groups: Groups, coordinates: dict[str, Array], colour: str | None
-) -> Points:
-    """A group's colour is its tokens' mean, or for anything but fractions the commonest value."""
-    columns, count = {**groups.keys, "n": np.bincount(groups.codes)}, len(groups.points)
+def group_points(data: Data, groups: Groups, place: Place, colour: str | None) -> Points:
+    """A point for each group, coloured by its mean of a float, or else by its commonest value."""
+    coordinates = place(groups.means)
+    columns, count = {**groups.keys, "n": np.bincount(groups.codes)}, len(groups.means)
     shown = None
     for shown, sql in named(data.store, colour, "colour", ("n",)).items():
         column = data.select(None, {0: sql}).values[0].take(groups.rows)
         known = np.asarray(column.is_valid())
         if pa.types.is_floating(column.type):
             numbers = as_numbers(column, shown, groups.rows)[known]
-            sums, n = (np.bincount(groups.codes[known], own, count) for own in (numbers, None))
+            sums, n = (
+                np.bincount(groups.codes[known], weights, count) for weights in (numbers, None)
+            )
             columns[shown] = sums / np.where(n > 0, n, np.nan)
         else:
-            codes, labels = values.classes(column)
-            modes = values.commonest(groups.codes[known], codes[known], count)
+            codes, labels = classes(column)
+            modes = commonest(groups.codes[known], codes[known], count)
             columns[shown] = labels.take(pa.array(modes, mask=modes < 0))
     return _points(columns, coordinates, next(iter(groups.keys)), shown)
 
@@ -159,15 +166,15 @@ def group_points(
 def _points(
     columns: dict[str, Any], coordinates: dict[str, Array], label: str | None, colour: str | None
 ) -> Points:
-    for name in columns.keys() & coordinates.keys():
+    if name := min(columns.keys() & coordinates.keys(), default=None):
         raise ActstoreError(f"{name} is a coordinate here. Rename yours: '{name} AS other'.")
-    return Points(values.table(columns | coordinates), list(coordinates), label, colour)
+    return Points(table_of(columns | coordinates), list(coordinates), label, colour)
 
 
 def token_points(
     data: Data,
     source: Units,
-    place: Callable[[Array], dict[str, Array]],
+    place: Place,
     where: str | None,
     label: str | None,
     colour: str | None,
@@ -184,16 +191,8 @@ def token_points(
     chosen = np.sort(np.random.default_rng(seed).permutation(whole)[:sample])
     columns = {name: column.take(chosen) for name, column in columns.items()}
     coordinates = on_rows(source, rows[chosen], place)
-    label, colour = (next(iter(own), None) for own in shown)
+    label, colour = (next(iter(names), None) for names in shown)
     return _points({"token_id": rows[chosen], **columns}, coordinates, label, colour)
-
-
-def projected(components: Components, vectors: Array) -> dict[str, Array]:
-    return by_component(components.project(vectors))
-
-
-def by_component(points: Array) -> dict[str, Array]:
-    return {f"pc{number}": column for number, column in enumerate(points.T)}
 
 
 def tsne(perplexity: float, seed: int, vectors: Array) -> dict[str, Array]:

@@ -10,7 +10,9 @@ import pyarrow as pa
 from actstore.common.aliases import Names
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, unknown, warn, whole_number
-from actstore.queries.analyses import correlation, resampling, separation, values
+from actstore.queries.analyses import correlation, resampling, separation
+from actstore.queries.analyses.classes import MAX_CLASSES, check_count, classes
+from actstore.queries.analyses.tables import stacked, table_of
 from actstore.queries.data import Data, Tokens, of_sample
 from actstore.queries.engine.row_job import Units
 from actstore.queries.engine.unit_job import UnitJob
@@ -50,7 +52,6 @@ def rank(
     data: Data,
     layers: Names,
     target: Expressions,
-    *,
     method: str | None,
     where: str | None,
     control: Expressions,
@@ -59,7 +60,7 @@ def rank(
     bins: int | None,
     top: int | None,
 ) -> pa.Table:
-    sources = [Units.every(layer) for layer in data.layers(layers)]
+    sources = data.sources(layers)
     method = _check_options(method, bool(listed(control)), bins, top)
     keys = resampling.group_keys(data, group)
     wanted = {("target", name): sql for name, sql in named(data.store, target, "target").items()}
@@ -69,27 +70,20 @@ def rank(
     _, test = data.expression("false" if held_out is None else held_out, "held_out")
     tokens = data.select(where, {**wanted, **given, **keys, "held_out": f"{test}::BOOLEAN"})
     sides = _sides(tokens, held_out)
-    targets = [t for key in wanted for t in _targets(key[1], tokens, method)]
+    targets = [found for _, name in wanted for found in _targets(name, tokens, method)]
     controls = _controls([name for _, name in given], tokens) if given else None
     hashes = resampling.hashed(map(tokens.values.get, keys))
     if held_out is not None:
         _check_sides(hashes, targets, sides[""], sides["held_out_"])
-    scorer = _Scorer(data, tokens.rows, hashes, bins)
-    jobs = [
-        [
-            {prefix: scorer.job(source, own, side, controls) for prefix, side in sides.items()}
-            for source in sources
-        ]
-        for own in targets
-    ]
+    scorer = _Scorer(data, tokens.rows, hashes, bins, controls)
+    jobs = [[scorer.jobs(source, found, sides) for source in sources] for found in targets]
     data.run(*(job for by_layer in jobs for by_side in by_layer for job in by_side.values()))
-    return values.stacked(
-        [
-            _ranked(own.method, name, row, by_layer)[:top]
-            for own, by_layer in zip(targets, jobs, strict=True)
-            for row, name in own.names.items()
-        ]
-    )
+    tables = [
+        _ranked(found.method, name, row, by_layer)[:top]
+        for found, by_layer in zip(targets, jobs, strict=True)
+        for row, name in found.names.items()
+    ]
+    return stacked(tables)
 
 
 def _check_options(
@@ -117,9 +111,9 @@ def _sides(tokens: Tokens, held_out: str | None) -> dict[str, Array]:
     if held_out is None:
         return {"": sides[""]}
     if not all(side.any() for side in sides.values()):
-        share = "none" if sides[""].any() else "all"
+        amount = "none" if sides[""].any() else "all"
         raise ActstoreError(
-            f"`held_out` leaves out {share} of the selected tokens. Give a condition that holds "
+            f"`held_out` leaves out {amount} of the selected tokens. Give a condition that holds "
             "for some, such as \"split = 'test'\"."
         )
     return sides
@@ -127,11 +121,13 @@ def _sides(tokens: Tokens, held_out: str | None) -> dict[str, Array]:
 
 def _check_sides(hashes: Array, targets: list[_Target], used: Array, held_out: Array) -> None:
     resampling.warn_if_cut(hashes, used, held_out)
-    for own in (target for target in targets if target.method == "mean_difference"):
-        here, there = ({*np.unique(own.values[side & own.known])} for side in (used, held_out))
+    for target in (target for target in targets if target.method == "mean_difference"):
+        here, there = (
+            {*np.unique(target.values[side & target.known])} for side in (used, held_out)
+        )
         if here != there:
             warn(
-                f"{own.names[0]} has {len(here):,} classes where units are ranked and "
+                f"{target.names[0]} has {len(here):,} classes where units are ranked and "
                 f"{len(there):,} in the held-out tokens, so the two scores sum over other pairs. "
                 "To compare them, leave out the rare classes."
             )
@@ -146,8 +142,9 @@ def _targets(name: str, tokens: Tokens, method: str | None) -> Iterator[_Target]
     if method == "pearson" and is_quantity(column):
         yield _Target({0: name}, method, as_numbers(column, name, tokens.rows), known)
         return
-    limit = values.MAX_CLASSES if method == "mean_difference" else MAX_AGAINST_THE_REST
-    codes, labels = values.at_most(values.classes(column), limit, f"The target {name}", method)
+    limit = MAX_CLASSES if method == "mean_difference" else MAX_AGAINST_THE_REST
+    codes, labels = classes(column)
+    check_count(labels, limit, f"The target {name}", method)
     names = {
         code: f"{name} = {literal(label) if isinstance(label, str) else label}"
         for code, label in enumerate(labels.to_pylist())
@@ -163,7 +160,7 @@ def _targets(name: str, tokens: Tokens, method: str | None) -> Iterator[_Target]
 
 
 def _controls(names: list[str], tokens: Tokens) -> _Controls:
-    """The largest categorical is taken out by its means. Others become indicators."""
+    """Encode the controls: numbers, the categorical with most classes, and the smaller ones."""
     columns = {name: tokens.values["control", name] for name in names}
     known = np.all([column.is_valid() for column in columns.values()], axis=0)
     items, small = [np.empty((len(known), 0))], [np.empty((len(known), 0), np.int64)]
@@ -172,7 +169,7 @@ def _controls(names: list[str], tokens: Tokens) -> _Controls:
         if is_quantity(column):
             items.append(as_numbers(column, f"The control {name}", tokens.rows))
         else:
-            categorical.append((name, *values.classes(column)))
+            categorical.append((name, *classes(column)))
     categorical.sort(key=lambda found: -len(found[2]))
     for name, codes, labels in categorical[1:]:
         if len(labels) > MAX_SMALL_CATEGORIES:
@@ -187,10 +184,13 @@ def _controls(names: list[str], tokens: Tokens) -> _Controls:
 
 
 class _Scorer:
-    """Makes jobs. What they need to know of a layer beforehand is found once."""
+    """Makes the jobs that score units, and caches what several of them need."""
 
-    def __init__(self, data: Data, rows: Array, hashes: Array, bins: int | None) -> None:
-        self._rows, self._folds, self._bins = rows, resampling.folds(hashes), bins
+    def __init__(
+        self, data: Data, rows: Array, hashes: Array, bins: int | None, controls: _Controls | None
+    ) -> None:
+        self._rows, self._folds = rows, resampling.folds(hashes)
+        self._bins, self._controls = bins, controls
         self._complete = functools.cache(lambda layer: data.complete([Units.every(layer)], rows))
         self._edges = functools.cache(
             lambda layer, bins: of_sample(
@@ -203,15 +203,17 @@ class _Scorer:
         self._designs: dict[tuple[int, int, bytes], correlation.Design] = {}
         self._selections: dict[tuple[int, int], tuple[Array, Array, Array]] = {}
 
-    def job(
-        self, source: Units, target: _Target, side: Array, controls: _Controls | None
-    ) -> UnitJob:
-        if controls is not None:
+    def jobs(self, source: Units, target: _Target, sides: dict[str, Array]) -> dict[str, UnitJob]:
+        return {prefix: self._job(source, target, side) for prefix, side in sides.items()}
+
+    def _job(self, source: Units, target: _Target, side: Array) -> UnitJob:
+        if (controls := self._controls) is not None:
             kept = side & target.known & controls.known & self._complete(source.layer)
-            if (own := (id(target), id(side), np.packbits(kept).tobytes())) not in self._designs:
+            design = id(target), id(side), np.packbits(kept).tobytes()
+            if design not in self._designs:
                 given = (part[kept] for part in controls[:3])
-                self._designs[own] = correlation.design(*self._select(target, kept), *given)
-            return correlation.partial(source, self._designs[own])
+                self._designs[design] = correlation.design(*self._select(target, kept), *given)
+            return correlation.partial(source, self._designs[design])
         if (key := (id(target), id(side))) not in self._selections:  # layers share them
             self._selections[key] = self._select(target, side & target.known)
         chosen = self._selections[key]
@@ -223,8 +225,8 @@ class _Scorer:
         return separation.against_the_rest(source, *chosen, target.classes, target.method, edges)
 
     def _select(self, target: _Target, kept: Array) -> tuple[Array, Array, Array]:
-        own = target.values[kept].astype(np.float64 if target.method == "pearson" else np.int64)
-        return self._rows[kept], self._folds[kept], own
+        y = target.values[kept].astype(np.float64 if target.method == "pearson" else np.int64)
+        return self._rows[kept], self._folds[kept], y
 
 
 def _ranked(method: str, name: str, row: int, by_layer: list[dict[str, UnitJob]]) -> pa.Table:
@@ -236,6 +238,6 @@ def _ranked(method: str, name: str, row: int, by_layer: list[dict[str, UnitJob]]
             parts = {part: job.result(part)[row] for part in job.results}
             parts["n"] = parts["n"].astype(np.int64)
             columns |= {prefix + part: found for part, found in parts.items()}
-        tables.append(values.table(columns))
-    whole = values.stacked(tables)
+        tables.append(table_of(columns))
+    whole = stacked(tables)
     return whole.take(np.argsort(-STRENGTH[method](np.asarray(whole["score"])), kind="stable"))

@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, warn
-from actstore.queries.analyses.values import classes
+from actstore.queries.analyses.classes import classes
 from actstore.queries.data import Data
 from actstore.queries.sql.parse.arguments import Expressions, named
 from actstore.store.tokens.sentences import key_columns
@@ -33,17 +33,17 @@ def group_keys(data: Data, group: Expressions) -> dict[tuple[str, str], str]:
 
 
 def hashed(keys: Iterable[pa.Array]) -> Array:
-    """uint64 for each token. It depends on its keys alone, and is the same in every release."""
+    """A uint64 hash of each token's keys, which is the same in every release."""
     mixed: Array = np.zeros(1, np.uint64)
     for column in keys:
         if pa.types.is_integer(column.type):
-            own = np.asarray(column.cast(pa.int64(), safe=False).fill_null(-1)).view(np.uint64)
+            bits = np.asarray(column.cast(pa.int64(), safe=False).fill_null(-1)).view(np.uint64)
         else:
             codes, labels = classes(column)
             texts = (str(label).encode() for label in [*labels.to_pylist(), ""])
             digests = b"".join(hashlib.blake2b(text, digest_size=8).digest() for text in texts)
-            own = np.frombuffer(digests, "<u8")[codes]
-        mixed = _mix(mixed ^ own)
+            bits = np.frombuffer(digests, "<u8")[codes]
+        mixed = _mix(mixed ^ bits)
     return mixed
 
 
@@ -81,7 +81,7 @@ def leaving_out(sums: Array) -> Array:
 
 
 def interval(estimates: Array, counts: Array) -> tuple[Array, Array]:
-    """The jackknife's, from estimates [1 + fold, ...] and the tokens in each fold [fold, ...].
+    """The jackknife interval, from estimates [1 + fold, ...] and token counts [fold, ...].
 
     It is NaN where fewer than two folds hold a token, or a statistic needs one fold to exist.
     """

@@ -41,12 +41,12 @@ def scatter(
     width = len(source.units)
     origin = typical(source, rows)
     y = np.zeros(len(rows)) if y is None else y - y.mean()
-    selection = SelectedRows.of(rows, targets=y)
+    selected = SelectedRows.of(rows, targets=y)
     for dtype in (np.float32, np.float64):
         if dtype is np.float32 and (diagonal or len(rows) * width**2 < ALWAYS_DOUBLE):
             continue
         step = functools.partial(_products, origin, dtype, diagonal)
-        job = RowJob([source], selection, step, state_bytes=8 * width ** (2 - diagonal))
+        job = RowJob([source], selected, step, state_bytes=8 * width ** (2 - diagonal))
         data.run(job)
         whole = require_some(job)
         xx, (sums, xy) = job.results
@@ -61,10 +61,10 @@ def scatter(
 
 
 def _products(
-    origin: Array, dtype: Any, diagonal: bool, block: Array, selection: SelectedRows
+    origin: Array, dtype: Any, diagonal: bool, block: Array, selected: SelectedRows
 ) -> Arrays:
     x = block.astype(dtype, copy=False)
-    factors = np.array([np.ones(len(x)), selection.targets], dtype)
+    factors = np.array([np.ones(len(x)), selected.targets], dtype)
     with np.errstate(over="ignore", invalid="ignore"):  # then it is done again in float64
         x -= origin
         return np.einsum("ru,ru->u", x, x) if diagonal else x.T @ x, factors @ x

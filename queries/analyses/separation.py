@@ -13,10 +13,10 @@ from actstore.queries.selection.rows import SelectedRows
 
 
 def mean_difference(source: Units, rows: Array, folds: Array, codes: Array, count: int) -> UnitJob:
-    selection = SelectedRows.of(rows, folds * count + codes)
+    selected = SelectedRows.of(rows, folds * count + codes)
     wanted = {"total", "count"}
     return UnitJob(
-        *source, selection, FOLDS * count, Sums(), statistics=wanted, summary=_differences
+        *source, selected, FOLDS * count, Sums(), statistics=wanted, summary=_differences
     )
 
 
@@ -37,12 +37,12 @@ def _differences(statistics: dict[str, Array], units: Array) -> dict[str, Array]
 
 
 def _noise_in_differences(sums: Array, n: Array) -> Array:
-    """From each class's variance between folds, or if that is less, the variance of all classes."""
-    counts, cells = n.sum(axis=0), (n > 0).sum(axis=0)
+    """The score's bias, from each class's variance between folds, or the pooled one if larger."""
+    counts, folds = n.sum(axis=0), (n > 0).sum(axis=0)
     means = sums.sum(axis=0) / counts
     squares = np.nansum((sums - n * means) ** 2 / n, axis=0)
-    pooled = squares.sum(axis=0) / np.maximum(cells - 1, 0).sum(axis=0)
-    variances = np.maximum(squares / np.maximum(cells - 1, 1), pooled) / counts
+    pooled = squares.sum(axis=0) / np.maximum(folds - 1, 0).sum(axis=0)
+    variances = np.maximum(squares / np.maximum(folds - 1, 1), pooled) / counts
     pairs = (
         _noise(means[k] - means[:k], variances[k] + variances[:k]).sum(axis=0)
         for k in range(1, len(means))
@@ -59,7 +59,7 @@ def _noise(differences: Array, variances: Array) -> Array:
 
 
 def quantile_edges(sample: Array, bins: int) -> Array:
-    """[unit, edge] for bins of equal counts. A value that fills a bin gets one to itself."""
+    """The edges [unit, edge] of bins of equal counts. A value that fills a bin gets one alone."""
     ordered = np.sort(sample.T, axis=1)
     counts = (~np.isnan(ordered)).sum(axis=1, keepdims=True)
     edges = np.nan_to_num(np.take_along_axis(ordered, counts * np.arange(1, bins) // bins, axis=1))
@@ -72,14 +72,10 @@ def against_the_rest(
 ) -> UnitJob:
     """`auroc` or `overlap` of each class. `edges` are float32, for every unit of the layer."""
     is_exact = np.pad(edges[:, 1:] == np.nextafter(edges[:, :-1], np.inf), [(0, 0), (1, 1)])
-    return UnitJob(
-        *source,
-        SelectedRows.of(rows, folds * count + codes),
-        FOLDS * count,
-        Histogram(edges),
-        statistics={"counts"},
-        summary=functools.partial(_from_histograms, method, is_exact),
-    )
+    summary = functools.partial(_from_histograms, method, is_exact)
+    selected = SelectedRows.of(rows, folds * count + codes)
+    counting = *source, selected, FOLDS * count, Histogram(edges)
+    return UnitJob(*counting, statistics={"counts"}, summary=summary)
 
 
 def _from_histograms(
@@ -94,22 +90,22 @@ def _from_histograms(
     if method == "overlap":
         high = high + _noise_in_overlap(counts, total)
     low, high = np.clip([low, high], 0, 1)
-    own, rest = (shares * ~is_exact[units] for shares in _shares(total))
+    p, q = (part * ~is_exact[units] for part in _fractions(total))
     # Pairs within a bin count as ties. Within a bin, two histograms may not overlap at all.
-    doubt = (own * rest).sum(axis=2) / 2 if method == "auroc" else np.minimum(own, rest).max(axis=2)
+    doubt = (p * q).sum(axis=2) / 2 if method == "auroc" else np.minimum(p, q).max(axis=2)
     n = np.broadcast_to(n.sum(axis=0), low.shape)
     return {"score": scores[0], "low": low, "high": high, "n": n, "tolerance": doubt}
 
 
-def _shares(counts: Array) -> tuple[Array, Array]:
+def _fractions(counts: Array) -> tuple[Array, Array]:
     rest = counts.sum(axis=0) - counts
     return counts / counts.sum(axis=2, keepdims=True), rest / rest.sum(axis=2, keepdims=True)
 
 
 def _noise_in_overlap(counts: Array, total: Array) -> Array:
-    """From the jackknife's variance in each bin, or if that is less, that of independent tokens."""
-    differences = np.subtract(*_shares(total))
-    changes = (np.subtract(*_shares(total - fold)) - differences for fold in counts)
+    """The overlap's bias, from each bin's jackknife variance, or the binomial one if larger."""
+    differences = np.subtract(*_fractions(total))
+    changes = (np.subtract(*_fractions(total - fold)) - differences for fold in counts)
     sizes = total.sum(axis=2, keepdims=True)
     pooled = total.sum(axis=0) / sizes.sum(axis=0)
     least = pooled * (1 - pooled) * (1 / sizes + 1 / (sizes.sum(axis=0) - sizes))
@@ -117,12 +113,12 @@ def _noise_in_overlap(counts: Array, total: Array) -> Array:
 
 
 def _overlap(counts: Array) -> Array:
-    return np.minimum(*_shares(counts)).sum(axis=2)
+    return np.minimum(*_fractions(counts)).sum(axis=2)
 
 
 def _auroc(counts: Array) -> Array:
-    """From the sum of a class's ranks, as in the Mann-Whitney test."""
+    """Each class's AUROC, from the sum of its ranks, as in the Mann-Whitney test."""
     pooled = counts.sum(axis=0)
     ranks = pooled.cumsum(axis=1) - pooled / 2
-    own = counts.sum(axis=2)
-    return (np.einsum("cub,ub->cu", counts, ranks) - own**2 / 2) / (own * (own.sum(axis=0) - own))
+    n = counts.sum(axis=2)
+    return (np.einsum("cub,ub->cu", counts, ranks) - n**2 / 2) / (n * (n.sum(axis=0) - n))

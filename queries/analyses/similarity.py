@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from actstore.common.aliases import Names
 from actstore.common.arrays import Array
-from actstore.queries.analyses import values
 from actstore.queries.analyses.scatter import scatter
+from actstore.queries.analyses.tables import table_of
 from actstore.queries.data import Data
 from actstore.queries.engine.row_job import Arrays, RowJob, Units
 from actstore.queries.selection.rows import SelectedRows
@@ -18,22 +18,22 @@ from actstore.store.layers.layer import Layer
 
 
 class _Correlations:
-    """Between the units of these layers, over the tokens that lack no value in any of them."""
+    """Correlations between these layers' units, over the tokens that lack no value in any."""
 
     def __init__(self, data: Data, layers: list[Layer], where: str | None) -> None:
         sources, rows = [*map(Units.every, dict.fromkeys(layers))], data.select(where).rows
         self._data, self.rows = data, rows[data.complete(sources, rows)]
-        self._sums = {own.layer: scatter(data, own, self.rows, diagonal=True) for own in sources}
+        self._sums = {s.layer: scatter(data, s, self.rows, diagonal=True) for s in sources}
 
     def spread(self, layer: Layer) -> Array:
-        """0 for a constant unit."""
+        """Each unit's standard deviation."""
         return np.sqrt(self._sums[layer].xx / len(self.rows))
 
     def reduce(self, a: Layer, b: Layer, summary: Callable[[Array], Arrays]) -> Arrays:
-        """`summary` gets the matrix [unit of a, unit of b], with 0 for constant units."""
+        """Apply `summary` to the correlations [unit of a, unit of b], with 0 for constant units."""
         sums = [self._sums[layer] for layer in dict.fromkeys((a, b))]
-        origin = np.concatenate([own.mean for own in sums]).astype(np.float32)
-        factors = np.concatenate([(own.xx > 0) / own.spread for own in sums]).astype(np.float32)
+        origin = np.concatenate([s.mean for s in sums]).astype(np.float32)
+        factors = np.concatenate([(s.xx > 0) / s.spread for s in sums]).astype(np.float32)
         job = RowJob(
             [*map(Units.every, dict.fromkeys((a, b)))],
             SelectedRows.of(self.rows),
@@ -65,7 +65,7 @@ def cka(data: Data, layers: Names, others: Names | None, where: str | None) -> p
 
     @functools.cache
     def squares(a: Layer, b: Layer) -> float:
-        """Of the covariances."""
+        """The sum of the squared covariances between two layers' units."""
         if a.name > b.name:
             return squares(b, a)
         variances = (correlations.spread(layer) ** 2 for layer in (a, b))
@@ -77,7 +77,7 @@ def cka(data: Data, layers: Names, others: Names | None, where: str | None) -> p
         for a, b in pairs
     ]
     names = {"layer": [a.name for a, _ in pairs], "other": [b.name for _, b in pairs]}
-    return values.table({**names, "cka": np.minimum(scores, 1), "n": len(correlations.rows)})
+    return table_of({**names, "cka": np.minimum(scores, 1), "n": len(correlations.rows)})
 
 
 def _squares(a: Array, b: Array, r: Array) -> Arrays:
@@ -91,7 +91,7 @@ def match_units(data: Data, layer: str, other: str, where: str | None) -> pa.Tab
     match, r = correlations.reduce(a, b, best)
     undefined = (correlations.spread(a) == 0) | np.isnan(r)
     found = {"match": pa.array(match, mask=undefined), "r": pa.array(r, mask=undefined)}
-    return values.table({"unit": np.arange(len(r)), **found, "n": len(correlations.rows)})
+    return table_of({"unit": np.arange(len(r)), **found, "n": len(correlations.rows)})
 
 
 def _best(varies: Array, is_same_layer: bool, r: Array) -> Arrays:

@@ -9,11 +9,11 @@ import pyarrow as pa
 from actstore.common.aliases import Names, UnitNumbers
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, whole_number
-from actstore.queries.analyses import values
+from actstore.queries.analyses.tables import stacked, table_of
 from actstore.queries.data import Data, require_some
 from actstore.queries.engine.executor import on_rows
 from actstore.queries.engine.reductions import Top
-from actstore.queries.engine.row_job import Arrays, RowJob, Units
+from actstore.queries.engine.row_job import Arrays, RowJob
 from actstore.queries.engine.unit_job import UnitJob
 from actstore.queries.selection.rows import SelectedRows
 from actstore.queries.sql.parse.arguments import listed
@@ -32,31 +32,28 @@ def top_tokens(
 ) -> pa.Table:
     source, top = data.units(layer, units), Top(whole_number("k", k, 1, MAX_K), not smallest)
     rows = data.select(where).rows
-    selection = SelectedRows.of(rows, targets=rows.astype(np.float64))
-    job = UnitJob(*source, selection, 1, top, statistics={"values", "ids"})
+    selected = SelectedRows.of(rows, targets=rows.astype(np.float64))
+    job = UnitJob(*source, selected, 1, top, statistics={"values", "ids"})
     data.run(job)
     found, ids = job.result("values")[0], job.result("ids")[0]
     filled = ~np.isnan(found)
     columns = {"unit": source.units[filled.nonzero()[0]], "token_id": ids[filled].astype(np.int64)}
-    return _in_context(data, {**columns, "value": found[filled].astype(np.float32)}, width)
+    columns["value"] = found[filled].astype(np.float32)
+    return _in_context(data, table_of(columns), width)
 
 
 def outliers(data: Data, layers: Names, k: int, where: str | None, width: int) -> pa.Table:
-    sources, k = (
-        [Units.every(layer) for layer in data.layers(layers)],
-        whole_number("k", k, 1, MAX_K),
-    )
-    selection, tables = SelectedRows.of(data.select(where).rows), []
+    sources, k = data.sources(layers), whole_number("k", k, 1, MAX_K)
+    selected, tables = SelectedRows.of(data.select(where).rows), []
     for source in sources:
-        job = RowJob([source], selection, lambda block, _: (_norms(block),), collect=True)
+        job = RowJob([source], selected, lambda block, _: (_norms(block),), collect=True)
         data.run(job)
-        rows, (norms,) = selection.rows[require_some(job)], job.results
+        rows, (norms,) = selected.rows[require_some(job)], job.results
         order = np.argsort(-norms, kind="stable")[:k]
         columns = {"layer": source.layer.name, "token_id": rows[order], "norm": norms[order]}
         columns["ratio"] = norms[order] / (np.median(norms) or np.nan)
-        tables.append(values.table(columns | on_rows(source, rows[order], _peaks)))
-    table = values.stacked(tables)
-    return _in_context(data, dict(zip(table.column_names, table.columns, strict=True)), width)
+        tables.append(table_of(columns | on_rows(source, rows[order], _peaks)))
+    return _in_context(data, stacked(tables), width)
 
 
 def nearest_tokens(
@@ -64,11 +61,11 @@ def nearest_tokens(
 ) -> pa.Table:
     source, k = data.units(layer), whole_number("k", k, 1, MAX_K)
     last = data.store.manifest.rows - 1
-    asked = np.array([whole_number("token_id", own, 0, last) for own in listed(token_id) or [-1]])
+    asked = np.array([whole_number("token_id", n, 0, last) for n in listed(token_id) or [-1]])
     vectors = on_rows(source, asked, np.asarray)
-    for bad in asked[~(_norms(vectors) > 0)][:1]:
+    if len(bad := asked[~(_norms(vectors) > 0)]):
         raise ActstoreError(
-            f"Token {bad} has a missing or zero vector in {source.layer.name}, and so no cosine "
+            f"Token {bad[0]} has a missing or zero vector in {source.layer.name}, and so no cosine "
             "with any other. Choose another token."
         )
     step = functools.partial(_nearest, asked, vectors / _norms(vectors)[:, None], k)
@@ -77,7 +74,8 @@ def nearest_tokens(
     cosines, ids = (found.T for found in _largest(job.results[0], job.results[1], k))
     filled = cosines > -np.inf
     columns = {"query": asked[filled.nonzero()[0]], "token_id": ids[filled]}
-    return _in_context(data, {**columns, "cosine": np.clip(cosines[filled], -1, 1)}, width)
+    columns["cosine"] = np.clip(cosines[filled], -1, 1)
+    return _in_context(data, table_of(columns), width)
 
 
 def _peaks(vectors: Array) -> dict[str, Array]:
@@ -90,22 +88,22 @@ def _norms(block: Array) -> Array:
 
 
 def _nearest(
-    asked: Array, directions: Array, k: int, block: Array, selection: SelectedRows
+    asked: Array, directions: Array, k: int, block: Array, selected: SelectedRows
 ) -> Arrays:
-    norms, rows = _norms(block)[:, None], selection.rows[:, None]
+    norms, rows = _norms(block)[:, None], selected.rows[:, None]
     cosines = block @ directions.T / np.where(norms > 0, norms, 1)
     cosines[(norms == 0) | (rows == asked)] = -np.inf
     return _largest(cosines, np.broadcast_to(rows, cosines.shape), k)
 
 
 def _largest(scores: Array, ids: Array, k: int) -> Arrays:
-    """Of each column. Earlier rows win ties."""
+    """The k largest scores of each column, and their ids. Earlier rows win ties."""
     order = np.argsort(-scores, axis=0, kind="stable")[:k]
     return np.take_along_axis(scores, order, 0), np.take_along_axis(ids, order, 0)
 
 
-def _in_context(data: Data, columns: dict[str, Array], width: int) -> pa.Table:
-    table, width, word = values.table(columns), whole_number("width", width, 0), data.word()
+def _in_context(data: Data, table: pa.Table, width: int) -> pa.Table:
+    width, word = whole_number("width", width, 0), data.word()
     if word is None:
         return table
     texts = data.sql(

@@ -1,12 +1,10 @@
 """Expressions over whole sentences, to be looked at word by word."""
 
-from typing import NamedTuple
-
 import numpy as np
 import pyarrow as pa
 
 from actstore.common.errors import ActstoreError, whole_number
-from actstore.queries.analyses import values
+from actstore.queries.analyses.tables import table_of
 from actstore.queries.data import Data
 from actstore.queries.selection.targets import as_numbers
 from actstore.queries.sql.parse.arguments import Expressions, named
@@ -15,14 +13,10 @@ from actstore.store.tokens.sentences import key_columns
 MAX_SENTENCES = 10_000
 
 
-class Trace(NamedTuple):
-    table: pa.Table
-    keys: list[str]  # the names of the columns that tell sentences apart
-    values: list[str]
-
-
-def trace(data: Data, shown: Expressions, where: str | None, sentences: int) -> Trace:
-    """The first sentences in which some token fits `where`."""
+def trace(
+    data: Data, shown: Expressions, where: str | None, sentences: int
+) -> tuple[pa.Table, list[str], list[str]]:
+    """The first sentences with a token that fits, and the names of their keys and values."""
     count, keys = whole_number("sentences", sentences, 1, MAX_SENTENCES), key_columns(data.store)
     wanted = named(data.store, shown, "values", (*keys, "token_id", "word"))
     if not wanted or "sentence_id" not in keys:
@@ -39,4 +33,4 @@ def trace(data: Data, shown: Expressions, where: str | None, sentences: int) -> 
     for name in wanted:
         as_numbers(columns[name], name, rows)
     table = {key: found[key].take(codes[rows]) for key in keys} | {"token_id": rows} | columns
-    return Trace(values.table(table), keys, list(wanted))
+    return table_of(table), keys, list(wanted)

@@ -32,14 +32,13 @@ def annotate(
     progress: bool,
 ) -> None:
     """Add a column for each of `sources`, those of `table`, and `spans` that are already placed."""
-    store, resources = data.store, data.resources
-    columns = [(name, values_of(store, resources, name, given)) for name, given in sources.items()]
+    columns = [(name, values_of(data, name, given)) for name, given in sources.items()]
     if table is not None:
-        join = Join(store, resources, table, keys)
+        join = Join(data, table, keys)
         report_mismatches("the table", *join.mismatches(), skip_bad)
         columns += [(name, join.values(name)) for name in join.columns]
     provenance = {"sql": {name: text for name, text in sources.items() if isinstance(text, str)}}
-    add_columns(store, columns, provenance, overwrite, progress, spans)
+    add_columns(data.store, columns, provenance, overwrite, progress, spans)
 
 
 def add_columns(

@@ -8,38 +8,34 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from actstore.common.errors import ActstoreError, warn
-from actstore.common.resources import Resources
+from actstore.queries.data import Data
 from actstore.queries.selection.selection import Selection
-from actstore.queries.sql.parse.arguments import expression
 from actstore.queries.sql.run.query import run
 from actstore.store.reader import Store
 from actstore.store.tables.columns import to_table, without_decimals
 from actstore.store.tokens.indexes import token_order
-from actstore.store.tokens.words import Worded, worded
+from actstore.store.tokens.words import SentenceWords, sentence_words
 
 SENTENCES_AT_ONCE = 4096
 
 
-def values_of(store: Store, resources: Resources, name: str, source: Any) -> Iterator[pa.Array]:
+def values_of(data: Data, name: str, source: Any) -> Iterator[pa.Array]:
     if isinstance(source, str):
-        return from_sql(store, resources, name, source)
+        return _from_sql(data, name, source)
     if callable(source):
-        return _from_function(store, name, source)
-    source, order = token_order(store, source, f"Column {name!r}")
+        return _from_function(data.store, name, source)
+    source, order = token_order(data.store, source, f"Column {name!r}")
     source = source.to_numpy() if hasattr(source, "dims") else source  # xarray
     column = to_table({name: source}, "columns")[name]
     return iter((column if order is None else column.take(pa.array(order, mask=order < 0))).chunks)
 
 
-def from_sql(store: Store, resources: Resources, name: str, text: str) -> Iterator[pa.Array]:
-    _, value = expression(store, text, name)
+def _from_sql(data: Data, name: str, text: str) -> Iterator[pa.Array]:
+    _, value = data.expression(text, name)
     selection, rows = Selection(columns={"token_id": "token_id", "value": value}), 0
-    for batch in run(store, f"{selection.query()} ORDER BY token_id", resources):
-        rows += len(batch)
-        if (
-            len(batch)
-            and not pc.all(pc.equal(batch[0], pa.arange(rows - len(batch), rows))).as_py()
-        ):
+    for batch in run(data.store, f"{selection.query()} ORDER BY token_id", data.resources):
+        first, rows = rows, rows + len(batch)
+        if len(batch) and not pc.all(pc.equal(batch[0], pa.arange(first, rows))).as_py():
             raise ActstoreError(f"{text!r} does not give one value for each token. Use no unnest.")
         if pa.types.is_fixed_size_list(batch[1].type):
             raise ActstoreError(f"{text!r} is a vector. Store it as a layer, with derive.")
@@ -47,7 +43,7 @@ def from_sql(store: Store, resources: Resources, name: str, text: str) -> Iterat
 
 
 def _from_function(store: Store, name: str, function: Callable[..., Any]) -> Iterator[pa.Array]:
-    sentences, unspelt = worded(store), []
+    sentences, unspelt = sentence_words(store), []
     while batch := list(itertools.islice(sentences, SENTENCES_AT_ONCE)):
         values = []
         for sentence in batch:
@@ -63,7 +59,7 @@ def _from_function(store: Store, name: str, function: Callable[..., Any]) -> Ite
         )
 
 
-def _call(function: Callable[..., Any], name: str, sentence: Worded) -> list[Any]:
+def _call(function: Callable[..., Any], name: str, sentence: SentenceWords) -> list[Any]:
     words = ["" if word.text is None else word.text for word in sentence.words]
     first, key, _ = sentence.run
     place = f"sentence {key['sentence_id']}, at token {first}, {words!r:.60}"

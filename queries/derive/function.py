@@ -26,7 +26,7 @@ class Recipe(NamedTuple):
     sources: Sequence[Units]
     function: Callable[..., Any]  # of an array [row, unit] for each source
     provenance: dict[str, Any]
-    is_users: bool = False  # the user's own code, which might not treat each row alone
+    is_user_code: bool = False  # code from the user, which might not treat each row alone
 
 
 def derive(
@@ -72,8 +72,8 @@ def _outputs(recipe: Recipe, name: str, rows: int) -> Iterator[tuple[Array | Non
         for _, whole, block in blocks(recipe.sources, np.arange(start, min(start + size, rows))):
             output = None
             if len(block):
-                # In a short block, one value that rounding tips over would be a large share.
-                is_tried = recipe.is_users and (shape is None or len(block) >= FIRST_ROWS)
+                # In a short block, one value that rounding tips over would be a large fraction.
+                is_tried = recipe.is_user_code and (shape is None or len(block) >= FIRST_ROWS)
                 chosen = draw_sample(len(block))
                 sample = block[chosen]  # a copy, as the function may change its input
                 output = apply(block)
@@ -98,9 +98,8 @@ def _outputs(recipe: Recipe, name: str, rows: int) -> Iterator[tuple[Array | Non
 def as_array(values: Any) -> Array:
     if hasattr(values, "detach"):
         values = values.detach().cpu()
-        values = (
-            values.float() if values.is_floating_point() and values.element_size() < 4 else values
-        )
+        if values.is_floating_point() and values.element_size() < 4:
+            values = values.float()
     try:
         return np.asarray(values)
     except (TypeError, ValueError, RuntimeError):

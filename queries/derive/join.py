@@ -8,11 +8,11 @@ import pyarrow.compute as pc
 
 from actstore.common.errors import ActstoreError, unknown
 from actstore.common.mismatches import MAX_LISTED
-from actstore.common.resources import Resources
+from actstore.queries.data import Data
 from actstore.queries.sql.parse.dialect import quote
 from actstore.queries.sql.run.query import run
 from actstore.store.reader import Store
-from actstore.store.tokens.numbering import OWN, OWN_ID, check_numbering
+from actstore.store.tokens.numbering import CORPUS_ID, CORPUS_PREFIX, check_numbering
 from actstore.store.tokens.sentences import key_columns
 from actstore.store.tokens.words import has_pieces
 
@@ -23,21 +23,19 @@ KEYS = (
     ["word_id"],
     ["document_id", "sentence_id", "position"],
     *(["sentence_id", *rest] for rest in _IN_SENTENCE),
-    *([OWN_ID, *rest] for rest in _IN_SENTENCE),
+    *([CORPUS_ID, *rest] for rest in _IN_SENTENCE),
     ["word"],
     ["document_id"],
 )
-_PLACES = {"token_id", "word_id", "sentence_id", OWN_ID}
-_COUNTS = {*_PLACES - {OWN_ID}, "document_id", "position", "word_position", "split", "source"}
+_PLACES = {"token_id", "word_id", "sentence_id", CORPUS_ID}
+_COUNTS = {*_PLACES - {CORPUS_ID}, "document_id", "position", "word_position", "split", "source"}
 
 
 class Join:
-    """`columns` are the table's new ones. The others, unless they are keys, must agree."""
+    """A table joined to tokens. `columns` are its new ones; the others are keys, or must agree."""
 
-    def __init__(
-        self, store: Store, resources: Resources, table: pa.Table, on: Sequence[str] | None
-    ) -> None:
-        self._store, self._resources = store, resources
+    def __init__(self, data: Data, table: pa.Table, on: Sequence[str] | None) -> None:
+        self._data, store = data, data.store
         self._of_sentences = _sentence_columns(store, table, on or ())
         table, shared = _as_in_store(store, table, on or (), self._of_sentences)
         self.columns = [name for name in table.column_names if name not in shared]
@@ -51,7 +49,7 @@ class Join:
         self._keys = _keys(shared, on, has_pieces(store))
         self._checked = [name for name in shared if name not in self._keys]
         if on is None and not self._is_running_text:
-            unchecked = [key for key in self._keys if OWN + key not in shared]
+            unchecked = [key for key in self._keys if CORPUS_PREFIX + key not in shared]
             check_numbering(store, unchecked, is_checked=bool(set(shared) - _COUNTS))
         self._tokens = _tokens(store, shared, self._of_sentences)
         self._on = " AND ".join(f"t.{name} = u.{name}" for name in map(quote, self._keys))
@@ -60,8 +58,8 @@ class Join:
         self._check()
 
     def mismatches(self) -> tuple[list[str], int]:
-        """Descriptions of the first few, and the number of all."""
-        # A lexicon may have other words, and a word of running text may have no piece of its own.
+        """Describe the first few rows that do not match the store, and count them all."""
+        # A lexicon may have other words, and a word of running text may have no piece.
         may_lack = self._is_running_text or not {*_PLACES, *self._of_sentences} & set(self._keys)
         pairs = "".join(f", t.{name}, u.{name}" for name in map(quote, self._checked))
         found = self._fetch(f"""
@@ -76,7 +74,7 @@ class Join:
             raise ActstoreError(
                 f"The table has no key, so its {len(self._table):,} rows must be the store's "
                 f"{words:,} words in order. "
-                + "".join(f"In {fault}. " for fault in faults[:1])
+                + (f"In {faults[0]}. " if faults else "")
                 + "Correct it, give it sentence_id and position, or keep one row for each word."
             )
         return [], 0
@@ -90,9 +88,10 @@ class Join:
 
     def _describe(self, row: int, token: int | None, *values: object) -> str:
         if token is None:
-            hint = " (a word has none if it shares its only piece with the next)"
-            by_word = has_pieces(self._store) and bool({"word_id", "word_position"} & {*self._keys})
-            return f"row {row}: no token has its {' and '.join(self._keys)}{hint * by_word}"
+            fault = f"row {row}: no token has its {' and '.join(self._keys)}"
+            if has_pieces(self._data.store) and {"word_id", "word_position"} & {*self._keys}:
+                fault += " (a word has none if it shares its only piece with the next)"
+            return fault
         pairs = zip(self._checked, values[::2], values[1::2], strict=True)
         name, ours, theirs = next(pair for pair in pairs if pair[2] not in (None, pair[1]))
         return f"row {row}: {name} is {theirs!r}, where token {token} has {ours!r}"
@@ -104,7 +103,8 @@ class Join:
             )
         groups = self._table.select(self._keys).drop_null().group_by(self._keys)
         repeated = groups.aggregate([([], "count_all")]).filter(pc.field("count_all") > 1)
-        for row in repeated[:1].to_pylist():
+        if len(repeated):
+            (row,) = repeated[:1].to_pylist()
             raise ActstoreError(
                 f"The table has {row.pop('count_all')} rows for {row}. Keep one, or name more key "
                 "columns with --on (on= in Python)."
@@ -114,25 +114,25 @@ class Join:
                 f"No row of the table has the {' and '.join(self._keys)} of any token. Check that "
                 "it belongs to this store."
             )
-        if OWN_ID in self._keys and self._fetch(f"""
+        if CORPUS_ID in self._keys and self._fetch(f"""
                 SELECT u.__row FROM {self._tokens} t JOIN given u ON {self._on}
                 GROUP BY 1 HAVING min(t.sentence_id) < max(t.sentence_id) LIMIT 1"""):
             raise ActstoreError(
-                f"Several sentences have the same {OWN_ID}. Tell them apart with another key, such "
+                f"Several sentences have the same {CORPUS_ID}. Tell them apart with another key, such "
                 "as source, in --on (on= in Python)."
             )
 
     def _run(self, query: str) -> Iterator[pa.RecordBatch]:
         given = self._table.drop_columns(self.columns)
-        return run(self._store, query, self._resources, tables={"given": given})
+        return run(self._data.store, query, self._data.resources, tables={"given": given})
 
     def _fetch(self, query: str) -> list[tuple[Any, ...]]:
-        table = pa.Table.from_batches(list(self._run(query)))
+        table = pa.Table.from_batches(self._run(query))
         return list(zip(*(column.to_pylist() for column in table.columns), strict=True))
 
 
 def _sentence_columns(store: Store, table: pa.Table, on: Sequence[str]) -> dict[str, pa.Field]:
-    """Those that tokens lacks. They do not count for a lexicon, whose `source` is its own."""
+    """The columns of `sentences` that tokens lacks; none if the table is a lexicon."""
     taken = {name.lower() for name in store.schema("tokens").names}
     fields = {f.name: f for f in store.schema("sentences") if f.name.lower() not in taken}
     places = _PLACES & {name.lower() for name in table.column_names}
@@ -166,7 +166,7 @@ def _as_in_store(
     known = {field.name.lower(): field for field in fields if field.name not in added}
     for key in {key.lower() for key in on} - {name.lower() for name in table.column_names}:
         if key in known:
-            known[key.removeprefix(OWN)] = known[key]
+            known[key.removeprefix(CORPUS_PREFIX)] = known[key]
     shared = []
     for index, name in enumerate(table.column_names):
         if field := known.get(name.lower()):
@@ -190,7 +190,7 @@ def _keys(shared: list[str], on: Sequence[str] | None, by_piece: bool) -> list[s
     for keys in KEYS:
         if not set(keys) <= set(shared):
             continue
-        if not by_piece and {"word_id", "word_position"} & set(keys):  # the corpus's own
+        if not by_piece and {"word_id", "word_position"} & set(keys):  # from the corpus
             continue
         if by_piece and "position" in keys and "word_position" not in shared:
             raise ActstoreError(

@@ -16,7 +16,7 @@ def draw_sample(rows: int) -> Array:
 
 
 def is_rowwise(function: Callable[[Array], Array], sample: Array, expected: Array) -> bool:
-    """`expected` is what `function` gave for the rows of `sample` when it saw their whole block.
+    """Whether `function` gives `sample` the values `expected` that it got in its whole block.
 
     Two trials. Away from their block, the rows must get about the same values: only about,
     because a batch of another size is rounded differently. Then half of the rows are replaced,
@@ -39,7 +39,7 @@ def _rounding(values: Array) -> float:
 
 
 def _distance(found: Array, expected: Array) -> float:
-    """The relative error of numbers, or the share of other values that differ."""
+    """The relative error of numbers, or the fraction of other values that differ."""
     if expected.dtype.kind != "f":
         return float(np.mean(found != expected))
     if np.mean(np.isfinite(found) != np.isfinite(expected)) > 0.05:

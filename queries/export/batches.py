@@ -1,8 +1,8 @@
 """Stored activations as shuffled batches, for training on them."""
 
-from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils.data import IterableDataset, get_worker_info
 
 from actstore.common.arrays import Array, ceil_div
+from actstore.common.background import look_ahead
 from actstore.common.errors import whole_number
 from actstore.store.layers.layer import Layer
 
@@ -43,23 +44,18 @@ class Batches(IterableDataset[dict[str, Tensor]]):
         first, end = (len(self) * number // workers * self._size for number in (worker, worker + 1))
         order = order[order < len(self._rows)][first:end]
         random = np.random.default_rng([*seed, worker + 1])
+        starts = range(0, len(order), self._buffered)
+        buffers = (self._rows[random.permutation(order[n : n + self._buffered])] for n in starts)
         with ThreadPoolExecutor(BUFFERS_AHEAD) as pool:
-            coming: deque[Future[dict[str, Array]]] = deque()
-            for start in range(0, len(order), self._buffered):
-                rows = self._rows[random.permutation(order[start : start + self._buffered])]
-                coming.append(pool.submit(self._read, rows))
-                if len(coming) > BUFFERS_AHEAD:
-                    yield from self._cut(coming.popleft().result())
-            while coming:
-                yield from self._cut(coming.popleft().result())
+            reads = (pool.submit(self._read, rows) for rows in buffers)
+            # Chained, so that no name keeps a used buffer alive while the next ones are read.
+            yield from chain.from_iterable(map(self._cut, look_ahead(reads, BUFFERS_AHEAD)))
 
     def _read(self, rows: Array) -> dict[str, Array]:
-        values = {own.name: own.read(rows, np.arange(own.spec.units)) for own in self._layers}
+        values = {x.name: x.read(rows, np.arange(x.spec.units)) for x in self._layers}
         return {"token_id": rows, **values}
 
     def _cut(self, buffer: dict[str, Array]) -> Iterator[dict[str, Tensor]]:
-        """Rows were read straight into their shuffled places, so batches are views."""
+        """Cut a shuffled buffer into batches, which are views of it."""
         for start in range(0, len(buffer["token_id"]), self._size):
-            yield {
-                n: torch.from_numpy(own[start : start + self._size]) for n, own in buffer.items()
-            }
+            yield {n: torch.from_numpy(x[start : start + self._size]) for n, x in buffer.items()}

@@ -58,9 +58,8 @@ def write_file(
     with write_errors(path), progress_bar("Exporting", 1, progress) as advance:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
-            write(
-                _Export(data, chosen, rows, advance), draft := Path(folder, f"draft{path.suffix}")
-            )
+            draft = Path(folder, f"draft{path.suffix}")
+            write(_Export(data, chosen, rows, advance), draft)
             sync(draft)
             draft.replace(path)
 
@@ -70,7 +69,7 @@ class _Export:
     data: Data
     units: dict[str, Array]
     rows: Array | None
-    advance: Advance  # by a share of the whole
+    advance: Advance  # by a fraction of the whole
 
     @property
     def count(self) -> int:
@@ -81,7 +80,7 @@ class _Export:
         return sum(map(len, self.units.values()))
 
     def tokens(self) -> Iterator[pa.Table]:
-        """The first is empty."""
+        """The chosen tokens in blocks, after an empty table that gives the schema."""
         store, step = self.data.store, max(BLOCK_VALUES // max(self.width, 1), 1)
         tables = chosen_rows(store, store.schema("tokens").names, self.rows)
         yield next(tables)

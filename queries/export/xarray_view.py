@@ -32,7 +32,7 @@ def to_xarray(
 
 
 def _lazy(layer: Layer) -> dask.array.Array:
-    """Always float32: sums of float16 overflow."""
+    """The layer as a dask array, always of float32, since sums of float16 overflow."""
     spec = layer.spec
     chunks = dask.array.core.normalize_chunks(
         (layer.layout.shard_rows, spec.tile_units), (spec.rows, spec.units)

@@ -4,7 +4,6 @@ import torch
 from torch.utils.data import DataLoader
 
 import actstore
-from actstore.queries.export import batches as shuffled
 
 
 def ids(batches):
@@ -14,7 +13,7 @@ def ids(batches):
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
 @pytest.mark.parametrize("workers", [0, 3])
 def test_each_row_comes_once_an_epoch_with_its_own_values(planted, monkeypatch, workers):
-    monkeypatch.setattr(shuffled, "BUFFER_BYTES", 3000)
+    monkeypatch.setattr("actstore.queries.export.batches.BUFFER_BYTES", 3000)
     data = planted.ds.batches("a,b", 20, where="pos <> 'NN'")
     _, tokens = planted.whole("a")
     expected = tokens.index[tokens.pos != "NN"].tolist()
@@ -31,7 +30,7 @@ def test_each_row_comes_once_an_epoch_with_its_own_values(planted, monkeypatch, 
 
 
 def test_a_batch_draws_on_the_whole_store(tmp_path, real_tiles, monkeypatch):
-    monkeypatch.setattr(shuffled, "BUFFER_BYTES", 4 * 20_000)
+    monkeypatch.setattr("actstore.queries.export.batches.BUFFER_BYTES", 4 * 20_000)
     with actstore.create(tmp_path / "s") as writer:
         writer.append(layers={"h": np.zeros((100_000, 1))})
     ds = actstore.open(tmp_path / "s")

@@ -114,14 +114,14 @@ def test_from_a_ranking_to_a_unit_to_a_sentence(page, ds):
 
     page.locator(".highest a").first.click()
     sentence = ds.trace([UNIT, "depth_vp"], where=f"token_id = {top.token_id[0]}").to_pandas()
-    assert texts(page, ".lane.words text") == texts(page, ".token") == sentence.word.tolist()
+    assert texts(page, ".track.words text") == texts(page, ".token") == sentence.word.tolist()
     assert_shows(page, "output", sentence.set_index("token_id").loc[top.token_id[0]][-2:])
-    page.locator("#lanes").press("Home")
+    page.locator("#tracks").press("Home")
     page.locator("h1").click()  # the arrows work from anywhere
     for row in sentence[[UNIT, "depth_vp"]][:4].to_numpy():
         assert_shows(page, "output", row)
         page.keyboard.press("ArrowRight")
-    dots = page.locator("#lanes .dot").evaluate_all("all => all.map(dot => dot.cy.baseVal.value)")
+    dots = page.locator("#tracks .dot").evaluate_all("all => all.map(dot => dot.cy.baseVal.value)")
     assert np.corrcoef(dots, sentence[UNIT])[0, 1] == pytest.approx(-1)
     spans = ds.sql("SELECT label FROM spans WHERE sentence_id = ?", [sentence.sentence_id[0]])
     assert sorted(texts(page, ".span text")) == sorted(spans.to_pandas().label)
@@ -157,7 +157,7 @@ def test_words_run_the_way_of_their_script(page, words, sign):
     page.keyboard.press("/")
     page.keyboard.insert_text(words[1])
     page.keyboard.press("Enter")
-    for selector in (".reading .token", ".lane.words text"):
+    for selector in (".reading .token", ".track.words text"):
         expect(page.locator(selector)).to_have_text(words)
         lefts = [own.bounding_box()["x"] for own in page.locator(selector).all()]
         assert (np.sign(np.diff(lefts)) == sign).all()
@@ -172,20 +172,20 @@ def test_blanks_brackets_infinities_and_scrolled_labels(page):
 
     script = """async (words) => {
       const { running } = await import("./parts/tokens.js");
-      const { lanesChart } = await import("./charts/lanes.js");
+      const { tracksChart } = await import("./charts/tracks.js");
       const tokens = words.map((word, token_id) => ({ word, token_id }));
       const chosen = words.length - 1;
       const spans = [{ label: "S", first_token: 0, last_token: chosen }];
       const texts = [{ name: "word", key: "word" }];
-      const lanes = lanesChart({ tokens, traces: [], texts, spans, chosen, oncursor() {} });
-      document.querySelector("main").replaceChildren(running(tokens, 0, null), lanes.element);
+      const tracks = tracksChart({ tokens, traces: [], texts, spans, chosen, oncursor() {} });
+      document.querySelector("main").replaceChildren(running(tokens, 0, null), tracks.element);
     }"""
     for word, way in [("dog", "ltr"), (HEBREW[0], "rtl")]:
         page.evaluate(script, ["(", " the", "\u200b", *[word] * 60])
-        for selector in (".token", ".lane.words text"):
+        for selector in (".token", ".track.words text"):
             assert texts(page, selector)[:3] == ["(", "␣the", "\\u200b"]
             expect(page.locator(selector).first).to_have_css("direction", way)
-        expect(page.locator(".lane.words text").first).not_to_be_in_viewport()
+        expect(page.locator(".track.words text").first).not_to_be_in_viewport()
         expect(page.locator(".span text")).to_be_in_viewport()
 
 

@@ -4,7 +4,6 @@ import torch
 from numpy.testing import assert_allclose
 
 import actstore
-from actstore.queries.derive import function as _derived
 from helpers.planted import MISSING, Planted
 
 pytestmark = pytest.mark.usefixtures("large_tasks")
@@ -90,7 +89,7 @@ def test_a_direction_indexed_by_unit(own):
 
 
 def test_a_store_that_starts_with_missing_vectors(tmp_path, monkeypatch):
-    monkeypatch.setattr(_derived, "FIRST_ROWS", 2)
+    monkeypatch.setattr("actstore.queries.derive.function.FIRST_ROWS", 2)
     x = np.array([[np.nan]] * 5 + [[3]])
     with actstore.create(tmp_path / "s") as writer:
         writer.append(layers={"h": x})

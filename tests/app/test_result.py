@@ -4,7 +4,6 @@ import pyarrow as pa
 import pytest
 
 import actstore
-from actstore._results import result as _result
 from actstore.queries.sql.run import answer
 
 
@@ -36,7 +35,7 @@ def test_text_stays_text_in_a_notebook(dataset):
 
 
 def test_a_large_answer_streams(dataset, monkeypatch, tiles_read):
-    monkeypatch.setattr(_result, "HELD_BYTES", 1000)
+    monkeypatch.setattr("actstore._results.result.HELD_BYTES", 1000)
     monkeypatch.setattr(answer, "MAX_BATCH_ROWS", 100)
     result = dataset.sql("SELECT x FROM tokens")
     assert "(first 40 of at least " in repr(result)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 import actstore
 from actstore.common.resources import Resources
-from actstore.queries.sql.run import query as engine
+from actstore.queries.sql.run.query import run
 from actstore.store.reader import Store
 
 ROWS = 150
@@ -88,16 +88,18 @@ class Fixture:
     def expected(self, query):
         return self.duckdb.sql(plain(query)).to_arrow_table()
 
-    def check(self, query, oracle=None):
+    def check(self, query, oracle=None, same_names=False):
         expected = self.expected(oracle or query)
         ordered = bool(re.search(r"ORDER BY[^()]*(\([^()]*\)[^()]*)*$", query))
         for pushdown in (True, False):
-            assert_same(self.ours(query, pushdown), expected, ordered, f"{query} ({pushdown=})")
+            actual = self.ours(query, pushdown)
+            assert_same(actual, expected, ordered, f"{query} ({pushdown=})")
+            assert not same_names or actual.column_names == expected.column_names
         return expected
 
 
 def run_query(path, query, pushdown):
-    batches = engine.run(Store(path), query, Resources.parse(None), pushdown=pushdown)
+    batches = run(Store(path), query, Resources.parse(None), pushdown=pushdown)
     return pa.Table.from_batches(list(batches))
 
 

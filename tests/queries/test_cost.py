@@ -12,7 +12,7 @@ from actstore import ActstoreError
 from actstore.common import spill
 from actstore.common.resources import CORES
 from actstore.queries.engine import reductions
-from actstore.queries.selection import rows as selections
+from actstore.queries.selection.rows import SpilledRows
 
 BANDS = range(19)
 
@@ -154,9 +154,9 @@ def test_a_broadcast_is_charged_for_what_it_holds():
 
 def test_a_join_that_repeats_tokens_is_read_in_pieces_that_fit(long, monkeypatch):
     path, values = long
-    sizes, between = [], selections.SpilledRows.between
+    sizes, between = [], SpilledRows.between
     monkeypatch.setattr(
-        selections.SpilledRows,
+        SpilledRows,
         "between",
         lambda *given: sizes.append((own := between(*given)).size) or own,
     )
@@ -182,7 +182,7 @@ def test_a_forked_process_can_query(data):
 def test_a_spool_gives_any_range_in_order():
     rng = np.random.default_rng(0)
     rows = rng.integers(100, 400, 1000) * 3
-    spool = selections.SpilledRows(spill.Scratch(5000))
+    spool = SpilledRows(spill.Scratch(5000))
     for places in np.split(np.arange(1000), [1, 1, 300, 777]):
         spool.add(rows[places], None, places.astype(float))
     assert spool.bands(8).tolist() == sorted({*(rows // 8).tolist()})

@@ -4,7 +4,7 @@ from actstore._explorer.handlers.shape import Shape, quoted
 
 
 def examples(shape: Shape, number: str, group: str) -> list[dict[str, str]]:
-    """`number` and `group` name columns that are worth correlating with and grouping by."""
+    """Titled queries, which correlate with the column `number` and group by `group`."""
     text, target, key = shape.text(), quoted(number), quoted(group)
     found = {
         "The first tokens": "SELECT * FROM tokens LIMIT 100",
@@ -13,7 +13,7 @@ def examples(shape: Shape, number: str, group: str) -> list[dict[str, str]]:
         ),
     }
     if name := next(iter(shape.layers), None):
-        layer = quoted(name)
+        layer, context = quoted(name), ", context(token_id) AS context" if text else ""
         found[f"Units that track {number}"] = (
             f"SELECT layer, unit, corr(value, {target}) AS r FROM activations\n"
             "GROUP BY layer, unit ORDER BY abs(r) DESC LIMIT 20"
@@ -23,7 +23,7 @@ def examples(shape: Shape, number: str, group: str) -> list[dict[str, str]]:
             f"GROUP BY {key} ORDER BY n DESC, {key} LIMIT 100"
         )
         found[f"Where {name}[0] is highest"] = (
-            f"SELECT token_id, value{', context(token_id) AS context' * bool(text)} FROM (\n"
+            f"SELECT token_id, value{context} FROM (\n"
             f"  SELECT token_id, {layer}[0] AS value FROM tokens\n"
             "  ORDER BY value DESC, token_id LIMIT 20\n) ORDER BY value DESC, token_id"
         )

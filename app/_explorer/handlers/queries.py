@@ -1,4 +1,4 @@
-"""The user's own SQL: its first rows as text, or all of them as a file."""
+"""The SQL that the user types: its first rows as text, or all of them as a file."""
 
 import io
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 import actstore
-from actstore._display import format_value, python_values
+from actstore._display import format_value, python_rows
 from actstore._explorer.handlers.shape import NUMBER, Asked, Shape
 from actstore._explorer.handlers.steps import MAX_ROWS, as_python, shortened
 from actstore._results.formats import write
@@ -20,7 +20,7 @@ FORMATS = ("csv", "json", "parquet")
 
 
 def sql(shape: Shape, asked: Asked) -> dict[str, Any]:
-    """Cells are written as in a terminal, so that no number passes through JavaScript's."""
+    """A query's first rows, formatted as in a terminal, since JavaScript would round numbers."""
     reader = pa.RecordBatchReader.from_stream(shape.dataset.sql(asked["query"]))
     columns = [{"name": f.name, "numeric": bool(NUMBER.match(str(f.type)))} for f in reader.schema]
     width = sum(getattr(field.type, "list_size", 1) for field in reader.schema)
@@ -39,8 +39,7 @@ def sql(shape: Shape, asked: Asked) -> dict[str, Any]:
 def _rows(reader: pa.RecordBatchReader) -> Iterator[tuple[Any, ...]]:
     for batch in reader:
         for start in range(0, len(batch), ROWS_AT_ONCE):
-            columns = batch.slice(start, ROWS_AT_ONCE).columns
-            yield from zip(*map(python_values, columns), strict=True)
+            yield from python_rows(batch.slice(start, ROWS_AT_ONCE))
 
 
 def download(shape: Shape, asked: Asked) -> bytes:

@@ -13,7 +13,7 @@ BEST_OF_LAYER = 10
 
 
 def rank(shape: Shape, asked: Asked) -> dict[str, Any]:
-    """A target with several classes may have a ranking for each, of which one is shown."""
+    """The best units for a target. If each of its classes has a ranking, one of them is shown."""
     if not (target := asked.given("target")):
         raise actstore.ActstoreError("Give a target, such as a column or pos = 'NN'.")
     options: dict[str, Any] = {name: asked.given(name) for name in ("method", "where", "held_out")}

@@ -18,7 +18,7 @@ PART, PART_WITHOUT_SENTENCES = 400, 40
 
 
 def sentence(shape: Shape, asked: Asked) -> dict[str, Any]:
-    """The one that holds the token."""
+    """The tokens and spans of the sentence that holds a token."""
     if (token := asked.number("token")) >= shape.tokens:
         raise actstore.ActstoreError(
             f"There is no token {token:,}. This store has {shape.tokens:,}, counted from 0."
@@ -91,7 +91,7 @@ def contexts(shape: Shape, centres: Sequence[int], *more: str) -> Step:
 
 
 def _has_distinct_sentences(shape: Shape) -> bool:
-    """If an id comes again later, grouping by it would hide all but one of its sentences."""
+    """Whether no id comes again later, so that grouping by it hides no sentence."""
     repeated = (
         f"SELECT 1 FROM tokens GROUP BY {', '.join(shape.keys)} "
         "HAVING max(token_id) - min(token_id) >= count(*) LIMIT 1"

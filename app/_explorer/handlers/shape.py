@@ -45,7 +45,7 @@ class Shape:
         return [name for name in names if name in map(str.lower, self.columns(table))]
 
     def items(self, *names: str, table: str = "tokens") -> list[str]:
-        """The same for a SELECT whose answer spells them as they are given here."""
+        """Like `having`, as items of a SELECT whose answer spells them as they are given here."""
         present = self.having(*names, table=table)
         return [name if name in self.columns(table) else f"{name} AS {name}" for name in present]
 
@@ -58,7 +58,7 @@ class Shape:
         return "coalesce(word, symbol)" if len(names) == 2 else next(iter(names), None)
 
     def word(self) -> str:
-        """The same as an item of a SELECT. Tokens without a text are shown by their ids."""
+        """`text` as an item of a SELECT. Tokens without a text are shown by their ids."""
         text = self.text() or "token_id"
         return self.items(text)[0] if text == "word" else f"{text} AS word"
 
@@ -73,7 +73,7 @@ class Shape:
         return f"{quoted(layer)}[{unit}]"
 
     def expression(self, text: str) -> str:
-        """As in the analyses, a column's name needs no quotes."""
+        """SQL for what the user typed. As in the analyses, a column's name needs no quotes."""
         return quoted(text) if text in self.columns() else f"({text})"
 
     def selection(self, *conditions: str | None) -> str:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import pyarrow as pa
 
 import actstore
-from actstore._display import python_values
+from actstore._display import python_rows
 from actstore._explorer.handlers.shape import Shape
 
 MAX_ROWS = 10_000
@@ -31,8 +31,8 @@ class Step(NamedTuple):
                 f"This would show {len(self.table):,} rows, and a view takes {MAX_ROWS:,}. Ask for "
                 "less, or use the SQL view."
             )
-        cells = zip(*map(python_values, self.table.columns), strict=True)
-        rows = [dict(zip(self.table.column_names, map(_plain, row), strict=True)) for row in cells]
+        names, found = self.table.column_names, python_rows(self.table)
+        rows = [dict(zip(names, map(_plain, row), strict=True)) for row in found]
         return {"rows": rows, "python": self.python, "sql": self.sql}
 
 

@@ -24,7 +24,7 @@ def histogram(shape: Shape, asked: Asked) -> dict[str, Any]:
 
 
 def profile(shape: Shape, asked: Asked) -> dict[str, Any]:
-    """Of many classes, the commonest. Many numbers are binned."""
+    """A unit at each of the commonest classes of `by`, or in bins if that has many numbers."""
     unit, by, where = _unit(shape, asked), asked["by"], asked.given("where")
     if by.lower() in STATISTICS:
         by = f"{quoted(by)} AS by_{by}"

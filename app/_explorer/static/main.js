@@ -40,7 +40,7 @@ function show(store) {
   cancelPanels();
   hideTip();
   document.querySelector("#warnings").replaceChildren();
-  for (const [own, tab] of tabs) tab.ariaCurrent = own === name ? "page" : null;
+  for (const [tabName, tab] of tabs) tab.ariaCurrent = tabName === name ? "page" : null;
   if (name === view) tabs.get(name).href = location.hash; // a tab leads back to where it was left
   main.dataset.view = name;
   main.replaceChildren(h("div", { class: "stack" }, VIEWS.get(name).draw(store, params)));

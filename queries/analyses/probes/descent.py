@@ -15,13 +15,13 @@ def descend(
     signs: Array,
     costs: Array,
     sweeps: int,
-    share: float,
+    tolerance: float,
 ) -> None:
     """Move `weights` [output, unit] to lower slope.d + d.B.d / 2 + costs.|weights + d|.
 
     B is `blocks` [output or 1, unit, unit] along the diagonal, plus the outer product of each of
     `factors` [output, unit, factor] with itself, times its sign. This ends when a sweep over all
-    weights gains under `share` of what has been gained.
+    weights gains under the fraction `tolerance` of what has been gained.
     """
     outputs, units = weights.shape
     slope, along = slope.copy(), np.zeros(len(signs))
@@ -33,26 +33,26 @@ def descend(
     for sweep in range(sweeps):
         gain = 0.0
         for k in range(outputs):
-            block, own = blocks[k % len(blocks)], slope[k]
+            block, gradients = blocks[k % len(blocks)], slope[k]
             for j in range(units):
-                old, bend = weights[k, j], curvature[k, j]
-                if bend <= 0 or not (with_zeros or old != 0):
+                old, second = weights[k, j], curvature[k, j]
+                if second <= 0 or not (with_zeros or old != 0):
                     continue
-                gradient, factor = own[j], factors[k, j]
+                gradient, factor = gradients[j], factors[k, j]
                 for r in range(len(signs)):
                     gradient += factor[r] * along[r]
-                free = old - gradient / bend
-                weights[k, j] = np.sign(free) * max(abs(free) - costs[j] / bend, 0.0)
+                free = old - gradient / second
+                weights[k, j] = np.sign(free) * max(abs(free) - costs[j] / second, 0.0)
                 change = weights[k, j] - old
                 if change != 0:
-                    gain += bend * change * change
+                    gain += second * change * change
                     row = block[j]
                     for i in range(units):
-                        own[i] += change * row[i]
+                        gradients[i] += change * row[i]
                     for r in range(len(signs)):
                         along[r] += change * signs[r] * factor[r]
         total += gain
-        settled = gain <= share * total
+        settled = gain <= tolerance * total
         if settled and with_zeros:
             break
         with_zeros = settled or sweep % 10 == 9

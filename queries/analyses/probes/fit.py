@@ -8,7 +8,7 @@ from actstore.common.arrays import Array
 from actstore.queries.analyses.scatter import Scatter
 
 PATH_STEPS = 12
-PATH_DEPTH = 1e-3  # the last alpha of an L1 path, as a share of the first
+PATH_DEPTH = 1e-3  # the last alpha of an L1 path, as a fraction of the first
 L2_PATH = 1e3, 1e-5  # the first and last alpha, for each training token
 
 
@@ -22,7 +22,7 @@ class Settings(NamedTuple):
     max_iter: int
 
     def path(self, largest: float, n: int) -> list[float]:
-        """`largest` is the least L1 penalty that leaves every weight at zero."""
+        """The alphas to fit. `largest` is the least L1 penalty that leaves every weight at zero."""
         if self.alphas:
             return list(self.alphas)
         if self.penalty == "l2":
@@ -31,12 +31,12 @@ class Settings(NamedTuple):
         return ((largest or 1) * (1 + 1e-6) * np.geomspace(1, PATH_DEPTH, self.steps)).tolist()
 
     def unit_costs(self, sums: Scatter) -> Array:
-        """Solvers work on standardised units. This is the size of a weight of 1 to the penalty."""
+        """What the penalty charges for a weight of 1 on each standardised unit."""
         return np.ones(len(sums.mean)) if self.standardise else 1 / sums.spread
 
 
 class Fit(NamedTuple):
-    """On raw activations. Two classes have one output, as has a regression."""
+    """A linear model of raw activations. Two classes have one output, as has a regression."""
 
     alpha: float
     weights: Array  # [output, unit]

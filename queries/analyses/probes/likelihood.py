@@ -15,13 +15,13 @@ from actstore.queries.selection.rows import SelectedRows
 
 # A Hessian comes from about this many rows for each unit, drawn by how much they bend the loss.
 ROWS_PER_UNIT = 12
-LEAST_BEND = 0.005  # of a row, as a share of the mean
+LEAST_BEND = 0.005  # of a row, as a fraction of the mean
 COPIES = 4  # of the Hessians, that must fit in memory
 ALWAYS_DOUBLE = 1 << 20  # values
 
 
 class Point(NamedTuple):
-    """Means over the rows. Weights are [output, unit + 1]: standardised units, then intercept."""
+    """The mean loss at some weights [output, unit + 1]: standardised units, then intercept."""
 
     weights: Array
     loss: float
@@ -33,7 +33,7 @@ class Point(NamedTuple):
 class Likelihood:
     def __init__(self, data: Data, source: Units, rows: Array, codes: Array, sums: Scatter) -> None:
         self._data, self._source = data, source
-        self._selection = SelectedRows.of(rows, codes, uniform(rows))
+        self._selected = SelectedRows.of(rows, codes, uniform(rows))
         dtype = np.float64 if len(rows) * len(source.units) < ALWAYS_DOUBLE else np.float32
         self.origin = sums.mean.astype(dtype)
         # A constant unit is left out.
@@ -49,13 +49,13 @@ class Likelihood:
         outputs, width = point.weights.shape
         shared |= 8 * outputs * width**2 * COPIES > self._data.resources.memory
         bends = np.maximum(point.bends.mean(keepdims=True) if shared else point.bends, 1e-12)
-        rate = ROWS_PER_UNIT * width / len(self._selection.rows)
+        rate = ROWS_PER_UNIT * width / len(self._selected.rows)
         weights = point.weights * self.factors
         step = functools.partial(_hessians, self.origin, self.factors, weights, bends, rate)
         return self._means(step, 8 * len(bends) * width**2)[0]
 
     def _means(self, step: Any, state_bytes: int) -> Arrays:
-        job = RowJob([self._source], self._selection, step, state_bytes=state_bytes)
+        job = RowJob([self._source], self._selected, step, state_bytes=state_bytes)
         self._data.run(job)
         return [np.divide(total, len(job.whole), out=total) for total in job.results]
 
@@ -78,9 +78,9 @@ def _forward(origin: Array, weights: Array, block: Array) -> tuple[Array, Array,
     return x, logits, odds / total, (top + np.log(total))[:, 0]
 
 
-def _loss(origin: Array, weights: Array, block: Array, selection: SelectedRows) -> Arrays:
+def _loss(origin: Array, weights: Array, block: Array, selected: SelectedRows) -> Arrays:
     x, logits, errors, normaliser = _forward(origin, weights, block)
-    bends, codes = (errors * (1 - errors)).sum(axis=0), selection.groups
+    bends, codes = (errors * (1 - errors)).sum(axis=0), selected.groups
     true = (codes > 0, 0) if len(weights) == 1 else (np.arange(len(codes)), codes)
     errors[true] -= 1
     totals = [normaliser.sum() - logits[true].sum(), (predicted(logits) == codes).sum()]
@@ -95,7 +95,7 @@ def _hessians(
     means: Array,
     rate: float,
     block: Array,
-    selection: SelectedRows,
+    selected: SelectedRows,
 ) -> Arrays:
     x, _, p, _ = _forward(origin, weights, block)
     bends = p * (1 - p)
@@ -103,10 +103,10 @@ def _hessians(
     z = np.ones((len(x), len(factors)), x.dtype)
     np.multiply(x, factors[:-1].astype(x.dtype), out=z[:, :-1])
     out = np.empty((len(means), len(factors), len(factors)), x.dtype)
-    for own, mean, hessian in zip(bends.T, means, out, strict=True):
-        own = np.maximum(own, LEAST_BEND * mean)
-        chance = np.minimum(rate * own / mean, 1)
-        drawn = np.flatnonzero(selection.targets < chance)
-        sample = z[drawn] * np.sqrt(own[drawn] / chance[drawn]).astype(x.dtype)[:, None]
+    for bend, mean, hessian in zip(bends.T, means, out, strict=True):
+        bend = np.maximum(bend, LEAST_BEND * mean)
+        chance = np.minimum(rate * bend / mean, 1)
+        drawn = np.flatnonzero(selected.targets < chance)
+        sample = z[drawn] * np.sqrt(bend[drawn] / chance[drawn]).astype(x.dtype)[:, None]
         np.matmul(sample.T, sample, out=hessian)
     return (out,)

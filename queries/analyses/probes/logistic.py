@@ -18,8 +18,8 @@ from actstore.queries.engine.dask_graph import blas_threads
 from actstore.queries.engine.row_job import Units
 
 REMEMBERED = 12  # steps
-# Until a step promises less than this share of the objective, classes share one Hessian. That is
-# cheap, and keeps rare classes from overshooting.
+# Until a step promises less than this fraction of the objective, classes share one Hessian. That
+# is cheap, and keeps rare classes from overshooting.
 NEAR = 0.02
 LEVEL = 0.05
 DAMPING = 1e-5
@@ -30,12 +30,12 @@ INEXACT = 1e-4
 
 
 def classify(data: Data, source: Units, rows: Array, codes: Array, settings: Settings) -> list[Fit]:
-    """The rows lack no value, and every code up to the largest occurs."""
+    """Fit a model for each alpha. The rows must lack no value, and every code must occur."""
     sums = scatter(data, source, rows, diagonal=True)
     likelihood = Likelihood(data, source, rows, codes, sums)
-    shares = np.log(np.bincount(codes))
-    weights = np.zeros((1 if len(shares) == 2 else len(shares), len(source.units) + 1))
-    weights[:, -1] = shares[1] - shares[0] if len(shares) == 2 else shares - shares.mean()
+    priors = np.log(np.bincount(codes))
+    weights = np.zeros((1 if len(priors) == 2 else len(priors), len(source.units) + 1))
+    weights[:, -1] = priors[1] - priors[0] if len(priors) == 2 else priors - priors.mean()
     solver = _Solver(likelihood, weights, settings)
     costs, n = settings.unit_costs(sums), len(rows)
     fits = []
@@ -49,7 +49,7 @@ def classify(data: Data, source: Units, rows: Array, codes: Array, settings: Set
 
 
 class _Solver:
-    """It keeps its place and what it knows of the curvature from one penalty to the next."""
+    """A quasi-Newton solver that keeps its weights and curvature from one penalty to the next."""
 
     def __init__(self, likelihood: Likelihood, weights: Array, settings: Settings) -> None:
         self.point = likelihood.at(weights)
@@ -62,7 +62,7 @@ class _Solver:
         self._age, self._sampled_at = STALE_AFTER, 0.0
 
     def minimise(self, costs: Array) -> bool:
-        """`costs` are those of each unit's |weight|, or of half its square."""
+        """Return whether it converged. `costs` are of each unit's |weight|, or half its square."""
         self._factored = []
         past: list[float] = []
         for _ in range(self._settings.max_iter):
@@ -98,7 +98,7 @@ class _Solver:
         return step, -float(np.vdot(self.point.slope, step) + change)
 
     def _is_level(self, costs: Array, objective: float) -> bool:
-        """A check on the slope alone, since a poor model of the curvature also promises little."""
+        """Whether the gradient is small. A poor model of the curvature promises little too."""
         weights, slope, costs = self.point.weights[:, :-1], self.point.slope[:, :-1], costs[:-1]
         if not self._is_l1:  # this bounds what is left to gain
             return bool(((slope + costs * weights) ** 2 / costs).sum() / 2 <= LEVEL * objective)
@@ -111,7 +111,7 @@ class _Solver:
     def _search(
         self, step: Array, costs: Array, objective: float, promised: float, tries: int
     ) -> bool:
-        """Take as much of the step as pays."""
+        """A backtracking line search. Return whether it moved."""
         start, length = self.point, 1.0
         for _ in range(tries if promised > 0 else 0):
             point: Point = self._likelihood.at(self._recentred(start.weights + length * step))
@@ -127,7 +127,7 @@ class _Solver:
         return False
 
     def _recentred(self, weights: Array) -> Array:
-        """Adding one vector to every class changes only the penalty. This makes that least."""
+        """Add to every class the vector that makes the penalty least. The loss does not change."""
         if len(weights) == 1:
             return weights
         if not self._is_l1:
@@ -146,13 +146,13 @@ class _Solver:
         self._age, self._sampled_at = 0, bend
 
     def _solve(self, vectors: Array, ridge: Array) -> Array:
-        """With the Hessians, and `ridge` added to their diagonal."""
+        """Solve with the Hessians, after adding `ridge` to their diagonal."""
         self._factored = self._factored or [
             scipy.linalg.cho_factor(block + np.diag(ridge), check_finite=False)
             for block in self._blocks
         ]
         parts = zip(self._factored, np.split(vectors, len(self._factored)), strict=True)
-        solved = [scipy.linalg.cho_solve(own, part.T, check_finite=False).T for own, part in parts]
+        solved = [scipy.linalg.cho_solve(factor, b.T, check_finite=False).T for factor, b in parts]
         return np.vstack(solved)
 
     def _stiffness(self, ridge: Array) -> float:
@@ -165,7 +165,7 @@ class _Solver:
         return max(float(np.vdot(turned, self._solve(turned, ridge)) / np.vdot(moved, turned)), 1)
 
     def _smooth_step(self, costs: Array) -> Array:
-        """The two-loop recursion."""
+        """The step for an L2 penalty, by L-BFGS's two-loop recursion."""
         pairs = [(moved, turned + costs * moved) for moved, turned in self._history]
         step, amounts = -(self.point.slope + costs * self.point.weights), []
         for moved, turned in reversed(pairs):

@@ -1,19 +1,23 @@
 """Training a probe on each of some layers, and tabulating how it does."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from scipy.special import expit, softmax
 
 from actstore.common.aliases import Names, UnitNumbers
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, positive, unknown, warn, whole_number
-from actstore.queries.analyses import resampling, values
+from actstore.queries.analyses import resampling
+from actstore.queries.analyses.classes import MAX_CLASSES, check_count, classes
 from actstore.queries.analyses.probes import scoring, splits
 from actstore.queries.analyses.probes.fit import PATH_STEPS, Fit, Settings
 from actstore.queries.analyses.probes.logistic import classify
 from actstore.queries.analyses.probes.regression import regress
 from actstore.queries.analyses.probes.splits import DEV, SPLITS, TEST, TRAIN
+from actstore.queries.analyses.tables import stacked, table_of
 from actstore.queries.data import Data
 from actstore.queries.engine.row_job import Units
 from actstore.queries.selection.rows import SelectedRows
@@ -30,11 +34,18 @@ MAX_ITER = {"lasso": 10_000, "logistic": 300}
 
 
 class Trained(NamedTuple):
-    """One row of the table."""
+    """One fitted probe, which is one row of the table."""
 
     source: Units
     fit: Fit
     labels: pa.Array | None
+
+    def predict(self, vectors: Array) -> Array:
+        """The predicted number, or the probability of the second class, or of each of more."""
+        outputs = vectors @ self.fit.weights.T + self.fit.intercept
+        if outputs.shape[1] > 1:
+            return softmax(outputs, axis=1)
+        return outputs[:, 0] if self.labels is None else expit(outputs[:, 0])
 
 
 class Probes(NamedTuple):
@@ -67,7 +78,6 @@ def probe(
     data: Data,
     layers: Names,
     target: str,
-    *,
     model: str | None,
     units: UnitNumbers,
     where: str | None,
@@ -76,9 +86,9 @@ def probe(
     word: str | None,
     control_task: bool,
     seed: int,
-    **options: Any,
+    settings_for: Callable[[str], Settings],
 ) -> Probes:
-    sources = [data.units(layer, units) for layer in data.layers(layers)]
+    sources = data.sources(layers, units)
     name, wanted = data.expression(target, "target")
     keys = resampling.group_keys(data, group)
     chosen: dict[Any, str] = {"target": wanted, **keys}
@@ -92,7 +102,7 @@ def probe(
     rows, columns = tokens.rows, tokens.values
     hashes = resampling.hashed(columns[key] for key in keys)
     model = model or ("ridge" if is_number(columns["target"]) else "logistic")
-    settings = _settings(model, **options)
+    settings = settings_for(model)
     seed = whole_number("seed", seed, 0)
     task, kept = _task(name, rows, columns, hashes, model, seed)
     if split is None and not (task.parts == TEST).any():
@@ -103,7 +113,7 @@ def probe(
         y = scoring.control_task(words, task.y, task.parts == TRAIN, seed)
         control = task._replace(name=f"the control task for {name}", y=y)
     swept = [_on_layer(data, source, task, control, settings) for source in sources]
-    table = values.stacked([table for table, _ in swept])
+    table = stacked([table for table, _ in swept])
     table = table.append_column("best", [np.arange(len(table)) == best_row(table)])
     if split is None and len(table) > 1 and table["dev"].null_count == len(table):
         warn("There are no dev scores, so `best` goes by training scores and may have overfitted.")
@@ -115,14 +125,14 @@ def probe(
     return Probes(table, name, settings, [row for _, rows in swept for row in rows])
 
 
-def _settings(
-    model: str,
+def solver_settings(
     penalty: str | None,
     alpha: Any,
     path: int | None,
     standardise: bool,
     tolerance: float,
     max_iter: int | None,
+    model: str,
 ) -> Settings:
     if model not in PENALTIES:
         raise unknown("model", model, PENALTIES)
@@ -135,7 +145,7 @@ def _settings(
     if (alpha is not None) + (path is not None) > (penalty is not None):
         raise ActstoreError("Give either `alpha` or `path`, and neither for the model linear.")
     if alpha is not None:
-        alphas = sorted({positive("alpha", own) for own in listed(alpha) or [alpha]}, reverse=True)
+        alphas = sorted({positive("alpha", a) for a in listed(alpha) or [alpha]}, reverse=True)
     else:
         alphas = [0.0] if penalty is None else [1.0] if penalty == "l2" and path is None else []
     return Settings(
@@ -163,13 +173,12 @@ def _task(
         )
     column, labels = columns["target"].filter(kept), None
     if model == "logistic":
-        y, labels = values.classes(column)
+        y, labels = classes(column)
     else:
         y = as_numbers(column, f"The target {name}", rows[kept])
-    words = values.classes(columns["word"]).codes[kept] + 1 if "word" in columns else None
-    return _Task(
-        name, rows[kept], y, labels, parts[kept], resampling.folds(hashes[kept]), words
-    ), kept
+    words = classes(columns["word"]).codes[kept] + 1 if "word" in columns else None
+    folds = resampling.folds(hashes[kept])
+    return _Task(name, rows[kept], y, labels, parts[kept], folds, words), kept
 
 
 def _on_layer(
@@ -195,7 +204,7 @@ def _on_layer(
         columns["selectivity"] = scores["test"] - other.columns["test"]
         converged &= [fit.converged for fit in other.fits]
     columns |= {f"n_{name}": int((parts == part).sum()) for part, name in enumerate(SPLITS)}
-    table = values.table({**columns, "converged": converged})
+    table = table_of({**columns, "converged": converged})
     return table, [Trained(source, fit, labels) for fit in fits]
 
 
@@ -210,17 +219,14 @@ def _outcome(data: Data, source: Units, task: _Task, settings: Settings) -> _Out
         # A class that training lacks is never predicted, and so always counts as wrong.
         seen = np.unique(y[train[whole]])
         y = np.where(np.isin(y, seen), np.searchsorted(seen, y), -1)
-        found = values.Classes(y, labels.take(seen))
-        _, labels = values.at_most(
-            found, values.MAX_CLASSES, f"In training, {task.name}", "a probe"
-        )
+        labels = labels.take(seen)
+        check_count(labels, MAX_CLASSES, f"In training, {task.name}", "a probe")
         fits = classify(data, source, task.rows[train[whole]], y[train[whole]], settings)
     parts[train[~whole]] = -1
     held = np.flatnonzero(parts > TRAIN)
-    cells = (parts[held] - DEV) * resampling.FOLDS + task.folds[held]
-    sums, whole = scoring.held_out(
-        data, source, SelectedRows(task.rows[held], cells, y[held]), fits, centre
-    )
+    groups = (parts[held] - DEV) * resampling.FOLDS + task.folds[held]
+    selected = SelectedRows(task.rows[held], groups, y[held])
+    sums, whole = scoring.held_out(data, source, selected, fits, centre)
     parts[held[~whole]] = -1
     dev, test = map(scoring.scores, sums)
     columns = {"train": np.array([fit.train for fit in fits]), "dev": dev["score"]}
@@ -228,6 +234,6 @@ def _outcome(data: Data, source: Units, task: _Task, settings: Settings) -> _Out
 
 
 def best_row(table: pa.Table) -> int:
-    """Test scores play no part. Of equals, the first layer and the strongest penalty win."""
+    """The row with the best dev score, or else training score. The first of equals wins."""
     basis = np.asarray(table["dev" if table["dev"].null_count < len(table) else "train"])
     return int(np.nan_to_num(basis, nan=-np.inf).argmax())

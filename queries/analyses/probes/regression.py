@@ -38,7 +38,7 @@ def regress(
 
 
 def _least_squares(xx: Array, xy: Array, alpha: float, costs: Array) -> Array:
-    """Where several solutions fit equally well, the one that costs least."""
+    """The ridge solution. Where several fit equally well, the one that costs least."""
     ridge = alpha * costs**2
     matrix = xx + np.diag(ridge)
     if ridge.min() > 1e-9:
@@ -69,17 +69,17 @@ def _lasso(
 
 
 def _polished(xx: Array, xy: Array, weights: Array, costs: Array) -> Array:
-    """Towards the best weights that have the same signs, until one of them reaches zero.
+    """Move towards the best weights that have the same signs, until one of them reaches zero.
 
     Coordinate descent finds the signs quickly, but is slow to finish if units are correlated.
     """
     used = np.flatnonzero(weights)
-    own, block = weights[used], xx[np.ix_(used, used)]
-    pull = xy[used] - block @ own - costs[used] * np.sign(own)
+    nonzero, block = weights[used], xx[np.ix_(used, used)]
+    pull = xy[used] - block @ nonzero - costs[used] * np.sign(nonzero)
     step = np.linalg.solve(block + 1e-10 * np.eye(len(used)), pull)
-    shrinking = own * step < 0
+    shrinking = nonzero * step < 0
     weights = weights.copy()
-    weights[used] += step * (-own[shrinking] / step[shrinking]).min(initial=1)
+    weights[used] += step * (-nonzero[shrinking] / step[shrinking]).min(initial=1)
     return weights
 
 

@@ -6,42 +6,42 @@ from collections.abc import Sequence
 import numpy as np
 
 from actstore.common.arrays import Array
+from actstore.queries.analyses.classes import add_up, commonest
 from actstore.queries.analyses.probes.fit import Fit
 from actstore.queries.analyses.probes.likelihood import predicted
 from actstore.queries.analyses.resampling import FOLDS, interval, leaving_out, uniform
-from actstore.queries.analyses.values import add_up, commonest
 from actstore.queries.data import Data
 from actstore.queries.engine.row_job import Arrays, RowJob, Units
 from actstore.queries.selection.rows import SelectedRows
 
 
 def held_out(
-    data: Data, source: Units, selection: SelectedRows, fits: Sequence[Fit], centre: float | None
+    data: Data, source: Units, selected: SelectedRows, fits: Sequence[Fit], centre: float | None
 ) -> tuple[Array, Array]:
     """Sums [dev or test, fold, fit, item] for `scores`, and which rows lack no value.
 
-    The groups of `selection` are those first two indices. `centre` is None for classes.
+    The groups of `selected` are those first two indices. `centre` is None for classes.
     """
     weights = np.array([fit.weights for fit in fits])
     intercepts = np.array([fit.intercept for fit in fits])
-    job = RowJob([source], selection, functools.partial(_step, weights, intercepts, centre))
+    job = RowJob([source], selected, functools.partial(_step, weights, intercepts, centre))
     data.run(job)
     return job.results[0].reshape(2, FOLDS, len(fits), -1), job.whole
 
 
 def _step(
-    weights: Array, intercepts: Array, centre: float | None, block: Array, selection: SelectedRows
+    weights: Array, intercepts: Array, centre: float | None, block: Array, selected: SelectedRows
 ) -> Arrays:
     outputs = block @ weights.reshape(-1, block.shape[1]).T
     outputs = outputs.reshape(len(block), *intercepts.shape) + intercepts
     guesses = predicted(outputs) if centre is None else outputs[:, :, 0]
-    items = _items(guesses, selection.targets, centre)
+    items = _items(guesses, selected.targets, centre)
     flat = items.reshape(len(items), items.shape[1] * items.shape[2])
-    return (add_up(flat, selection.groups, 2 * FOLDS),)
+    return (add_up(flat, selected.groups, 2 * FOLDS),)
 
 
 def _items(guesses: Array, y: Array, centre: float | None) -> Array:
-    """[row, fit, item]"""
+    """The terms [row, fit, item] whose sums `scores` takes."""
     y = y[:, None]
     if centre is None:
         return np.stack(np.broadcast_arrays(1.0, guesses == y), axis=2)
@@ -50,7 +50,7 @@ def _items(guesses: Array, y: Array, centre: float | None) -> Array:
 
 
 def scores(sums: Array) -> dict[str, Array]:
-    """From sums [fold, fit, item]: accuracy or R squared, its interval, and for numbers r."""
+    """Accuracy or R squared, its interval, and for numbers r, from sums [fold, fit, item]."""
     n, *totals = np.moveaxis(leaving_out(sums), 2, 0)
     more = {}
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -74,13 +74,13 @@ def baseline(keys: Array, y: Array, train: Array, test: Array, centre: float | N
 
     A key that is new gets that of all training tokens.
     """
-    own, known, size = keys[train], y[train], keys.max() + 1
+    seen, known, size = keys[train], y[train], keys.max() + 1
     if centre is None:
-        guesses = commonest(own, known, size)
+        guesses = commonest(seen, known, size)
         guesses[guesses < 0] = np.bincount(known).argmax()
     else:
-        counts = np.bincount(own, minlength=size)
-        guesses = centre + np.bincount(own, known - centre, size) / np.maximum(counts, 1)
+        counts = np.bincount(seen, minlength=size)
+        guesses = centre + np.bincount(seen, known - centre, size) / np.maximum(counts, 1)
     sums = _items(guesses[keys[test], None], y[test], centre).sum(axis=0, keepdims=True)
     return float(scores(sums)["score"][0])
 

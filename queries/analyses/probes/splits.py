@@ -21,10 +21,11 @@ def drawn(hashes: Array, seed: int) -> Array:
 
 
 def given(column: pa.Array, hashes: Array) -> Array:
-    """-1 where `column` is NULL."""
+    """Each token's split as a number, from its name in `column`; -1 where that is NULL."""
     names = column.cast(pa.string())
     parts = np.array(pc.index_in(names, pa.array(SPLITS)).fill_null(-1), np.int64)
-    for stray in names.filter((parts < 0) & np.asarray(names.is_valid()))[:1].to_pylist():
+    if len(strays := names.filter((parts < 0) & np.asarray(names.is_valid()))):
+        stray = strays[0].as_py()
         raise ActstoreError(
             f"The split of some tokens is {stray!r:.40}. Give an expression (split=, --split) that "
             "is 'train', 'dev', 'test' or NULL, or name groups to split by (group=, --group)."

@@ -28,7 +28,7 @@ export function scale([low, high], [from, to]) {
 export function ticks({ low, high }, wanted, leastStep = 0) {
   const rough = (high - low) / Math.max(wanted, 2);
   const power = 10 ** Math.floor(Math.log10(rough));
-  const round = [1, 2, 5, 10].map((own) => own * power).find((own) => own >= rough * 0.8);
+  const round = [1, 2, 5, 10].map((factor) => factor * power).find((step) => step >= rough * 0.8);
   const step = Math.max(round, leastStep);
   const first = Math.ceil(low / step);
   return Array.from({ length: Math.floor(high / step) - first + 1 }, (_, at) => {

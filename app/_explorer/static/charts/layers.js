@@ -27,7 +27,7 @@ export function layersChart(rows, order, nothing, address) {
       const name = `${row.layer}[${row.unit}]`;
       return svg("a", { href: address(row), tabindex: -1, ...tip(name, facts) }, mark);
     };
-    const lane = ([best, ...rest], at) => {
+    const layerMarks = ([best, ...rest], at) => {
       const y = ROW * (at + 0.5);
       const held = best.held_out_score;
       return [
@@ -43,7 +43,7 @@ export function layersChart(rows, order, nothing, address) {
     const zero = axes.line("zero", x(nothing), 0, x(nothing), bottom);
     return {
       height: bottom + 24,
-      marks: [zero, byLayer.map(lane), axes.horizontalAxis(x, bottom)],
+      marks: [zero, byLayer.map(layerMarks), axes.horizontalAxis(x, bottom)],
     };
   });
 }

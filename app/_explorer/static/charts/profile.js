@@ -12,7 +12,7 @@ export function profileChart(groups, key, name) {
   const isNumeric = groups.every((group) => typeof group[key] === "number");
   const shown = isNumeric ? groups : groups.toSorted((a, b) => b.mean - a.mean);
   const labels = shown.map((group) => clipped(text(group[key]), 14));
-  const longest = Math.max(...labels.map((own) => axes.textWidth(own, 11)));
+  const longest = Math.max(...labels.map((text) => axes.textWidth(text, 11)));
 
   return axes.chart(`${name} by ${key}`, (room) => {
     const width = isNumeric ? room : Math.max(room, LEFT + 8 + LEAST_STEP * shown.length);
@@ -24,10 +24,10 @@ export function profileChart(groups, key, name) {
     const spread = axes.extent(shown.flatMap(({ q1, q3, mean }) => [q1, q3, mean]));
     const y = axes.scale(axes.padded(spread), [bottom, TOP]);
 
-    const named = (own, at) => {
+    const named = (text, at) => {
       const [left, top] = [x(at) + (isUpright ? 4 : 0), bottom + (isUpright ? 8 : 17)];
       const turned = isUpright ? { transform: `rotate(-90 ${left} ${top})` } : {};
-      return axes.label(own, left, top, isUpright ? "end" : "middle", turned);
+      return axes.label(text, left, top, isUpright ? "end" : "middle", turned);
     };
     const points = shown.map((group, at) => `${x(places[at])},${y(group.mean)}`).join(" ");
     const marks = [

@@ -50,6 +50,6 @@ function warningsOf(response) {
 
 function warn(text) {
   const shown = document.querySelector("#warnings");
-  if ([...shown.children].some((own) => own.textContent === text)) return;
+  if ([...shown.children].some((child) => child.textContent === text)) return;
   shown.append(h("p", { class: "notice" }, text));
 }

@@ -24,7 +24,7 @@ function kindOf(piece) {
 
 /** The steps of an answer are itself, or those of its members that have `python`. */
 export function reproduction(store, answer) {
-  const steps = [answer, ...Object.values(answer)].filter((own) => own?.python);
+  const steps = [answer, ...Object.values(answer)].filter((part) => part?.python);
   const lines = new Set(steps.map((step) => `print(${step.python})`));
   const source = [store.python, ...lines].join("\n");
   const queries = steps.filter((step) => step.sql).map((step) => step.sql);

@@ -33,12 +33,12 @@ export function disclosure(label, content) {
 /** Each column is {name, cell(row), numeric}. */
 export function table(columns, rows) {
   const kind = (column) => ({ class: column.numeric ? "number" : null });
-  const head = columns.map((own) => h("th", { scope: "col", ...kind(own) }, own.name));
+  const head = columns.map((column) => h("th", { scope: "col", ...kind(column) }, column.name));
   const line = (row, at) =>
     h(
       "tr",
       {},
-      columns.map((own) => h("td", kind(own), own.cell(row, at))),
+      columns.map((column) => h("td", kind(column), column.cell(row, at))),
     );
   const body = h("tbody", {}, rows.map(line));
   return h("div", { class: "scroll" }, h("table", {}, h("thead", {}, h("tr", {}, head)), body));

@@ -47,10 +47,10 @@ export function filterField(store, value) {
 
 /** Links that each set one parameter. */
 export function chips(view, params, name, choices) {
-  return choices.map((own) => {
-    const href = link(view, { ...params, [name]: own });
-    const state = { id: `${name}-${own}`, "aria-current": own === params[name] && "true" };
-    return h("a", { class: "chip", href, ...state }, own);
+  return choices.map((choice) => {
+    const href = link(view, { ...params, [name]: choice });
+    const state = { id: `${name}-${choice}`, "aria-current": choice === params[name] && "true" };
+    return h("a", { class: "chip", href, ...state }, choice);
   });
 }
 

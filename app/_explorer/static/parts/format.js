@@ -44,7 +44,7 @@ export function clipped(shown, most) {
 }
 
 /** Punctuation runs the way of its sentence, which turns a bracket to face what it holds. */
-export function ownDirection(word, around) {
+export function wordDirection(word, around) {
   return /[\p{L}\p{N}]/u.test(word) ? null : around;
 }
 

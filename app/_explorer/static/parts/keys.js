@@ -21,14 +21,14 @@ function onKey(event) {
     cancelPanels();
   }
   if (isTyping) return;
-  if (/^Arrow(Left|Right)$/.test(event.key) && !event.target.matches("#lanes, .scroll, pre")) {
-    document.querySelector("#lanes")?.dispatchEvent(new KeyboardEvent("keydown", event));
+  if (/^Arrow(Left|Right)$/.test(event.key) && !event.target.matches("#tracks, .scroll, pre")) {
+    document.querySelector("#tracks")?.dispatchEvent(new KeyboardEvent("keydown", event));
   }
   const linked = [...document.querySelectorAll("[data-key]")];
   if (event.key === "/") document.querySelector("main :is(input, textarea)")?.focus();
   else if (event.key === "?") dialog.showModal();
   else if (event.key === "t") switchTheme();
-  else return linked.find((own) => own.dataset.key === event.key)?.click();
+  else return linked.find((element) => element.dataset.key === event.key)?.click();
   event.preventDefault();
 }
 

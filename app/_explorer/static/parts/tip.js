@@ -12,7 +12,7 @@ export function hideTip() {
 /** The attributes that give an element a tooltip, with a line for each of `facts`. */
 export function tip(title, facts) {
   const onpointermove = ({ clientX: x, clientY: y }) => {
-    const lines = Object.entries(facts).map(([name, own]) => [h("dt", {}, name), h("dd", {}, own)]);
+    const lines = Object.entries(facts).map(([key, text]) => [h("dt", {}, key), h("dd", {}, text)]);
     element.replaceChildren(h("bdi", {}, title), h("dl", {}, lines));
     element.hidden = false;
     const { offsetWidth: width, offsetHeight: height } = element;

@@ -1,7 +1,7 @@
 // Tokens as running text, and values as colours: blue below zero and orange above.
 
 import { h } from "./dom.js";
-import { clipped, direction, number, ownDirection, text } from "./format.js";
+import { clipped, direction, number, wordDirection, text } from "./format.js";
 import { tip } from "./tip.js";
 
 const LONGEST_WORD = 60;
@@ -13,15 +13,15 @@ export function largest(values) {
 
 /** `unit` is {key, name, limit}, or null for plain text. */
 export function running(tokens, chosen, unit) {
-  const dir = direction(tokens.map((own) => own.word));
+  const dir = direction(tokens.map((token) => token.word));
   const shown = tokens.map((token) => {
     const attributes = { class: "token", "data-token": token.token_id };
-    attributes.dir = ownDirection(text(token.word), dir);
+    attributes.dir = wordDirection(text(token.word), dir);
     if (token.token_id === chosen) attributes.class += " chosen";
     if (unit) {
       const value = token[unit.key];
       attributes.class += value == null ? " missing" : value < 0 ? " below" : " above";
-      attributes["--share"] = Math.abs(value ?? 0) / (unit.limit || 1);
+      attributes["--fraction"] = Math.abs(value ?? 0) / (unit.limit || 1);
       const facts = { [unit.name]: number(value), token_id: token.token_id };
       Object.assign(attributes, tip(text(token.word), facts));
     }
@@ -45,9 +45,10 @@ export function inContext(store, rows, centre, unit) {
   return shown;
 }
 
-/** A bar for a share from -1 to 1. */
-export function meter(share) {
-  return h("span", { class: `meter ${share < 0 ? "below" : "above"}`, "--share": Math.abs(share) });
+/** A bar for a fraction from -1 to 1. */
+export function meter(fraction) {
+  const side = fraction < 0 ? "below" : "above";
+  return h("span", { class: `meter ${side}`, "--fraction": Math.abs(fraction) });
 }
 
 export function legend(limit) {

@@ -52,8 +52,8 @@ function cell(names, row, at) {
 
 function download(query, format, remarks) {
   const save = async () => {
-    if (own.ariaBusy === "true") return cancelPanels();
-    [own.ariaBusy, own.textContent] = ["true", "Cancel"];
+    if (control.ariaBusy === "true") return cancelPanels();
+    [control.ariaBusy, control.textContent] = ["true", "Cancel"];
     remarks.replaceChildren();
     try {
       const work = (signal) => fetchFile("download", { query, format }, signal);
@@ -65,8 +65,8 @@ function download(query, format, remarks) {
     } catch (error) {
       if (error.name !== "AbortError") remarks.append(failure(error.message, save));
     }
-    [own.ariaBusy, own.textContent] = ["false", FORMATS[format]];
+    [control.ariaBusy, control.textContent] = ["false", FORMATS[format]];
   };
-  const own = button(FORMATS[format], save);
-  return own;
+  const control = button(FORMATS[format], save);
+  return control;
 }

@@ -110,7 +110,7 @@ function ranking(rows, params, { score, nothing }, address) {
   if ("held_out_score" in rows[0]) {
     columns.push({ name: "held out", numeric: true, cell: (row) => number(row.held_out_score) });
   }
-  const to = (own) => (own < 0 || own > last ? null : link("find", { ...params, page: own }));
+  const to = (n) => (n < 0 || n > last ? null : link("find", { ...params, page: n }));
   const shown = rows.slice(page * PAGE, (page + 1) * PAGE);
   const place = `${page * PAGE + 1} to ${page * PAGE + shown.length} of the best ${rows.length}`;
   const pager = h(

@@ -21,7 +21,7 @@ export function overviewView(store) {
       h("div", { class: "stack" }, layersCard(store), card("Provenance", tree(provenance))),
       card(
         "Columns",
-        Object.entries(tables).map(([name, own]) => columnList(store, name, own)),
+        Object.entries(tables).map(([name, about]) => columnList(store, name, about)),
         reproduction(store, { python: "ds.info()" }),
       ),
     ),
@@ -33,7 +33,7 @@ function notices({ finished, unfinished }) {
     !finished && "This store is unfinished. Answers cover only the tokens written so far.",
     unfinished && `The capture of ${unfinished.names.join(", ")} is unfinished, so it is left out.`,
   ];
-  return texts.filter(Boolean).map((own) => h("p", { class: "notice" }, own));
+  return texts.filter(Boolean).map((notice) => h("p", { class: "notice" }, notice));
 }
 
 function layersCard({ info, layers }) {
@@ -70,11 +70,11 @@ function columnList(store, name, { columns }) {
 /** Any JSON. Nested values open on demand, since a corpus may list thousands of files. */
 function tree(value) {
   if (!Object.keys(value).length) return h("p", { class: "note" }, "Nothing is recorded.");
-  const item = ([name, own]) => {
-    const size = own && typeof own === "object" ? Object.keys(own).length : 0;
-    const label = counted(size, Array.isArray(own) ? "item" : "field");
-    const plain = () => h("bdi", {}, typeof own === "string" ? text(own) : JSON.stringify(own));
-    return [h("dt", {}, name), h("dd", {}, size ? disclosure(label, () => tree(own)) : plain())];
+  const item = ([name, part]) => {
+    const size = part && typeof part === "object" ? Object.keys(part).length : 0;
+    const label = counted(size, Array.isArray(part) ? "item" : "field");
+    const plain = () => h("bdi", {}, typeof part === "string" ? text(part) : JSON.stringify(part));
+    return [h("dt", {}, name), h("dd", {}, size ? disclosure(label, () => tree(part)) : plain())];
   };
   return h("dl", { class: "tree" }, Object.entries(value).map(item));
 }

@@ -1,6 +1,6 @@
 // One sentence under chosen units, and the search that finds it.
 
-import { lanesChart } from "../charts/lanes.js";
+import { tracksChart } from "../charts/tracks.js";
 import { h } from "../parts/dom.js";
 import { columnField, field, filterField, form, stepper, submit } from "../parts/form.js";
 import { count, counted, text } from "../parts/format.js";
@@ -14,7 +14,7 @@ export function sentenceView(store, given) {
   const { word, where, page, token } = params;
   const isSearch = Boolean(word || where?.trim());
   const reader = h("div", {});
-  const read = (own) => reader.replaceChildren(sentencePanel(store, { ...params, token: own }));
+  const read = (id) => reader.replaceChildren(sentencePanel(store, { ...params, token: id }));
   if (token || !isSearch) read(token || 0);
 
   const found = (answer, note) => {
@@ -54,11 +54,10 @@ function hits(store, params, { hits: { rows }, contexts, noun, page_size: size }
   if (!rows.length)
     return empty("Nothing fits", h("p", {}, "Try another word, or a wider filter."));
   const [page, total] = [+params.page || 0, rows[0].total];
-  const to = (own) =>
-    own < 0 || own * size >= total ? null : link("sentence", { ...params, page: own });
+  const to = (n) => (n < 0 || n * size >= total ? null : link("sentence", { ...params, page: n }));
   note.append(counted(total, noun));
   const item = ({ token_id: token }) => {
-    const { sentence_id: id } = contexts.rows.find((own) => own.token_id === token);
+    const { sentence_id: id } = contexts.rows.find((row) => row.token_id === token);
     const href = link("sentence", { ...params, token });
     const state = { id: `hit-${token}`, "aria-current": token === +params.token && "true" };
     const shown = inContext(store, contexts.rows, token, null);
@@ -82,8 +81,7 @@ function sentencePanel(store, params) {
     const home = "document_id" in tokens[0] ? `in document ${text(tokens[0].document_id)}, ` : "";
     note.append(`${home}${part}tokens ${count(first)} to ${count(last)}`);
     const end = store.info.tables.tokens.rows;
-    const to = (own) =>
-      own < 0 || own >= end ? null : link("sentence", { ...params, token: own });
+    const to = (id) => (id < 0 || id >= end ? null : link("sentence", { ...params, token: id }));
     section.firstChild.append(stepper("sentence", to(first - 1), to(last + 1)));
     return sentence(store, params, answer);
   });
@@ -98,7 +96,7 @@ function sentence(store, params, { units, tokens: { rows: tokens }, spans }) {
     return h("a", { class: "unit", href, dir: "ltr" }, name);
   };
   const coloured = (name) => {
-    const limit = largest(tokens.map((own) => own[name]));
+    const limit = largest(tokens.map((row) => row[name]));
     const head = h("div", { class: "row" }, unitLink(name), limit > 0 && legend(limit));
     return h(
       "div",
@@ -112,25 +110,25 @@ function sentence(store, params, { units, tokens: { rows: tokens }, spans }) {
 
   const traces = units.map((name) => ({ head: unitLink(name), key: name }));
   const texts = [{ name: store.text ? "word" : "token_id", key: "word" }];
-  if (tokens.some((own) => own.pos != null)) texts.push({ name: "pos", key: "pos" });
-  const has = (type) => tokens.some((own) => typeof own.curve === type);
+  if (tokens.some((row) => row.pos != null)) texts.push({ name: "pos", key: "pos" });
+  const has = (type) => tokens.some((row) => typeof row.curve === type);
   // Infinities come as text, among numbers.
   if (has("string") && !has("number")) {
     texts.push({ name: params.curve, key: "curve" });
   } else if (params.curve?.trim()) {
-    for (const own of tokens) own.curve = typeof own.curve === "boolean" ? +own.curve : own.curve;
+    for (const row of tokens) row.curve = typeof row.curve === "boolean" ? +row.curve : row.curve;
     const head = h("span", { dir: "ltr", title: params.curve }, params.curve);
     traces.push({ head, key: "curve", stepped: true });
   }
   const oncursor = ({ token_id: id }) => {
-    for (const own of readings.querySelectorAll(".token")) {
-      own.classList.toggle("chosen", +own.dataset.token === id);
+    for (const element of readings.querySelectorAll(".token")) {
+      element.classList.toggle("chosen", +element.dataset.token === id);
     }
   };
   const whole = (spans?.rows ?? []).filter((span) => span.first_token <= span.last_token);
-  const lanes = lanesChart({ tokens, traces, texts, chosen, spans: whole, oncursor });
+  const tracks = tracksChart({ tokens, traces, texts, chosen, spans: whole, oncursor });
   readings.addEventListener("click", ({ target }) => {
-    if (target.dataset.token) lanes.reveal(+target.dataset.token);
+    if (target.dataset.token) tracks.reveal(+target.dataset.token);
   });
-  return [readings, lanes.element];
+  return [readings, tracks.element];
 }

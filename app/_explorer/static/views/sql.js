@@ -1,4 +1,4 @@
-// An editor for the user's own queries.
+// An editor for the user's queries.
 
 import { highlighted } from "../parts/code.js";
 import { button, disclosure, h } from "../parts/dom.js";
@@ -68,7 +68,7 @@ function schema({ info }, area) {
     );
   const listed = (name, columns) =>
     disclosure(name, () => h("ul", { class: "list" }, columns.map(item)));
-  const vectors = Object.entries(info.layers).map(([name, own]) => [name, `${own.units} units`]);
+  const vectors = Object.entries(info.layers).map(([name, { units }]) => [name, `${units} units`]);
   const tables = Object.entries(info.tables).map(([name, { columns }]) =>
     listed(name, [...(name === "tokens" ? vectors : []), ...Object.entries(columns)]),
   );

@@ -27,9 +27,9 @@ export function unitView(store, given) {
   const { unit, by, where } = params;
   const name = `${layer}[${unit}]`;
   const width = store.info.layers[layer]?.units;
-  const to = (own) => (own >= 0 && own < width ? link("unit", { ...params, unit: own }) : null);
+  const to = (n) => (n >= 0 && n < width ? link("unit", { ...params, unit: n }) : null);
   const read = (more) => link("sentence", { units: name, curve: curveOf(by), ...more });
-  const summary = h("div", {}, figures(["tokens", ...STATISTICS].map((own) => [own, "–"])));
+  const summary = h("div", {}, figures(["tokens", ...STATISTICS].map((stat) => [stat, "–"])));
   const ask = (title, question, more, draw) =>
     panel(store, title, question, { layer, unit, where, ...more }, draw);
 
@@ -37,7 +37,7 @@ export function unitView(store, given) {
   const profile = ask(`By ${by}`, "profile", { by }, (...found) => groups(name, ...found));
   const tokens = ask("Tokens in context", "extremes", {}, (answer, note) => {
     const [row] = answer.summary.rows;
-    const statistics = STATISTICS.map((own) => [own, number(row[own])]);
+    const statistics = STATISTICS.map((stat) => [stat, number(row[stat])]);
     summary.replaceChildren(figures([["tokens", count(row.n)], ...statistics]));
     return extremes(store, name, read, answer, note);
   });
@@ -86,7 +86,7 @@ function groups(name, { key, binned, count: total, groups: { rows } }, note) {
   const some = rows.length < total ? ` in the ${rows.length} commonest of ${count(total)}` : "";
   const bins = binned ? ` in ${counted(rows.length, "bin")}` : "";
   note.append(`mean and quartiles of ${counted(tokens, "token")}${some}${bins}`);
-  const column = (own) => ({ name: own, numeric: own !== key, cell: (row) => number(row[own]) });
+  const column = (col) => ({ name: col, numeric: col !== key, cell: (row) => number(row[col]) });
   const columns = [key, "n", "mean", "sd", "q1", "median", "q3"].map(column);
   return [profileChart(rows, key, name), disclosure("Numbers", () => table(columns, rows))];
 }
@@ -96,7 +96,7 @@ function extremes(store, name, read, { summary, contexts: { rows } }, note) {
   const limit = largest(rows.map((row) => row.value));
   note.append(legend(limit));
   const item = (token) => {
-    const { value } = rows.find((own) => own.token_id === token);
+    const { value } = rows.find((row) => row.token_id === token);
     const shown = inContext(store, rows, token, { key: "value", name, limit });
     return h("li", {}, h("a", { href: read({ token }) }, h("b", {}, number(value)), shown));
   };
@@ -117,7 +117,7 @@ function types(store, params, read, { least, listed, condition, types: { rows } 
     const href = read({ where: `${store.text} ${test}${condition ? ` AND ${condition}` : ""}` });
     return h("a", { href }, h("bdi", {}, clipped(text(row.word), 32)));
   };
-  const list = (title, own) =>
+  const list = (title, ordered) =>
     table(
       [
         { name: title, cell: word },
@@ -125,7 +125,7 @@ function types(store, params, read, { least, listed, condition, types: { rows } 
         { name: "", cell: (row) => meter(row.mean / limit) },
         { name: "tokens", numeric: true, cell: (row) => count(row.n) },
       ],
-      own.slice(0, listed),
+      ordered.slice(0, listed),
     );
   const lowest = rows.toSorted((a, b) => a.mean - b.mean);
   return h("div", { class: "columns" }, list("Highest", rows), list("Lowest", lowest));

@@ -1,16 +1,16 @@
 // A sentence from left to right, or right to left: traces above its words, and spans below.
 
 import { h, svg } from "../parts/dom.js";
-import { clipped, direction, number, ownDirection, text } from "../parts/format.js";
+import { clipped, direction, number, wordDirection, text } from "../parts/format.js";
 import { tip } from "../parts/tip.js";
 import { extent, label, line, scale, textWidth, whenResized } from "./axes.js";
 
 const [TRACE, TEXT, SPAN, HEADS, LEAST_WIDTH] = [76, 24, 21, 132, 34];
 
 /** Each of `traces` is {head, key, stepped}, and each of `texts` is {name, key}. */
-export function lanesChart({ tokens, traces, texts, spans, chosen, oncursor }) {
+export function tracksChart({ tokens, traces, texts, spans, chosen, oncursor }) {
   const dir = direction(tokens.map((token) => token.word));
-  const frame = h("div", { class: "lanes scroll", dir, tabindex: 0, id: "lanes", role: "group" });
+  const frame = h("div", { class: "tracks scroll", dir, tabindex: 0, id: "tracks", role: "group" });
   frame.ariaLabel = "The sentence, token by token. The arrow keys move along it.";
   const readouts = traces.map(() => h("output", { dir: "ltr" }));
   const cursor = h("div", { class: "cursor" });
@@ -20,7 +20,7 @@ export function lanesChart({ tokens, traces, texts, spans, chosen, oncursor }) {
     at = Math.max(0, Math.min(index, tokens.length - 1));
     cursor.style.insetInlineStart = `${HEADS + columns[at].start}px`;
     cursor.style.width = `${columns[at].width}px`;
-    traces.forEach(({ key }, lane) => (readouts[lane].value = number(tokens[at][key])));
+    traces.forEach(({ key }, track) => (readouts[track].value = number(tokens[at][key])));
     oncursor(tokens[at]);
     if (!reveal) return;
     const offset = columns[at].start + (columns[at].width + HEADS - frame.clientWidth) / 2;
@@ -32,33 +32,33 @@ export function lanesChart({ tokens, traces, texts, spans, chosen, oncursor }) {
     const width = columns.at(-1).start + columns.at(-1).width;
     const onpointermove = (event) => {
       const x = event.clientX - event.currentTarget.getBoundingClientRect().left;
-      const index = columns.findIndex((own) => x >= own.left && x < own.left + own.width);
+      const index = columns.findIndex((col) => x >= col.left && x < col.left + col.width);
       if (index >= 0 && index !== at) moveTo(index);
     };
-    const lane = (kind, head, height, marks) => {
+    const track = (kind, head, height, marks) => {
       const picture = svg("svg", { width, height, onpointermove }, marks);
-      return h("div", { class: `lane ${kind}` }, h("div", { class: "head" }, head), picture);
+      return h("div", { class: `track ${kind}` }, h("div", { class: "head" }, head), picture);
     };
-    const lanes = [
+    const tracks = [
       traces.map((trace, index) => {
         const values = tokens.map((token) => token[trace.key]);
         const head = [trace.head, readouts[index], range(values)];
-        return lane("ruled", head, TRACE, traceMarks(values, columns, width, trace.stepped));
+        return track("ruled", head, TRACE, traceMarks(values, columns, width, trace.stepped));
       }),
       texts.map(({ name, key }) => {
         const cell = (token, index) => {
           const shown = cellText(token, key);
-          const turned = { class: key === "word" && ownDirection(shown, dir) };
+          const turned = { class: key === "word" && wordDirection(shown, dir) };
           return label(shown, columns[index].middle, 17, "middle", turned);
         };
-        return lane(key === "word" ? "words" : "tags", name, TEXT, tokens.map(cell));
+        return track(key === "word" ? "words" : "tags", name, TEXT, tokens.map(cell));
       }),
-      [...Map.groupBy(spans, (span) => span.kind ?? "spans")].map(([kind, own]) => {
-        const { rows, marks } = spanMarks(own, tokens[0].token_id, columns, dir);
-        return lane("spans", text(kind), rows * SPAN + 8, marks);
+      [...Map.groupBy(spans, (span) => span.kind ?? "spans")].map(([kind, ofKind]) => {
+        const { rows, marks } = spanMarks(ofKind, tokens[0].token_id, columns, dir);
+        return track("spans", text(kind), rows * SPAN + 8, marks);
       }),
     ];
-    frame.replaceChildren(h("div", { class: "sheet", "--heads": `${HEADS}px` }, cursor, lanes));
+    frame.replaceChildren(h("div", { class: "sheet", "--heads": `${HEADS}px` }, cursor, tracks));
     moveTo(at, true);
   }
 
@@ -94,8 +94,8 @@ function layOut(tokens, texts, room, dir) {
   const sum = needed.reduce((a, b) => a + b);
   const spare = Math.min(Math.max(room - sum - 1, 0) / tokens.length, 60);
   let end = 0;
-  return needed.map((own) => {
-    const [start, width] = [end, own + spare];
+  return needed.map((least) => {
+    const [start, width] = [end, least + spare];
     end += width;
     const left = dir === "rtl" ? sum + spare * tokens.length - end : start;
     return { start, width, left, middle: left + width / 2 };
@@ -132,8 +132,8 @@ function spanMarks(spans, firstId, columns, dir) {
     const row = Math.max(...taken.slice(first, last + 1));
     taken.fill(row + 1, first, last + 1);
     const ends = [columns[first], columns[last]];
-    const x = Math.min(...ends.map((own) => own.left)) + 2;
-    const width = Math.max(...ends.map((own) => own.left + own.width)) - 2 - x;
+    const x = Math.min(...ends.map((end) => end.left)) + 2;
+    const width = Math.max(...ends.map((end) => end.left + end.width)) - 2 - x;
     const y = row * SPAN + 5;
     const shown = clipped(text(span.label), Math.floor(width / 7));
     const inset = Math.min(textWidth(shown, 11) / 2 + 7, width / 2);

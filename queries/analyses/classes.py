@@ -1,7 +1,6 @@
-"""Columns of values as numbers or classes, and back."""
+"""A column's values as numbered classes, and modes and sums by group."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -25,17 +24,16 @@ def classes(column: pa.Array) -> Classes:
     return Classes(np.array(pc.index_in(column, labels).fill_null(-1), np.int64), labels)
 
 
-def at_most(found: Classes, limit: int, name: str, use: str) -> Classes:
-    if not 2 <= len(found.labels) <= limit:
+def check_count(labels: pa.Array, limit: int, name: str, use: str) -> None:
+    if not 2 <= len(labels) <= limit:
         raise ActstoreError(
-            f"{name} has {len(found.labels):,} different values among these tokens, and {use} "
+            f"{name} has {len(labels):,} different values among these tokens, and {use} "
             f"takes from 2 to {limit:,} classes. Change it, or change the filter."
         )
-    return found
 
 
 def commonest(groups: Array, codes: Array, count: int) -> Array:
-    """For each of `count` groups, or -1. Ties go to the code that is commoner overall."""
+    """The mode of each of `count` groups, or -1. Ties go to the code that is commoner overall."""
     totals = np.bincount(codes, minlength=1)
     pairs, counts = np.unique(groups * len(totals) + codes, return_counts=True)
     group, code = np.divmod(pairs, len(totals))
@@ -51,26 +49,3 @@ def add_up(values: Array, groups: Array, count: int = 1) -> Array:
     rows = len(groups)
     shape = max(groups.max(initial=0) + 1, count), rows
     return scipy.sparse.csc_array((np.ones(rows), groups, np.arange(rows + 1)), shape) @ values
-
-
-def table(columns: Mapping[str, Any]) -> pa.Table:
-    """Single values are repeated, a matrix is a column of vectors, and NaN is NULL."""
-    lengths = (len(value) for value in columns.values() if _is_column(value))
-    rows = next(lengths, 1)
-    return pa.table({name: _column(value, rows) for name, value in columns.items()})
-
-
-def stacked(tables: Sequence[pa.Table]) -> pa.Table:
-    return pa.concat_tables(tables, promote_options="default")
-
-
-def _is_column(value: Any) -> bool:
-    return hasattr(value, "__len__") and not isinstance(value, str)
-
-
-def _column(value: Any, rows: int) -> Any:
-    if not _is_column(value):
-        return pa.array([value], from_pandas=True).take(np.zeros(rows, np.int64))
-    if isinstance(value, np.ndarray) and value.ndim == 2:
-        return pa.FixedSizeListArray.from_arrays(_column(value.ravel(), 0), value.shape[1])
-    return pa.array(value, from_pandas=True) if isinstance(value, np.ndarray | list) else value

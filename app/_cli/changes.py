@@ -1,4 +1,4 @@
-"""The commands that look at a model, and those that add to a store."""
+"""The commands that change a store, and `layers`, which lists what `capture` can add."""
 
 import sys
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ import click
 import actstore
 from actstore._cli.options import (
     capture_options,
+    cli,
     loading_options,
     output_options,
     pairs,
@@ -17,7 +18,7 @@ from actstore._cli.options import (
 )
 
 
-@click.command()
+@cli.command()
 @click.argument("model")
 @click.option("--paths", is_flag=True, help="Also list every module, by its dotted path.")
 @loading_options
@@ -30,7 +31,7 @@ def layers(model: str, format: str, raw: bool, max_rows: int, **options: Any) ->
     write(listed, sys.stdout.buffer, format, raw=raw, max_rows=max(max_rows, len(listed)))
 
 
-@click.command()
+@cli.command()
 @click.argument("store")
 @click.option("--model", required=True, help="A name on the Hugging Face Hub, or a folder.")
 @capture_options
@@ -40,7 +41,7 @@ def capture(store: str, **options: Any) -> None:
     click.echo(actstore.open(store).capture(**options), err=True)
 
 
-@click.command()
+@cli.command()
 @click.argument("store")
 @click.option("--column", multiple=True, metavar="NAME=SQL", help="A new column of tokens.")
 @click.option("--table", metavar="FILE", help="CSV, JSONL or Parquet, with keys and new columns.")
@@ -56,4 +57,18 @@ def annotate(store: str, column: Sequence[str], **options: Any) -> None:
     actstore.open(store).annotate(dict(pairs(column, "--column")), **options)
 
 
-COMMANDS = [layers, capture, annotate]
+@cli.command()
+@click.argument("store")
+@click.argument("names", nargs=-1, required=True)
+def drop(store: str, names: Sequence[str]) -> None:
+    """Delete layers, added columns or an unfinished capture."""
+    actstore.open(store).drop(*names)
+
+
+@cli.command()
+@click.argument("store")
+@click.argument("old")
+@click.argument("new")
+def rename(store: str, old: str, new: str) -> None:
+    """Give a layer another name."""
+    actstore.open(store).rename(old, new)
