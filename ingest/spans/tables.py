@@ -11,9 +11,14 @@ from actstore.ingest.corpus.readers.roles import LABEL_FIELDS, find_field
 from actstore.ingest.corpus.tables.block import span_table
 from actstore.store.format.names import check_distinct
 from actstore.store.reader import Store
-from actstore.store.tokens.numbering import OWN, OWN_ID, check_numbering, refuse_cut_sentences
+from actstore.store.tokens.numbering import (
+    CORPUS_ID,
+    CORPUS_PREFIX,
+    check_numbering,
+    refuse_cut_sentences,
+)
 from actstore.store.tokens.sentences import Run, runs
-from actstore.store.tokens.words import Word, has_pieces, worded
+from actstore.store.tokens.words import Word, has_pieces, sentence_words
 
 # The pairs of columns that can say where a span lies. The last two also need a sentence_id.
 BY_TOKEN = ("first_token", "last_token")
@@ -68,8 +73,8 @@ def from_table(store: Store, table: pa.Table, kind: str | None, on: Sequence[str
             kinds = (kind, row.get("kind"), "span")
             span["kind"] = next(str(name) for name in kinds if name not in (None, ""))
             spans.setdefault(identity(span), span)
-    for rows in by_sentence.values():
-        faults |= {number: "it is in no sentence of the store" for number, _ in rows}
+    for unplaced in by_sentence.values():
+        faults |= {number: "it is in no sentence of the store" for number, _ in unplaced}
     return span_table(spans.values()), [f"row {n}: {faults[n]}" for n in sorted(faults)]
 
 
@@ -77,7 +82,7 @@ def _sentence_keys(store: Store, names: list[str], on: Sequence[str]) -> list[st
     known = ["sentence_id", *store.schema("sentences").names]
     if on and not set(on) & set(known):
         raise unknown("column of sentences", on[0], known)
-    detected = [key for key in (OWN_ID, "sentence_id") if key in names and key in known]
+    detected = [key for key in (CORPUS_ID, "sentence_id") if key in names and key in known]
     return [key for key in on if key in known] or detected[:1]
 
 
@@ -88,7 +93,9 @@ def _sentence_ids(store: Store, table: pa.Table, keys: list[str]) -> list[Any]:
         return known.take(pa.array(firsts, pa.int64())).to_pylist()
     columns = []
     for key in keys:
-        name = find_field(table.column_names, [key.lower(), key.lower().removeprefix(OWN)])
+        name = find_field(
+            table.column_names, [key.lower(), key.lower().removeprefix(CORPUS_PREFIX)]
+        )
         if name is None:
             raise unknown("column of the spans", key, table.column_names)
         columns.append(table[name].to_pylist())
@@ -114,9 +121,9 @@ def _sentences(
 ) -> Iterator[tuple[Run, list[Word]]]:
     """Each sentence with the units that `address` counts: rows, or words made of pieces."""
     if has_pieces(store) and address != BY_TOKEN:
-        return ((run, words) for run, words, _ in worded(store))
+        return ((run, words) for run, words, _ in sentence_words(store))
     if has_pieces(store):
-        return ((run, _pieces(run, words)) for run, words, _ in worded(store))
+        return ((run, _pieces(run, words)) for run, words, _ in sentence_words(store))
     wanted = list(address) if address == BY_CHARACTER else ["token_id"]
     return ((run, _rows(run)) for run in runs(store, ["word", *wanted] if with_words else wanted))
 
