@@ -29,7 +29,7 @@ def allowed_cores() -> int:
 
 
 def allowed_memory() -> int:
-    """In bytes."""
+    """The memory that this process may use, in bytes."""
     limits = [
         psutil.virtual_memory().total,
         _slurm("MEM_PER_NODE") << 20,
@@ -60,7 +60,7 @@ def _cgroups(controller: str) -> Iterator[Path]:
         root, mount_point, kind, options = fields[3], fields[4], fields[-3], fields[-1]
         if kind == "cgroup2" or (kind == "cgroup" and controller in options.split(",")):
             group_path = groups.get("" if kind == "cgroup2" else controller)
-            # A container may mount only its own part of the tree, which starts at `root`.
+            # A container may mount only its part of the tree, which starts at `root`.
             if group_path and group_path.is_relative_to(root):
                 inner = group_path.relative_to(root)
                 yield from (Path(mount_point, folder) for folder in (inner, *inner.parents))
@@ -74,5 +74,5 @@ def _read(path: Path) -> str:
 
 
 def _number(text: str) -> int:
-    """0 if there is no limit, which is written as "max", as -1 or not at all."""
+    """Parse a limit. 0 means none, which is written as "max", as -1 or not at all."""
     return int(text) if text.isdecimal() else 0

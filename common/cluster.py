@@ -48,7 +48,7 @@ def warn_if_empty(client: Any) -> None:
 
 @contextmanager
 def sending_much() -> Iterator[None]:
-    """Data in a task outlives the workers' deaths, unlike what dask would have us scatter."""
+    """Silence dask's advice to scatter large data, which would not outlive a worker's death."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         yield

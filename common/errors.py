@@ -34,7 +34,7 @@ class ActstoreWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    """Python shows it with the line of the user's that called actstore."""
+    """Issue an ActstoreWarning, which points to the user's line that called actstore."""
     frames = traceback.walk_stack(inspect.currentframe())
     packages = [frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames]
     outermost = max(level for level, name in enumerate(packages, 1) if name == "actstore")
@@ -73,7 +73,7 @@ def printable(text: str) -> str:
 
 
 def public_url(url: str) -> str:
-    """Without the user, password and query, any of which may be a credential."""
+    """A URL without its user, password and query, any of which may be a credential."""
     return re.sub(r"://(?:[^/@]*:(?!\d+/)[^@]*@)?(?:[^/]*@)?", "://", url).partition("?")[0]
 
 
@@ -91,7 +91,8 @@ def whole_number(name: str, value: object, least: int, most: int = 10**12) -> in
 def positive(name: str, value: object, or_zero: bool = False) -> float:
     number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
     if not (0 < number < math.inf or (or_zero and number == 0)):
-        raise ActstoreError(f"{name} is {value!r}. Give a number above 0{', or 0' * or_zero}.")
+        allowed = "above 0, or 0" if or_zero else "above 0"
+        raise ActstoreError(f"{name} is {value!r}. Give a number {allowed}.")
     return number
 
 

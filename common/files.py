@@ -44,7 +44,7 @@ def sync(path: Path) -> None:
 
 
 def _flush_drive(descriptor: int) -> None:
-    """On macOS, fsync leaves the data in the drive's cache. Network shares offer no more."""
+    """Flush the drive's cache, which fsync on macOS does not. Network drives may refuse."""
     if hasattr(fcntl, "F_FULLFSYNC"):
         try:
             fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
@@ -77,5 +77,5 @@ def checksum(path: Path) -> int:
 
 
 def fingerprint(status: os.stat_result) -> tuple[int, ...]:
-    """Changes whenever the file does, so that a checksum need only be checked once."""
+    """A value that changes whenever the file does, so that a checksum is checked only once."""
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -38,17 +38,17 @@ class Resources:
 
     @property
     def sql_threads(self) -> int:
-        """DuckDB needs some 125 MB a thread before it can spill."""
+        """How many threads DuckDB gets. It needs some 125 MB for each before it can spill."""
         return max(min(CORES, self.memory // (MEMORY_PER_THREAD // 4)), 1)
 
     @property
     def state_room(self) -> int:
-        """For the states of all running tasks. Merging and finishing them takes as much again."""
+        """The bytes for the states of all running tasks. Merging them takes as much again."""
         return self.memory // 2
 
     @property
     def scratch_room(self) -> int:
-        """For a query's selected tokens and its groups' results, before they go to disk."""
+        """The bytes for a query's selected tokens and results, before they go to disk."""
         return int(self.memory * settings.sizes.scratch_fraction)
 
     @property
@@ -66,7 +66,7 @@ class Resources:
         return max(self.state_room // CORES // max(bytes_per_unit, 1), 1)
 
     def tasks_at_once(self, state_bytes: int) -> int:
-        """For a state that cannot be cut by unit. A task needs as much again to add to it."""
+        """How many tasks may run if a state cannot be cut by unit. Each needs twice its size."""
         if 2 * state_bytes > self.memory:
             raise ActstoreError(
                 f"This analysis needs {2 * state_bytes:,} bytes for its tables of unit by unit, "

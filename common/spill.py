@@ -1,14 +1,14 @@
 """Arrays that grow with the data. They stay in memory while there is room, and then go to disk."""
 
 import mmap
+import tempfile
 import weakref
-from contextlib import ExitStack
 from typing import IO, Any
 
 import numpy as np
 
 from actstore.common.arrays import Array
-from actstore.common.temporary import check_temporary_room, temporary_errors, temporary_file
+from actstore.common.disk import check_temporary_room, temporary_errors
 
 
 class Spilled:
@@ -34,7 +34,7 @@ Kept = Array | Spilled
 
 
 class Scratch:
-    """Its file has no name, and is gone when the last of its arrays is."""
+    """Keeps arrays in `room` bytes of memory, and then in a nameless file that goes with them."""
 
     def __init__(self, room: int) -> None:
         self._room = room
@@ -46,11 +46,10 @@ class Scratch:
             self._room -= held.nbytes
             return array
         check_temporary_room(held.nbytes)
-        if self._file is None:
-            stack = ExitStack()
-            self._file = stack.enter_context(temporary_file())
-            weakref.finalize(self, stack.close)
         with temporary_errors():
+            if self._file is None:
+                self._file = tempfile.TemporaryFile()  # noqa: SIM115
+                weakref.finalize(self, self._file.close)
             offset = self._file.seek(-self._file.tell() % mmap.ALLOCATIONGRANULARITY, 1)
             self._file.write(np.ascontiguousarray(held).data)
             self._file.flush()
@@ -58,5 +57,5 @@ class Scratch:
 
 
 def _held(array: Array) -> Array:
-    """Without the repeats of a broadcast."""
+    """The array without the repeats of a broadcast."""
     return array[tuple(slice(None if stride else 1) for stride in array.strides)]

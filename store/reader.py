@@ -11,7 +11,7 @@ from actstore.common.errors import ActstoreError, damaged, unknown
 from actstore.store.format.manifest import Part, TableName
 from actstore.store.format.names import RESERVED
 from actstore.store.format.validation import read_manifest, repeated
-from actstore.store.io.folder import Folder
+from actstore.store.io import locate
 from actstore.store.io.place import Place
 from actstore.store.layers.layer import Layer
 from actstore.store.tables.part import PartFile
@@ -24,14 +24,14 @@ class Store:
     """What the manifest listed when this object was made. Making one reads nothing else."""
 
     def __init__(self, where: Path | Place) -> None:
-        self.place = place = where if isinstance(where, Place) else Folder(where)
+        self.place = place = locate(where)
         self.root: Any = place.root  # a Path, or for a remote store only a text for messages
         self.manifest = manifest = read_manifest(place)
         self.layers = {name: Layer(place, name, spec) for name, spec in manifest.layers.items()}
         self._tables: dict[TableName, Table] = {}
 
     def layer(self, name: str) -> Layer:
-        """Like SQL, this ignores case."""
+        """Find a layer by its name, ignoring case as SQL does."""
         for layer in self.layers.values():
             if layer.name.lower() == str(name).lower():
                 return layer
@@ -75,7 +75,7 @@ class Store:
             raise damaged(files[0].name, f"lacks the column {min(missing)!r}")
         if folder == "tokens":
             self._check_tokens(files[0].name, schema)
-        for file in files[1:] if isinstance(self.place, Folder) else []:
+        for file in files[1:] if self.place.is_local else []:  # remote ones, when they are read
             file.check_schema(schema)
         chosen = schema if names is None else pa.schema(map(schema.field, names))
         return Files(chosen, files, schema)
@@ -83,6 +83,5 @@ class Store:
     def _check_tokens(self, file: str, schema: pa.Schema) -> None:
         if list(schema)[:1] != list(_NO_TOKENS):
             raise damaged(file, "does not start with the column token_id")
-        added = [name for group in self.manifest.columns for name in group.names]
-        if name := repeated([*schema.names, *added, *self.layers, *RESERVED]):
+        if name := repeated([*schema.names, *self.manifest.added_columns, *self.layers, *RESERVED]):
             raise damaged(file, f"has a column whose name, {name!r}, is taken")

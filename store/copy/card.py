@@ -11,7 +11,7 @@ from actstore.store.format.manifest import Manifest
 
 
 def card(manifest: Manifest, columns: Mapping[str, Sequence[str]], address: str) -> str:
-    """From provenance that is fit to publish. `address` is where readers will find the store."""
+    """Write the card from a scrubbed manifest. `address` is where readers will find the store."""
     return "\n".join(_lines(manifest, columns, address)) + "\n"
 
 
@@ -19,7 +19,7 @@ def _lines(manifest: Manifest, columns: Mapping[str, Sequence[str]], address: st
     notes = dict(manifest.provenance)
     licence = notes.pop("licence", None)
     yield from ["---", "tags: [actstore, activations]", "viewer: false"]
-    if isinstance(licence, str):  # the Hub refuses any but its own identifiers in `license`
+    if isinstance(licence, str):  # the Hub refuses any but its identifiers in `license`
         is_usual = re.fullmatch(r"(?i)mit|cc0-1\.0|apache-2\.0|cc-by(-nc)?(-sa|-nd)?-4\.0", licence)
         yield f"license: {licence.lower() if is_usual else 'other'}"
     yield from ["---", "", f"# Activations for {manifest.rows:,} tokens", ""]
@@ -43,7 +43,7 @@ def _lines(manifest: Manifest, columns: Mapping[str, Sequence[str]], address: st
 
 def _try_it(manifest: Manifest, address: str) -> Iterator[str]:
     query = "SELECT * FROM tokens LIMIT 5"
-    for name in list(manifest.layers)[:1]:
+    if name := next(iter(manifest.layers), None):
         query = f'SELECT token_id, "{name}"[0] AS unit_0 FROM tokens ORDER BY 2 DESC LIMIT 5'
     store = shlex.quote(printable(address).replace("`", "%60"))
     yield from ["", "## A query to try", ""]
@@ -58,7 +58,7 @@ def _layers(manifest: Manifest) -> Iterator[str]:
         [
             _code(name),
             f"{spec.units:,}",
-            spec.dtype + ", zstd" * bool(spec.compression),
+            f"{spec.dtype}, zstd" if spec.compression else spec.dtype,
             *(_code(spec.provenance.get(key, "")) for key in ("model", "revision")),
         ]
         for name, spec in manifest.layers.items()
@@ -105,8 +105,8 @@ def _table(title: str, heads: list[str], rows: list[list[str]]) -> Iterator[str]
 def _code(value: Any) -> str:
     """A span of code, in which no text is markup. The manifest has the whole of a long one."""
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    text = printable(text) + " ..." * (len(text) > 1000)
+    text = printable(text) + (" ..." if len(text) > 1000 else "")
     text = re.sub(r"(\\*)\|", r"\1\1\\|", text)  # even in code, a bar would end a table's cell
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
-    gap = " " * (len(fence) > 1)
+    gap = " " if len(fence) > 1 else ""
     return f"{fence}{gap}{text}{gap}{fence}" if text else ""

@@ -1,8 +1,10 @@
 """Copying a store, or a part of it: its plan first, then layers and tables, the manifest last."""
 
 import json
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -15,22 +17,27 @@ from msgspec.structs import replace
 from actstore.common.aliases import Advance
 from actstore.common.arrays import Array
 from actstore.common.background import Background
+from actstore.common.disk import write_errors
 from actstore.common.errors import ActstoreError, warn
+from actstore.common.files import LOCK, sync
 from actstore.store.copy.card import card
 from actstore.store.copy.shards import LayerCopy, digest
 from actstore.store.copy.subset import Subset
-from actstore.store.format.manifest import CARD, FORMAT_VERSION, MANIFEST, TABLES, Manifest, Part
+from actstore.store.format.manifest import CARD, FORMAT_VERSION, MANIFEST, Manifest, Part
 from actstore.store.format.privacy import scrubbed
 from actstore.store.format.validation import encode
-from actstore.store.format.zarr_group import GROUP, group_metadata
-from actstore.store.io.folder import Folder
+from actstore.store.format.zarr_group import GROUP, group_metadata, parse
 from actstore.store.io.place import Place
 from actstore.store.reader import Store
 from actstore.store.tables.table_writer import TableWriter
-from actstore.store.write.target import PLAN, Target, claimed
+from actstore.store.write.lock import lock
+from actstore.store.write.target import Target
 
 MAX_CARD_BYTES = 16 << 20
+PLAN = ".copying.json"  # there while a copy is unfinished, and says what of
+WORK = ".copying"
 
+_HARMLESS = {LOCK, WORK, ".gitattributes", ".git", ".DS_Store"}
 _LOSSES = {
     "sentences": "{:,} sentences keep only some of their tokens, but all of their text",
     "spans": "{:,} spans that would lack tokens are left out",
@@ -41,7 +48,7 @@ _LOSSES = {
 
 @dataclass
 class Request:
-    """`units` has the layers to copy. `rows` are those that `where` chose, or None for all."""
+    """What to copy: the `units` of each layer, and the `rows` that `where` chose or None."""
 
     units: Mapping[str, Array]
     rows: Array | None
@@ -63,32 +70,25 @@ class Copy:
         self.values = sum(layer.spec.rows * layer.spec.units for layer in self._layers.values())
 
     def to(self, place: Place, advance: Advance) -> None:
-        """`advance` gets the number of `values` that are done."""
-        plan = self._plan()
-        with claimed(place, plan) as target:
-            names = target.check(plan)
+        """Write the copy, or resume it. `advance` gets the number of `values` that are done."""
+        plan, layouts = self._plan(), [layer.layout for layer in self._layers.values()]
+        size = sum(layout.nbytes for layout in layouts)
+        arrays = {layout.spec.folder: layout.zarr_metadata(layout.spec.rows) for layout in layouts}
+        with _claimed(place, plan) as target:
+            names = _check_destination(place, plan)
             if MANIFEST not in names:  # or else only the last step was left
                 manifest, columns = self._stage_tables(target.work)
                 if PLAN not in names:
-                    target.check_room(0 if self._request.compress else self._size())
+                    place.check_room(0 if self._request.compress else size)
                     target.write(PLAN, json.dumps(plan).encode())
                 for layer in self._layers.values():
                     _put_layer(layer, target, PLAN in names, advance)
-                target.write(GROUP, group_metadata(self._arrays()))
-                for draft in sorted((target.work / TABLES).glob("*/*.parquet")):
-                    target.put(draft.relative_to(target.work).as_posix(), draft)
+                target.write(GROUP, group_metadata(arrays))
+                target.put_tables()
                 target.write(CARD, self._card(manifest, columns, place))
-                target.check(plan)  # a bucket has no lock
+                _check_destination(place, plan)  # a bucket has no lock
                 target.write(MANIFEST, encode(manifest, place))
-            target.remove(PLAN)
-
-    def _arrays(self) -> dict[str, Any]:
-        layers = self._layers.values()
-        return {own.spec.folder: own.layout.zarr_metadata(own.spec.rows) for own in layers}
-
-    def _size(self) -> int:
-        layers = self._layers.values()
-        return sum(own.spec.rows * own.spec.units * own.layout.dtype.itemsize for own in layers)
+            place.remove(PLAN)
 
     def _plan(self) -> dict[str, Any]:
         source, request = self._store.manifest, self._request
@@ -103,25 +103,21 @@ class Copy:
         }
 
     def _stage_tables(self, work: Path) -> tuple[Manifest, dict[str, list[str]]]:
-        """Write them in `work`. Return the copy's manifest, and the columns of each table."""
+        """Write the tables in `work`. Return the copy's manifest, and each table's columns."""
         store, source = self._store, self._store.manifest
         subset = Subset(store, self._request.rows)
         columns: dict[str, list[str]] = {}
 
         def staged(folder: str, tables: Iterable[pa.Table]) -> list[Part]:
             writer = TableWriter(work, folder)
-            try:
-                for table in tables:
-                    writer.write(table)
-                columns[folder] = table.column_names
-                return writer.finish()
-            finally:
-                writer.close()
+            for table in tables:
+                writer.write(table)
+            columns[folder] = table.column_names
+            return writer.finish()
 
-        added = {name for group in source.columns for name in group.names}
-        own = [name for name in store.schema("tokens").names if name not in added]
+        base = [name for name in store.schema("tokens").names if name not in source.added_columns]
         tables = {
-            name: staged(name, subset.tokens(own) if name == "tokens" else subset.others(name))
+            name: staged(name, subset.tokens(base) if name == "tokens" else subset.others(name))
             for name in source.tables
         }
         groups = []
@@ -167,17 +163,57 @@ class Copy:
         return scrubbed(notes) | ({} if licence is None else {"licence": licence})
 
     def _card(self, manifest: Manifest, columns: dict[str, list[str]], place: Place) -> bytes:
-        """A published card may have its author's own words, so a whole download keeps it."""
-        is_download = not isinstance(self._store.place, Folder)
-        if is_download and not self._changes() and self._request.licence is None:
+        """The dataset card. A whole download keeps the source's, which may have been edited."""
+        if not self._store.place.is_local and not self._changes() and self._request.licence is None:
             with suppress(ActstoreError):  # a bucket may answer 403 for a missing file
                 return self._store.place.read(CARD, MAX_CARD_BYTES)
         is_bucket = str(place).startswith(("s3://", "gs://", "az://"))  # others may be paths
         return card(manifest, columns, str(place) if is_bucket else ".").encode()
 
 
+@contextmanager
+def _claimed(place: Place, plan: dict[str, Any]) -> Iterator[Target]:
+    """Give the target of a copy, whose `plan` says everything that decides its values."""
+    if not place.is_local:
+        with write_errors(Path(tempfile.gettempdir())), tempfile.TemporaryDirectory() as work:
+            yield Target(place, Path(work))
+        return
+    target = Target(place, place.root / WORK)
+    with write_errors(place.root):
+        _check_destination(place, plan)  # before the lock's file is left there
+        place.root.mkdir(parents=True, exist_ok=True)
+        held = lock(place.root)
+        try:
+            shutil.rmtree(target.work, ignore_errors=True)
+            target.work.mkdir()
+            yield target
+            sync(place.root.parent)
+        finally:
+            shutil.rmtree(target.work, ignore_errors=True)
+            held.release()
+
+
+def _check_destination(place: Place, plan: dict[str, Any]) -> set[str]:
+    """Refuse a place that holds anything but a beginning of this copy. Return its names."""
+    names = place.names() - _HARMLESS
+    if PLAN in names:
+        begun = parse(place.read(PLAN, 1 << 20))
+        if differences := [name for name in plan if begun.get(name) != plan[name]]:
+            raise ActstoreError(
+                f"{place} holds part of a copy that differs in its "
+                f"{' and '.join(differences)}. Run that copy again, or delete it first."
+            )
+    elif names:
+        what = "a store" if MANIFEST in names else repr(min(names))
+        raise ActstoreError(
+            f"{place} already holds {what}, and a copy never overwrites anything. Choose "
+            "a new or empty folder."
+        )
+    return names
+
+
 def _put_layer(layer: LayerCopy, target: Target, is_resumed: bool, advance: Advance) -> None:
-    """One shard is sent while the next is made."""
+    """Copy a layer. One shard is sent while the next is made."""
     layout, spec = layer.layout, layer.spec
     with Background() as sender:
         for number in range(layout.shards):

@@ -1,4 +1,4 @@
-"""Making the shards of a layer's copy, each on its own, so that a copy can resume at any."""
+"""Making the shards of a layer's copy, one by one, so that a copy can resume at any."""
 
 import hashlib
 import json

@@ -15,7 +15,7 @@ ENDS = "first_token", "last_token"
 
 
 def chosen_rows(store: Store, columns: Sequence[str], rows: Array | None) -> Iterator[pa.Table]:
-    """token_id and these columns for the ascending `rows`, or for all. There is at least one."""
+    """token_id and these columns for the ascending `rows`, or for all, in one table or more."""
     names = list(dict.fromkeys(["token_id", *columns]))
     yield store.table("tokens").schema_of(names).empty_table()
     first = 0
@@ -29,7 +29,7 @@ def chosen_rows(store: Store, columns: Sequence[str], rows: Array | None) -> Ite
 
 
 class Subset:
-    """`rows` are ascending, or None for all. `losses` counts what could not be kept whole."""
+    """The tables for ascending `rows`, or None for all. `losses` counts what was cut."""
 
     def __init__(self, store: Store, rows: Array | None) -> None:
         self._store, self._rows = store, rows
@@ -40,7 +40,7 @@ class Subset:
             yield table if self._rows is None else self._renumbered(table, "token_id" in columns)
 
     def others(self, name: TableName) -> Iterator[pa.Table]:
-        """Of `sentences` or `spans`."""
+        """The rows of `sentences` or `spans` that are kept."""
         schema = self._store.schema(name)
         yield schema.empty_table()
         has_range = all(_is_integer(schema, end) for end in ENDS)
@@ -53,7 +53,7 @@ class Subset:
             yield table
 
     def _renumbered(self, table: pa.Table, is_first: bool) -> pa.Table:
-        """The numbers from before stay, in columns of their own. The earliest ones are kept."""
+        """Renumber token_id and head. The earliest numbers stay, in original_* columns."""
         taken = {*self._store.schema("tokens").names, *self._store.layers}
         for name in ("token_id", "head"):
             if _is_integer(table.schema, name):
@@ -69,7 +69,7 @@ class Subset:
         return table
 
     def _ranges(self, table: pa.Table, name: TableName) -> pa.Table:
-        """A sentence stays if any of its tokens does, and a span only if all do."""
+        """Renumber the ranges. A sentence stays if any token does, and a span only if all do."""
         first, last = (table[end] for end in ENDS)
         start, stop = self._within(first, last)
         some = stop > start
@@ -87,7 +87,7 @@ class Subset:
         return start, np.where(np.asarray(pc.or_(first.is_null(), last.is_null())), start, stop)
 
     def _sentence_ids(self, schema: pa.Schema) -> pa.Array | None:
-        if not all("sentence_id" in own.names for own in (schema, self._store.schema("tokens"))):
+        if not all("sentence_id" in s.names for s in (schema, self._store.schema("tokens"))):
             return None
         tables = chosen_rows(self._store, ["sentence_id"], self._rows)
         ids = pa.concat_arrays([table["sentence_id"].unique() for table in tables])

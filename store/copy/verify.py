@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -25,7 +26,6 @@ from actstore.store.io.cache import in_order
 from actstore.store.layers.layer import Layer
 from actstore.store.layers.shard_file import ShardFile, runs
 from actstore.store.reader import Store
-from actstore.store.tables.part import PartFile
 from actstore.store.tokens.sentence_ids import stored_conflicts
 
 MAX_METADATA_BYTES = 1 << 20
@@ -48,11 +48,10 @@ def _damage(file: str, tokens: range, problem: str) -> Damage:
 
 
 def find_damage(store: Store, advance: Advance) -> list[Damage]:
-    """Nothing that an earlier check or query saw is trusted. `advance` gets bytes of layers."""
+    """Check every file anew, trusting no cache. `advance` gets the bytes of layers done."""
     found = [*_tables(store), *_metadata(GROUP, functools.partial(_group_agrees, store))]
     for layer in store.layers.values():
-        key = f"{LAYERS}/{layer.spec.folder}/zarr.json"
-        found += _metadata(key, functools.partial(_array_agrees, layer, key))
+        found += _metadata(layer.layout.metadata_key, functools.partial(_array_agrees, layer))
         for number in range(layer.layout.shards):
             found += _shard(layer, number)
             advance(layer.nbytes * len(layer.layout.tokens(number)) / layer.spec.rows)
@@ -61,14 +60,15 @@ def find_damage(store: Store, advance: Advance) -> list[Damage]:
 
 def _tables(store: Store) -> Iterator[Damage]:
     manifest, is_sound = store.manifest, True
-    for folder, parts in (
-        *manifest.tables.items(),
-        *((g.folder, g.parts) for g in manifest.columns),
-    ):
+    for folder, parts in manifest.table_parts:
         schema = None
         for part in store.parts(folder, parts):
             try:
-                schema = _part(part, schema)
+                part.forget()
+                expected = part.schema if schema is None else schema
+                part.check_schema(expected)
+                deque(part.tables(), maxlen=0)
+                schema = expected
             except DamageError as error:
                 is_sound, rows = False, part.rows
                 where = f", in rows {rows[0]} to {rows[-1]}" if rows and not part.of_tokens else ""
@@ -83,24 +83,15 @@ def _tables(store: Store) -> Iterator[Damage]:
 
 
 def _ids(store: Store) -> Iterator[Damage]:
-    """Ids that were used twice make a join of `tokens` and `sentences` repeat or mix up rows."""
+    """Report sentence ids that were used twice, which make joins repeat or mix up rows."""
     for table, row, problem, _ in stored_conflicts(store):
         parts = store.parts(table, store.manifest.tables[table])
         key = next(part.key for part in parts if row in part.rows)
         yield _damage(key, range(row, row + 1) if table == "tokens" else range(0), problem)
 
 
-def _part(part: PartFile, schema: Any) -> Any:
-    part.forget()
-    schema = part.schema if schema is None else schema
-    part.check_schema(schema)
-    for _, group in part.groups(schema):
-        part.read(group, schema, schema.names)
-    return schema
-
-
 def _metadata(key: str, agrees: Callable[[], bool]) -> Iterator[Damage]:
-    """No query reads these files, but other programs rely on them."""
+    """Check a zarr.json. No query reads it, but other programs rely on it."""
     try:
         if not agrees():
             raise damaged(key, "disagrees with the manifest, and would mislead Zarr readers")
@@ -109,7 +100,7 @@ def _metadata(key: str, agrees: Callable[[], bool]) -> Iterator[Damage]:
 
 
 def _group_agrees(store: Store) -> bool:
-    """It need not have consolidated metadata. That may list other arrays too, if they exist."""
+    """Whether any consolidated metadata lists all the layers, and only arrays that exist."""
     group = parse(store.place.read(GROUP, MAX_GROUP_BYTES))
     if not _includes(group, ZARR_GROUP):
         return False
@@ -124,8 +115,8 @@ def _group_agrees(store: Store) -> bool:
     return all(_describes(nodes.get(folder), layer) for folder, layer in layers.items())
 
 
-def _array_agrees(layer: Layer, key: str) -> bool:
-    return _describes(parse(layer.place.read(key, MAX_METADATA_BYTES)), layer)
+def _array_agrees(layer: Layer) -> bool:
+    return _describes(parse(layer.place.read(layer.layout.metadata_key, MAX_METADATA_BYTES)), layer)
 
 
 def _describes(found: Any, layer: Layer) -> bool:
@@ -137,7 +128,7 @@ def _includes(found: Json, expected: Json) -> bool:
 
 
 def _array_metadata(layer: Layer, found: Json) -> Json:
-    """An append writes its shards and then the longer shape, just before it commits them."""
+    """The expected zarr.json. It has more rows if an append is about to commit its shards."""
     rows = layer.spec.rows
     with suppress(LookupError, TypeError, DamageError):
         if isinstance(longer := found["shape"][0], int) and longer > rows:

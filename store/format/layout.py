@@ -1,5 +1,6 @@
 """Where each tile of a layer lies, and the Zarr v3 metadata that says so to other readers."""
 
+import json
 import struct
 import uuid
 from pathlib import Path
@@ -41,7 +42,7 @@ def plan_layer(name: str, units: int, dtype: Any, provenance: dict[str, Any]) ->
 
 
 class Layout:
-    """A shard file is a stamp, tiles in row-major order at a fixed stride, and Zarr's index.
+    """Offsets in a shard file: a stamp, tiles in row-major order at a stride, and Zarr's index.
 
     A *band* is one row of tiles, and a *strip* one column of tiles.
     """
@@ -50,12 +51,14 @@ class Layout:
         self.spec = spec
         self.root = root
         self.folder = root / LAYERS / spec.folder
+        self.metadata_key = f"{LAYERS}/{spec.folder}/zarr.json"
         self.dtype = np.dtype(spec.dtype).newbyteorder("<")
         self.strips = ceil_div(spec.units, spec.tile_units)
         self.shard_rows = spec.tile_rows * spec.tile_rows_per_shard
         self.row_bytes = spec.tile_units * self.dtype.itemsize
         self.tile_bytes = spec.tile_rows * self.row_bytes
         self.stride = ceil_div(self.tile_bytes + CHECKSUM.size, ALIGNMENT) * ALIGNMENT
+        self.nbytes = spec.rows * spec.units * self.dtype.itemsize  # of the values alone
         self.index_bytes = spec.tile_rows_per_shard * self.strips * 16 + CHECKSUM.size
 
     def path(self, shard: int) -> Path:
@@ -95,7 +98,7 @@ class Layout:
         return STAMP.pack(MAGIC, bytes.fromhex(self.spec.id), shard, rows, self.mark(shard))
 
     def mark(self, shard: int) -> int:
-        """That of the last append that wrote to this shard, or 0."""
+        """The random number of the last append that wrote to this shard, or 0."""
         end = (shard + 1) * self.shard_rows
         return next((mark for first, mark in reversed(self.spec.appends) if first < end), 0)
 
@@ -110,6 +113,9 @@ class Layout:
         entries[: len(starts), 1] = sizes
         content = entries.tobytes()
         return content + CHECKSUM.pack(crc32c.crc32c(content))
+
+    def zarr_json(self, rows: int) -> bytes:
+        return json.dumps(self.zarr_metadata(rows), indent=2).encode()
 
     def zarr_metadata(self, rows: int) -> dict[str, Any]:
         spec = self.spec

@@ -110,6 +110,26 @@ class Manifest(Header, frozen=True, kw_only=True):
         """The layers and columns that a capture has begun."""
         return [*self.capture.layers, *self.capture.columns.values()] if self.capture else []
 
+    @property
+    def added_columns(self) -> list[str]:
+        return [name for group in self.columns for name in group.names]
+
+    @property
+    def layer_folders(self) -> list[str]:
+        """The folders of the layers, with those that a capture has begun."""
+        begun = self.capture.layers.values() if self.capture else []
+        return [spec.folder for spec in (*self.layers.values(), *begun)]
+
+    @property
+    def table_parts(self) -> list[tuple[str, list[Part]]]:
+        """The folder and the files of each table and each group of added columns."""
+        return [*self.tables.items(), *((group.folder, group.parts) for group in self.columns)]
+
+    def notes(self, key: str) -> list[dict[str, Any]]:
+        """The entries of a list in the provenance, such as "copies" or "appended"."""
+        notes = self.provenance.get(key)
+        return [note for note in notes if isinstance(note, dict)] if isinstance(notes, list) else []
+
 
 def as_json(provenance: Mapping[str, Any] | None) -> dict[str, Any]:
     """A copy of `provenance` in plain JSON values. What no manifest could hold is refused."""

@@ -27,7 +27,7 @@ def check_distinct(names: Iterable[object], place: str) -> None:
 
 
 def check_token_names(columns: Iterable[str], layers: Iterable[str]) -> None:
-    """In SQL, layers are columns of `tokens`, so the two share one set of names."""
+    """Refuse reserved or colliding names. In SQL, layers are columns of `tokens` too."""
     layers = list(layers)
     names = [*columns, *layers]
     check_distinct(names, "Token columns and layers")

@@ -19,7 +19,7 @@ _URL_OR_FOLDERS = re.compile(
 
 
 def scrubbed(value: Any) -> Any:
-    """Of a path only the last name stays, and of a URL what identifies the resource."""
+    """A JSON value without secrets, the folders of paths, or the logins and queries of URLs."""
     if isinstance(value, dict):
         kept = (item for item in value.items() if not _SECRET_NAME.fullmatch(item[0]))
         return {scrubbed(key): scrubbed(item) for key, item in kept}

@@ -25,12 +25,12 @@ from actstore.store.format.manifest import (
 )
 from actstore.store.format.names import RESERVED
 from actstore.store.format.zarr_group import unconsolidate
-from actstore.store.io.folder import Folder
+from actstore.store.io import locate
 from actstore.store.io.place import MISSING, Place
 
 
 def read_manifest(where: Path | Place) -> Manifest:
-    place = where if isinstance(where, Place) else Folder(where)
+    place = locate(where)
     name, content = place.name(MANIFEST), _content(place)
     try:
         version = msgspec.json.decode(content, type=Header).version
@@ -78,8 +78,7 @@ def _content(place: Place) -> bytes:
     except DamageError as error:
         if error.cause != MISSING:
             raise
-    is_empty = isinstance(place, Folder) and not place.root.exists()
-    cause = "nothing is there" if is_empty else f"it has no {MANIFEST}"
+    cause = "nothing is there" if place.is_absent() else f"it has no {MANIFEST}"
     raise ActstoreError(
         f"{place} is not a store: {cause}. Check the path, or make a store with "
         "`actstore ingest` or actstore.create()."
@@ -94,7 +93,7 @@ def _first_fault(content: bytes) -> str | None:
 
 
 def _values(pairs: list[tuple[str, Any]]) -> list[Any]:
-    """Readers would differ on which of two equal keys counts."""
+    """The values of a JSON object. A repeated key is refused, as readers would differ on it."""
     if len(dict(pairs)) < len(pairs):
         raise ValueError("a key occurs twice")
     return [value for _, value in pairs]
@@ -109,16 +108,11 @@ def _faults(manifest: Manifest) -> Iterator[str]:
     if counts != {manifest.rows}:
         yield "gives its tokens, columns and layers different numbers of rows"
     begun = manifest.capture.layers if manifest.capture else {}
-    added = [name for group in manifest.columns for name in group.names]
-    tables = [
-        *manifest.tables.items(),
-        *((group.folder, group.parts) for group in manifest.columns),
-    ]
     for kind, names in {
-        "name": ["token_id", *RESERVED, *manifest.layers, *added],
-        "folder": [layer.folder for layer in (*manifest.layers.values(), *begun.values())],
+        "name": ["token_id", *RESERVED, *manifest.layers, *manifest.added_columns],
+        "folder": manifest.layer_folders,
         "table": [*get_args(TableName), *(group.folder for group in manifest.columns)],
-        "file": [f"{folder}/{part.file}" for folder, parts in tables for part in parts],
+        "file": [f"{folder}/{p.file}" for folder, parts in manifest.table_parts for p in parts],
     }.items():
         if (name := repeated(names)) is not None:
             yield f"uses the {kind} {name!r} for two things"
@@ -129,7 +123,7 @@ def _faults(manifest: Manifest) -> Iterator[str]:
 
 
 def _excesses(spec: LayerSpec) -> Iterator[str]:
-    """The bounds are far beyond what the writer makes, and keep what is allocated small."""
+    """The sizes that are far beyond what the writer makes, and would take too much memory."""
     layout = Layout(Path(), spec)
     for what, count, most in [
         ("units", spec.units, 1 << 22),
@@ -145,7 +139,7 @@ def _excesses(spec: LayerSpec) -> Iterator[str]:
 
 
 def repeated(names: Iterable[str]) -> str | None:
-    """SQL ignores case, and so do some file systems."""
+    """The first name that occurs twice, ignoring case as SQL and some file systems do."""
     seen = set()
     for name in names:
         if name.lower() in seen:

@@ -50,7 +50,7 @@ def unconsolidate(root: Path) -> None:
 
 
 def parse(content: bytes) -> Json:
-    """Empty if it is no JSON object, which `verify` reports."""
+    """Parse a JSON object. Anything else gives an empty one."""
     with suppress(ValueError, RecursionError):
         if isinstance(found := json.loads(content), dict):
             return found

@@ -1,6 +1,8 @@
 """A store in S3, or in anything else that fsspec has a file system for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import fsspec
@@ -18,24 +20,52 @@ _LOGIN = (
 
 
 class Bucket(Remote):
+    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
+        super().__init__(url, options)
+        self.takes_captures = url.startswith(("s3://", "s3a://"))  # which has conditional writes
+
     def open(self, key: str, limit: int) -> File:
-        size = self.retried(key, lambda: self.call(key, lambda files, path: files.size(path)))
+        size = self.run(key, lambda files, path: files.size(path), "read")
         check_size(self.name(key), size, limit)
         return RemoteFile(self, key, size)
 
     def read(self, key: str, limit: int) -> bytes:
         self.open(key, limit)
-        return self.retried(key, lambda: self.call(key, lambda files, path: files.cat_file(path)))
+        return self.run(key, lambda files, path: files.cat_file(path), "read")
 
     def read_range(self, key: str, start: int, stop: int) -> bytes:
         return self.call(key, lambda files, path: files.cat_file(path, start=start, end=stop))
+
+    def names(self) -> set[str]:
+        def listing(files: Any, path: str) -> list[str]:
+            with suppress(FileNotFoundError):
+                return [name for name in files.ls(path, detail=False) if name != f"{path}/"]
+            return []
+
+        return {name.rstrip("/").rpartition("/")[2] for name in self.run("", listing)}
+
+    def put(self, key: str, draft: Path) -> None:
+        def upload(files: Any, path: str) -> None:
+            if "s3" not in files.protocol:  # there it would make a bucket
+                files.makedirs(path.rpartition("/")[0], exist_ok=True)
+            files.put_file(str(draft), path)
+
+        self.run(key, upload)
+        draft.unlink()
+
+    def remove(self, key: str) -> None:
+        self.run(key, lambda files, path: files.rm_file(path))
+
+    def run(self, key: str, work: Callable[[Any, str], T], verb: str = "write") -> T:
+        """`call`, with retries."""
+        return self.retried(key, lambda: self.call(key, work, verb), verb)
 
     def call(self, key: str, work: Callable[[Any, str], T], verb: str = "read") -> T:
         """One attempt at `work`, which gets the file system and the path of `key` in it."""
         files, folder = self.client
         try:
             return work(files, f"{folder}/{key}".rstrip("/"))
-        except Exception as error:  # each file system has its own
+        except Exception as error:  # file systems differ in what they raise
             cause = str(error).rstrip(".") or type(error).__name__
             if isinstance(error, FileNotFoundError) and verb == "read":
                 raise damaged(self.name(key), MISSING) from None

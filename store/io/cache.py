@@ -6,13 +6,14 @@ It lies in temporary files without names, so nothing is left behind however the 
 import os
 import resource
 import threading
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future
 from typing import Any, Generic, Protocol, TypeVar
 
+from actstore.common.background import look_ahead
+from actstore.common.disk import free_temporary_bytes
 from actstore.common.errors import ActstoreError
-from actstore.common.temporary import free_temporary_bytes
 
 FETCHERS = 16
 CACHE_BYTES = 8 << 30
@@ -28,7 +29,7 @@ T = TypeVar("T")
 
 
 class Cache:
-    """Entries may grow. Those used longest ago are dropped, and vanish once nobody reads them."""
+    """A least-recently-used cache of entries that may grow. A dropped one lives while in use."""
 
     def __init__(self) -> None:
         self.reset()
@@ -39,7 +40,7 @@ class Cache:
         self._fetchers = threading.Semaphore(FETCHERS)
 
     def get(self, key: Hashable, make: Callable[[], E]) -> E:
-        """`make` must be quick."""
+        """The entry for `key`, made if it is missing. `make` must be quick."""
         with self._lock:
             if key not in self._entries:
                 self._entries[key] = make()
@@ -51,7 +52,7 @@ class Cache:
             self._entries.pop(key, None)
 
     def trim(self) -> None:
-        """Call this when an entry has grown."""
+        """Drop entries until the rest fit. Call this when one has grown."""
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         most_entries = min(most_files // 4, 1024) if most_files > 0 else 1024
         with self._lock:
@@ -109,12 +110,7 @@ os.register_at_fork(after_in_child=cache.reset)
 
 def in_order(jobs: Iterable[Callable[[], T]]) -> Iterator[T]:
     """The results of jobs that run in the background, a few at a time."""
-    pending: deque[Future[T]] = deque()
-    for job in jobs:
-        pending.append(cache.in_background(job))
-        if len(pending) == FETCHERS // 2:
-            yield pending.popleft().result()
-    yield from (future.result() for future in pending)
+    return look_ahead(map(cache.in_background, jobs), FETCHERS // 2 - 1)
 
 
 def _budget(held: int) -> int:

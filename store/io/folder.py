@@ -4,15 +4,16 @@ import os
 import stat
 from collections.abc import Hashable
 from pathlib import Path
-from typing import BinaryIO
 
+from actstore.common.disk import check_room
 from actstore.common.errors import damaged
-from actstore.common.files import fingerprint
+from actstore.common.files import fingerprint, sync
 from actstore.store.io.place import File, LocalFile, Place, check_size, unreadable
 
 
 class Folder(Place):
     root: Path
+    is_local = takes_captures = True
 
     def __init__(self, root: Path) -> None:
         self.root = self.identity = root
@@ -23,8 +24,16 @@ class Folder(Place):
         except OSError as error:
             raise unreadable(self.name(key), error) from None
 
+    def is_absent(self) -> bool:
+        return not self.root.exists()
+
     def open(self, key: str, limit: int) -> File:
-        file = LocalFile(self.name(key), self._open(key))
+        path = self.root / key
+        try:
+            confine(self.root, path)
+            file = LocalFile(self.name(key), path.open("rb", buffering=0))
+        except OSError as error:
+            raise unreadable(path, error) from None
         check_size(file.name, file.size, limit)
         return file
 
@@ -32,13 +41,22 @@ class Folder(Place):
         file = self.open(key, limit)
         return file.read(0, file.size)
 
-    def _open(self, key: str) -> BinaryIO:
+    def names(self) -> set[str]:
+        return set() if self.is_absent() else {entry.name for entry in self.root.iterdir()}
+
+    def put(self, key: str, draft: Path) -> None:
         path = self.root / key
-        try:
-            confine(self.root, path)
-            return path.open("rb", buffering=0)
-        except OSError as error:
-            raise unreadable(path, error) from None
+        path.parent.mkdir(parents=True, exist_ok=True)
+        sync(draft)
+        draft.replace(path)
+        for folder in Path(key).parents:
+            sync(self.root / folder)
+
+    def remove(self, key: str) -> None:
+        (self.root / key).unlink()
+
+    def check_room(self, size: int) -> None:
+        check_room(self.root, size)
 
 
 def confine(root: Path, path: Path) -> None:

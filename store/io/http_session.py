@@ -31,7 +31,7 @@ class Session(requests.Session):  # type: ignore[misc]
         for scheme in ("http://", "https://"):
             self.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=2 * FETCHERS))
 
-    def is_own_server(self, url: str) -> bool:
+    def is_store_server(self, url: str) -> bool:
         return not self.should_strip_auth(self._url, url)
 
     def rebuild_auth(self, prepared_request: Any, response: Any) -> None:
@@ -40,15 +40,15 @@ class Session(requests.Session):  # type: ignore[misc]
         super().rebuild_auth(prepared_request, response)
 
     def send(self, request: Any, **options: Any) -> Any:
-        """Every request passes through here, and so does each of its redirects."""
-        if self.is_own_server(request.url):
+        """Add the credentials and wait out any rate limit, for each request and redirect."""
+        if self.is_store_server(request.url):
             request.headers.update(self._explicit)
         wait_for(host_of(request.url))
         return super().send(request, **options)
 
 
 def host_of(url: str) -> str:
-    """With its port, and without any login."""
+    """The host of a URL, with its port and without any login."""
     return urllib.parse.urlsplit(url).netloc.rpartition("@")[2]
 
 

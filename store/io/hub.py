@@ -73,7 +73,7 @@ class Hub(Web):
                 if not reply.is_redirect:
                     break
                 link = reply.next.url
-            if not self.client.is_own_server(link):
+            if not self.client.is_store_server(link):
                 break
         return link
 

@@ -1,12 +1,13 @@
-"""What a reader may ask of a place. A *key* is a file's path within the store."""
+"""The storage interface: a *place* holds a store's files. A *key* is a file's path in it."""
 
 import os
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
+from pathlib import Path
 from typing import IO, Any
 
-from actstore.common.errors import DamageError, damaged
+from actstore.common.errors import ActstoreError, DamageError, damaged
 
 MISSING = "is missing"
 
@@ -18,7 +19,7 @@ class File(ABC):
 
     @abstractmethod
     def read(self, start: int, stop: int) -> bytes:
-        """Exactly these bytes, from any thread."""
+        """Read exactly these bytes. Any thread may call this."""
 
 
 class LocalFile(File):
@@ -39,10 +40,12 @@ class LocalFile(File):
 
 
 class Place(ABC):
-    """It holds no connection, so it can be sent to workers. It prints without credentials."""
+    """A folder or a URL. It can be sent to workers, and prints without credentials."""
 
     root: Any  # a folder's Path, or else a URL that is fit to be shown
     identity: Hashable
+    is_local = False  # whether its files can be mapped, and its store locked
+    takes_captures = False
 
     def __repr__(self) -> str:
         return str(self.root)
@@ -51,8 +54,12 @@ class Place(ABC):
         return f"{self.root}/{key}"
 
     def version(self, key: str) -> Hashable:
-        """Changes when the file does, if that can be told for free."""
+        """A value that changes when the file does, or None if that would take a request."""
         return None
+
+    def is_absent(self) -> bool:
+        """Whether nothing is there, as far as can be told without a request."""
+        return False
 
     @abstractmethod
     def open(self, key: str, limit: int) -> File:
@@ -61,6 +68,27 @@ class Place(ABC):
     @abstractmethod
     def read(self, key: str, limit: int) -> bytes:
         """All of a small file, in one piece, so that it cannot change half way."""
+
+    def names(self) -> set[str]:
+        """List the files and folders at the top, before writing there."""
+        raise self._read_only()
+
+    def put(self, key: str, draft: Path) -> None:
+        """Move the local file `draft` here. It arrives whole or not at all."""
+        raise self._read_only()
+
+    def remove(self, key: str) -> None:
+        raise self._read_only()
+
+    def check_room(self, size: int) -> None:
+        """Refuse to begin a write of `size` bytes that is known not to fit."""
+        return
+
+    def _read_only(self) -> ActstoreError:
+        return ActstoreError(
+            f"{self} cannot be written to. Copy to a folder, and then upload that: to the "
+            "Hub, with `hf upload OWNER/NAME FOLDER --repo-type dataset`."
+        )
 
 
 def check_size(name: str, size: int, limit: int) -> None:

@@ -34,6 +34,6 @@ def wait_for(host: str) -> None:
 
 
 def cancel_waits() -> None:
-    """Call this after Ctrl-C, which reaches only the main thread, to free the others."""
+    """End the waits of all threads. Ctrl-C reaches only the main one."""
     with _lock:
         _cancelled.update(_resume_at)

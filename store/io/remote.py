@@ -36,7 +36,7 @@ class Remote(Place):
 
     @property
     def client(self) -> Any:
-        """Made once in each process."""
+        """The connection, which is made once in each process."""
         key = self.identity, os.getpid()
         if key not in _clients:
             _clients.setdefault(key, self._connect())
@@ -66,7 +66,7 @@ class Remote(Place):
         return ActstoreError(f"Cannot {verb} {self.name(key)}: {printable(cause)}. {remedy}")
 
     def _secrets(self) -> set[str]:
-        """Libraries quote what they were given in their errors."""
+        """The credentials to hide in messages, since libraries quote what they were given."""
         address, _, query = self._url.partition("://")[2].partition("?")
         login = address.removesuffix(public_url(self._url).partition("://")[2])
         found = {*re.split("[:@]", login), query, *_texts(self._options)}

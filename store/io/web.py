@@ -1,10 +1,11 @@
 """A store on a web server.
 
-fsspec's own HTTP reader cannot tell a server that ignores Range from one that obeys it.
+fsspec's HTTP reader cannot tell a server that ignores Range from one that obeys it.
 """
 
 import os
 import re
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -12,8 +13,8 @@ from typing import Any
 import requests
 import urllib3
 
+from actstore.common.disk import check_temporary_room, temporary_errors
 from actstore.common.errors import damaged, printable, unknown, warn
-from actstore.common.temporary import check_temporary_room, temporary_file
 from actstore.store.io.http_session import Session, host_of, requested_wait
 from actstore.store.io.place import MISSING, File, LocalFile, check_size
 from actstore.store.io.rate_limits import hold_requests
@@ -32,8 +33,8 @@ class Web(Remote):
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         super().__init__(url, options)
-        for name in options.keys() - set(self.OPTIONS):
-            raise unknown("storage option", name, self.OPTIONS)
+        if strange := options.keys() - set(self.OPTIONS):
+            raise unknown("storage option", min(strange, key=str), self.OPTIONS)
         self._base = url
 
     def open(self, key: str, limit: int) -> File:
@@ -62,7 +63,7 @@ class Web(Remote):
             return reply.raw.read(stop - start), reply.headers.get("ETag", "")
 
     def _open(self, key: str, limit: int, link: str | None = None) -> tuple[File, bytes, str]:
-        """One attempt at the file. If it is read by range, with its first bytes and ETag."""
+        """Try once to open a file. One that is read by range comes with its head and ETag."""
         with self._request(key, link, span=f"bytes=0-{HEAD_BYTES - 1}") as reply:
             if reply.status_code == 200:  # the server ignores Range, so keep all that it sends
                 return self._download(key, reply, limit), b"", ""
@@ -74,7 +75,7 @@ class Web(Remote):
         return RemoteFile(self, key, size), head, reply.headers.get("ETag", "")
 
     def _download(self, key: str, reply: Any, limit: int) -> File:
-        with temporary_file() as copy:
+        with temporary_errors(), tempfile.TemporaryFile() as copy:
             for block in self._blocks(key, reply, limit):
                 check_temporary_room(len(block))
                 copy.write(block)
@@ -107,7 +108,7 @@ class Web(Remote):
     def _request(
         self, key: str, link: str | None = None, method: str = "GET", span: str | None = None
     ) -> Iterator[Any]:
-        """A reply whose body is still to be read. `link` is where the file's URL redirects to.
+        """Give a reply whose body is still unread. `link` is where the file's URL redirects to.
 
         A HEAD request follows no redirect.
         """
@@ -143,7 +144,7 @@ class Web(Remote):
         if status in (404, 410):
             return damaged(self.name(key), MISSING)
         if status not in (408, 429) and status < 500:
-            login = self.LOGIN * (status in (401, 403))
+            login = self.LOGIN if status in (401, 403) else ""
             return self.failure(key, cause, f"Check the URL. {login}")
         remedy = self.RATE_LIMIT if status == 429 else "The server is busy or out of order."
         host, seconds = host_of(reply.url), requested_wait(reply)

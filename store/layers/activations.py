@@ -49,7 +49,9 @@ class Activations:
         limit = OVERFLOW[dtype]
         for chunk in self.chunks():
             if not -limit < float(chunk.min()) <= float(chunk.max()) < limit:  # or there is a NaN
-                for row, unit in np.argwhere(np.abs(chunk.astype(np.float64)) >= limit)[:1]:
+                too_large = np.argwhere(np.abs(chunk.astype(np.float64)) >= limit)
+                if len(too_large):
+                    row, unit = too_large[0]
                     raise self._out_of_range(chunk[row, unit], dtype, first_row + row, unit)
             first_row += len(chunk)
 
@@ -73,6 +75,6 @@ class Activations:
 
 
 def _as_array(values: Any) -> Any:
-    """Arrays that live on disk stay there until they are sliced."""
+    """Convert to an array. One that lives on disk stays there until it is sliced."""
     lazy = isinstance(getattr(values, "dtype", None), np.dtype) and hasattr(values, "ndim")
     return values if lazy else np.asarray(values)

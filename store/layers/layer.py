@@ -15,7 +15,8 @@ from actstore.common.errors import DamageError
 from actstore.common.files import fingerprint, prefer_large_pages
 from actstore.store.format.layout import ALIGNMENT, CHECKSUM, Layout
 from actstore.store.format.manifest import LayerSpec
-from actstore.store.io.folder import Folder, confine
+from actstore.store.io import locate
+from actstore.store.io.folder import confine
 from actstore.store.io.place import Place, unreadable
 from actstore.store.layers.mirror import mirror_of
 from actstore.store.layers.shard_file import bad_tile, check_bands, check_index, check_stamp
@@ -99,20 +100,22 @@ class _MirroredShard(Shard):
 
 
 class Layer:
-    """A committed array [token, unit]. It holds no open file, so it can be sent to workers."""
+    """A committed array [token, unit]. It holds no open file, so it can be sent to workers.
+
+    Queries get values only through `read`, `elements` and `tiles`.
+    """
 
     def __init__(self, where: Path | Place, name: str, spec: LayerSpec) -> None:
         self.name = name
         self.spec = spec
-        self.place = where if isinstance(where, Place) else Folder(where)
-        is_local = isinstance(self.place, Folder)
-        self.layout = Layout(self.place.root if is_local else Path(), spec)
-        self._is_mirrored = not is_local or spec.compression is not None
+        self.place = locate(where)
+        self.layout = Layout(self.place.root if self.place.is_local else Path(), spec)
+        self._is_mirrored = not self.place.is_local or spec.compression is not None
         self._walked = range(0)  # the bands that the latest reads went through in order
 
     @property
     def nbytes(self) -> int:
-        return self.spec.rows * self.spec.units * self.layout.dtype.itemsize
+        return self.layout.nbytes
 
     def tiles(self, bands: Array, strip: int) -> Iterator[Array]:
         """Read-only views [row, unit] of these tiles of one strip, with their padding."""
@@ -144,7 +147,7 @@ class Layer:
         for shard, where, bands, within in self._by_shard(rows, strips):
             shard.check(shard.mark(np.flatnonzero(np.bincount(bands))[:, None], strips))
             for start in range(0, len(where), step):
-                band, row = (own[start : start + step, None] for own in (bands, within))
+                band, row = bands[start : start + step, None], within[start : start + step, None]
                 if by_strip:
                     block = shard.values[band, row, strips].reshape(len(row), -1)[:, columns]
                 else:
@@ -192,7 +195,7 @@ class Layer:
         return Shard(self.layout, number)
 
     def _expect(self, bands: Array) -> Array:
-        """These bands, and as many more as the reads before went through in order."""
+        """The bands to fetch: these, and more if the latest reads went through in order."""
         first, stop, walked = int(bands[0]), int(bands[-1]) + 1, self._walked
         follows = walked.start <= first <= walked.stop and len(bands) == stop - first
         self._walked = range(walked.start if follows else first, stop)

@@ -26,7 +26,7 @@ def storage_dtype(dtype: Any) -> str:
 
 
 class LayerGroup:
-    """The first batch fixes the layers and their widths."""
+    """Writes several layers side by side. The first batch fixes their names and widths."""
 
     def __init__(self, root: Path, dtype: Any, provenance: dict[str, Any]) -> None:
         self.rows = 0
@@ -35,8 +35,8 @@ class LayerGroup:
         self._provenance = provenance
         self._writers: dict[str, LayerWriter] | None = None
 
-    def go_on(self, manifest: Manifest) -> None:
-        """Add to the committed layers, which keep their own types."""
+    def reopen(self, manifest: Manifest) -> None:
+        """Add to the committed layers, which keep their types."""
         for name, spec in manifest.layers.items():
             if spec.compression:
                 raise ActstoreError(
@@ -45,7 +45,7 @@ class LayerGroup:
                 )
         self.rows = manifest.rows
         self._writers = {
-            name: LayerWriter(self._root, spec, goes_on=True)
+            name: LayerWriter(self._root, spec, append=True)
             for name, spec in manifest.layers.items()
         }
 
@@ -90,7 +90,3 @@ class LayerGroup:
 
     def finish(self) -> dict[str, LayerSpec]:
         return {name: writer.finish() for name, writer in (self._writers or {}).items()}
-
-    def close(self) -> None:
-        for writer in (self._writers or {}).values():
-            writer.close()

@@ -1,6 +1,5 @@
 """Streaming rows into a layer's shards."""
 
-import json
 import mmap
 import secrets
 from collections.abc import Iterator
@@ -8,8 +7,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import crc32c
-import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from actstore.common import settings
 from actstore.common.arrays import Array, ceil_div
@@ -30,31 +29,22 @@ def place(draft: Path, path: Path) -> None:
     sync(path.parent.parent)
 
 
-def describe(layout: Layout, rows: int) -> LayerSpec:
-    """Make a Zarr array of the shards that are in place, and return the entry for the manifest."""
-    metadata = json.dumps(layout.zarr_metadata(rows), indent=2)
-    replace_file(layout.folder / "zarr.json", metadata.encode())
-    sync(layout.folder.parent)
-    return msgspec.structs.replace(layout.spec, rows=rows)
-
-
 class LayerWriter:
-    """Writes a new layer, or with `goes_on` adds rows to a committed one."""
+    """Writes a new layer, or with `append` adds rows to a committed one."""
 
-    def __init__(self, root: Path, spec: LayerSpec, goes_on: bool = False) -> None:
+    def __init__(self, root: Path, spec: LayerSpec, append: bool = False) -> None:
         self.layout = Layout(root, spec)
         self._root = root
-        self._rows = spec.rows if goes_on else 0
+        self._rows = spec.rows if append else 0
         self._shard: ShardWriter | None = None
-        self._needs_mark = goes_on
-        (self.layout.folder / "c").mkdir(parents=True, exist_ok=goes_on)
+        self._needs_mark = append
+        (self.layout.folder / "c").mkdir(parents=True, exist_ok=append)
 
     def write(self, values: Array) -> None:
         """Add rows [rows, units] that have been checked to fit the layer's type."""
         if self._needs_mark and len(values):
             appends = *self.layout.spec.appends, (self._rows, secrets.randbits(62))
-            spec = msgspec.structs.replace(self.layout.spec, appends=appends)
-            self.layout = Layout(self._root, spec)
+            self.layout = Layout(self._root, replace(self.layout.spec, appends=appends))
             self._needs_mark = False
         while len(values):
             count = min(len(values), self.layout.shard_rows - self._rows % self.layout.shard_rows)
@@ -67,17 +57,15 @@ class LayerWriter:
     def finish(self) -> LayerSpec:
         """Complete and sync all files, and return the entry for the manifest. More may follow."""
         self._end_shard()
-        return describe(self.layout, self._rows)
-
-    def close(self) -> None:
-        """Give up, and free the buffer."""
-        self._shard = None
+        replace_file(self._root / self.layout.metadata_key, self.layout.zarr_json(self._rows))
+        sync(self.layout.folder.parent)
+        return replace(self.layout.spec, rows=self._rows)
 
     def _begin_shard(self) -> "ShardWriter":
-        """A partial shard may be committed, so its rows are copied to the one that replaces it."""
+        """Start the next shard. The rows of a partial one, which may be committed, are copied."""
         layout = self.layout
-        past = tuple(append for append in layout.spec.appends if append[0] < self._rows)
-        spec = msgspec.structs.replace(layout.spec, rows=self._rows, appends=past)
+        past = tuple(entry for entry in layout.spec.appends if entry[0] < self._rows)
+        spec = replace(layout.spec, rows=self._rows, appends=past)
         number = self._rows // layout.shard_rows
         self._shard = ShardWriter(layout, number, layout.folder / "c" / "draft")
         earlier, units = Layer(self._root, spec.folder, spec), np.arange(spec.units)

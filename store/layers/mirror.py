@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from actstore.common.temporary import check_temporary_room, temporary_errors
+from actstore.common.disk import check_temporary_room, temporary_errors
 from actstore.store.format.layout import Layout
 from actstore.store.io.cache import Once, cache
 from actstore.store.io.place import Place
@@ -24,7 +24,7 @@ from actstore.store.layers.shard_file import ShardFile, bad_tile, longest_run, r
 
 
 def mirror_of(place: Place, layout: Layout, number: int) -> "Mirror":
-    """Nothing is fetched yet."""
+    """The cached mirror of a shard, or a new one that has fetched nothing yet."""
     spec = layout.spec
     shape = spec.dtype, spec.units, spec.tile_rows, spec.tile_units, layout.tokens(number)
     key = (

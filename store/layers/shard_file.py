@@ -18,7 +18,7 @@ Tile = bytes | memoryview
 
 
 class ShardFile:
-    """Tiles are numbered in row-major order. Making one checks the file's size and stamp."""
+    """An open shard whose size and stamp are checked. Tiles are numbered in row-major order."""
 
     def __init__(self, place: Place, layout: Layout, number: int) -> None:
         self._layout, self._number = layout, number
@@ -34,7 +34,7 @@ class ShardFile:
         self._check_stamp()
 
     def check_index(self) -> None:
-        """Only other programs need that of an uncompressed shard."""
+        """Check the index of an uncompressed shard, which only other programs read."""
         layout, file = self._layout, self.file
         if not layout.spec.compression:
             index = file.read(file.size - layout.index_bytes, file.size)
@@ -62,7 +62,7 @@ class ShardFile:
         return tiles
 
     def _without_padding(self, tile: int, used: int) -> bytes | None:
-        """None also if a later writer has filled the padding."""
+        """A tile's first `used` bytes, or None if it is damaged or its padding was filled."""
         start = int(self._starts[tile])
         end = start + self._layout.tile_bytes
         values = self.file.read(start, start + used)
@@ -81,7 +81,7 @@ class ShardFile:
             return None
 
     def _read_index(self) -> tuple[np.ndarray, np.ndarray]:
-        """Compressed tiles follow each other without gaps, so their sizes say everything."""
+        """The starts and sizes of compressed tiles, which must follow each other without gaps."""
         layout, file = self._layout, self.file
         end = file.size - layout.index_bytes
         if end > ALIGNMENT:

@@ -149,7 +149,7 @@ _FAMILIES = _is_number, pa.types.is_date, pa.types.is_time, pa.types.is_timestam
 
 
 def number_tokens(table: pa.Table, first: int, rows: int) -> pa.Table:
-    """Put `token_id` first. A caller's own is accepted only where it is the same."""
+    """Put `token_id` first. If the caller gave one, it must be the same."""
     ids = pa.array(np.arange(first, first + rows, dtype=np.int64))
     columns = dict(zip(table.column_names, table.columns, strict=True))
     given = columns.pop("token_id", None)
@@ -164,7 +164,7 @@ def number_tokens(table: pa.Table, first: int, rows: int) -> pa.Table:
 
 
 def without_decimals(column: Any) -> Any:
-    """DuckDB sums integers into decimals, which pandas would hold as Python objects."""
+    """Cast decimals, as DuckDB sums integers into, to numbers that pandas holds natively."""
     if not pa.types.is_decimal(column.type):
         return column
     try:

@@ -1,9 +1,9 @@
 """One Parquet file of a table, checked against the manifest before its rows are used."""
 
 import functools
-import operator
+import itertools
 import tempfile
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,12 +14,12 @@ import pyarrow.compute as pc
 from pyarrow.dataset import ParquetFileFormat, ParquetFileFragment
 from pyarrow.fs import LocalFileSystem
 
+from actstore.common.disk import check_temporary_room, temporary_errors
 from actstore.common.errors import damaged
-from actstore.common.temporary import check_temporary_room, temporary_errors
 from actstore.store.format.manifest import TABLES, Part
+from actstore.store.io import locate
 from actstore.store.io.cache import Once, cache, in_order
-from actstore.store.io.folder import Folder
-from actstore.store.io.place import File, Place
+from actstore.store.io.place import File, LocalFile, Place
 from actstore.store.tables.parquet import check_chunk, group_starts, parquet_errors, read_footer
 
 T = TypeVar("T")
@@ -29,7 +29,7 @@ BLOCK_BYTES = 2 << 20
 
 
 class PartFile:
-    """A remote one is downloaded when its rows are first needed: one checksum covers it all.
+    """Reads one part. A remote one is downloaded whole, since one checksum covers all of it.
 
     `first` is the number of its first row in the table.
     """
@@ -43,7 +43,7 @@ class PartFile:
 
     @property
     def schema(self) -> pa.Schema:
-        if isinstance(self._place, Folder):
+        if self._place.is_local:
             return self._content().schema
         return self._cached("footer", lambda: read_footer(self._open())[1])
 
@@ -65,7 +65,7 @@ class PartFile:
         where: pc.Expression | None = None,
         tested: Sequence[str] = (),
     ) -> pa.Table:
-        """`tested` are the columns that `where` may read."""
+        """Read a row group. `tested` are the columns that `where` may read."""
         content, number = self._content(), group.row_groups[0].id
         try:
             with parquet_errors(self.name):
@@ -80,12 +80,17 @@ class PartFile:
             raise damaged(self.name, "has fewer rows than it claims")
         return table
 
+    def tables(self) -> Iterator[pa.Table]:
+        """Read all columns, one row group at a time."""
+        schema = self._content().schema
+        return (self.read(group, schema, schema.names) for _, group in self.groups(schema))
+
     def check_schema(self, expected: pa.Schema) -> None:
         if self._content().schema != expected:
             raise damaged(self.name, "has other columns than the first part of its table")
 
     def forget(self) -> None:
-        """Read it anew next time."""
+        """Drop it from the caches, so that it is read and checked again."""
         for role in ("footer", "content"):
             cache.drop(self._identity(role))
         _local_content.cache_clear()
@@ -103,7 +108,7 @@ class PartFile:
         return self.rows[content.starts[group] : content.starts[group + 1]]
 
     def _content(self) -> "_Content":
-        if isinstance(self._place, Folder):
+        if self._place.is_local:
             root, version = self._place.root, self._place.version(self.key)
             return _local_content(root, self.key, self._part, self.rows, version)
         return self._cached("content", self._download)
@@ -122,12 +127,11 @@ class PartFile:
         file = self._open()
         check_temporary_room(file.size)
         with temporary_errors(), tempfile.NamedTemporaryFile() as copy:
-            for block in _checked_blocks(file, self._part, in_order(_reads(file))):
+            for block in _checked_blocks(file, self._part, in_order):
                 copy.write(block)
             copy.flush()
             with pa.memory_map(copy.name) as mapped:
-                source = mapped.read_buffer()
-        return _Content(_Mapped(file.name, source), self._part, source)
+                return _Content(LocalFile(file.name, copy), self._part, mapped.read_buffer())
 
 
 class _Content:
@@ -144,30 +148,20 @@ class _Content:
             self.fragment.ensure_complete_metadata()
 
 
-class _Mapped(File):
-    def __init__(self, name: str, content: pa.Buffer) -> None:
-        self.name, self.size, self._content = name, content.size, content
-
-    def read(self, start: int, stop: int) -> bytes:
-        return self._content[start:stop].to_pybytes()
-
-
 @functools.lru_cache(4096)
 def _local_content(root: Path, key: str, part: Part, *identity: Hashable) -> _Content:
-    file = Folder(root).open(key, MAX_PART_BYTES)
-    for _ in _checked_blocks(file, part, map(operator.call, _reads(file))):
+    file = locate(root).open(key, MAX_PART_BYTES)
+    for _ in _checked_blocks(file, part, lambda reads: (read() for read in reads)):
         pass
     return _Content(file, part, file.name)
 
 
-def _reads(file: File) -> Iterator[Callable[[], bytes]]:
-    for start in range(0, file.size, BLOCK_BYTES):
-        yield functools.partial(file.read, start, min(start + BLOCK_BYTES, file.size))
-
-
-def _checked_blocks(file: File, part: Part, blocks: Iterator[bytes]) -> Iterator[bytes]:
-    found = 0
-    for block in blocks:
+def _checked_blocks(
+    file: File, part: Part, run: Callable[[Iterable[Callable[[], bytes]]], Iterator[bytes]]
+) -> Iterator[bytes]:
+    """A file's blocks, and then an error if it fails its checksum. `run` performs the reads."""
+    found, ends = 0, [*range(0, file.size, BLOCK_BYTES), file.size]
+    for block in run(functools.partial(file.read, *span) for span in itertools.pairwise(ends)):
         found = crc32c.crc32c(block, found)
         yield block
     if found != part.crc32c:

@@ -28,7 +28,7 @@ class Files(NamedTuple):
 
 
 class Table:
-    """It reads one row group at a time, when asked. Arrow's own scanner would run ahead of a
+    """Reads a table one row group at a time, when asked. Arrow's scanner would run ahead of a
     slow reader until the whole table was in memory."""
 
     def __init__(self, first: Files, added: Sequence[Files] = ()) -> None:
@@ -44,17 +44,18 @@ class Table:
     def batches(
         self, columns: Sequence[str], where: pc.Expression | None = None
     ) -> Iterator[pa.RecordBatch]:
-        """In row order. Row groups that `where` rules out are not read."""
+        """Read these columns in row order, skipping the row groups that `where` rules out."""
         # An expression does not list its columns, so this takes all that its text could name.
         tested = [name for name in self.schema.names if where is not None and name in str(where)]
         needed = {*columns, *tested}
         others = [_Cursor(files, needed) for files in self._added if needed & {*files.schema.names}]
-        own = [name for name in self._first.schema.names if name in needed]
+        in_first = [name for name in self._first.schema.names if name in needed]
         for rows, part, group in self._first.groups(self.schema, where):
             if not others:
                 table = part.read(group, self.schema, columns, where, tested)
             else:
-                arrays = dict(zip(own, part.read(group, self.schema, own).columns, strict=True))
+                columns_read = part.read(group, self.schema, in_first).columns
+                arrays = dict(zip(in_first, columns_read, strict=True))
                 for other in others:
                     arrays |= other.read(rows)
                 table = pa.table(arrays)
@@ -63,7 +64,7 @@ class Table:
 
 
 class _Cursor:
-    """Ascending ranges of rows, which need not match the row groups."""
+    """Reads ascending ranges of rows, which need not match the row groups."""
 
     def __init__(self, files: Files, needed: set[str]) -> None:
         self._schema = pa.schema(field for field in files.schema if field.name in needed)

@@ -69,10 +69,6 @@ class TableWriter:
         self._drafts = []
         return list(self._parts)
 
-    def close(self) -> None:
-        """Give up."""
-        self._file = None
-
     def _end_part(self) -> None:
         file, self._file = self._file, None
         if file is not None:
@@ -141,7 +137,7 @@ def part_name(number: int) -> str:
 
 
 def next_number(folder: Path) -> int:
-    """A part never takes the name of an earlier one, which a running query may yet open."""
+    """The number of a new part. None is used again, as a running query may yet open it."""
     numbers = [int(path.stem) for path in folder.glob("*.parquet") if path.stem.isdecimal()]
     return max(numbers, default=-1) + 1
 

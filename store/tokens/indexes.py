@@ -76,12 +76,12 @@ def check_batch_order(arguments: Mapping[str, Any], first: int) -> None:
         else:
             named[f"`{argument}`"] = data
     labels = {what: _labels(values).get("token_id") for what, values in named.items()}
-    ids = {what: own.tolist() for what, own in labels.items() if own is not None}
-    for what, own in ids.items():
-        other, expected = next(iter(ids)), list(range(first, first + len(own)))
-        if own != expected and set(own) == set(expected):
+    ids = {what: label.tolist() for what, label in labels.items() if label is not None}
+    for what, given in ids.items():
+        other, expected = next(iter(ids)), list(range(first, first + len(given)))
+        if given != expected and set(given) == set(expected):
             raise ActstoreError(f"The token_id of {what} is out of order. {_IN_ONE_ORDER}")
-        if own != ids[other]:
+        if given != ids[other]:
             raise ActstoreError(f"The token_id of {other} and {what} differ. {_IN_ONE_ORDER}")
     indexes = {what: values.index for what, values in named.items() if hasattr(values, "iloc")}
     for (one, index), (other, following) in itertools.pairwise(indexes.items()):

@@ -1,46 +1,41 @@
-"""A store counts its sentences from 0, so a user's ids may well mean other ones."""
+"""Guards against mixing up a store's ids, which count from 0, with a corpus's or an original's."""
 
 from collections.abc import Collection
 
 from actstore.common.errors import ActstoreError
 from actstore.store.reader import Store
 
-OWN = "corpus_"  # before a name of the corpus's own that the store uses too
-OWN_ID = f"{OWN}sentence_id"
+CORPUS_PREFIX = "corpus_"  # for a column of the corpus whose name the store uses too
+CORPUS_ID = f"{CORPUS_PREFIX}sentence_id"
 _RENUMBERED = ("sentence_id", "document_id")
 
 
 def filters(store: Store) -> list[str]:
     """The conditions by which `ingest` and `copy` left tokens out."""
-    return _filters([store.manifest.provenance.get("corpus"), *_copies(store)])
+    return _filters([store.manifest.provenance.get("corpus"), *store.manifest.notes("copies")])
 
 
 def _filters(notes: list[object]) -> list[str]:
-    return [str(own["where"]) for own in notes if isinstance(own, dict) and own.get("where")]
+    return [str(note["where"]) for note in notes if isinstance(note, dict) and note.get("where")]
 
 
 def refuse_cut_sentences(store: Store, what: str) -> None:
-    if any(isinstance(own, dict) and own.get("cut_sentences") for own in _copies(store)):
+    if any(note.get("cut_sentences") for note in store.manifest.notes("copies")):
         raise ActstoreError(
             f"{what} needs whole sentences, and {store.root} is a copy that has only some words of "
             "them. Do this in the original, and copy it again."
         )
 
 
-def _copies(store: Store) -> list[object]:
-    copies = store.manifest.provenance.get("copies")
-    return copies if isinstance(copies, list) else []
-
-
 def check_numbering(store: Store, keys: Collection[str], is_checked: bool) -> None:
     """Refuse keys that were only detected, if they could name other rows than were meant."""
     names = {n.lower(): n for t in ("tokens", "sentences") for n in store.schema(t).names}
     for key in keys:
-        if key != "word" and (own := names.get(OWN + key)):
-            theirs = ",".join(own if name == key else name for name in keys)
+        if key != "word" and (kept := names.get(CORPUS_PREFIX + key)):
+            theirs = ",".join(kept if name == key else name for name in keys)
             raise ActstoreError(
                 f"The {key} that you give could be the store's, which counts from 0, or the "
-                f"corpus's own, which is kept as {own}. Say which, with --on {','.join(keys)} or "
+                f"corpus's own, which is kept as {kept}. Say which, with --on {','.join(keys)} or "
                 f"--on {theirs} (on= in Python)."
             )
     if "token_id" in keys and "original_token_id" in names and not is_checked:

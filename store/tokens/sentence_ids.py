@@ -55,7 +55,7 @@ class SentenceIds:
         self.end_append()
 
     def conflicts(self, batch: Mapping[TableName, pa.Table]) -> Iterator[Conflict]:
-        """A batch may continue the last sentence, but not return to one of an earlier append."""
+        """The ids that do not fit. Of earlier appends, only the last sentence may go on."""
         starts: dict[Key, int] = {}
         if "tokens" in batch:
             yield from self._token_conflicts(batch["tokens"], starts)
@@ -74,7 +74,7 @@ class SentenceIds:
                 yield from _ends_before_start(name, batch[name], columns, starts)
 
     def revisited(self, batch: Mapping[TableName, pa.Table]) -> Conflict | None:
-        """A return to a sentence of this append. It is meant if sentences grow side by side."""
+        """The first return to a sentence of this append, which may be meant."""
         tokens = batch.get("tokens", pa.table({}))
         columns, taken = self._key_columns(tokens), self._in_this_append
         return next(_reused(columns, *_runs(tokens, columns), taken, self._last_sentence), None)
@@ -97,7 +97,7 @@ class SentenceIds:
         self._in_tokens.take(self._in_this_append)
 
     def _token_conflicts(self, tokens: pa.Table, starts: dict[Key, int]) -> Iterator[Conflict]:
-        """This also puts the first token of each of the batch's sentences in `starts`."""
+        """The conflicts in `tokens`. Puts the first token of each sentence in `starts`."""
         columns = self._key_columns(tokens)
         rows, keys = _runs(tokens, columns)
         if not keys:
@@ -160,7 +160,7 @@ class _KeySet:
         self._merge(new)
 
     def _merge(self, new: list[Array]) -> None:
-        """Each array stays over twice as long as the next."""
+        """Add these hashes, so that each array stays over twice as long as the next."""
         if any(map(len, new)):
             while self._sorted and len(self._sorted[-1]) <= 2 * sum(map(len, new)):
                 new.append(self._sorted.pop())
@@ -174,7 +174,7 @@ class _KeySet:
 
 
 def _hashes(keys: Sequence[Key]) -> Array:
-    """Of their text, because Python gives -1 and -2 the same hash."""
+    """Hash the keys' text, because Python gives -1 and -2 the same hash."""
     return np.array([hash(repr(key)) for key in keys], np.int64)
 
 
@@ -249,12 +249,7 @@ def _is_corpus(manifest: Manifest) -> bool:
 
 def _append_starts(manifest: Manifest) -> list[int]:
     """The first token of each append. In a copy of some tokens, these numbers do not hold."""
-    if any(note.get("where") for note in _notes(manifest, "copies")):
+    if any(note.get("where") for note in manifest.notes("copies")):
         return []
-    starts = (note.get("from") for note in _notes(manifest, "appended"))
+    starts = (note.get("from") for note in manifest.notes("appended"))
     return sorted({start for start in starts if isinstance(start, int)})
-
-
-def _notes(manifest: Manifest, key: str) -> list[dict[str, Any]]:
-    notes = manifest.provenance.get(key)
-    return [note for note in notes if isinstance(note, dict)] if isinstance(notes, list) else []

@@ -25,7 +25,7 @@ class Word(NamedTuple):
     hidden: bool = False
 
 
-class Worded(NamedTuple):
+class SentenceWords(NamedTuple):
     run: Run
     words: list[Word]
     owners: list[int | None]  # for each row, its place in `words`
@@ -35,7 +35,7 @@ def has_pieces(store: Store) -> bool:
     return {*_OF_PIECES, "word_id", "piece_id"} <= set(store.schema("tokens").names)
 
 
-def worded(store: Store) -> Iterator[Worded]:
+def sentence_words(store: Store) -> Iterator[SentenceWords]:
     if not has_pieces(store):
         return map(_of_words, runs(store, ["word"]))
     texts = (
@@ -44,23 +44,23 @@ def worded(store: Store) -> Iterator[Worded]:
     return itertools.starmap(_of_pieces, zip(runs(store, _OF_PIECES), texts, strict=True))
 
 
-def _of_words(run: Run) -> Worded:
+def _of_words(run: Run) -> SentenceWords:
     words, places = run.rows["word"], itertools.count()
     found = [Word(word, row, row) for row, word in enumerate(words) if word is not None]
-    return Worded(run, found, [None if word is None else next(places) for word in words])
+    return SentenceWords(run, found, [None if word is None else next(places) for word in words])
 
 
-def _of_pieces(run: Run, text: str) -> Worded:
+def _of_pieces(run: Run, text: str) -> SentenceWords:
     rows, end = run.rows, 0
     found: dict[int, Word] = {}
     for position, row in _first_rows(rows["word_position"]):
         hidden = range(len(found), position)
         word = _located(rows, row, text, end, bool(hidden))
         between = _between(text, end, word.start or 0, len(hidden))
-        for place, (own, start, stop) in zip(hidden, between, strict=True):
-            found[place] = Word(own, row, row, start, stop, hidden=True)
+        for place, (spelling, start, stop) in zip(hidden, between, strict=True):
+            found[place] = Word(spelling, row, row, start, stop, hidden=True)
         found[position], end = word, word.end or end
-    return Worded(run, list(found.values()), rows["word_position"])
+    return SentenceWords(run, list(found.values()), rows["word_position"])
 
 
 def _first_rows(positions: list[int | None]) -> list[tuple[int, int]]:
@@ -68,8 +68,8 @@ def _first_rows(positions: list[int | None]) -> list[tuple[int, int]]:
     return sorted((place, row) for place, row in first.items() if place is not None)
 
 
-def _located(rows: dict[str, list[Any]], row: int, text: str, after: int, shares: bool) -> Word:
-    """Its pieces may take in a space, or other words. It is the last word of its first piece."""
+def _located(rows: dict[str, list[Any]], row: int, text: str, after: int, is_last: bool) -> Word:
+    """Find a word in the text of its pieces, which may take in a space or earlier words."""
     word = rows["word"][row]
     last = min(row + max(rows["n_pieces"][row], 1), len(rows["word"])) - 1
     start, end = rows["char_start"][row], rows["char_end"][last]
@@ -78,14 +78,14 @@ def _located(rows: dict[str, list[Any]], row: int, text: str, after: int, shares
         is_next = start >= 0 and not text[after:start].strip()
         return Word(word, row, last, *((start, start + len(word)) if is_next else (None, None)))
     start = max(start, after if after < end else 0)
-    found = text.rfind(word, start, end) if shares else text.find(word, start, end)
+    found = text.rfind(word, start, end) if is_last else text.find(word, start, end)
     if found >= 0:
         return Word(word, row, last, found, found + len(word))
     return Word(word, row, last, end - len(text[start:end].lstrip()), end)  # it is spelt otherwise
 
 
 def _between(text: str, start: int, end: int, count: int) -> list[tuple[Any, Any, Any]]:
-    """The text and the offsets of so many words, if that is plain."""
+    """The text and offsets of `count` words in a gap, or None if it does not split so."""
     gap = text[start:end]
     for parts in (gap.split(), list("".join(gap.split()))):
         if len(parts) == count:

@@ -13,8 +13,7 @@ from actstore.store.layers.activations import CHUNK_VALUES, Activations
 from actstore.store.layers.layer_group import storage_dtype
 from actstore.store.reader import Store
 from actstore.store.tokens.indexes import split_token_ids, token_order
-from actstore.store.write.announce import announce_layers
-from actstore.store.write.extension import extending
+from actstore.store.write.extension import announce_layers, extending
 
 
 def add_layer(
@@ -23,8 +22,8 @@ def add_layer(
     dtype, batches = storage_dtype(dtype), _batches(store, name, values)
     with extending(store, provenance, layers=[name], dtype=dtype) as extension:
         head = list(itertools.islice(batches, 1))
-        for batch in head:
-            announce_layers(store, {name: Activations(name, batch).units}, dtype, progress)
+        if head:
+            announce_layers(store, {name: Activations(name, head[0]).units}, dtype, progress)
         with progress_bar("Writing", store.manifest.rows, progress) as advance:
             for batch in itertools.chain(head, batches):
                 extension.append_layers({name: batch})

@@ -42,7 +42,7 @@ class Appender:
             if destination.is_new or destination.replaces:
                 self._lay_out()
             else:
-                self._earlier = self._go_on()
+                self._earlier = self._reopen()
         self._ids = SentenceIds(self._earlier) if checks_ids else None
         if self._ids and self._earlier:
             try:
@@ -88,7 +88,7 @@ class Appender:
                 self._commit(finished=False)
                 if replaces:
                     self._begin()
-                    self._go_on()
+                    self._reopen()
 
     def close(self) -> None:
         """Commit the store as finished."""
@@ -110,8 +110,7 @@ class Appender:
         """Give up, and drop the batches that are not committed."""
         if self.state == "open":
             self.state = "closed"
-            self._layers.close()
-            self._tables.close()
+            del self._layers, self._tables  # which frees their buffers
             self.destination.abandon()
 
     def stop(self) -> None:
@@ -129,21 +128,21 @@ class Appender:
         self.rows, self._is_changed = 0, False
 
     def _lay_out(self) -> None:
-        """The manifest comes first, so that whatever a kill leaves is a store."""
+        """Start an empty store. The manifest is first, so that a kill always leaves a store."""
         commit(self._root, self._manifest(finished=False))
         (self._root / LAYERS).mkdir(exist_ok=True)
         replace_file(self._root / GROUP, json.dumps(ZARR_GROUP).encode())
 
-    def _go_on(self) -> Manifest:
+    def _reopen(self) -> Manifest:
         store = Store(self._root)
         if store.manifest.capture:
             raise ActstoreError(
                 f"{self._root} has an unfinished capture of {', '.join(store.manifest.unfinished)}"
                 ", so no rows can be added. Run it again to finish it, or drop it."
             )
-        self._tables.go_on(store)
+        self._tables.reopen(store)
         if self._tables.has_tokens:
-            self._layers.go_on(store.manifest)
+            self._layers.reopen(store.manifest)
         self.rows = store.manifest.rows
         return store.manifest
 
@@ -177,7 +176,7 @@ class Appender:
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
-        """After half a write, tables and layers no longer align, so only commits can be kept."""
+        """Go back to the last commit if a write fails: tables and layers may no longer align."""
         with uninterrupted(), write_errors(self.destination.path):
             try:
                 yield

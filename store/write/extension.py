@@ -5,11 +5,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from msgspec.structs import replace
 
-from actstore.common.disk import write_errors
+from actstore.common.disk import format_size, write_errors
 from actstore.common.errors import ActstoreError, unknown
 from actstore.common.interrupts import uninterrupted
+from actstore.common.progress import say
 from actstore.store.format.manifest import ColumnGroup, Manifest
 from actstore.store.format.names import check_token_names
 from actstore.store.format.validation import commit
@@ -22,10 +24,9 @@ from actstore.store.write.lock import STAGED, lock, new_group_folder, remove_sta
 
 
 class Extension:
-    """Layers and columns come in batches that cover all tokens in order; see `extending`."""
+    """Writes new layers and columns in `root`, from batches that cover all tokens in order."""
 
     def __init__(self, store: Store, dtype: Any, provenance: dict[str, Any], root: Path) -> None:
-        """New layers and columns are written in `root`."""
         self._store, self._root = store, root
         self._provenance = provenance
         self._layers = LayerGroup(root, dtype, provenance)
@@ -52,7 +53,7 @@ class Extension:
         self._column_rows += len(table)
 
     def append_spans(self, spans: Any) -> None:
-        """Columns of the store's spans that these lack are NULL."""
+        """Add spans, with NULL in those of the store's columns that they lack."""
         store, table = self._store, to_table(spans, "spans")
         if self._spans is None:
             self._spans = TableWriter(store.root, "spans", store.manifest.tables.get("spans", []))
@@ -80,11 +81,6 @@ class Extension:
             tables["spans"] = self._spans.finish()
         added = {**manifest.layers, **self._layers.finish()}
         return replace(manifest, layers=added, columns=groups, tables=tables)
-
-    def close(self) -> None:
-        self._layers.close()
-        for table in filter(None, (self._columns, self._spans)):
-            table.close()
 
     def _misaligned(self, kind: str, rows: str) -> ActstoreError:
         return ActstoreError(
@@ -126,24 +122,21 @@ def extending(
     dtype: Any = "float32",
     overwrite: bool = False,
 ) -> Iterator[Extension]:
-    """Commit at the end of the block. `overwrite` lets columns replace ones added earlier."""
+    """Give an `Extension`, and commit it after the block. `overwrite` replaces added columns."""
     with as_only_writer(store) as current:
         check_free(current, layers, columns, overwrite)
         extension = Extension(current, dtype, provenance, current.root)
-        try:
-            yield extension
-            with uninterrupted():
-                commit(store.root, extension.finish(layers, columns))
-        finally:
-            extension.close()
+        yield extension
+        with uninterrupted():
+            commit(store.root, extension.finish(layers, columns))
 
 
 def drop(store: Store, names: Sequence[str]) -> list[str]:
     """Remove layers and added columns, and return their names. A capture goes as a whole."""
     with as_only_writer(store) as current:
         manifest = current.manifest
-        added = [name for group in manifest.columns for name in group.names]
-        known = {name.lower(): name for name in (*manifest.layers, *added, *manifest.unfinished)}
+        droppable = *manifest.layers, *manifest.added_columns, *manifest.unfinished
+        known = {name.lower(): name for name in droppable}
         for name in names:
             if str(name).lower() not in known:
                 raise unknown("layer or added column", name, known.values())
@@ -171,7 +164,7 @@ def check_free(
     """Refuse new names that are taken, or not allowed."""
     for name in (*layers, *columns):
         store.refuse_unfinished(name)
-    added = [name for group in store.manifest.columns for name in group.names]
+    added = store.manifest.added_columns
     replaced = {name.lower() for name in columns} & {name.lower() for name in added if overwrite}
     kept = [name for name in store.schema("tokens").names if name.lower() not in replaced]
     known = {name.lower() for name in (*kept, *store.layers)}
@@ -182,6 +175,20 @@ def check_free(
         kind = "layers" if str(taken[0]).lower() in map(str.lower, store.layers) else "columns"
         raise ActstoreError(f"{store.root} already has the {kind} {', '.join(taken)}. {remedy}")
     check_token_names([*kept, *columns], [*store.layers, *layers])
+
+
+def announce_layers(
+    store: Store, widths: Mapping[str, int], dtype: str, show: bool, done: int = 0
+) -> None:
+    """Say how large new layers will be, and check that the rows not `done` fit on the disk."""
+    rows, units = store.manifest.rows, sum(widths.values())
+    row_bytes = units * np.dtype(dtype).itemsize
+    store.place.check_room((rows - done) * row_bytes)
+    names = ", ".join(widths) if len(widths) <= 8 else f"{len(widths)} layers"
+    size = format_size(rows * row_bytes)
+    note = f"Writing {names}: {rows:,} tokens x {units:,} units of {dtype}, {size}."
+    say(note, show and bool(widths))
+    say(f"Resuming: {done:,} of {rows:,} tokens are done.", show and done > 0)
 
 
 def _without(groups: list[ColumnGroup], names: Sequence[str]) -> list[ColumnGroup]:

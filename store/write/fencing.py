@@ -11,11 +11,12 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from msgspec.structs import replace
 
 from actstore.common.errors import ActstoreError, warn
+from actstore.store.format.layout import Layout
 from actstore.store.format.manifest import LAYERS, MANIFEST, TABLES, UNFINISHED, Manifest
 from actstore.store.format.validation import encode, read_manifest
 from actstore.store.format.zarr_group import (
@@ -29,28 +30,50 @@ from actstore.store.format.zarr_group import (
 from actstore.store.io.cache import in_order
 from actstore.store.io.place import Place
 from actstore.store.io.remote import TransientError
+from actstore.store.layers.shard_file import ShardFile
 from actstore.store.write.lock import WORK, listed_parts
-from actstore.store.write.target import RemoteTarget
+from actstore.store.write.target import Target
+
+if TYPE_CHECKING:
+    from actstore.store.io.bucket import Bucket
 
 _OF_LAYER = re.compile(rf"{re.escape(LAYERS)}/(\w+)/(c/[0-9]+/0|zarr\.json)")
 _OF_COLUMNS = re.compile(rf"{TABLES}/({UNFINISHED}|tokens_[0-9a-f]{{12}})/([0-9]+\.parquet)")
 
 
-def is_s3(place: Place) -> bool:
-    return str(place).startswith(("s3://", "s3a://"))
+def drop_unfinished(place: Place, manifest: Manifest) -> list[str]:
+    """Give up the capture in a store on S3, and return the names that it had begun."""
+    assert manifest.capture is not None
+    target = Fenced(place)
+    target.claim(manifest, replace(manifest, capture=None))
+    target.tidy_up([spec.folder for spec in manifest.capture.layers.values()])
+    return manifest.unfinished
 
 
-class Fenced(RemoteTarget):
-    """One writer. Its workers get copies."""
+class Fenced(Target):
+    """One writer of a store on S3, of which workers get copies. Only a capture needs `work`."""
 
-    def __init__(self, place: Place) -> None:
-        super().__init__(place)
-        self.writer = uuid.uuid4().hex
+    def __init__(self, place: Place, work: Path = Path()) -> None:
+        super().__init__(place, work)
+        self._bucket = cast("Bucket", place)
+        self.writer, self.is_claimed = uuid.uuid4().hex, False
+
+    def begin(self, seen: Manifest, manifest: Manifest) -> None:
+        assert manifest.capture is not None
+        for spec in [] if seen.capture else manifest.capture.layers.values():
+            if self.etag(f"{LAYERS}/{spec.folder}/zarr.json"):
+                raise ActstoreError(
+                    f"{self.place}/{LAYERS}/{spec.folder} holds an array that is no layer "
+                    "of the store. Delete it, or give the capture a --prefix (prefix= in Python)."
+                )
+        (self.work / TABLES).mkdir()
+        self.claim(seen, manifest)
 
     def claim(self, seen: Manifest, manifest: Manifest) -> None:
-        """The first commit, if the store is still as it was `seen`. It stops earlier writers."""
+        """Make the first commit, if the store is still as `seen`. It stops earlier writers."""
         self._check_server()
-        self._write(MANIFEST, encode(replace(manifest, writer=self.writer), self.place), seen)
+        self.write(MANIFEST, encode(replace(manifest, writer=self.writer), self.place), seen)
+        self.is_claimed = True
 
     def commit(self, manifest: Manifest) -> None:
         self.write(MANIFEST, encode(replace(manifest, writer=self.writer), self.place))
@@ -59,11 +82,24 @@ class Fenced(RemoteTarget):
         self.write(key, draft.read_bytes())
         draft.unlink()
 
-    def write(self, key: str, content: bytes) -> None:
-        self._write(key, content, None)
+    def write(self, key: str, content: bytes, seen: Manifest | None = None) -> None:
+        def attempt() -> None:
+            if etag := self.etag(key):
+                self.confirm(seen)
+            elif key == MANIFEST:
+                raise ActstoreError(f"{self.place} was deleted meanwhile. Copy it there again.")
+            condition = {"IfMatch": etag} if etag else {"IfNoneMatch": "*"}
+            put = partial(_if_met, "put_object", Body=content, **condition)
+            if not self._bucket.call(key, put, "write"):
+                raise TransientError("it keeps changing")
+
+        self._bucket.retried(key, attempt, "write")
+
+    def check_shard(self, layout: Layout, number: int) -> None:
+        ShardFile(self.place, layout, number)
 
     def confirm(self, seen: Manifest | None = None) -> Manifest:
-        """The manifest, unless it is another writer's."""
+        """Read the manifest, and stop if another writer has committed."""
         found = read_manifest(self.place)
         if found.writer != self.writer and found != seen:
             raise ActstoreError(
@@ -78,7 +114,7 @@ class Fenced(RemoteTarget):
                 return str(_request(files, "head_object", path)["ETag"])
             return None
 
-        return self._call(key, head)
+        return self._bucket.run(key, head)
 
     def relist(self, added: Mapping[str, Json], removed: Collection[str] = ()) -> None:
         """Change the arrays in Zarr's consolidated metadata, if the store has any."""
@@ -89,14 +125,14 @@ class Fenced(RemoteTarget):
                 self.write(GROUP, group_metadata(changed, group))
 
     def tidy_up(self, begun: Collection[str]) -> None:
-        """Remove what captures left that is not listed. `begun` are layer folders of our own."""
+        """Remove the unlisted files that captures left. `begun` are this one's layer folders."""
 
         def listing(files: Any, path: str) -> dict[str, str]:
             found = files.find(path, detail=True)
             return {name[len(path) + 1 :]: entry.get("ETag") for name, entry in found.items()}
 
         try:
-            etags = self._call("", listing)
+            etags = self._bucket.run("", listing)
             try:
                 manifest = self.confirm()
             except ActstoreError:  # it is the next writer's to tidy
@@ -108,28 +144,15 @@ class Fenced(RemoteTarget):
         except ActstoreError as error:
             warn(f"Could not tidy {self.place}. Its data is sound, but stale files stay. {error}")
 
-    def _write(self, key: str, content: bytes, seen: Manifest | None) -> None:
-        def attempt() -> None:
-            if etag := self.etag(key):
-                self.confirm(seen)
-            elif key == MANIFEST:
-                raise ActstoreError(f"{self.place} was deleted meanwhile. Copy it there again.")
-            condition = {"IfMatch": etag} if etag else {"IfNoneMatch": "*"}
-            put = partial(_if_met, "put_object", Body=content, **condition)
-            if not self._bucket.call(key, put, "write"):
-                raise TransientError("it keeps changing")
-
-        self._bucket.retried(key, attempt, "write")
-
     def _remove(self, key: str, etag: str) -> None:
-        self._call(key, partial(_if_met, "delete_object", IfMatch=etag))
+        self._bucket.run(key, partial(_if_met, "delete_object", IfMatch=etag))
 
     def _check_server(self) -> None:
         """Some imitations of S3 accept conditions, and ignore them."""
         key, put = f"{WORK}/{self.writer}", partial(_if_met, "put_object", Body=b"")
         conditions: list[dict[str, str]] = [{}, {"IfNoneMatch": "*"}, {"IfMatch": f'"{"0" * 32}"'}]
-        met = [self._call(key, partial(put, **condition)) for condition in conditions]
-        self.remove(key)
+        met = [self._bucket.run(key, partial(put, **condition)) for condition in conditions]
+        self.place.remove(key)
         if met != [True, False, False]:
             raise ActstoreError(
                 f"The server of {self.place} ignores conditional writes, so two writers could "
@@ -155,10 +178,9 @@ def _if_met(method: str, files: Any, path: str, **arguments: Any) -> bool:
 
 
 def _unlisted(keys: Collection[str], manifest: Manifest, begun: Collection[str]) -> list[str]:
-    """A whole array stays unless it is one that was `begun`: someone else put it there."""
-    unfinished = manifest.capture.layers.values() if manifest.capture else []
-    folders = {spec.folder for spec in (*manifest.layers.values(), *unfinished)}
-    parts = {(name, part.file) for name, own in listed_parts(manifest).items() for part in own}
+    """The stale keys. A whole array that was not `begun` is someone else's, and stays."""
+    folders = manifest.layer_folders
+    parts = {(name, part.file) for name, some in listed_parts(manifest).items() for part in some}
 
     def is_stale(key: str) -> bool:
         if found := _OF_LAYER.fullmatch(key):

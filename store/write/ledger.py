@@ -1,67 +1,99 @@
-"""Committing the segments of a capture."""
+"""Committing the segments of a capture, in a folder or on S3."""
 
+import itertools
+import tempfile
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from msgspec.structs import replace
 
 from actstore.common.arrays import ceil_div
-from actstore.common.errors import ActstoreError
-from actstore.common.files import checksum, sync
+from actstore.common.disk import write_errors
+from actstore.common.errors import DamageError
 from actstore.common.interrupts import uninterrupted
 from actstore.store.format.layout import Layout
-from actstore.store.format.manifest import (
-    LAYERS,
-    TABLES,
-    UNFINISHED,
-    Manifest,
-    Part,
-    Segment,
-    Unfinished,
-)
-from actstore.store.format.validation import commit
-from actstore.store.layers.layer import Layer
-from actstore.store.layers.layer_writer import describe, place
+from actstore.store.format.manifest import TABLES, UNFINISHED, Part, Segment, Unfinished
+from actstore.store.format.privacy import scrubbed
+from actstore.store.io.cache import in_order
+from actstore.store.layers.layer_writer import place
 from actstore.store.reader import Store
+from actstore.store.tables.part import PartFile
 from actstore.store.tables.table_writer import place_part
 from actstore.store.write import segments
-from actstore.store.write.extension import Extension
+from actstore.store.write.extension import Extension, as_only_writer
+from actstore.store.write.fencing import Fenced
 from actstore.store.write.lock import WORK
 from actstore.store.write.segments import Drafts, Plan
+from actstore.store.write.target import Locked
+
+
+@contextmanager
+def capturing(store: Store) -> Iterator[Store]:
+    """Give the store as it now is. A folder is locked; a bucket is claimed by the first commit."""
+    if store.place.is_local:
+        with as_only_writer(store) as current:
+            yield current
+    else:
+        with write_errors(Path(tempfile.gettempdir())):
+            yield Store(store.place)
+
+
+@contextmanager
+def ledger_of(store: Store, capture: Unfinished) -> Iterator["Ledger"]:
+    """Open the ledger of a capture. Call this inside `capturing`."""
+    rows = store.manifest.rows
+    if store.place.is_local:
+        work = store.root / WORK / uuid.uuid4().hex
+        yield Ledger(store, Plan(store.root, work, rows, capture), Locked(store.place, work))
+        return
+    layers = {n: replace(s, provenance=scrubbed(s.provenance)) for n, s in capture.layers.items()}
+    capture = replace(capture, layers=layers, provenance=scrubbed(capture.provenance))
+    with tempfile.TemporaryDirectory() as folder:
+        target = Fenced(store.place, work := Path(folder))
+        try:
+            yield Ledger(store, Plan(work, work, rows, capture, target), target)
+        finally:
+            if target.is_claimed:
+                target.tidy_up([spec.folder for spec in layers.values()])
 
 
 class Ledger:
-    """Commits a capture's segments in any order, and at last the whole. Hold the store's lock."""
+    """Commits a capture's segments in any order, and at last the whole."""
 
-    def __init__(self, store: Store, capture: Unfinished, root: Path) -> None:
-        self._store, self._root, rows = store, root, store.manifest.rows
-        self._layouts = {name: Layout(self._root, spec) for name, spec in capture.layers.items()}
-        self._folder = self._root / TABLES / UNFINISHED
+    def __init__(self, store: Store, plan: Plan, target: Locked | Fenced) -> None:
+        self._store, self._target, listed = store, target, plan.capture.segments
+        self.plan = plan._replace(capture=replace(plan.capture, segments=[]))
+        self._layouts = {n: Layout(plan.root, spec) for n, spec in plan.capture.layers.items()}
         self._committed, self._is_changed = time.monotonic(), False
-        work = self._root / WORK / uuid.uuid4().hex
-        self.plan = Plan(self._root, work, rows, replace(capture, segments=[]))
-        self.done = {own.number: own for own in self._sound(capture.segments)}
+        # A segment whose files were lost since is done again.
+        found = in_order(partial(self._has_shards, segment) for segment in listed)
+        kept = [*itertools.compress(listed, found)]
+        self.done = {segment.number: segment for segment in kept if self._has_columns(segment)}
 
     @property
     def capture(self) -> Unfinished:
         return replace(self.plan.capture, segments=[self.done[n] for n in sorted(self.done)])
 
     def begin(self) -> None:
-        resumes = self._store.manifest.capture is not None
-        for layout in self._layouts.values():
-            (layout.folder / "c").mkdir(parents=True, exist_ok=resumes)
-            sync(layout.folder)
-        sync(self._root / LAYERS)
-        self.plan.work.mkdir(parents=True)
-        self._commit(self.capture)
+        seen = self._store.manifest
+        self._target.begin(seen, replace(seen, capture=self.capture))
+        self._committed = time.monotonic()
 
     def add(self, drafts: Drafts, input_crc32c: int) -> None:
-        number, part = drafts.number, self._place(drafts)
+        """Accept a segment. Attempts may differ by rounding, so its checksum is taken here."""
+        number, part = drafts.number, None
+        for name, draft in drafts.shards.items():
+            place(draft, self._layouts[name].path(number))
+        if drafts.columns is not None:
+            pq.write_table(drafts.columns, draft := self.plan.work / "columns")
+            part = place_part(draft, self.plan.root / TABLES / UNFINISHED, number)
+            self._target.put_tables()
         self.done[number] = Segment(number=number, input_crc32c=input_crc32c, columns=part)
         self._is_changed = True
         if time.monotonic() >= self._committed + segments.COMMIT_SECONDS:
@@ -69,7 +101,7 @@ class Ledger:
 
     def save(self) -> None:
         """Keep what is done. If that is nothing, the capture leaves no trace."""
-        if self._is_changed or not self.done:
+        if self._target.is_claimed and (self._is_changed or not self.done):
             self._commit(self.capture if self.done else None)
 
     def finish(self, input_crc32c: int) -> None:
@@ -78,52 +110,41 @@ class Ledger:
         capture, rows = self.capture, self.plan.rows
         assert sorted(self.done) == list(range(ceil_div(rows, capture.segment_rows)))
         noted = {"input_crc32c": input_crc32c}
-        extension = Extension(self._store, "float32", capture.provenance | noted, self._root)
-        try:
-            for segment in capture.segments:
-                if segment.columns:
-                    extension.append_columns(self._columns(segment.columns))
-            manifest = extension.finish([], list(capture.columns.values()))
-        finally:
-            extension.close()
-        layers = dict(manifest.layers)
-        for name, layout in self._layouts.items():
-            self._describe(layout)
-            layers[name] = replace(
-                layout.spec, rows=rows, provenance=layout.spec.provenance | noted
-            )
-        self._publish(replace(manifest, layers=layers, capture=None))
+        extension = Extension(self._store, "float32", capture.provenance | noted, self.plan.root)
+        for segment in capture.segments:
+            if segment.columns:
+                extension.append_columns(self._columns(segment.columns))
+        manifest = extension.finish([], list(capture.columns.values()))
+        layers, arrays = dict(manifest.layers), {}
+        for name, spec in capture.layers.items():
+            self._target.describe(self._layouts[name], rows)
+            arrays[spec.folder] = self._layouts[name].zarr_metadata(rows)
+            layers[name] = replace(spec, rows=rows, provenance=spec.provenance | noted)
+        self._target.put_tables()
+        if arrays:
+            self._target.relist(arrays)
+        self._target.commit(replace(manifest, layers=layers, capture=None))
 
     def _commit(self, capture: Unfinished | None) -> None:
         with uninterrupted():
-            self._publish(replace(self._store.manifest, capture=capture))
+            self._target.commit(replace(self._store.manifest, capture=capture))
             self._committed, self._is_changed = time.monotonic(), False
 
-    def _place(self, drafts: Drafts) -> Part | None:
-        for name, draft in drafts.shards.items():
-            place(draft, self._layouts[name].path(drafts.number))
-        return place_part(drafts.columns, self._folder, drafts.number) if drafts.columns else None
-
     def _columns(self, part: Part) -> pa.Table:
-        with pq.ParquetFile(self._folder / part.file) as file:
-            return file.read()
+        return pa.concat_tables(PartFile(self._store.place, UNFINISHED, part, 0).tables())
 
-    def _describe(self, layout: Layout) -> None:
-        describe(layout, self.plan.rows)
-
-    def _publish(self, manifest: Manifest) -> None:
-        commit(self._root, manifest)
-
-    def _sound(self, listed: Sequence[Segment]) -> list[Segment]:
-        """A segment whose files were lost since is done again."""
-        return [*filter(self._is_there, listed)]
-
-    def _is_there(self, segment: Segment) -> bool:
-        last = np.array(self.plan.capture.span(segment.number, self.plan.rows)[-1:], np.int64)
+    def _has_shards(self, segment: Segment) -> bool:
         try:
-            for name, spec in self.plan.capture.layers.items():
-                Layer(self._root, name, spec).read(last, np.arange(1))
-            part = segment.columns
-            return part is None or checksum(self._folder / part.file) == part.crc32c
-        except (ActstoreError, FileNotFoundError):
+            for layout in self._layouts.values():
+                self._target.check_shard(layout, segment.number)
+        except DamageError:
             return False
+        return True
+
+    def _has_columns(self, segment: Segment) -> bool:
+        try:
+            if segment.columns:
+                self._columns(segment.columns)
+        except DamageError:
+            return False
+        return True

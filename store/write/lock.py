@@ -1,7 +1,6 @@
 """Being a store's one writer, and clearing away what its manifest does not list."""
 
 import errno
-import itertools
 import json
 import os
 import re
@@ -52,7 +51,7 @@ def lock(root: Path) -> filelock.BaseFileLock:
 
 
 def _refuse_links(top: Path) -> None:
-    """A stranger's store must not steer writes and deletions to other places."""
+    """Refuse symbolic links, by which a stranger's store could steer writes and deletions."""
     below = (Path(at, name) for at, folders, files in os.walk(top) for name in (*folders, *files))
     if found := top if top.is_symlink() else next(filter(Path.is_symlink, below), None):
         raise ActstoreError(
@@ -66,7 +65,7 @@ def new_group_folder() -> str:
 
 
 def link(source: str | Path, target: str | Path) -> None:
-    """A second name for a file that never changes, or where there are no hard links a copy."""
+    """Hard-link a file that never changes, or copy it where there are no hard links."""
     try:
         os.link(source, target)
     except OSError:
@@ -81,7 +80,7 @@ def link_folder(source: Path, target: Path) -> None:
 
 
 def remove_staged(root: Path) -> None:
-    """The manifest goes first, so that half of it is never taken for a store."""
+    """Remove a staged store, its manifest first, so that half of it is never taken for one."""
     with suppress(FileNotFoundError):
         (root / STAGED / MANIFEST).unlink(missing_ok=True)
         shutil.rmtree(root / STAGED)
@@ -107,7 +106,7 @@ def tidy(root: Path) -> None:
 
 
 def tidy_up(root: Path) -> None:
-    """Tidy after work whose outcome stands either way."""
+    """Tidy, and only warn if that fails, since the work before it stands either way."""
     try:
         tidy(root)
     except OSError as error:
@@ -128,8 +127,7 @@ def _sweep(root: Path, manifest: Manifest) -> None:
 
 
 def _sweep_layers(root: Path, manifest: Manifest) -> None:
-    begun = manifest.capture.layers.values() if manifest.capture else []
-    listed = {spec.folder for spec in (*manifest.layers.values(), *begun)}
+    listed = set(manifest.layer_folders)
     for folder in _entries(root / LAYERS):
         if folder.name not in listed and _is_layer(folder):
             (folder / "zarr.json").unlink(missing_ok=True)
@@ -152,7 +150,7 @@ def _is_layer(folder: Path) -> bool:
         metadata = (folder / "zarr.json").read_bytes()
     except FileNotFoundError:
         return True
-    for shard in itertools.islice(folder.glob("c/*/0"), 1):
+    if shard := next(folder.glob("c/*/0"), None):
         with shard.open("rb") as file:
             return MAGIC.startswith(file.read(len(MAGIC)))
     # A copy that was cut short is empty.
@@ -169,13 +167,9 @@ def _cut_back(path: Path, rows: int) -> None:
 
 
 def listed_parts(manifest: Manifest) -> dict[str, list[Part]]:
-    """By their folder."""
+    """All Parquet files that the manifest lists, by their folder."""
     segments = manifest.capture.segments if manifest.capture else []
-    return {
-        **{str(name): parts for name, parts in manifest.tables.items()},
-        **{group.folder: group.parts for group in manifest.columns},
-        UNFINISHED: [segment.columns for segment in segments if segment.columns],
-    }
+    return {**dict(manifest.table_parts), UNFINISHED: [s.columns for s in segments if s.columns]}
 
 
 def _sweep_tables(root: Path, manifest: Manifest) -> None:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 from msgspec.structs import replace
 
 from actstore.common import settings
@@ -51,7 +50,7 @@ def plan_capture(
 class Plan(NamedTuple):
     """What a process needs to write segments. Only the committing one touches a local store.
 
-    With a `target`, `root` and `work` are any local folder, and shards are uploaded from there.
+    With a `target` on S3, `root` and `work` are any local folder, and files are uploaded from it.
     """
 
     root: Path
@@ -62,15 +61,15 @@ class Plan(NamedTuple):
 
 
 class Drafts(NamedTuple):
-    """The files of one attempt at a segment. After an upload, only its columns are left."""
+    """One attempt at a segment: its columns, and those of its shards that are not uploaded."""
 
     number: int
     shards: dict[str, Path]
-    columns: Path | pa.Table | None
+    columns: pa.Table | None
 
 
 class SegmentWriter:
-    """Its files have names of their own, so a segment can be tried again, or twice at once."""
+    """Writes one segment, to files with unique names, so that it can be tried twice at once."""
 
     def __init__(self, plan: Plan, number: int) -> None:
         self._plan, self._number = plan, number
@@ -80,43 +79,39 @@ class SegmentWriter:
         self._shards: dict[str, ShardWriter] = {}
         self._columns: list[pa.Table] = []
         with write_errors(plan.root):  # the folder goes when this object does
-            self._own = tempfile.TemporaryDirectory(dir=plan.work) if plan.target else None
+            self._scratch = tempfile.TemporaryDirectory(dir=plan.work) if plan.target else None
 
     def write(self, rows: range, layers: Mapping[str, Array], columns: pa.Table) -> None:
         """Take the next `rows`. Those that belong to a neighbouring segment are left out."""
         start, stop = max(rows.start, self._span.start), min(rows.stop, self._span.stop)
         assert start == self._next
-        own, self._next = slice(start - rows.start, stop - rows.start), stop
-        self._columns.append(columns[own])
+        inside, self._next = slice(start - rows.start, stop - rows.start), stop
+        self._columns.append(columns[inside])
         with write_errors(self._plan.root):
             for index, (name, spec) in enumerate(self._plan.capture.layers.items()):
-                Activations(name, layers[name][own]).check_range(spec.dtype, start)
+                Activations(name, layers[name][inside]).check_range(spec.dtype, start)
                 if name not in self._shards:
-                    layout, draft = Layout(self._plan.root, spec), self._draft(str(index))
+                    layout, draft = Layout(self._plan.root, spec), self._draft(index)
                     self._shards[name] = ShardWriter(layout, self._number, draft)
-                self._shards[name].write(layers[name][own])
+                self._shards[name].write(layers[name][inside])
 
     def finish(self) -> Drafts:
         assert self._next == self._span.stop
-        if self._plan.target:
-            return self._upload(self._plan.target)
-        columns = self._draft("parquet") if self._plan.capture.columns else None
+        columns = pa.concat_tables(self._columns) if self._plan.capture.columns else None
         with write_errors(self._plan.root):
-            if columns:
-                pq.write_table(pa.concat_tables(self._columns), columns)
+            if self._plan.target:
+                self._upload(self._plan.target)
             shards = {name: shard.finish() for name, shard in self._shards.items()}
         return Drafts(self._number, shards, columns)
 
-    def _upload(self, target: Fenced) -> Drafts:
+    def _upload(self, target: Fenced) -> None:
         target.confirm()
-        with write_errors(self._plan.root):
-            for name, spec in self._plan.capture.layers.items():
-                with (draft := self._shards[name].finish()).open("r+b") as file:
-                    file.seek(STAMP.size)
-                    file.write(bytes.fromhex(target.writer))  # no two runs' ETags may be equal
-                target.put(Layout(Path(), spec).key(self._number), draft)
-        columns = pa.concat_tables(self._columns) if self._plan.capture.columns else None
-        return Drafts(self._number, {}, columns)
+        for name, spec in self._plan.capture.layers.items():
+            with (draft := self._shards.pop(name).finish()).open("r+b") as file:
+                file.seek(STAMP.size)
+                file.write(bytes.fromhex(target.writer))  # no two runs' ETags may be equal
+            target.put(Layout(Path(), spec).key(self._number), draft)
 
-    def _draft(self, suffix: str) -> Path:
-        return Path(self._own.name if self._own else self._plan.work, f"{self._stem}.{suffix}")
+    def _draft(self, index: int) -> Path:
+        folder = self._scratch.name if self._scratch else self._plan.work
+        return Path(folder, f"{self._stem}.{index}")

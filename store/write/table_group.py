@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from actstore.store.format.manifest import ColumnGroup, Part, TableName
 from actstore.store.reader import Store
-from actstore.store.tables.columns import conform
+from actstore.store.tables.columns import conform, with_columns
 from actstore.store.tables.table_writer import TableWriter
 
 
 class TableGroup:
-    """A table's first batch fixes its columns. Those added to `tokens` go to their own files."""
+    """Writes the tables side by side. The first batch of each fixes its columns."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -25,7 +25,7 @@ class TableGroup:
     def has_tokens(self) -> bool:
         return "tokens" in self._tables
 
-    def go_on(self, store: Store) -> None:
+    def reopen(self, store: Store) -> None:
         for name, parts in store.manifest.tables.items():
             self._schemas[name] = store.schema(name)
             self._tables[name] = TableWriter(self._root, name, parts)
@@ -53,14 +53,7 @@ class TableGroup:
         tables = {name: writer.finish(last) for name, writer in self._tables.items()}
         return tables, [replace(group, parts=writer.finish(last)) for group, writer in self._groups]
 
-    def close(self) -> None:
-        for writer in (*self._tables.values(), *(writer for _, writer in self._groups)):
-            writer.close()
-
 
 def _of_group(tokens: pa.Table, group: ColumnGroup, schema: pa.Schema) -> pa.Table:
-    """The group's files may also have columns that were dropped or replaced. Those get NULL."""
-    own = {"token_id", *group.names}
-    return pa.table(
-        {f.name: tokens[f.name] if f.name in own else pa.nulls(len(tokens), f.type) for f in schema}
-    )
+    """The columns for a group's files, with NULL in those that were dropped or replaced."""
+    return with_columns(tokens.select(["token_id", *group.names]), schema).select(schema.names)

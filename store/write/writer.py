@@ -107,7 +107,7 @@ class Writer:
 
         `tokens`, `sentences` and `spans` are dicts of columns, pandas frames or Arrow tables.
         Arrays are NumPy or torch, with NaN for a missing activation. The first batch fixes the
-        columns, layers and widths. Each sentence needs an id of its own. A refused batch changes
+        columns, layers and widths. Each sentence needs a distinct id. A refused batch changes
         nothing, and the writer goes on.
         """
         with self._turn():
@@ -168,7 +168,7 @@ class Writer:
 
 
 def _stop_unclosed(appender: Appender, lock: AbstractContextManager[Any], process: int) -> None:
-    """Runs when a writer is collected or Python exits, which may be in a crash."""
+    """Stop a writer that is still open when it is collected or Python exits, as in a crash."""
     if os.getpid() != process:
         return
     with lock:

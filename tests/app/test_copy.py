@@ -11,7 +11,8 @@ import actstore
 from actstore import ActstoreError, ActstoreWarning
 from actstore._cli import main
 from actstore.store.format.privacy import scrubbed
-from actstore.store.write import target
+from actstore.store.io.bucket import Bucket
+from actstore.store.io.folder import Folder
 from helpers.stores import DAMAGE, VALUES, write
 
 
@@ -96,7 +97,7 @@ def test_sentences_without_ranges_follow_by_id(tmp_path):
 def test_a_copy_resumes_after_a_failure_at_any_file(source, tmp_path, monkeypatch, is_remote):
     options = {"layers": "x", "compress": True, "progress": False}
     expected = files(actstore.copy(source, tmp_path / "whole", **options).path)
-    kind = target.RemoteTarget if is_remote else target._FolderTarget
+    kind = Bucket if is_remote else Folder
     put, sent = kind.put, []
 
     def failing(self, key, draft):
