@@ -32,7 +32,7 @@ from actstore.ingest.spans.tables import (
     identity,
 )
 from actstore.store.reader import Store
-from actstore.store.tokens.words import has_pieces, worded
+from actstore.store.tokens.words import has_pieces, sentence_words
 
 
 def place_spans(
@@ -125,7 +125,7 @@ def _matching_sentences(
         for words in given:
             for place, word in enumerate(words):
                 by_word[len(words), place, word].append(words)
-    for (first, key, _), stored, _ in worded(store):
+    for (first, key, _), stored, _ in sentence_words(store):
         spelt = tuple(word.text or "" for word in stored)
         matches = [spelt] if spelt in given else []
         if not matches and any(word.hidden for word in stored):  # its spelling is only inferred

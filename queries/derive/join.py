@@ -118,8 +118,8 @@ class Join:
                 SELECT u.__row FROM {self._tokens} t JOIN given u ON {self._on}
                 GROUP BY 1 HAVING min(t.sentence_id) < max(t.sentence_id) LIMIT 1"""):
             raise ActstoreError(
-                f"Several sentences have the same {CORPUS_ID}. Tell them apart with another key, such "
-                "as source, in --on (on= in Python)."
+                f"Several sentences have the same {CORPUS_ID}. Tell them apart with another key, "
+                "such as source, in --on (on= in Python)."
             )
 
     def _run(self, query: str) -> Iterator[pa.RecordBatch]:

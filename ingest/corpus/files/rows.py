@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from actstore.store.tokens.numbering import OWN
+from actstore.store.tokens.numbering import CORPUS_PREFIX
 
 
 class Malformed(NamedTuple):
@@ -46,7 +46,7 @@ def free_names(names: Iterable[str], taken: Collection[str]) -> dict[str, str]:
     for name in names:
         free = name.replace("\0", "").strip() or "unnamed"
         while free.lower() in used:
-            free = OWN + free
+            free = CORPUS_PREFIX + free
         used.add(free.lower())
         chosen[name] = free
     return chosen
