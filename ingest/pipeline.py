@@ -35,7 +35,7 @@ def ingest(
     overwrite: bool,
     progress: bool,
 ) -> None:
-    """Options are checked before the corpus is read. An old store stays until the new is whole."""
+    """Write a corpus, and a model's layers, to `out`. An old store stays until the new is whole."""
     capture = None
     with write_errors(out):
         earlier = committed(out)
@@ -109,7 +109,7 @@ class _Run:
         return False
 
     def _differences(self, manifest: Manifest) -> list[str]:
-        old, new = (_settings(own) for own in (manifest.provenance, self.provenance))
+        old, new = _settings(manifest.provenance), _settings(self.provenance)
         found = [
             f"its {key} is {old.get(key)!r:.80}, not {new.get(key)!r:.80}"
             for key in {**old, **new}
@@ -117,7 +117,7 @@ class _Run:
         ]
         for was, now in itertools.zip_longest(old.get("files", []), new["files"]):
             if was != now:
-                names = [own["source"] if own else "no file" for own in (was, now)]
+                names = [file["source"] if file else "no file" for file in (was, now)]
                 change = "has changed" if names[0] == names[1] else f"stood where {names[1]} does"
                 found.insert(0, f"it is of another corpus ({names[0]} {change})")
                 break

@@ -23,6 +23,12 @@ class Links(NamedTuple):
     pieces: Array
     weights: Array
 
+    def take(self, index: Array | slice) -> "Links":
+        return Links(self.rows[index], self.pieces[index], self.weights[index])
+
+    def shifted(self, offset: int) -> "Links":
+        return Links(self.rows, self.pieces + offset, self.weights)
+
 
 class Aligned(NamedTuple):
     """Consecutive rows and their pieces. Links hold token ids, and positions in `ids`.
@@ -36,6 +42,7 @@ class Aligned(NamedTuple):
     n_pieces: Array  # for each row
     status: Array
     unclaimed: int = 0  # pieces after a sentence's last word that count only for its surprisal
+    is_open: bool = False  # of a window: it has begun a row that the next one completes
 
 
 def encoded(
@@ -59,15 +66,15 @@ def align(sentence: Sentence, pieces: Pieces, pool: str, tokeniser: Tokeniser) -
             status[last] = UNKNOWN if status[last] == UNKNOWN else TRAILING
     first, stop = pieces.first, pieces.stop
     counts = stop - first
-    words = counts.nonzero()[0]
     if pool == "mean":
-        words = words.repeat(counts[words])
-        chosen = stop[words] - (counts.cumsum()[words] - np.arange(len(words)))
+        words, chosen = pieces.pairs()
         weights = 1 / counts[words]
     else:
+        words = counts.nonzero()[0]
         chosen, weights = (first if pool == "first" else stop - 1)[words], np.ones(len(words))
-    order = chosen.argsort(kind="stable")
-    values = Links(sentence.first_token + words[order], chosen[order], weights[order])
+    values = Links(sentence.first_token + words, chosen, weights).take(
+        chosen.argsort(kind="stable")
+    )
     # Each piece counts once: for the first word that it overlaps, else the next, else the last.
     reach = np.maximum.accumulate(stop * (counts > 0))
     unclaimed = len(pieces.ids) - reach[-1]
@@ -83,7 +90,7 @@ def align(sentence: Sentence, pieces: Pieces, pool: str, tokeniser: Tokeniser) -
 
 
 def _extended(pieces: Pieces, word: int, tail: int) -> Pieces:
-    """The word also gets the pieces from `tail` on."""
+    """Give the word the pieces from `tail` on as well."""
     first, stop = pieces.first.copy(), pieces.stop.copy()
     first[word], stop[word] = min(first[word], tail), len(pieces.ids)
     return pieces._replace(first=first, stop=stop)
@@ -100,9 +107,8 @@ def _without_doubled_specials(
         ids = ids[start:]
     if sentence.after is None and suffix and ids[-len(suffix) :].tolist() == suffix:
         ids = ids[: -len(suffix)]
-    values = aligned.values._replace(pieces=aligned.values.pieces - start)
-    rows, scored, weights = (array[start:] for array in aligned.surprisals)
-    return aligned._replace(ids=ids, values=values, surprisals=Links(rows, scored - start, weights))
+    surprisals = aligned.surprisals.take(slice(start, None)).shifted(-start)
+    return aligned._replace(ids=ids, values=aligned.values.shifted(-start), surprisals=surprisals)
 
 
 def statuses(pieces: Pieces, unknown: int | None) -> Array:

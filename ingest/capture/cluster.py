@@ -26,7 +26,7 @@ JOBS_PER_WORKER = 2  # one runs while the next arrives
 
 
 class _Remote:
-    """Each worker holds a copy for as long as the client does, and loads the model once."""
+    """Runs jobs on a worker. Each worker holds one copy of it, which loads the model once."""
 
     def __init__(self, recipe: bytes) -> None:
         self._recipe = recipe
@@ -62,8 +62,8 @@ class _Remote:
             ) from error
         if runner.plan.target:
             runner.plan.target.confirm()
-            own = Path(get_worker().local_directory)  # dask clears away that of a dead worker
-            runner.plan = runner.plan._replace(root=own, work=own)
+            scratch = Path(get_worker().local_directory)  # dask clears away that of a dead worker
+            runner.plan = runner.plan._replace(root=scratch, work=scratch)
         elif not runner.plan.work.is_dir():
             raise ActstoreError(
                 f"Cannot see the store {runner.plan.root}. Put it on a file system that all "
@@ -83,7 +83,7 @@ class _Remote:
 def on_cluster(
     client: Any, runner: Runner, source: Any, options: Options, jobs: Iterator[Job]
 ) -> Generator[Done, None, None]:
-    """The segments as they are finished. Dask runs again those of a worker that dies."""
+    """Run the jobs on workers, and yield each as it ends. Dask redoes those of a dead worker."""
     running: dict[Any, str | None] = {}
     try:
         with cluster_errors("Run this again to go on from what is committed."):
@@ -117,7 +117,7 @@ def _finished(running: dict[Any, str | None]) -> Iterator[Done]:
 
 
 def _recipe(runner: Runner, source: Any, options: Options) -> bytes:
-    """A worker may have another working directory, and the Hub a newer commit."""
+    """Pickle what a worker needs to load the model, with absolute paths and a fixed commit."""
     import cloudpickle  # type: ignore[import-untyped]
 
     revision = runner.plan.capture.provenance.get("revision", options.revision)

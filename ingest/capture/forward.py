@@ -1,7 +1,6 @@
 """Running a model over a chunk of windows, and pooling what it computes into rows."""
 
 from collections.abc import Container, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +13,7 @@ from actstore.ingest.capture.alignment import Aligned, Links
 from actstore.ingest.capture.passes import Passes
 from actstore.ingest.capture.slices import Slicer
 from actstore.ingest.models.batches import batch_by_length
-from actstore.ingest.models.model import Feeding, Model
-from actstore.ingest.models.survey import OUTPUT, Site
+from actstore.ingest.models.survey import OUTPUT
 
 GUESS = "<guess>"
 BATCH_TOKENS = {"cpu": 1024, "other": 16_384}
@@ -33,46 +31,22 @@ class _Picks(NamedTuple):
     weights: Tensor
 
     def within(self, start: int, length: int) -> "_Picks":
-        """Those at the `length` positions from `start` on."""
+        """The picks at the `length` positions from `start` on."""
         inside = (self.positions >= start) & (self.positions < start + length)
         return self if inside.all() else _Picks(*(part[inside] for part in self))
-
-
-@dataclass
-class Peaks:
-    """The largest magnitude in a piece's vector, summed over first and over later positions."""
-
-    sums: Tensor = field(default_factory=lambda: torch.zeros(2, dtype=torch.float64))
-    counts: Tensor = field(default_factory=lambda: torch.zeros(2, dtype=torch.int64))
-
-    def add(self, peaks: Tensor, positions: Tensor) -> None:
-        later = (positions > 0).long()
-        self.sums.index_add_(0, later, peaks.double())
-        self.counts += later.bincount(minlength=2)
-
-    @property
-    def ratio(self) -> float:
-        first, later = self.sums / self.counts
-        return float(first / later)
 
 
 class Forward:
     """Computes the rows in `span`. A long window may reach far beyond them.
 
-    `sites` includes OUTPUT if `wanted` has surprisal or prediction.
+    The sites include OUTPUT if `wanted` has surprisal or prediction.
     """
 
     def __init__(
-        self,
-        model: Model,
-        feeding: Feeding,
-        sites: dict[str, Site],
-        pool: str,
-        budget: int | None,
-        wanted: Container[str],
-        span: range,
+        self, passes: Passes, pool: str, budget: int | None, wanted: Container[str], span: range
     ) -> None:
-        self._model, self._sites, self._span = model, sites, span
+        model, feeding, sites = passes.model, passes.feeding, passes.sites
+        self._passes, self._model, self._sites, self._span = passes, model, sites, span
         self._scores, self._guesses = "surprisal" in wanted, "prediction" in wanted
         self._averages = pool == "mean"
         kind = "cpu" if model.device.type == "cpu" else "other"
@@ -80,9 +54,9 @@ class Forward:
         budget = budget or min(BATCH_TOKENS[kind], BATCH_VALUES // widest)
         self._budget = 1 if feeding.alone else budget
         self._padding = PADDING_TOKENS[kind] if feeding.padded else 0
-        self._passes = Passes(model, feeding, sites)
         self._slicer = Slicer(self._passes, budget)
-        self.peaks = {name: Peaks() for name in sites if name != OUTPUT}
+        # The largest magnitude in each piece's vector: [first or later position, sum or count].
+        self.peaks = {name: torch.zeros(2, 2).double() for name in sites if name != OUTPUT}
 
     def __call__(self, windows: Sequence[Aligned], first_row: int) -> dict[str, Tensor]:
         """float32 [row, unit] for each layer, and [row] of surprisal; NaN is missing.
@@ -101,7 +75,9 @@ class Forward:
             linked = np.zeros(rows, bool)
             linked[np.concatenate([link.rows for link in links]) - first_row] = True
             shape = (rows,) if name == OUTPUT else (rows, site.units)
-            out[name] = torch.zeros(shape) if self._adds(name) else torch.empty(shape)
+            out[name] = (
+                torch.zeros(shape) if self._averages or name == OUTPUT else torch.empty(shape)
+            )
             out[name][torch.from_numpy(np.flatnonzero(~linked))] = torch.nan
         windows = [w for w in windows if len(w.values.rows) or len(w.surprisals.rows)]
         tokeniser = self._model.tokeniser
@@ -111,9 +87,6 @@ class Forward:
         for batch in batch_by_length(lengths, self._budget, self._padding, alone_from=rescaling):
             self._run([windows[index] for index in batch], first_row, out)
         return out
-
-    def _adds(self, name: str) -> bool:
-        return self._averages or name == OUTPUT
 
     def _run(self, windows: list[Aligned], first_row: int, out: dict[str, Tensor]) -> None:
         model = self._model
@@ -165,7 +138,8 @@ class Forward:
                 f"{self._model.name} computed NaN or infinity in {name} at token "
                 f"{first_row + row}. Check its weights, or run it with --compute-dtype float32."
             )
-        self.peaks[name].add(peaks, picks.positions)
+        counted = torch.stack([peaks, torch.ones_like(peaks)], dim=1).double()
+        self.peaks[name].index_add_(0, (picks.positions > 0).long(), counted)
         if self._averages:
             out.index_add_(0, picks.rows, picked.cpu() * picks.weights[:, None])
         else:
@@ -178,12 +152,9 @@ def overlap(a: range, b: range) -> range:
 
 def _clipped(window: Aligned, rows: range) -> Aligned:
     """The window with only its links to these rows."""
-
-    def clip(links: Links) -> Links:
-        inside = (links.rows >= rows.start) & (links.rows < rows.stop)
-        return Links(*(part[inside] for part in links))
-
-    return window._replace(values=clip(window.values), surprisals=clip(window.surprisals))
+    both = window.values, window.surprisals
+    values, surprisals = (x.take((x.rows >= rows.start) & (x.rows < rows.stop)) for x in both)
+    return window._replace(values=values, surprisals=surprisals)
 
 
 def _picks(links: list[Links], first_row: int, offset: int) -> _Picks:
@@ -201,7 +172,7 @@ def _guesses(logits: Tensor, start: int, picks: _Picks) -> Tensor:
 
 
 def _surprisals(logits: Tensor, start: int, sequences: list[Array], picks: _Picks) -> Tensor:
-    """In nats, of the piece after each position picked. The logits are those from `start` on."""
+    """The surprisal in nats of the piece after each pick, given the logits from `start` on."""
     table = torch.full(logits.shape[:2], torch.nan)
     if logits[0, 0].min() >= 0 and abs(logits[0, 0].sum() - 1) < 1e-3:
         raise ActstoreError("The model gives probabilities. Make forward= return their logarithm.")

@@ -17,9 +17,10 @@ from actstore.common.aliases import Advance
 from actstore.common.arrays import ceil_div
 from actstore.common.background import Background
 from actstore.ingest.capture.alignment import STATUSES, Aligned
-from actstore.ingest.capture.forward import GUESS, Forward, Peaks, overlap
+from actstore.ingest.capture.forward import GUESS, Forward, overlap
+from actstore.ingest.capture.passes import Passes
 from actstore.ingest.capture.summary import Summary
-from actstore.ingest.capture.windows import Window, chunks
+from actstore.ingest.capture.windows import chunks
 from actstore.ingest.models.model import Feeding, Model
 from actstore.ingest.models.survey import OUTPUT, Site
 from actstore.store.write.segments import Drafts, Plan, SegmentWriter
@@ -34,37 +35,37 @@ class Job(NamedTuple):
 
     number: int
     rows: range
-    windows: list[Window]
+    windows: list[Aligned]
     input_crc32c: int
 
 
 class Done(NamedTuple):
     drafts: Drafts
     input_crc32c: int
-    peaks: dict[str, Peaks]
+    peaks: dict[str, Tensor]
 
 
 class Cutter:
-    """Sees every window once, and so knows the checksum and the summary of all the input."""
+    """Groups windows into jobs, and keeps a checksum and a summary of all that it has seen."""
 
     def __init__(self, scores: bool = False) -> None:
         self.summary, self.checksum = Summary(), 0
         self._scores = scores  # whether surprisal is captured
 
-    def jobs(self, windows: Iterable[Window], size: int, rows: int) -> Iterator[Job]:
-        """Segments of `size` rows."""
-        held: list[Window] = []
+    def jobs(self, windows: Iterable[Aligned], size: int, rows: int) -> Iterator[Job]:
+        """Yield a job for each segment of `size` rows."""
+        held: list[Aligned] = []
         number = first = end = counted = 0
         for run in chunks(windows, 1):
             for window in run:
-                for array in (window.content.ids, window.content.n_pieces):
+                for array in (window.ids, window.n_pieces):
                     self.checksum = crc32c.crc32c(array.astype("<i8").data, self.checksum)
                 if self._scores:  # so that a capture which left these pieces out is not continued
-                    self.checksum = crc32c.crc32c(bytes(window.content.unclaimed), self.checksum)
+                    self.checksum = crc32c.crc32c(bytes(window.unclaimed), self.checksum)
             start, end = end, end + _rows(run)
             held += run
             while number * size < rows and end >= min((number + 1) * size, rows):
-                self.summary.add([window.content for window in held[counted:]])
+                self.summary.add(held[counted:])
                 yield Job(number, range(first, end), held, self.checksum)
                 number += 1
                 first, held = (start, [*run]) if end > number * size else (end, [])
@@ -88,12 +89,11 @@ class Runner:
         accept: Callable[[Done], None],
         advance: Advance = lambda rows: None,
     ) -> None:
-        """The last chunk is still being written when this returns. Then `accept` is called."""
+        """Compute a job and write it in the background, which calls `accept` when it is done."""
         capture, writer = self.plan.capture, SegmentWriter(self.plan, job.number)
         pool, span = capture.provenance["pool"], capture.span(job.number, self.plan.rows)
-        forward = Forward(
-            model, self.feeding, self.sites, pool, self.batch_tokens, capture.columns, span
-        )
+        passes = Passes(model, self.feeding, self.sites)
+        forward = Forward(passes, pool, self.batch_tokens, capture.columns, span)
 
         def write(rows: range, chunk: list[Aligned], values: dict[str, Tensor]) -> None:
             arrays = {name: tensor.numpy() for name, tensor in values.items()}
@@ -107,14 +107,14 @@ class Runner:
         # Chunks are equal, and a little too large rather than small, which would add padding.
         count = ceil_div(len(span), min(CHUNK_ROWS, CHUNK_VALUES // units + 1) * 5 // 4)
         rows = job.rows[:0]
-        for windows in chunks(job.windows, ceil_div(len(job.rows), count)):
-            rows, chunk = range(rows.stop, rows.stop + _rows(windows)), [w.content for w in windows]
+        for chunk in chunks(job.windows, ceil_div(len(job.rows), count)):
+            rows = range(rows.stop, rows.stop + _rows(chunk))
             background.then(write, rows, chunk, forward(chunk, rows.start))
             advance(len(overlap(rows, span)))
 
 
-def _rows(windows: list[Window]) -> int:
-    return sum(len(window.content.status) for window in windows)
+def _rows(windows: list[Aligned]) -> int:
+    return sum(len(window.status) for window in windows)
 
 
 def _columns(

@@ -14,13 +14,13 @@ MAX_LISTED = 30
 
 
 def offered(model: Model, survey: Survey) -> dict[str, Site]:
-    """The named layers first, then the dotted paths."""
+    """The sites that can be captured: the named layers first, then the dotted paths."""
     names = dict.fromkeys([*model.named, *survey.sites])
     return {name: survey.sites[name] for name in names if name in survey.sites and name != OUTPUT}
 
 
 def choose(model: Model, survey: Survey, layers: Layers, prefix: str) -> dict[str, Site]:
-    """By the names to store them under."""
+    """The sites of the requested layers, by the names to store them under."""
     if layers is None:
         layers = [name for name in model.default_layers if name in survey.sites]
         if not layers:
@@ -48,7 +48,7 @@ def _requests(layers: Layers) -> list[tuple[str, str | None]]:
 
 
 def _matches(model: Model, survey: Survey, pattern: str) -> dict[str, Site]:
-    """By their names as the user spells them."""
+    """The sites that fit a pattern, by their names as the user spells them."""
     sites, stem = offered(model, survey), f"{model.path_prefix}."
     # A glob must not pass over a layer that exists but failed its check.
     for name, reason in survey.unusable.items():
@@ -75,7 +75,7 @@ def _refusal(model: Model, survey: Survey, name: str, reason: str) -> ActstoreEr
 
 
 def _fits(name: str, pattern: str) -> bool:
-    """A * stays within one step of a path."""
+    """Whether a name fits a glob, in which a * stays within one step of a path."""
     steps, patterns = name.split("."), pattern.split(".")
     return len(steps) == len(patterns) and all(map(fnmatchcase, steps, patterns))
 
@@ -88,5 +88,5 @@ def _identifier(name: str, prefix: str) -> str:
 def _choices(model: Model, survey: Survey) -> str:
     names = list(offered(model, survey))
     shown = ([name for name in names if name in model.named] or names)[:MAX_LISTED]
-    more = "; `actstore layers` or actstore.list_layers lists more" * (shown != names)
+    more = "; `actstore layers` or actstore.list_layers lists more" if shown != names else ""
     return f"{model.name} has {', '.join(shown) or 'no layers'}{more}."

@@ -17,7 +17,7 @@ Receiver = Callable[[str, Tensor, int], None]
 
 class Passes:
     def __init__(self, model: Model, feeding: Feeding, sites: dict[str, Site]) -> None:
-        self.model, self.sites, self._feeding = model, sites, feeding
+        self.model, self.sites, self.feeding = model, sites, feeding
         self.rescaling_length = rescaling_length(model.module)
 
     def run(
@@ -47,7 +47,7 @@ class Passes:
 
         taps = {name: site.tap for name, site in sites.items() if name in waiting - {OUTPUT}}
         with listening(self.model.module, taps, hear):
-            output = self.model.run(sequences, self._feeding)
+            output = self.model.run(sequences, self.feeding)
             if OUTPUT in waiting:
                 hear(OUTPUT, output)
         if waiting:
@@ -56,6 +56,6 @@ class Passes:
             self._reset_rotary()
 
     def _reset_rotary(self) -> None:
-        """A short input makes a model forget the frequencies of a long one."""
+        """Run a short input, which makes the model forget the frequencies of a long one."""
         with listening(self.model.module, {}, lambda name, values: None):
-            self.model.run([np.array(self.model.sample_ids[:1])], self._feeding)
+            self.model.run([np.array(self.model.sample_ids[:1])], self.feeding)

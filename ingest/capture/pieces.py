@@ -12,16 +12,16 @@ from actstore.ingest.capture.alignment import STATUSES, UNKNOWN, encoded, status
 from actstore.ingest.corpus.tables.block import Block
 from actstore.ingest.models.sentences import OFFSETS, Sentence, in_context
 from actstore.ingest.models.tokenisers import Pieces, Tokeniser
-from actstore.store.tokens.numbering import OWN
+from actstore.store.tokens.numbering import CORPUS_PREFIX
 
 
 def by_piece(blocks: Iterable[Block], tokeniser: Tokeniser, context: str) -> Iterator[Block]:
-    """A piece carries the annotation of the last word that it overlaps, or none."""
+    """Give each piece a row, with the annotation of the last word that it overlaps, if any."""
     blocks, ahead = itertools.tee(blocks)
     sentences = itertools.chain.from_iterable(map(_sentences, ahead))
     cut, first_token = encoded(in_context(sentences, context), tokeniser), 0
     for block in blocks:
-        pieces = [own for _, own in itertools.islice(cut, len(block.sentences))]
+        pieces = [part for _, part in itertools.islice(cut, len(block.sentences))]
         block = _recut(block, pieces, tokeniser, first_token)
         first_token += len(block.tokens)
         yield block
@@ -30,23 +30,20 @@ def by_piece(blocks: Iterable[Block], tokeniser: Tokeniser, context: str) -> Ite
 def _sentences(block: Block) -> Iterator[Sentence]:
     words, offset = block.tokens["word"].to_pylist(), block.tokens["token_id"][0].as_py()
     starts, ends = (np.asarray(block.tokens[name].fill_null(0), np.int64) for name in OFFSETS)
-    for row in block.sentences.select(
-        ["first_token", "last_token", "document_id", "text"]
-    ).to_pylist():
-        own = slice(row["first_token"] - offset, row["last_token"] + 1 - offset)
-        yield Sentence(
-            row["first_token"], row["document_id"], words[own], row["text"], starts[own], ends[own]
-        )
+    columns = block.sentences.select(["first_token", "last_token", "document_id", "text"])
+    for first, last, document, text in zip(*columns.to_pydict().values(), strict=True):
+        rows = slice(first - offset, last + 1 - offset)
+        yield Sentence(first, document, words[rows], text, starts[rows], ends[rows])
 
 
 def _recut(block: Block, cut: list[Pieces], tokeniser: Tokeniser, first_token: int) -> Block:
-    sizes = np.array([len(own.ids) for own in cut])
+    sizes = np.array([len(part.ids) for part in cut])
     moved = (
-        own._replace(first=own.first + before, stop=own.stop + before)
-        for own, before in zip(cut, sizes.cumsum() - sizes, strict=True)
+        part._replace(first=part.first + before, stop=part.stop + before)
+        for part, before in zip(cut, sizes.cumsum() - sizes, strict=True)
     )
     pieces = Pieces(*map(np.concatenate, zip(*moved, strict=True)))
-    sentence_of_word = np.repeat(np.arange(len(cut)), [len(own.first) for own in cut])
+    sentence_of_word = np.repeat(np.arange(len(cut)), [len(part.first) for part in cut])
     # A word with no piece keeps a row, so that no head or span is left without its word.
     bare = np.flatnonzero(pieces.first == pieces.stop)
     places = pieces.first[bare]
@@ -72,7 +69,7 @@ def _recut(block: Block, cut: list[Pieces], tokeniser: Tokeniser, first_token: i
     columns["alignment"] = pc.if_else(is_unknown, STATUSES[UNKNOWN], columns["alignment"])
     tokens = new.tokens.drop_columns(OFFSETS)
     tokens = tokens.rename_columns(
-        [OWN + name if name.lower() in columns else name for name in tokens.column_names]
+        [CORPUS_PREFIX + name if name.lower() in columns else name for name in tokens.column_names]
     )
     for name, offsets in zip(OFFSETS, (pieces.starts, pieces.ends), strict=True):
         tokens = tokens.append_column(name, pa.array(offsets, pa.int32()).take(of_piece))
@@ -83,10 +80,7 @@ def _recut(block: Block, cut: list[Pieces], tokeniser: Tokeniser, first_token: i
 
 def _owners(pieces: Pieces) -> Array:
     """For each piece the last word that it overlaps, or -1."""
-    counts = pieces.stop - pieces.first
-    words = np.repeat(np.arange(len(counts)), counts)
+    words, overlapped = pieces.pairs()
     owners = np.full(len(pieces.ids), -1)
-    np.maximum.at(
-        owners, pieces.stop[words] - counts.cumsum()[words] + np.arange(len(words)), words
-    )
+    np.maximum.at(owners, overlapped, words)
     return owners

@@ -34,7 +34,7 @@ class DifferentCapture(ActstoreError):
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any], tolerance: float) -> list[str]:
-    """Between two provenances. Where a model lies, its device and its batch size may change."""
+    """How two provenances differ, apart from the model's folder, device and batch size."""
     found = [
         f"{option} was {old.get(key)}, and is {new.get(key)}"
         for key, option in _OPTIONS.items()
@@ -59,7 +59,7 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any], tolerance: float
 
 def check_resumable(root: Path, begun: Unfinished, asked: Unfinished, tolerance: float) -> None:
     causes = differences(begun.provenance, asked.provenance, tolerance)
-    old, new = (sorted([*own.layers, *_from_output(own)]) for own in (begun, asked))
+    old, new = (sorted([*plan.layers, *_from_output(plan)]) for plan in (begun, asked))
     if old != new:
         causes.append(
             f"it stores {', '.join(old)} (--layers, --prefix, --surprisal, --prediction), "
@@ -79,10 +79,10 @@ def finished_inputs(manifest: Manifest, asked: Unfinished, tolerance: float) -> 
     for name in _from_output(asked):
         made.append(next((g.provenance for g in manifest.columns if name in g.names), {}))
     if _layer_differences(manifest.layers, asked.layers) or any(
-        differences(own, asked.provenance, tolerance) for own in made
+        differences(stored, asked.provenance, tolerance) for stored in made
     ):
         return None
-    return {own.get("input_crc32c") for own in made}
+    return {stored.get("input_crc32c") for stored in made}
 
 
 def remaining(

@@ -2,7 +2,7 @@
 
 There are two ways, and a model must pass a trial of either before it is used:
 
-- With the cache: each slice is a pass of its own, which sees the keys and values of those before.
+- With the cache: each slice is a separate pass, which sees the keys and values of those before.
   Attention masks and matrices then have a row for each piece of a slice, not of the sequence.
 - Through the head: one pass computes the hidden states, and the logits follow slice by slice.
 
@@ -27,7 +27,7 @@ from actstore.common.arrays import Array
 from actstore.common.errors import warn
 from actstore.ingest.capture.passes import Passes, Receiver
 from actstore.ingest.models.model import Model
-from actstore.ingest.models.survey import OUTPUT
+from actstore.ingest.models.survey import OUTPUT, rows_agree
 from actstore.ingest.models.taps import Enough
 
 SHORTEST_SLICE = 64
@@ -44,11 +44,11 @@ class Slicer:
         self.size = max(size, SHORTEST_SLICE)
         self._passes, self._model = passes, passes.model
         self._verdicts: dict[str, bool] = {}
+        self._trial_ids = np.random.default_rng(0).choice(self._model.sample_ids, TRIAL_LENGTH)
 
     def read(self, ids: Array, needed: range, receive: Receiver) -> None:
         """Give `receive` the values of every site, at least for the positions `needed`."""
-        way = self._choose(len(ids))
-        way(ids, _slices(needed, self.size), receive)
+        self._choose(len(ids))(ids, _slices(needed, self.size), receive)
 
     def _choose(self, length: int) -> Way:
         is_square = self._takes_cache and (length > _local_span(self._model) or self._is_square)
@@ -91,9 +91,10 @@ class Slicer:
                     raise ValueError("it did not fill its cache")
 
     def _through_head(self, ids: Array, slices: Sequence[range], receive: Receiver) -> None:
-        """The head gets the saved hidden states in place of those of a pass over one piece.
+        """Compute the hidden states in one pass, and then the logits slice by slice.
 
-        In this way whatever the model does after its head, such as a soft cap, is done as usual.
+        Each slice replaces the head's input in a pass over one piece, so that whatever the model
+        does after its head, such as a soft cap, is done as usual.
         """
         passes, site = self._passes, self._passes.sites[OUTPUT]
         head, saved = _head(self._model.module, site.units), []
@@ -117,9 +118,8 @@ class Slicer:
 
     def _try(self, way: Way) -> bool:
         """Whether this way runs, and gives what a single pass gives."""
-        ids = self._trial_ids()
-        types = {weight.dtype for weight in self._model.module.parameters()}
-        tolerance, strict = (0.1, 0.01) if types & {torch.float16, torch.bfloat16} else (1e-4, 1e-4)
+        ids = self._trial_ids
+        tolerance, strict = (0.1, 0.01) if self._model.is_half_precision else (1e-4, 1e-4)
         with suppress(Exception):
             whole = _collect(self._whole, ids)
             # Rounding could hide that a model looks ahead, but not in passes of the same shape.
@@ -128,12 +128,9 @@ class Slicer:
             return is_causal and _agree(whole, _collect(way, ids), tolerance, len(ids))
         return False
 
-    def _trial_ids(self) -> Array:
-        return np.random.default_rng(0).choice(np.array(self._model.sample_ids), TRIAL_LENGTH)
-
     @cached_property
     def _takes_cache(self) -> bool:
-        """A caller's `forward=` gets no mask and is never padded. It may assume a whole text."""
+        """Whether we can pass a cache. A caller's `forward=`, which is never padded, gets none."""
         is_standard = any(feeding.padded for feeding in self._model.feedings)
         return is_standard and _cache_argument(self._model.module) is not None
 
@@ -153,7 +150,7 @@ class Slicer:
                 return result
 
         with suppress(Exception), Watcher():  # compiled code may refuse to be watched
-            self._passes.run([self._trial_ids()], lambda name, values, start: None)
+            self._passes.run([self._trial_ids], lambda name, values, start: None)
         return any(found)
 
 
@@ -199,7 +196,7 @@ def _head(module: nn.Module, units: int) -> nn.Module:
 
 
 def _collect(way: Way, ids: Array) -> dict[str, Tensor]:
-    """[position, unit] for each site."""
+    """Read `ids` in this way, and return [position, unit] for each site."""
     parts: defaultdict[str, list[Tensor]] = defaultdict(list)
 
     def receive(name: str, values: Tensor, start: int) -> None:
@@ -207,10 +204,9 @@ def _collect(way: Way, ids: Array) -> dict[str, Tensor]:
         parts[name].append(rows.to("cpu", torch.float32, copy=True))
 
     way(ids, _slices(range(len(ids)), TRIAL_SLICE), receive)
-    return {name: torch.cat(tensors).nan_to_num_(0, 0, 0) for name, tensors in parts.items()}
+    return {name: torch.cat(tensors) for name, tensors in parts.items()}
 
 
 def _agree(a: dict[str, Tensor], b: dict[str, Tensor], tolerance: float, length: int) -> bool:
-    """Whether each of the first `length` rows is the same, relative to its own size."""
-    pairs = ((a[name][:length], b[name][:length]) for name in a)
-    return all(((x - y).norm(dim=1) <= tolerance * x.norm(dim=1) + 1e-6).all() for x, y in pairs)
+    """Whether the first `length` rows of each site agree."""
+    return all(rows_agree(a[name][:length], b[name][:length], tolerance) for name in a)

@@ -1,14 +1,14 @@
 """What a user should know after a capture."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
+from torch import Tensor
 
 from actstore.common.errors import warn
 from actstore.ingest.capture.alignment import MISSING, SHARED, STATUSES, TRAILING, UNKNOWN, Aligned
-from actstore.ingest.capture.forward import Peaks
 from actstore.ingest.models.sentences import Sentence
 from actstore.ingest.models.tokenisers import TextTokeniser, Tokeniser
 
@@ -39,7 +39,7 @@ class TextWarnings:
         self._first: dict[str, str] = {}
 
     def watch(self, sentences: Iterable[Sentence]) -> Iterator[Sentence]:
-        """Pass the sentences on."""
+        """Yield the sentences unchanged, and count those that deserve a warning."""
         for sentence in sentences:
             if isinstance(self._tokeniser, TextTokeniser):
                 self._add(_SPECIAL_TOKENS, sentence, self._tokeniser.split_special_token(sentence))
@@ -59,10 +59,12 @@ class TextWarnings:
 
 
 class Summary:
+    """Counts how rows were aligned, and how large the values at the first position are."""
+
     def __init__(self) -> None:
         self.rows = self._several = 0
         self._statuses = np.zeros(len(STATUSES), np.int64)
-        self._peaks: defaultdict[str, Peaks] = defaultdict(Peaks)
+        self._peaks: dict[str, Tensor] = {}  # as in `Forward.peaks`
 
     def add(self, chunk: Sequence[Aligned]) -> None:
         if not chunk:
@@ -72,10 +74,8 @@ class Summary:
         self._several += int((np.concatenate([window.n_pieces for window in chunk]) > 1).sum())
         self.rows += len(status)
 
-    def add_peaks(self, peaks: Mapping[str, Peaks]) -> None:
-        for name, own in peaks.items():
-            self._peaks[name].sums += own.sums
-            self._peaks[name].counts += own.counts
+    def add_peaks(self, peaks: Mapping[str, Tensor]) -> None:
+        self._peaks |= {name: self._peaks.get(name, 0) + peaks[name] for name in peaks}
 
     def text(self, pool: str, columns: Sequence[str], cuts: int) -> str:
         facts = [] if pool == "none" else [f"{self._several:,} have several pieces (--pool {pool})"]
@@ -90,14 +90,15 @@ class Summary:
         return "\n".join(lines)
 
     def warn(self, model: str, tokeniser: Tokeniser) -> None:
-        if (share := self._statuses[[UNKNOWN, MISSING]].sum() / self.rows) > 0.5:
+        if (fraction := self._statuses[[UNKNOWN, MISSING]].sum() / self.rows) > 0.5:
             warn(
-                f"{share:.0%} of the tokens are outside the vocabulary of {model}, which read "
+                f"{fraction:.0%} of the tokens are outside the vocabulary of {model}, which read "
                 "them as one unknown symbol or not at all."
             )
-        ratios = {name: own.ratio for name, own in self._peaks.items() if own.ratio > OUTLIER_RATIO}
-        if ratios:
-            name = max(ratios, key=lambda name: ratios[name])
+        means = {name: peaks[:, 0] / peaks[:, 1] for name, peaks in self._peaks.items()}
+        ratios = {name: float(first / later) for name, (first, later) in means.items()}
+        if outliers := [name for name in ratios if ratios[name] > OUTLIER_RATIO]:
+            name = max(outliers, key=lambda name: ratios[name])
             option = tokeniser.start_token_option()
             instead = f", or capture with {option}, so that a start token takes that place"
             warn(

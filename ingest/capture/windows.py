@@ -2,25 +2,17 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from actstore.ingest.capture.alignment import Aligned, Links
 
 
-class Window(NamedTuple):
-    """`content` has the links that this window serves, and the rows that it completes."""
-
-    content: Aligned
-    is_open: bool  # it has begun a row that the next window completes
-
-
 class Windows:
-    """Each piece is taken from one window, where it has the most context that the stride allows.
+    """Cuts texts into windows of `size` pieces, which start every half window.
 
-    Windows of `size` pieces start every half window. A causal model's pieces come from the second
-    half of a window, and a bidirectional one's from the middle half.
+    A causal model's pieces are taken from the second half of a window, and a bidirectional one's
+    from the middle half. A window has the links that it serves, and the rows that it completes.
     """
 
     def __init__(self, size: int | None, causal: bool) -> None:
@@ -30,8 +22,8 @@ class Windows:
         self._held: Aligned | None = None
         self._completed = self._begun = 0  # rows
 
-    def of(self, sentences: Iterable[tuple[Aligned, bool]]) -> Iterator[Window]:
-        """Each sentence comes with whether it continues the text before it."""
+    def of(self, sentences: Iterable[tuple[Aligned, bool]]) -> Iterator[Aligned]:
+        """Cut sentences into windows. Each comes with whether it continues the one before."""
         for sentence, continues in sentences:
             if self._held is not None and not continues:
                 yield self._finish()
@@ -44,33 +36,37 @@ class Windows:
         if self._held is not None:
             yield self._finish()
 
-    def _finish(self) -> Window:
-        """The last window of a text serves all that is left, links to an end token included."""
+    def _finish(self) -> Aligned:
+        """Emit a text's last window, with all links that are left, even those to an end token."""
         assert self._held is not None
         window = self._emit(len(self._held.ids), sys.maxsize, len(self._held.ids))
         self._held = None
         return window
 
-    def _emit(self, size: int, served: int, stride: int) -> Window:
+    def _emit(self, size: int, served: int, stride: int) -> Aligned:
         assert self._held is not None
-        ids, values, surprisals, n_pieces, status, unclaimed = self._held
-        now, later = zip(*(_split(x, served, stride) for x in (values, surprisals)), strict=True)
+        ids, values, surprisals, n_pieces, status, unclaimed, _ = self._held
+        cuts = [(links, links.pieces.searchsorted(served)) for links in (values, surprisals)]
+        now = [links.take(slice(cut)) for links, cut in cuts]
+        later = [links.take(slice(cut, None)).shifted(-stride) for links, cut in cuts]
         waiting = [int(links.rows.min()) - self._completed for links in later if len(links.rows)]
         done = min([len(status), *waiting])
         self._completed += done
         self._begun = max([self._begun, *(int(x.rows.max()) + 1 for x in now if len(x.rows))])
         self._held = Aligned(ids[stride:], later[0], later[1], n_pieces[done:], status[done:])
-        content = Aligned(ids[:size], now[0], now[1], n_pieces[:done], status[:done], unclaimed)
-        return Window(content, self._begun > self._completed)
+        is_open = self._begun > self._completed
+        return Aligned(
+            ids[:size], now[0], now[1], n_pieces[:done], status[:done], unclaimed, is_open
+        )
 
 
-def chunks(windows: Iterable[Window], rows: int) -> Iterator[list[Window]]:
+def chunks(windows: Iterable[Aligned], rows: int) -> Iterator[list[Aligned]]:
     """Runs of windows that complete about this many rows, and leave none half done."""
-    chunk: list[Window] = []
+    chunk: list[Aligned] = []
     held = 0
     for window in windows:
         chunk.append(window)
-        held += len(window.content.status)
+        held += len(window.status)
         if held >= rows and not window.is_open:
             yield chunk
             chunk, held = [], 0
@@ -78,17 +74,9 @@ def chunks(windows: Iterable[Window], rows: int) -> Iterator[list[Window]]:
         yield chunk
 
 
-def _split(links: Links, served: int, stride: int) -> tuple[Links, Links]:
-    rows, pieces, weights = links
-    cut = pieces.searchsorted(served)
-    now = Links(rows[:cut], pieces[:cut], weights[:cut])
-    return now, Links(rows[cut:], pieces[cut:] - stride, weights[cut:])
-
-
 def _joined(a: Aligned, b: Aligned) -> Aligned:
     def links(x: Links, y: Links) -> Links:
-        moved = y._replace(pieces=y.pieces + len(a.ids))
-        return Links(*map(np.concatenate, zip(x, moved, strict=True)))
+        return Links(*map(np.concatenate, zip(x, y.shifted(len(a.ids)), strict=True)))
 
     return Aligned(
         np.concatenate([a.ids, b.ids]),

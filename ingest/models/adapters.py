@@ -21,30 +21,27 @@ _CLASSES = {
 }
 
 
-def library() -> Any:
-    try:
-        import peft
-    except ImportError:
-        raise ActstoreError(
-            "This model is a PEFT adapter, which needs that library. Run pip install peft."
-        ) from None
-    return peft
-
-
 def find(name: str, options: Options) -> Path | None:
     """The configuration of the adapter with this name, or None if it is a whole model."""
     with huggingface.loading(f"the model {name}"):
         file = huggingface.library().utils.find_adapter_config_file(name, revision=options.revision)
     if file is None:
         return None
-    library()  # without it, transformers would ignore an adapter that lies beside a whole model
+    # Without peft, transformers would ignore an adapter that lies beside a whole model.
+    try:
+        import peft  # noqa: F401
+    except ImportError:
+        raise ActstoreError(
+            "This model is a PEFT adapter, which needs that library. Run pip install peft."
+        ) from None
     is_whole = any(Path(name).glob("model*.safetensors")) or any(Path(name).glob("pytorch_model*"))
     return None if is_whole else Path(file)
 
 
 def load(name: str, file: Path, options: Options) -> tuple[nn.Module, str | None, str | None]:
     """The model with its adapter, the adapter's commit on the Hub, and the base model's."""
-    peft = library()
+    import peft
+
     commit = None if Path(name).exists() else file.parent.name
     with huggingface.loading(f"the adapter {name}"):
         config = peft.PeftConfig.from_pretrained(str(file.parent))
@@ -53,7 +50,8 @@ def load(name: str, file: Path, options: Options) -> tuple[nn.Module, str | None
             f"The adapter {name} names no base model. Set base_model_name_or_path in its {CONFIG}."
         )
     trained_in = (config.auto_mapping or {}).get("base_model_class", "")
-    kind = _CLASSES.get(config.task_type, "AutoModelForMaskedLM" * trained_in.endswith("MaskedLM"))
+    otherwise = "AutoModelForMaskedLM" if trained_in.endswith("MaskedLM") else None
+    kind = _CLASSES.get(config.task_type, otherwise)
     base, base_commit = huggingface.load_module(
         config.base_model_name_or_path,
         dataclasses.replace(options, revision=config.revision),

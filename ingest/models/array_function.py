@@ -14,7 +14,7 @@ from actstore.ingest.models.taps import evaluating
 
 @contextmanager
 def on_arrays(function: Any) -> Iterator[Callable[..., Any]]:
-    """Arrays reach it as tensors of its weights' type, on their device."""
+    """Wrap a module or method so that it gets arrays as tensors of its weights' type and device."""
     module = getattr(function, "__self__", function)
     weights = (w for w in (*module.parameters(), *module.buffers()) if w.is_floating_point())
     like = next(weights, torch.empty(0))

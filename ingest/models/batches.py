@@ -11,7 +11,7 @@ from actstore.common.arrays import Array
 def batch_by_length(
     lengths: Array, budget: int, padding: float = math.inf, alone_from: float = math.inf
 ) -> Iterator[list[int]]:
-    """Indices, with at most `budget` tokens to a batch, and at most `padding` of them padding.
+    """Yield batches of indices, each with at most `budget` tokens and `padding` of padding.
 
     A sequence of `alone_from` tokens or more has a batch to itself.
     """

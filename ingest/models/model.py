@@ -16,11 +16,14 @@ from actstore.ingest.models.tokenisers import TextTokeniser, Tokeniser
 
 
 class Feeding(NamedTuple):
-    """How a batch goes in. Without padding, its sequences all have one length."""
+    """How a batch is laid out. Without padding, its sequences all have one length."""
 
     padded: bool
     batch_first: bool = True
     alone: bool = False  # one sequence, with no batch axis
+
+
+UNPADDED = Feeding(False), Feeding(False, batch_first=False), Feeding(False, alone=True)
 
 
 @dataclass(kw_only=True)
@@ -28,10 +31,10 @@ class Model:
     name: str
     module: nn.Module
     tokeniser: Tokeniser
-    call: Callable[[nn.Module, Tensor, Tensor], Any]  # of the module, the ids and their mask
-    feedings: Sequence[Feeding]  # those that may work, the fastest first
-    sample_ids: Sequence[int]  # some that it is sure to accept
-    named: dict[str, Tap] = field(default_factory=dict)  # besides the dotted paths
+    call: Callable[[nn.Module, Tensor, Tensor], Any] = lambda module, ids, mask: module(ids)
+    feedings: Sequence[Feeding] = UNPADDED  # the layouts that may work, the fastest first
+    sample_ids: Sequence[int]  # some ids that it is sure to accept
+    named: dict[str, Tap] = field(default_factory=dict)  # layers besides the dotted paths
     default_layers: Sequence[str] = ()
     path_prefix: str = ""  # users may write it before a path, or leave it out
     max_length: int | None = None
@@ -45,8 +48,12 @@ class Model:
     def device(self) -> torch.device:
         return input_device(self.module)
 
+    @property
+    def is_half_precision(self) -> bool:
+        return any(p.is_floating_point() and p.element_size() < 4 for p in self.module.parameters())
+
     def name_outputs(self, ids: Array) -> pa.Array:
-        """-1 is NULL. Where nothing has a name, the ids stand for themselves."""
+        """The symbols or classes that output ids stand for, or else the ids. -1 becomes NULL."""
         known = pa.array(ids, mask=ids < 0)
         if self.outputs is not None:
             return pa.array(self.outputs).take(known)
@@ -55,7 +62,7 @@ class Model:
         return pa.array(self.tokeniser.spell(np.maximum(ids, 0)), pa.string(), mask=ids < 0)
 
     def run(self, sequences: Sequence[Array], feeding: Feeding) -> Tensor | None:
-        """The first tensor that the call returns. Padding goes on the right."""
+        """Run the model on a batch, padded on the right, and return its first output."""
         lengths = np.array([len(ids) for ids in sequences])
         mask = np.arange(lengths.max()) < lengths[:, None]
         ids = np.full(mask.shape, self.tokeniser.padding, np.int64)

@@ -13,7 +13,7 @@ from actstore.ingest.models.taps import Tap
 class Peephole(nn.Module):
     """An LSTM whose gates also see the cell. Its weights are in torch's order: i, f, g, o.
 
-    With diagonal peepholes, i and f see their own unit's last c, and o its new c. With `full`
+    With diagonal peepholes, i and f see the same unit's last c, and o its new c. With `full`
     ones, all four see all of the last c.
     """
 
@@ -34,9 +34,9 @@ class Peephole(nn.Module):
         recurrent = torch.cat([self.weight_hh, self.weight_ch], 1) if is_full else self.weight_hh
         h = c = x.new_zeros(x.shape[1], self.weight_hh.shape[1])
         steps = []
-        for own in linear(x, self.weight_ih, self.bias).unbind():
+        for from_input in linear(x, self.weight_ih, self.bias).unbind():
             state = torch.cat([h, c], 1) if is_full else h
-            i, f, g, o = torch.addmm(own, state, recurrent.T).chunk(4, dim=1)
+            i, f, g, o = torch.addmm(from_input, state, recurrent.T).chunk(4, dim=1)
             if not is_full:
                 i, f = i + self.weight_ch[0] * c, f + self.weight_ch[1] * c
             i, f, g = i.sigmoid(), f.sigmoid(), g.tanh()
@@ -60,7 +60,7 @@ CELLS: dict[str, Callable[[int, int], nn.Module]] = {
 
 
 class Network(nn.Module):
-    """It scores `outputs` symbols or classes after each symbol. An embedding of 0 is one-hot."""
+    """An embedding (one-hot if 0 wide), a recurrent layer, and a linear layer of `outputs`."""
 
     def __init__(self, cell: str, symbols: int, embedding: int, units: int, outputs: int) -> None:
         super().__init__()
@@ -72,7 +72,7 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def adjust(self, embedding_scale: float, memory: int, input_bias: float) -> None:
-        """The gates that keep the state start with memories of 1 to `memory` steps.
+        """Scale the embedding, and bias the gates to keep the state for 1 to `memory` steps.
 
         From torch's default they forget within a few, and take many times longer to learn to count.
         """
@@ -81,7 +81,7 @@ class Network(nn.Module):
         if self._name == "elman":
             return
         units, named = self.output.in_features, self.get_submodule(self._name).named_parameters()
-        first, *others = (own for name, own in named if "bias" in name)
+        first, *others = (weight for name, weight in named if "bias" in name)
         first[:units] += input_bias
         first[units : 2 * units] = torch.empty(units).uniform_(1, memory).log()
         for bias in others:

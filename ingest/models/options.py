@@ -1,4 +1,4 @@
-"""What a capture can be told. docs/models.md describes each option."""
+"""The options of a capture. docs/models.md describes each."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
@@ -57,7 +57,7 @@ class Options:
         return [name for name in FROM_OUTPUT if getattr(self, name)]
 
     def text_options(self) -> dict[str, bool]:
-        """Those that are set, as provenance records them."""
+        """The text options that are set, as provenance records them."""
         return {name: True for name in TEXT_OPTIONS if getattr(self, name)}
 
     def __post_init__(self) -> None:

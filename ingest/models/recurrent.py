@@ -25,7 +25,7 @@ Gate = tuple[int, str]  # a layer of the stack, and one of GATES
 def gate_values(
     rnn: nn.RNNBase, inputs: Tensor | PackedSequence, state: Any, wanted: Collection[Gate]
 ) -> dict[Gate, Tensor]:
-    """Each [time, batch, unit], for one call of `rnn`. Forward units come before backward ones."""
+    """Compute the wanted gates of one call, each [time, batch, unit] with forward units first."""
     if isinstance(inputs, PackedSequence):
         x, lengths = pad_packed_sequence(inputs)
     else:
@@ -54,7 +54,8 @@ def gate_values(
 def _initial_states(rnn: nn.RNNBase, x: Tensor, state: Any) -> list[Tensor]:
     count, batch = rnn.num_layers * (1 + rnn.bidirectional), x.shape[1]
     if state is None:
-        widths = [rnn.proj_size or rnn.hidden_size] + [rnn.hidden_size] * (rnn.mode == "LSTM")
+        h, c = rnn.proj_size or rnn.hidden_size, rnn.hidden_size
+        widths = [h, c] if rnn.mode == "LSTM" else [h]
         return [x.new_zeros(count, batch, width) for width in widths]
     return [part.reshape(count, batch, -1) for part in (state if rnn.mode == "LSTM" else [state])]
 

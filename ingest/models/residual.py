@@ -93,7 +93,7 @@ def _added(projection: Tap, block: nn.Module, run: list[_Event]) -> Tap | None:
     """Find the tap for which `stream + attention (+ a parallel branch)` is a later value.
 
     The stream is the block's input, or the first thing made of it, such as its norm. Each term
-    may be multiplied by one of the block's own constants.
+    may be multiplied by one of the block's constants.
     """
     run = [event for event in run if len(event.values) == len(run[0].values)]
     outputs = [event for event in run if event.part == "output"]

@@ -43,29 +43,12 @@ class Config(_Header, kw_only=True):
     classes: list[str | int | bool] | None = None  # None for a language model
 
     def network(self) -> Network:
-        """With weights that are newly drawn."""
+        """Build the network, with newly drawn weights."""
         symbols = FIRST_SYMBOL + len(self.symbols)
         outputs = symbols if self.classes is None else len(self.classes)
         network = Network(self.cell, symbols, self.embedding, self.units, outputs)
         network.adjust(self.embedding_scale, self.longest_memory, self.input_bias)
         return network
-
-
-def new_config(
-    shape: dict[str, Any],
-    vocabulary: Vocabulary,
-    classes: list[Any] | None,
-    training: dict[str, Any],
-) -> Config:
-    return Config(
-        format="actstore-model",
-        version=FORMAT_VERSION,
-        weights_sha256="",
-        training=training,
-        symbols=vocabulary.symbols,
-        classes=classes,
-        **shape,
-    )
 
 
 def is_saved(folder: Path) -> bool:

@@ -36,7 +36,7 @@ class Sentence(NamedTuple):
 
 
 def read_sentences(store: Store, column: str) -> Iterator[Sentence]:
-    """Words are in the store's own text where it has one, and else detokenised."""
+    """Read each sentence with its stored text, or else with its words detokenised."""
     if has_pieces(store):
         return _of_pieces(store)
     return _of_words(store) if column == "word" else _of_symbols(store, column)
@@ -85,7 +85,7 @@ def _of_symbols(store: Store, column: str) -> Iterator[Sentence]:
 
 
 def _of_pieces(store: Store) -> Iterator[Sentence]:
-    """These are cut again only to check the pieces, so the words need no offsets."""
+    """Read a store with a row per piece. Its words need no offsets, as the rows are fixed."""
     texts = _Texts(store)
     for first, key, rows in runs(store, ["word", "word_id", "piece_id"]):
         by_id = dict(zip(rows["word_id"], rows["word"], strict=True))
@@ -99,7 +99,7 @@ def _strings(values: list[Any]) -> list[str | None]:
 
 
 def _spread(words: list[str | None], starts: list[int], ends: list[int]) -> Array:
-    """[2, word], from the offsets of the words that are not empty."""
+    """Starts and ends [2, word] for all words, given those of the words that are not empty."""
     spans = np.zeros((2, len(words)), np.int64)
     spans[:, [bool(word) for word in words]] = starts, ends
     return spans

@@ -19,7 +19,6 @@ from actstore.common.errors import ActstoreError
 from actstore.ingest.models.model import Feeding, Model
 from actstore.ingest.models.residual import check_named_layers
 from actstore.ingest.models.taps import Tap, listening, module_taps
-from actstore.ingest.models.tokenisers import Tokeniser
 
 OUTPUT = ""  # the name of what a call returns
 _MIXES = "its values change with the other sentences in a batch, or with those before"
@@ -37,7 +36,7 @@ class Site(NamedTuple):
     time_first: bool = False  # of a flat one
 
     def arrange(self, values: Tensor, batch: int, time: int) -> Tensor:
-        """[batch, time, ...], as a view."""
+        """View the tap's tensor as [batch, time, ...]."""
         b, t = self.batch_axis, self.time_axis
         if b == t:
             values = values.unflatten(b, (time, batch) if self.time_first else (batch, time))
@@ -57,10 +56,6 @@ class Survey:
     causal: bool = True
     sample: float = 0.0  # the size of its values in a trial, which tells models apart
     tolerance: float = 0.0  # of rounding, relative
-
-    @property
-    def is_sound(self) -> bool:
-        return _MIXES not in self.unusable.values()
 
 
 class _Trial(NamedTuple):
@@ -84,9 +79,9 @@ def survey(model: Model) -> Survey:
         except Exception as error:
             errors.append(error)
             continue
-        surveys.append(_judge(taps, feeding, trials, _tolerance(model), model.tokeniser))
+        surveys.append(_judge(model, taps, feeding, trials))
         surveys[-1].unusable |= refused
-        if surveys[-1].is_sound:
+        if _MIXES not in surveys[-1].unusable.values():
             return surveys[-1]
     if not surveys:
         raise ActstoreError(
@@ -97,7 +92,7 @@ def survey(model: Model) -> Survey:
 
 
 def _batches(model: Model, feeding: Feeding) -> list[list[Array]]:
-    """Sequence `a` in two batches, once beside twins with another end and start; then longer."""
+    """The trial batches: `a`; `a` beside copies with another end and start; longer sequences."""
     ids, tokeniser = np.array(model.sample_ids), model.tokeniser
     picks = np.random.default_rng(0).integers(len(ids), size=(3, 7))
     picks[1:, 0] = picks[0, 0] + 1
@@ -108,7 +103,7 @@ def _batches(model: Model, feeding: Feeding) -> list[list[Array]]:
         [long if feeding.padded else b, a, twin, np.append(b[0], a[1:])],
         [long, long],
     ]
-    batches = [[own] for batch in batches for own in batch] if feeding.alone else batches
+    batches = [[one] for batch in batches for one in batch] if feeding.alone else batches
     return [[np.array([*tokeniser.prefix, *s, *tokeniser.suffix]) for s in b] for b in batches]
 
 
@@ -126,18 +121,9 @@ def _trial(model: Model, taps: dict[str, Tap], feeding: Feeding, batch: list[Arr
     return _Trial(len(batch), max(map(len, batch)), heard)
 
 
-def _tolerance(model: Model) -> float:
-    narrow = any(p.is_floating_point() and p.element_size() < 4 for p in model.module.parameters())
-    return 0.1 if narrow else 1e-3
-
-
-def _judge(
-    taps: dict[str, Tap],
-    feeding: Feeding,
-    trials: list[_Trial],
-    tolerance: float,
-    tokeniser: Tokeniser,
-) -> Survey:
+def _judge(model: Model, taps: dict[str, Tap], feeding: Feeding, trials: list[_Trial]) -> Survey:
+    """Sort the taps into usable and unusable ones, by what they gave in the trials."""
+    tokeniser, tolerance = model.tokeniser, 0.1 if model.is_half_precision else 1e-3
     found = Survey(feeding, {}, {}, tolerance=tolerance)
     length, sizes, firsts = trials[0].time, {}, {}
     start, shared = len(tokeniser.prefix), length - len(tokeniser.suffix) - 1
@@ -152,15 +138,17 @@ def _judge(
         for site in sites:
             arranged = (site.arrange(v, *t[:2]) for v, t in zip(tensors, trials, strict=True))
             a, b, _, again, other_end, other_start, *_ = (s[:length] for v in arranged for s in v)
-            if not _alike(a, again, tolerance):
+            if not rows_agree(a, again, tolerance):
                 continue
-            is_deaf = _alike(again[: start + 1], other_start[: start + 1], 1e-6)
-            if is_deaf and not _alike(again[: start + 1], other_end[: start + 1], tolerance):
+            ignores_start = rows_agree(again[: start + 1], other_start[: start + 1], 1e-6)
+            if ignores_start and not rows_agree(
+                again[: start + 1], other_end[: start + 1], tolerance
+            ):
                 found.unusable[name] = _MIRRORED
                 break
             found.sites[name], firsts[name] = site, a
             del found.unusable[name]
-            found.causal &= _alike(again[:shared], other_end[:shared], tolerance / 10)
+            found.causal &= rows_agree(again[:shared], other_end[:shared], tolerance / 10)
             sizes[name] = float(torch.stack([a, b]).nan_to_num(0, 0, 0).double().abs().mean())
             break
     _drop_false_gates(found, firsts)
@@ -169,13 +157,13 @@ def _judge(
 
 
 def _drop_false_gates(found: Survey, values: dict[str, Tensor]) -> None:
-    """Gates are worked out from a module's input and weights, which a subclass may not follow."""
+    """Refuse the gates of a recurrent module whose output is not the h that its weights give."""
     gates = {name: s.tap for name, s in found.sites.items() if not isinstance(s.tap.part, str)}
     tops = {tap.path: values[name] for name, tap in gates.items() if tap.part[1] == "h"}
     for name, tap in gates.items():
         top, output = tops.get(tap.path), values.get(tap.path)
         is_comparable = top is not None and output is not None and top.shape == output.shape
-        if is_comparable and not _alike(tops[tap.path], values[tap.path], found.tolerance):
+        if is_comparable and not rows_agree(tops[tap.path], values[tap.path], found.tolerance):
             found.unusable[name] = _ALTERED
             del found.sites[name]
 
@@ -197,7 +185,7 @@ def _possible_sites(tap: Tap, tensors: list[Tensor], trials: list[_Trial]) -> li
     return []
 
 
-def _alike(a: Tensor, b: Tensor, tolerance: float) -> bool:
-    """Token by token, since one huge position would hide a fault in the others."""
+def rows_agree(a: Tensor, b: Tensor, tolerance: float) -> bool:
+    """Whether each row agrees relative to its size, so that no huge row hides a fault."""
     a, b = (x.nan_to_num(0, 0, 0).reshape(len(x), -1) for x in (a, b))
     return bool(((a - b).norm(dim=1) <= tolerance * a.norm(dim=1) + 1e-6).all())

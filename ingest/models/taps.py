@@ -1,4 +1,4 @@
-"""Listening to a forward pass."""
+"""Hooks that report the values at chosen places in a forward pass."""
 
 import functools
 import itertools
@@ -27,11 +27,11 @@ class Tap(NamedTuple):
     padded: bool = False  # the model itself adds positions on the right
 
     def __str__(self) -> str:
-        """Stored with a layer. A capture is resumed only if this is the same."""
+        """The description stored with a layer. A capture is resumed only if it is the same."""
         if not isinstance(self.part, str):
             return f"{self.part[1]} in layer {self.part[0]} of {self.path}"
-        turn = f" in call {self.turn + 1} of {self.turns}" * (self.turns > 1)
-        scale = f" times {self.scale}" * (self.scale != 1)
+        turn = f" in call {self.turn + 1} of {self.turns}" if self.turns > 1 else ""
+        scale = f" times {self.scale}" if self.scale != 1 else ""
         return f"{self.part} of {self.path or 'the model'}{turn}{scale}"
 
 
@@ -53,7 +53,7 @@ def module_taps(root: nn.Module) -> dict[str, Tap]:
 
 @contextmanager
 def evaluating(root: nn.Module) -> Iterator[None]:
-    """No dropout and no gradients in the block. Each module gets its mode back."""
+    """Switch off dropout and gradients in the block, then restore each module's mode."""
     with ExitStack() as undo, torch.no_grad():
         for module in root.modules():
             undo.callback(setattr, module, "training", module.training)
@@ -63,7 +63,7 @@ def evaluating(root: nn.Module) -> Iterator[None]:
 
 @contextmanager
 def listening(root: nn.Module, taps: Mapping[str, Tap], receive: Receiver) -> Iterator[None]:
-    """Run `root` for inference in the block, and leave it as it was, whatever happens.
+    """Call `receive` at each tap while `root` runs in the block, then remove the hooks.
 
     `receive` must copy what it keeps, since the model may go on to change it in place.
     """

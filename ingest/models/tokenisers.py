@@ -3,6 +3,7 @@
 import hashlib
 import json
 import operator
+import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -12,11 +13,12 @@ import numpy as np
 
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, whole_number
-from actstore.ingest.models import spaces
+from actstore.ingest.models import huggingface, spaces
 from actstore.ingest.models.options import Options
 from actstore.ingest.models.sentences import Sentence
 
 _ENCODED = ("input_ids", "offset_mapping")
+_NO_LIMIT = 10**6  # a tokenizer without a length limit gives a huge one
 
 
 class Pieces(NamedTuple):
@@ -28,12 +30,19 @@ class Pieces(NamedTuple):
     first: Array
     stop: Array
 
+    def pairs(self) -> tuple[Array, Array]:
+        """The word and the piece of each overlap between the two, in order of words."""
+        counts = self.stop - self.first
+        words = np.repeat(np.arange(len(counts)), counts)
+        return words, self.stop[words] - counts.cumsum()[words] + np.arange(len(words))
+
 
 class Tokeniser(ABC):
     prefix: list[int]  # read before each window, but not stored
     suffix: list[int]
     unknown: int | None = None
     padding = 0
+    max_length: int | None = None  # that it says its model can read
     reads_special_tokens = False  # where the text spells them
     fingerprint: str | None = None  # equal for tokenisers that cut alike
 
@@ -46,6 +55,25 @@ class Tokeniser(ABC):
     def start_token_option(self) -> str:
         """How a user can have a start token read, to follow "capture with"."""
         return "bos= and the id of a start token in Python"
+
+
+def make_tokeniser(tokenizer: Any, options: Options) -> Tokeniser:
+    """Wrap a Hugging Face tokenizer, the name of one, or a function of a sentence's words."""
+    if isinstance(tokenizer, str | os.PathLike):
+        tokenizer = huggingface.load_tokenizer(os.fspath(tokenizer), options)
+    if type(tokenizer).__name__ == "MistralCommonBackend":
+        raise ActstoreError(
+            "A tokenizer of mistral-common gives no character offsets, so its pieces cannot be "
+            "aligned with words. Pass its name or folder as tokenizer= instead."
+        )
+    if huggingface.is_transformer(tokenizer):
+        return TextTokeniser(tokenizer, options)
+    if not callable(tokenizer):
+        raise ActstoreError(
+            "This model needs tokenizer=: a Hugging Face tokenizer, or a function from a "
+            "sentence's words to their ids, such as lambda words: [vocabulary[w] for w in words]."
+        )
+    return WordTokeniser(tokenizer, options.bos, options.eos)
 
 
 class WordTokeniser(Tokeniser):
@@ -116,6 +144,8 @@ class TextTokeniser(Tokeniser):
         self.unknown = tokenizer.unk_token_id
         self._space = tokenizer.backend_tokenizer.token_to_id("\u2581")
         self.padding = tokenizer.pad_token_id or 0
+        if tokenizer.model_max_length < _NO_LIMIT:
+            self.max_length = tokenizer.model_max_length
         rules = json.loads(tokenizer.backend_tokenizer.to_str())
         cutting = [rules[key] for key in ("normalizer", "pre_tokenizer", "model", "added_tokens")]
         self.fingerprint = hashlib.sha256(json.dumps(cutting).encode()).hexdigest()
@@ -177,7 +207,7 @@ class TextTokeniser(Tokeniser):
         return np.array(pieces, np.int64).reshape(-1, 3)
 
     def _align(self, sentence: Sentence, text: str, table: Array) -> Pieces:
-        """`table` has the pieces of `text`, which is the sentence with its neighbours."""
+        """Find each word's pieces in `table`, which covers the sentence and its neighbours."""
         lead, size = len(sentence.lead), len(sentence.text)
         if lead:
             table = table[~_precede(table, text, lead - 1)]
@@ -196,7 +226,7 @@ class TextTokeniser(Tokeniser):
         return Pieces(table[:, 0], starts, ends, first, np.where(is_word, stop, first))
 
     def _as_text(self, piece: tuple[int, ...], text: str) -> list[tuple[int, ...]]:
-        """A SentencePiece vocabulary matches a literal </s> even when asked not to."""
+        """Spell out a special token, since SentencePiece matches </s> even when asked not to."""
         id, start, end = piece
         if id not in self._specials:
             return [piece]

@@ -1,4 +1,4 @@
-"""Casting a model's weights, and taking their checksum."""
+"""Casting, moving and resetting a module's weights, and taking their checksum."""
 
 import copy
 import re
@@ -9,10 +9,62 @@ import crc32c
 import torch
 from torch import Tensor, nn
 
+from actstore.common.errors import ActstoreError, warn
 from actstore.ingest.models import huggingface
 
 
-def cast_copy(module: nn.Module, dtype: torch.dtype) -> nn.Module:
+def prepare(module: nn.Module, device: Any, dtype: Any, untrained: bool) -> nn.Module:
+    """A caller's module as it is, or a copy if it is to be moved, cast or untrained."""
+    if isinstance(module, torch.jit.ScriptModule):
+        raise ActstoreError("A TorchScript module takes no hooks. Pass the original module.")
+    first = next(module.parameters(), torch.empty(0))
+    if any(map(nn.parameter.is_lazy, module.state_dict(keep_vars=True).values())):
+        raise ActstoreError("The module has lazy weights that are not made yet. Run it once first.")
+    if not dtype and first.is_floating_point() and first.element_size() < 4:
+        name = str(first.dtype).removeprefix("torch.")
+        warn(
+            f"This model computes in {name}, so its values may be off by some percent. Pass "
+            f"compute_dtype='float32' to run a copy in that, or '{name}' if it is meant."
+        )
+    device, dtype = device or first.device, None if dtype == first.dtype else dtype
+    if untrained:
+        module = _untrained(module, dtype or first.dtype)
+        module.to("cpu" if device.type == "meta" else device)
+    elif dtype or device != first.device:
+        if _is_offloaded(module):
+            raise ActstoreError(
+                "A model with offloaded weights cannot be moved or cast. Load it with the dtype "
+                "and device_map that you want, and leave out device= and compute_dtype=."
+            )
+        module = (_cast_copy(module, dtype) if dtype else copy.deepcopy(module)).to(device)
+    return module
+
+
+def _untrained(trained: nn.Module, dtype: torch.dtype) -> nn.Module:
+    """A copy with newly drawn weights."""
+    if huggingface.is_transformer(base := huggingface.without_adapter(trained)):
+        return type(base)._from_config(copy.deepcopy(base.config), dtype=dtype)
+    module = copy.deepcopy(trained).cpu()
+    with torch.no_grad():
+        weights = {name: p for name, p in module.named_parameters() if p.is_floating_point()}
+        spreads = {name: float(p.square().mean().sqrt()) for name, p in weights.items()}
+        for weight in weights.values():
+            weight.fill_(torch.nan)  # so that those which no module resets can be found
+        for member in reversed(list(module.modules())):  # parts first, as when they were made
+            for method in ("reset_parameters", "_reset_parameters"):
+                getattr(member, method, lambda: None)()
+        left = [name for name, weight in weights.items() if weight.isnan().any()]
+        for name in left:
+            weights[name].normal_(0, spreads[name])
+    if left:
+        warn(
+            f"No reset_parameters() covers {', '.join(left[:5])}, so the untrained copy has "
+            "normal random values of the same size there."
+        )
+    return _cast_copy(module, dtype)
+
+
+def _cast_copy(module: nn.Module, dtype: torch.dtype) -> nn.Module:
     """A copy that computes in `dtype`, with what transformers would keep in float32 kept so."""
     module = copy.deepcopy(module)
     kept = _as_if_loaded(module, dtype)
@@ -63,7 +115,7 @@ def _tensors(module: nn.Module) -> dict[str, Tensor]:
     return {name: tensor for name, tensor in tensors if tensor.is_floating_point()}
 
 
-def is_offloaded(module: nn.Module) -> bool:
+def _is_offloaded(module: nn.Module) -> bool:
     """Whether accelerate keeps some of its weights elsewhere until they are needed."""
     return any(weight.is_meta for weight in module.parameters())
 
@@ -71,7 +123,7 @@ def is_offloaded(module: nn.Module) -> bool:
 def checksum(module: nn.Module) -> int:
     """The CRC-32C of all weights, wherever they are kept."""
     # Offloading makes two parameters of a tied pair, which must count once.
-    models = module.named_modules() if is_offloaded(module) else ()
+    models = module.named_modules() if _is_offloaded(module) else ()
     tied = {
         f"{path}.{name}".lstrip(".")
         for path, model in models

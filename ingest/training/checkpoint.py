@@ -25,7 +25,7 @@ def save(folder: Path, recipe: Recipe, fitting: Fitting) -> None:
 
 
 def resume(folder: Path, recipe: Recipe, fitting: Fitting, overwrite: bool) -> None:
-    """If the folder has a checkpoint. That of another training is an error, or is ignored."""
+    """Restore the folder's checkpoint, if any. Another training's is an error or is overwritten."""
     if not (path := folder / CHECKPOINT).exists():
         return
     try:
@@ -55,6 +55,6 @@ def differences(old: Recipe, new: Recipe) -> str:
         for name, value in new.items()
         if old.get(name) != value and name != "data_sha256"
     ]
-    return "; ".join(found) or "the sentences differ" * (
-        old.get("data_sha256") != new["data_sha256"]
-    )
+    if not found and old.get("data_sha256") != new["data_sha256"]:
+        return "the sentences differ"
+    return "; ".join(found)

@@ -36,7 +36,7 @@ class Progress(msgspec.Struct):
 
 
 class Fitting:
-    """With `patience`, the weights in the end are those of the least validation loss."""
+    """Trains a network. With `patience`, it keeps the weights of the least validation loss."""
 
     def __init__(self, network: Network, data: TrainingData, schedule: Schedule) -> None:
         if schedule.patience and not data.dev:
@@ -45,13 +45,14 @@ class Fitting:
         self._data, self._schedule = data, schedule
         self._samples = {"train": _sample(data.train), "dev": _sample(data.dev)}
         self._optimiser = torch.optim.Adam(
-            {"params": [own], "pace": _pace(name, own)} for name, own in network.named_parameters()
+            {"params": [weights], "pace": _pace(name, weights)}
+            for name, weights in network.named_parameters()
         )
         self._best: dict[str, Tensor] = {}
 
     @property
-    def share(self) -> float:
-        """Of the steps or of the time, whichever is further gone."""
+    def fraction_done(self) -> float:
+        """The fraction of the steps or of the time that is used, whichever is larger."""
         plan, done = self._schedule, self.progress
         timed = done.seconds / 60 / (plan.minutes or math.inf)
         return min(max(done.step / plan.steps if plan.steps else 1, timed), 1)
@@ -63,13 +64,13 @@ class Fitting:
             self._validate()
         stream = shuffled(self._data.train, plan.batch_tokens, plan.seed)
         for batch in itertools.islice(stream, done.step, None):
-            if self.share == 1 or self._since_best() >= (plan.patience or math.inf):
+            if self.fraction_done == 1 or self._since_best() >= (plan.patience or math.inf):
                 break
             start = time.monotonic()
             self._step(batch)
             done.step += 1
             done.seconds += time.monotonic() - start
-            if done.step % plan.validate_every == 0 or self.share == 1:
+            if done.step % plan.validate_every == 0 or self.fraction_done == 1:
                 self._validate()
             yield done.step
         if self._best:
@@ -79,12 +80,10 @@ class Fitting:
         return self.progress.history[-1 - self._since_best()]["step"]
 
     def tensors(self) -> dict[str, Tensor]:
-        """With `progress`, all that resuming needs."""
+        """The weights and optimiser state, which with `progress` are all that resuming needs."""
         groups = {"weights": self.network.state_dict(), "best": self._best}
         groups |= self._optimiser.state_dict()["state"]
-        return {
-            f"{key}/{name}": own for key, group in groups.items() for name, own in group.items()
-        }
+        return {f"{key}/{name}": group[name] for key, group in groups.items() for name in group}
 
     def restore(self, progress: Progress, tensors: dict[str, Tensor]) -> None:
         groups: dict[str, dict[str, Tensor]] = {}
@@ -97,11 +96,11 @@ class Fitting:
         self._optimiser.load_state_dict({**self._optimiser.state_dict(), "state": moments})
 
     def _step(self, batch: list[Example]) -> None:
-        rate = self._schedule.learning_rate * min(1, 2 * (1 - self.share))
+        rate = self._schedule.learning_rate * min(1, 2 * (1 - self.fraction_done))
         for group in self._optimiser.param_groups:
             group["lr"] = rate * group["pace"]
         self._optimiser.zero_grad()
-        # Each step has its own random numbers, so that a resumed run draws the same ones.
+        # Each step is seeded anew, so that a resumed run draws the same numbers.
         random = np.random.default_rng([self._schedule.seed, self.progress.step])
         torch.default_generator.manual_seed(int(random.integers(2**63)))
         loss = judge(self.network, batch, self._schedule.dropout)[0].mean()
@@ -118,16 +117,18 @@ class Fitting:
             entry[f"{name}_loss"], entry[f"{name}_accuracy"] = score(self.network, examples)
         self.progress.history.append(entry)
         if self._schedule.patience and not self._since_best():
-            self._best = {name: own.clone() for name, own in self.network.state_dict().items()}
+            self._best = {
+                name: weights.clone() for name, weights in self.network.state_dict().items()
+            }
 
     def _since_best(self) -> int:
-        """In validations."""
+        """How many validations have followed the best one."""
         losses = [entry["dev_loss"] for entry in self.progress.history]
         return len(losses) - 1 - int(np.argmin(losses)) if self._schedule.patience else 0
 
 
 def _pace(name: str, weights: Tensor) -> float:
-    """Full peepholes add up every unit's unbounded c. At the usual rate they saturate the gates."""
+    """A factor for the learning rate. At the usual one, full peepholes saturate the gates."""
     return 1 / weights.shape[1] if name.endswith("weight_ch") and weights.ndim == 2 else 1
 
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from numbers import Real
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import torch
@@ -86,11 +87,8 @@ def train(
         patience=_optional("patience", patience),
         minutes=None if minutes is None else positive("minutes", minutes),
     )
-    folder, reading, save_every = (
-        local_path(out),
-        get_view(view),
-        _optional("save_every", save_every),
-    )
+    folder, reading = local_path(out), get_view(view)
+    save_every = _optional("save_every", save_every)
     saved_model.check_destination(folder)
     parsed = Corpus(
         corpus,
@@ -102,12 +100,20 @@ def train(
         progress=progress,
     )
     data = training_data.read(parsed, reading, where, vocabulary, label)
-    shape = {"cell": cell, "view": view, "embedding": embedding, "units": units}
+    shape: dict[str, Any] = {"cell": cell, "view": view, "embedding": embedding, "units": units}
     shape |= {"embedding_scale": positive("embedding_scale", embedding_scale)}
     shape |= {"longest_memory": longest_memory, "input_bias": float(input_bias)}
     recipe = {**shape, **msgspec.structs.asdict(schedule), "label": label, "save_every": save_every}
     recipe |= {"vocabulary": vocabulary, "data_sha256": data.fingerprint()}
-    config = saved_model.new_config(shape, data.vocabulary, data.classes, recipe)
+    config = saved_model.Config(
+        format="actstore-model",
+        version=saved_model.FORMAT_VERSION,
+        weights_sha256="",
+        training=recipe,
+        symbols=data.vocabulary.symbols,
+        classes=data.classes,
+        **shape,
+    )
     if not overwrite and _is_done(folder, recipe):
         say(f"{folder} already holds this model.", progress)
         return folder
@@ -120,7 +126,7 @@ def train(
     config.training = {
         **recipe,
         "sentences": len(data.train),
-        "parameters": sum(own.numel() for own in fitting.network.parameters()),
+        "parameters": sum(weight.numel() for weight in fitting.network.parameters()),
         "step": fitting.kept_step(),
         "dev_perplexity": None if loss is None else math.exp(min(loss, 700)),
         "dev_accuracy": accuracy,
@@ -156,11 +162,11 @@ def _run(folder: Path, fitting: Fitting, config: saved_model.Config, progress: b
     with progress_bar("Training", 1, progress and recipe["steps"] > 0) as advance:
         for step in fitting.steps():
             if step % (recipe["save_every"] or math.inf) == 0:
-                own = msgspec.structs.replace(config, training={**recipe, "step": step})
-                saved_model.save(folder / f"step{step}", fitting.network, own)
+                at_step = msgspec.structs.replace(config, training={**recipe, "step": step})
+                saved_model.save(folder / f"step{step}", fitting.network, at_step)
             if time.monotonic() - last >= CHECKPOINT_SECONDS:
                 checkpoint.save(folder, recipe, fitting)
                 last = time.monotonic()
-            advance(fitting.share - shown)
-            shown = fitting.share
+            advance(fitting.fraction_done - shown)
+            shown = fitting.fraction_done
         advance(1 - shown)

@@ -17,7 +17,7 @@ from actstore.ingest.corpus.corpus import Corpus
 from actstore.ingest.corpus.tables.views import View
 from actstore.ingest.models.batches import batch_by_length
 from actstore.ingest.models.network import Network
-from actstore.ingest.models.vocabulary import END, Vocabulary, model_inputs
+from actstore.ingest.models.vocabulary import END, START, Vocabulary
 
 MAX_CLASSES = 1000
 _PADDING = -100
@@ -46,7 +46,7 @@ class TrainingData(NamedTuple):
 def read(
     corpus: Corpus, view: View, where: str | None, size: int, label: str | None
 ) -> TrainingData:
-    """The vocabulary and the classes are those of the train split."""
+    """Encode a corpus's train and dev splits, with the vocabulary and classes of the former."""
     counts: Counter[str] = Counter()
     blocks, splits = [], []
     labels: list[Any] = []
@@ -62,19 +62,19 @@ def read(
         raise ActstoreError(
             f"None of the {len(splits)} sentences falls in the train split. Use a larger corpus."
         )
-    vocabulary = Vocabulary.most_frequent(counts, size)
+    vocabulary = Vocabulary(sorted(counts, key=lambda symbol: (-counts[symbol], symbol))[:size])
     encoded = [ids for s, starts in blocks for ids in np.split(vocabulary.encode(s), starts[1:])]
-    trained = [own for own, split in zip(labels, splits, strict=True) if split == "train"]
+    trained = [value for value, split in zip(labels, splits, strict=True) if split == "train"]
     classes = None if label is None else _classes(label, trained)
-    codes = {None: None} if classes is None else {own: n for n, own in enumerate(classes)}
+    codes = {None: None} if classes is None else {value: n for n, value in enumerate(classes)}
     if unseen := sum(
-        s == "dev" and own is not None and own not in codes
-        for own, s in zip(labels, splits, strict=True)
+        s == "dev" and value is not None and value not in codes
+        for value, s in zip(labels, splits, strict=True)
     ):
         warn(f"{unseen:,} dev sentences have a class that training lacks, and are not scored.")
     rows = [row for row in zip(encoded, labels, splits, strict=True) if row[1] in codes]
     train, dev = (
-        [Example(ids, codes[own]) for ids, own, split in rows if split == name]
+        [Example(ids, codes[value]) for ids, value, split in rows if split == name]
         for name in ("train", "dev")
     )
     return TrainingData(vocabulary, classes, train, dev)
@@ -96,7 +96,7 @@ def batches(examples: list[Example], size: int) -> list[list[Example]]:
 
 
 def shuffled(examples: list[Example], size: int, seed: int) -> Iterator[list[Example]]:
-    """Epoch after epoch."""
+    """Yield batches without end, shuffled anew for each epoch."""
     rng = np.random.default_rng(seed)
     while True:
         epoch = batches([examples[index] for index in rng.permutation(len(examples))], size)
@@ -106,7 +106,8 @@ def shuffled(examples: list[Example], size: int, seed: int) -> Iterator[list[Exa
 def judge(network: Network, batch: list[Example], dropout: float = 0.0) -> tuple[Tensor, Tensor]:
     """The loss in nats, and whether the guess is right: for each label, or each symbol and end."""
     sentences = [ids for ids, _ in batch]
-    states = network.states(model_inputs(sentences))
+    inputs = [torch.from_numpy(np.append(START, ids)) for ids in sentences]
+    states = network.states(pad_sequence(inputs, padding_value=END))
     if batch[0].label is None:
         rows = [torch.from_numpy(np.append(ids, END)) for ids in sentences]
         targets = pad_sequence(rows, padding_value=_PADDING)
