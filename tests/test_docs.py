@@ -1,8 +1,11 @@
-"""The examples in the docs run, on a small copy of the demo."""
+"""The examples in the docs run, on a small copy of the demo, and print what the docs show."""
 
 import dataclasses
 import inspect
+import json
+import platform
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -12,11 +15,13 @@ from actstore._cli import cli
 from actstore._demo import run
 from actstore.ingest.models.options import Options
 from helpers import tiles
+from helpers.docs import ROOT, assert_output, run_examples
 from helpers.oracle import assert_same, run_query
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SMALLER = {"tutorial.md": {"[:60]": "[:2]", "=2000": "=10", "=64": "=8", "parens = 3": "true"}}
+TUTORIAL = ROOT / "docs" / "tutorial.md"
+# The README's output needs the whole demo, which test_package.py runs.
+OTHERS = [page for page in PAGES[1:] if page != TUTORIAL]
 
 
 def blocks(page, language):
@@ -42,14 +47,62 @@ def folder(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", [p for p in OTHERS if blocks(p, "python")], ids=lambda p: p.name)
 def test_python_examples(page, folder, monkeypatch, real_tiles):
     monkeypatch.chdir(folder)
-    code = "\n".join(blocks(page, "python"))
-    for large, small in SMALLER.get(page.name, {}).items():
-        assert large in code
-        code = code.replace(large, small)
-    exec(code, {})
+    for printed, shown in run_examples(page):
+        assert_output(printed, shown)
+
+
+def training_notes(model):
+    return json.loads((model / "config.json").read_text())["training"]
+
+
+def test_the_tutorial(tmp_path, monkeypatch, real_tiles):
+    """Training ends at other weights on another CPU, so the page's own model takes its place.
+
+    To renew it, follow the tutorial and copy its folder `lstm` to tests/tutorial_model.
+    """
+    saved, train, asked = Path(__file__).with_name("tutorial_model"), actstore.train, {}
+
+    def begin_training(*arguments, **options):
+        folder = train(*arguments, **options | {"steps": 1})
+        asked.update(training_notes(folder), steps=options["steps"])
+        return Path(shutil.copytree(saved, folder, dirs_exist_ok=True))
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(actstore, "train", begin_training)
+    outputs = run_examples(TUTORIAL)
+    if not re.search(rf"from Python {platform.python_version()}\b", TUTORIAL.read_text()):
+        pytest.skip("the tutorial ran, but its output is from another Python's library")
+
+    notes = training_notes(saved)
+    for name in notes.keys() - {
+        "history",
+        "step",
+        "validate_every",
+        "dev_perplexity",
+        "dev_accuracy",
+    }:
+        assert asked[name] == notes[name], name
+    assert asked["history"][0] == pytest.approx(notes["history"][0], abs=1e-3)
+    assert len(outputs) == len(blocks(TUTORIAL, "text"))
+    for printed, shown in outputs:
+        assert_output(printed, shown)
+
+
+SHOWN = ".../a.acts\nunit      r\n----  -----\n  16  0.938\n"
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("16", "17"), ("0.938", "0.94"), ("0.938", "-0.938"), ("unit", "n"), ("a.", "b."), ("16", "")],
+)
+def test_a_wrong_output_is_noticed(old, new):
+    printed = "/data/a.acts\nunit  r\n----  ---\n16  0.938\n"
+    assert_output(printed.replace("0.938", "0.9385"), SHOWN)
+    with pytest.raises(AssertionError, match="but the page shows"):
+        assert_output(printed.replace(old, new), SHOWN)
 
 
 QUERIES = [query for page in PAGES for query in blocks(page, "sql")]

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 import actstore
+from helpers.docs import ROOT, assert_output, run_examples
 
-ROOT = Path(__file__).parents[1]
 FOLDERS = "app", "common", "store", "ingest", "queries"
 
 
@@ -35,7 +35,7 @@ def test_every_public_name_exists():
     assert all(getattr(actstore, name).__doc__ for name in actstore.__all__)
 
 
-def test_the_demo_runs_from_a_wheel(tmp_path):
+def test_the_demo_runs_from_a_wheel_and_gives_the_readmes_answer(tmp_path, monkeypatch, real_tiles):
     source = tmp_path / "source"
     for folder in FOLDERS:
         shutil.copytree(
@@ -75,3 +75,8 @@ def test_the_demo_runs_from_a_wheel(tmp_path):
     assert " explore actstore-demo/demo.acts" in lines[-1]
     for line in lines[:2]:
         subprocess.run(line, shell=True, check=True, capture_output=True, **options)
+
+    # On another CPU, training ends at slightly other weights, but the same unit counts.
+    monkeypatch.chdir(tmp_path)
+    ((printed, shown),) = run_examples(ROOT / "README.md")
+    assert_output(printed, shown, slack=0.01)
