@@ -39,11 +39,9 @@ from actstore.store.format.manifest import Unfinished, as_json
 from actstore.store.reader import Store
 from actstore.store.tokens.numbering import filters, refuse_cut_sentences
 from actstore.store.tokens.words import has_pieces
-from actstore.store.write.announce import announce_layers
-from actstore.store.write.extension import check_free
-from actstore.store.write.ledger import Ledger
+from actstore.store.write.extension import announce_layers, check_free
+from actstore.store.write.ledger import Ledger, capturing, ledger_of
 from actstore.store.write.segments import plan_capture
-from actstore.store.write.uploads import capturing, ledger_of
 
 # Weights times rows in a segment, which keeps that of a large model to minutes on a CPU.
 SEGMENT_WORK = 5 * 10**13
@@ -107,7 +105,7 @@ class Capture:
         return by_piece(blocks, self.model.tokeniser, self._options.context)
 
     def into(self, store: Store) -> None:
-        """Begin, go on from where an earlier run stopped, or find that all is done."""
+        """Capture into the store: begin, resume an earlier run, or find that all is done."""
         with capturing(store) as store:
             if self.is_in(store):
                 say(f"{store.root} already holds this capture.", self._progress)
