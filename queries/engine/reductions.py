@@ -25,18 +25,31 @@ def _kernels() -> ModuleType:
 
 
 class Reduction(Protocol):
+    """Reduces the values of each group and unit. It must be hashable, as a frozen dataclass is."""
+
     def bytes_per_unit(self, groups: int, rows: int) -> int:
-        """The most memory that the state takes."""
+        """The most memory that the state takes, with so many selected rows."""
 
     def start(self, groups: int, units: Array) -> Any:
         """An empty state for these units of the layer."""
 
-    def step(self, state: Any, tile: Array, selection: SelectedRows) -> None:
-        """Add one tile to `state`. The rows of `selection` count from the top of the tile."""
+    def step(self, state: Any, tile: Array, selected: SelectedRows) -> None:
+        """Add the selected rows of a tile [row, column] to `state`, in place.
 
-    def merge(self, earlier: Any, later: Any) -> Any: ...
+        The tile is in the form that kernels take. For NumPy, use `values_of`.
+        """
 
-    def finish(self, state: Any, statistic: str) -> Array: ...
+    def merge(self, earlier: Any, later: Any) -> Any:
+        """The state of two runs of rows together. Neither argument may be changed."""
+
+    def finish(self, state: Any, statistic: str) -> Array:
+        """One statistic, with NaN for NULL. DuckDB casts it to the type of its aggregate."""
+
+
+def values_of(tile: Array, selected: SelectedRows, units: int) -> Array:
+    """Floats [selected row, unit], with NaN for a missing value."""
+    values = tile[selected.rows, :units]  # a tile may have more columns than the state
+    return values.view(np.float16) if values.dtype == np.uint16 else values
 
 
 @dataclass
@@ -58,9 +71,9 @@ class Sums:
         shape = groups, len(units)
         return _Totals(np.zeros(shape), np.zeros(groups, np.int64), np.zeros(shape, np.int64))
 
-    def step(self, state: _Totals, tile: Array, selection: SelectedRows) -> None:
+    def step(self, state: _Totals, tile: Array, selected: SelectedRows) -> None:
         state.any_missing |= _kernels().add_sums(
-            tile, selection.rows, selection.groups, state.sums, state.counts, state.missing
+            tile, selected.rows, selected.groups, state.sums, state.counts, state.missing
         )
 
     def merge(self, earlier: _Totals, later: _Totals) -> _Totals:
@@ -130,10 +143,10 @@ class Moments:
     def start(self, groups: int, units: Array) -> Array:
         return np.zeros((groups, len(_Centred._fields), len(units)))
 
-    def step(self, state: Array, tile: Array, selection: SelectedRows) -> None:
+    def step(self, state: Array, tile: Array, selected: SelectedRows) -> None:
         if len(state) > 1:  # the kernel is fastest on long runs of one group
-            selection = selection.part(np.argsort(selection.groups, kind="stable"))
-        _kernels().add_moments(tile, *selection, state)
+            selected = selected.part(np.argsort(selected.groups, kind="stable"))
+        _kernels().add_moments(tile, *selected, state)
 
     def merge(self, earlier: Array, later: Array) -> Array:
         merged = earlier.copy()
@@ -162,8 +175,8 @@ class Top:
         shape = groups, self.k, len(units)
         return np.full(shape, -np.inf), np.full(shape, np.nan)
 
-    def step(self, state: tuple[Array, Array], tile: Array, selection: SelectedRows) -> None:
-        _kernels().keep_largest(tile, *selection, 1.0 if self.largest else -1.0, *state)
+    def step(self, state: tuple[Array, Array], tile: Array, selected: SelectedRows) -> None:
+        _kernels().keep_largest(tile, *selected, 1.0 if self.largest else -1.0, *state)
 
     def merge(self, earlier: tuple[Array, ...], later: tuple[Array, ...]) -> tuple[Array, Array]:
         best, who = (np.concatenate(pair, axis=1) for pair in zip(earlier, later, strict=True))
@@ -196,10 +209,8 @@ class Quantiles:
         nothing = np.empty(0, np.int64), np.empty((len(units), 0), np.float32)
         return _Gathered(groups, len(units), [nothing])
 
-    def step(self, state: _Gathered, tile: Array, selection: SelectedRows) -> None:
-        values = tile[selection.rows, : state.units]
-        values = values.view(np.float16) if values.dtype == np.uint16 else values
-        state.pieces.append((selection.groups, values.T))
+    def step(self, state: _Gathered, tile: Array, selected: SelectedRows) -> None:
+        state.pieces.append((selected.groups, values_of(tile, selected, state.units).T))
 
     def merge(self, earlier: _Gathered, later: _Gathered) -> _Gathered:
         return _Gathered(earlier.groups, earlier.units, earlier.pieces + later.pieces)
@@ -247,8 +258,8 @@ class Histogram:
         padded[:, :count] = self.edges[units]
         return padded, np.zeros((groups, len(units), count + 1), np.uint32)
 
-    def step(self, state: tuple[Array, Array], tile: Array, selection: SelectedRows) -> None:
-        _kernels().add_counts(tile, selection.rows, selection.groups, *state)
+    def step(self, state: tuple[Array, Array], tile: Array, selected: SelectedRows) -> None:
+        _kernels().add_counts(tile, selected.rows, selected.groups, *state)
 
     def merge(self, earlier: tuple[Array, ...], later: tuple[Array, ...]) -> tuple[Array, Array]:
         return earlier[0], earlier[1] + later[1]
@@ -278,8 +289,8 @@ class Products:
         products = np.zeros((self.folds, self.items + 1, len(units)))
         return self.origin[units].astype(np.float64), np.zeros((groups, len(units))), products
 
-    def step(self, state: tuple[Array, ...], tile: Array, selection: SelectedRows) -> None:
-        _kernels().add_products(tile, *selection, self.fold_of, self.numeric, *state)
+    def step(self, state: tuple[Array, ...], tile: Array, selected: SelectedRows) -> None:
+        _kernels().add_products(tile, *selected, self.fold_of, self.numeric, *state)
 
     def merge(self, earlier: tuple[Array, ...], later: tuple[Array, ...]) -> tuple[Array, ...]:
         return earlier[0], earlier[1] + later[1], earlier[2] + later[2]

@@ -29,9 +29,14 @@ from actstore.queries.vectors.sources import LayerSource
 
 MAX_TOP = 10_000
 
-_SUMS = {"count": "count", "avg": "mean", "mean": "mean"} | dict.fromkeys(
-    ("sum", "count_if", "countif"), "sum"
-)
+# DuckDB's aggregates of one argument: the reduction for each, and which of its statistics it is.
+UNARY: dict[str, tuple[Reduction, str]] = {
+    "count": (Sums(), "count"),
+    "median": (Quantiles((0.5,)), "continuous"),
+    **dict.fromkeys(("avg", "mean"), (Sums(), "mean")),
+    **dict.fromkeys(("sum", "count_if", "countif"), (Sums(), "sum")),
+    **{name: (Moments(), name) for name in ("var_pop", "var_samp", "stddev_pop", "stddev_samp")},
+}
 _SYNONYMS = {"variance": "var_samp", "stddev": "stddev_samp"}
 _QUANTILES = {"quantile_cont": "continuous", "quantile_disc": "discrete", "quantile": "discrete"}
 _MIRRORED: dict[type[Node], type[Node]] = {
@@ -97,13 +102,8 @@ class Recogniser:
             return Request(first, top, "values", condition, as_list=as_list) if top else None
         if name in _QUANTILES and len(arguments) == 2:
             return self._quantiles(first, _QUANTILES[name], arguments[1], condition)
-        if len(arguments) > 1:
-            return None
-        if name == "median":
-            return Request(first, Quantiles((0.5,)), "continuous", condition)
-        if name in _SUMS:
-            return Request(first, Sums(), _SUMS[name], condition)
-        return Request(first, Moments(), name, condition) if name in MOMENTS else None
+        is_unary = name in UNARY and len(arguments) == 1
+        return Request(first, *UNARY[name], condition) if is_unary else None
 
     def _top(self, count: list[Node], largest: bool) -> Top | None:
         k = self._constant(count[0]) if count else 1
