@@ -14,10 +14,28 @@ from helpers.planted import Planted
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the garbage collector from searching what the libraries hold, again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def pytest_collection_modifyitems(items):
     """The long tests of the whole product go first, so that the workers finish together."""
     items.sort(key=lambda item: item.path.parent != Path(__file__).parent)
-    gc.freeze()  # what the libraries hold need not be searched again and again
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_waiting_for_the_disk():
+    """No test cuts the power. store/test_faults.py checks that the right files are synced."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", os.fstat)
+        yield
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -22,7 +22,9 @@ def column(dataset, name):
 
 
 def layer(dataset, name):
-    return dataset.to_xarray(name, columns=[])[name].to_numpy()
+    """All its values, in one read: `to_xarray` would run a dask task for every tiny shard."""
+    stored = dataset._store().layers[name]
+    return stored.read(np.arange(stored.spec.rows), np.arange(stored.spec.units))
 
 
 def spans_in(text, words):

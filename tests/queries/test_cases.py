@@ -26,10 +26,7 @@ def steps(data, query):
 
 def check(data, case):
     query, _, oracle = case.partition("\n==")
-    expected = data.check(query, oracle)
-    if not oracle and not re.search(r"\[\d", query):
-        actual = data.ours(query)
-        assert actual.column_names == expected.column_names
+    data.check(query, oracle, same_names=not oracle and not re.search(r"\[\d", query))
     return query
 
 

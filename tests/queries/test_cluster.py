@@ -55,11 +55,13 @@ def test_workers_give_the_local_answer_and_the_client_reads_nothing(
 ):
     monkeypatch.chdir(planted.ds.path.parent)
     ds = actstore.open(planted.ds.path.name)
-    with distributed.Client(cluster.address):
-        found = analyse(ds).to_arrow()
-    assert not tiles_read
-    assert_same(found, analyse(ds).to_arrow(), ordered=True)
+    expected = analyse(ds).to_arrow()  # first, so that the workers find its kernels compiled
     assert tiles_read
+    tiles_read.clear()
+    with distributed.Client(cluster.address):
+        found = analyse(actstore.open(planted.ds.path.name)).to_arrow()
+    assert not tiles_read
+    assert_same(found, expected, ordered=True)
 
 
 @pytest.mark.parametrize("analyse", [ON_WORKERS[n] for n in (0, 3, 5)])

@@ -75,7 +75,6 @@ CHANGES = {
 def quick(monkeypatch):
     tiles.change(monkeypatch, tile_rows_per_shard=1)
     monkeypatch.setattr(segments, "COMMIT_SECONDS", 0)
-    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*(unfinished|Could not tidy)", ActstoreWarning)
         yield

@@ -32,7 +32,6 @@ def few_files():
 
 
 def test_more_layers_than_open_files(tmp_path, monkeypatch, few_files):
-    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
     count, values = resource.getrlimit(resource.RLIMIT_NOFILE)[0] + 1, VALUES[:9, :2]
     tokens = {"sentence_id": [0] * 9, "word": list("012345678")}
     with actstore.create(tmp_path / "written") as writer:
