@@ -51,6 +51,7 @@ def test_the_demo_runs_from_a_wheel_and_gives_the_readmes_answer(tmp_path, monke
     subprocess.run(build, cwd=source, check=True, capture_output=True)
     (wheel,) = tmp_path.glob("*.whl")
     assert {"actstore/py.typed", "actstore/_explorer/static/index.html"} < files
+    assert "actstore/ingest/corpus/registries/gum.txt" in files
     assert files <= set(zipfile.ZipFile(wheel).namelist())
 
     # A new environment that borrows the dependencies. The editable install is a .pth hook,

@@ -7,7 +7,7 @@ from actstore.common.disk import write_errors
 from actstore.common.errors import ActstoreError, unknown
 from actstore.common.files import PathLike, local_path
 from actstore.common.progress import progress_bar, say
-from actstore.ingest.corpus.treebanks import TREEBANKS
+from actstore.ingest.corpus.treebanks import REGISTRIES, TREEBANKS
 
 GITHUB = "https://raw.githubusercontent.com"
 RETRIES = 2
@@ -26,7 +26,10 @@ def fetch(
     if name not in TREEBANKS:
         raise unknown("treebank", name, TREEBANKS)
     treebank, folder = TREEBANKS[name], local_path(name if out is None else out)
-    hashes, base = treebank.hashes(), f"{(mirror or GITHUB).rstrip('/')}/{treebank.path}/"
+    base = f"{(mirror or GITHUB).rstrip('/')}/{treebank.path}/"
+    source = pooch.create(folder, base, retry_if_failed=RETRIES)
+    source.load_registry(REGISTRIES / f"{name}.txt")
+    hashes = source.registry
     with write_errors(folder):
         folder.mkdir(parents=True, exist_ok=True)
         for file, expected in hashes.items():
@@ -35,7 +38,6 @@ def fetch(
                     f"{folder / file} differs from the published file. Move it away, or choose "
                     "another folder."
                 )
-    source = pooch.create(folder, base, registry=hashes, retry_if_failed=RETRIES)
     logger, level = pooch.get_logger(), pooch.get_logger().level
     logger.setLevel(logging.WARNING)
     try:

@@ -15,8 +15,9 @@ FILES = {"a.ptb": b"(S (NN one))\n", "b.ptb": b"(S (NN two))\n"}
 @pytest.fixture
 def mirror(tmp_path, monkeypatch):
     """It serves two small files in the place of GUM's."""
-    listing = "\n".join(f"{hashlib.sha256(text).hexdigest()} {n}" for n, text in FILES.items())
-    monkeypatch.setitem(TREEBANKS, "gum", TREEBANKS["gum"]._replace(listing=listing))
+    listing = "\n".join(f"{n} {hashlib.sha256(text).hexdigest()}" for n, text in FILES.items())
+    (tmp_path / "gum.txt").write_text(listing)
+    monkeypatch.setattr(fetch, "REGISTRIES", tmp_path)
     monkeypatch.setattr(fetch, "RETRIES", 0)
     monkeypatch.chdir(tmp_path)
     with http_server(tmp_path / "mirror") as server:
