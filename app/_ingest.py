@@ -19,7 +19,11 @@ def from_corpus(
     layers: Layers = None,
     view: str | None = None,
     format: str | None = None,
-    field: str | None = None,
+    field: str | Sequence[str] | None = None,
+    word: str | None = None,
+    sentence: str | Sequence[str] | None = None,
+    document: str | Sequence[str] | None = None,
+    order: str | Sequence[str] | None = None,
     columns: str | Sequence[str] | None = None,
     where: str | None = None,
     skip_bad: bool = False,
@@ -34,6 +38,9 @@ def from_corpus(
     `field` names the text or the tokens of a record, and `columns` the columns of a file without
     a header. `where` is an SQL expression that chooses sentences, such as "length < 50".
 
+    In a table with a `word` in each row, rows that share their `document` and `sentence` values
+    make one sentence, sorted by `order`. Several names in `field` give a sentence for each.
+
     Without `model` it holds only tables, and torch is not imported. With one, `layers` and
     `options` are as in `Dataset.capture`. `view` defaults to the model's, or else to "words".
     Malformed sentences stop the run, unless `skip_bad`. The same call resumes one that stopped.
@@ -43,6 +50,10 @@ def from_corpus(
         corpus,
         format=format,
         field=field,
+        word=word,
+        sentence=sentence,
+        document=document,
+        order=order,
         columns=columns,
         skip_bad=skip_bad,
         encoding=encoding,

@@ -24,7 +24,11 @@ corpus_argument = click.argument("corpus", nargs=-1, required=True)
 
 reading_options = together(
     click.option("--format", help=f"{FORMATS}.  [default: detected]"),
-    click.option("--field", metavar="NAME", help="A record's text, or its list of tokens."),
+    click.option("--field", metavar="A,B", help="A record's text or tokens; or several texts."),
+    click.option("--word", metavar="NAME", help="The column of words, if each has a row."),
+    click.option("--sentence", metavar="A,B", help="The columns that tell its sentences apart."),
+    click.option("--document", metavar="A,B", help="Those that tell its documents apart."),
+    click.option("--order", metavar="A,B", help="Those that give the order of the words."),
     click.option("--columns", metavar="A,B", help="Names for a column file, as word,pos,ner."),
     click.option("--where", metavar="SQL", help='The sentences to keep, as "length < 50".'),
     skip_bad,

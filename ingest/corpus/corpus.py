@@ -5,7 +5,7 @@ import itertools
 import pickle
 import tempfile
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,14 +44,26 @@ class Corpus:
         corpus: PathLike | Sequence[PathLike],
         *,
         format: str | None = None,
-        field: str | None = None,
+        field: str | Sequence[str] | None = None,
+        word: str | None = None,
+        sentence: str | Sequence[str] | None = None,
+        document: str | Sequence[str] | None = None,
+        order: str | Sequence[str] | None = None,
         columns: str | Sequence[str] | None = None,
         skip_bad: bool = False,
         encoding: str | None = None,
         progress: bool = False,
     ) -> None:
-        names = columns.split(",") if isinstance(columns, str) else columns or []
-        self._options = options = Options(field, [name.strip() for name in names] or None)
+        self._options = options = Options(
+            field=field
+            if isinstance(field, str)
+            else ",".join(_names("field", field) or ()) or None,
+            columns=_names("columns", columns),
+            word=",".join(_names("word", word) or ()) or None,
+            sentence=_names("sentence", sentence),
+            document=_names("document", document),
+            order=_names("order", order),
+        )
         self._files, self.format = find_files(
             corpus, format and check_format(format), encoding, options
         )
@@ -174,6 +186,14 @@ class Corpus:
                 )
                 token, sentence = token + len(rows), sentence + int(kept.sum())
                 document, old_document = new[kept][-1], old[kept][-1]
+
+
+def _names(option: str, given: object) -> list[str] | None:
+    """The names in a list, or in a text with commas between them."""
+    names = given.split(",") if isinstance(given, str) else [] if given is None else given
+    if not isinstance(names, Iterable) or not all(isinstance(name, str) for name in names):
+        raise ActstoreError(f"{option} is {given!r}. Give the name of a column, or a list of them.")
+    return [name.strip() for name in names] or None
 
 
 def _check_options(options: Options, format: str) -> None:

@@ -15,8 +15,12 @@ class Fault(Exception):
 class Options(NamedTuple):
     """What the user said about the columns. Those that are given go into the provenance."""
 
-    field: str | None = None
+    field: str | None = None  # several have commas between them
     columns: list[str] | None = None
+    word: str | None = None
+    sentence: list[str] | None = None
+    document: list[str] | None = None
+    order: list[str] | None = None
 
 
 class Reader:
