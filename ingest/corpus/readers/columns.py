@@ -3,8 +3,9 @@
 import html
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import pyarrow as pa
 
@@ -15,18 +16,23 @@ from actstore.ingest.corpus.files.rows import Malformed
 from actstore.ingest.corpus.files.text_file import File
 from actstore.ingest.corpus.readers.column_sample import BLANKS, MARKUP, Sample, is_comment, split
 from actstore.ingest.corpus.readers.reader import Options, Reader
-from actstore.ingest.corpus.readers.roles import WORD_NAMES, sentence_ids
+from actstore.ingest.corpus.readers.roles import (
+    ROLE_OPTIONS,
+    WORD_NAMES,
+    Roles,
+    column_named,
+    sentence_ids,
+)
 from actstore.ingest.corpus.readers.tags import is_tag, tagged_spans
-from actstore.ingest.corpus.sentence import MAX_WORDS, TOO_LONG, Sentence
-from actstore.ingest.corpus.text import detokenise, join
+from actstore.ingest.corpus.readers.word_rows import Row, running_text, sentence_rows
+from actstore.ingest.corpus.sentence import Sentence
+from actstore.ingest.corpus.text import join
 from actstore.store.format.names import check_distinct
 
 IGNORED = "_"
 _DOCUMENTS = ("doc", "text", "document", "article")
 _BREAKS = (*_DOCUMENTS, "s", "p", "head", "div", "u")
 _ATTRIBUTE = re.compile(r"""([\w.:-]+)=(?:"([^"]*)"|'([^']*)'|(\S+))""")
-_STOP = re.compile(r"[.!?\u3002\uff01\uff1f]+")
-_TRAILING = re.compile(r"[.!?,;:)\]\u201d\u2019\u00bb]+|''")
 
 
 @dataclass
@@ -34,17 +40,17 @@ class _Lines:
     """The lines of one sentence."""
 
     labels: dict[str, str]
-    document: int
+    document: Hashable
     numbers: list[int] = field(default_factory=list)  # of the lines
     rows: list[list[str]] = field(default_factory=list)
     joined: list[bool] = field(default_factory=list)
-    stopped: bool = False  # whether final punctuation has come
 
 
 class Columns(Reader):
     ALIASES = ("conll",)
     SUFFIXES = (".conll", ".vert", ".vrt", ".iob", ".iob2", ".bio", ".bioes")
-    OPTIONS = ("columns",)
+    OPTIONS = ("columns", *ROLE_OPTIONS)
+    roles: Roles
 
     def __init__(self, files: Sequence[File], options: Options) -> None:
         super().__init__(files, options)
@@ -52,6 +58,7 @@ class Columns(Reader):
         self._names = names = options.columns or sample.names()
         check_distinct((name for name in names if name != IGNORED), "The columns")
         words = [index for index, name in enumerate(names) if name.lower() in WORD_NAMES]
+        words = [names.index(column_named(options.word, names))] if options.word else words
         if not words or (sample.rows and len(names) != sample.width):
             raise ActstoreError(
                 f"The columns are named {','.join(names)}, but {files[0].path} has "
@@ -61,8 +68,7 @@ class Columns(Reader):
         self._word = words[0]
         self._kept = {n: i for i, n in enumerate(names) if n != IGNORED and i != self._word}
         self._tagged = [name for name, index in self._kept.items() if sample.tagged(index)]
-        ids = sentence_ids(self._kept)
-        self._id = self._kept[ids[0]] if ids else None
+        self.roles = Roles(names[self._word], sentence_ids(self._kept)[:1]).named(options, names)
         self._numbers = self._numeric_columns(files, sample)
         if not options.columns:
             self.guesses["columns"] = ",".join(names)
@@ -73,12 +79,14 @@ class Columns(Reader):
 
     def read(self, file: File) -> Iterator[Sentence | Malformed]:
         sample = Sample(file.preview())
-        if self._id is not None:
-            self.guesses["sentences"] = f"cut where {self._names[self._id]} changes"
-        elif not sample.has_sentences:
+        if self.roles.sentence and not self.roles.gather_sentences:
+            self.guesses["sentences"] = f"cut where {self.roles.sentence[0]} changes"
+        elif not self.roles.sentence and (self.roles.order or not sample.has_sentences):
             self.guesses["sentences"] = "cut after . ! ?"
         for lines in self._grouped(file, sample):
-            if lines.rows:
+            if isinstance(lines, Malformed):
+                yield lines
+            else:
                 yield self._fault(lines) or self._sentence(lines, "g" in sample.tags)
 
     def _numeric_columns(self, files: Sequence[File], sample: Sample) -> dict[str, CellType]:
@@ -86,7 +94,8 @@ class Columns(Reader):
         names = [name for name, index in self._kept.items() if sample.may_be_numbers(index)]
         columns = {name: CellType(name) for name in names}
         groups = (lines for file in files for lines in self._grouped(file, Sample(file.preview())))
-        rows = (row for lines in groups if not self._fault(lines) for row in lines.rows)
+        whole = (lines for lines in groups if isinstance(lines, _Lines) and not self._fault(lines))
+        rows = (row for lines in whole for row in lines.rows)
         while columns and (batch := list(itertools.islice(rows, BATCH_ROWS))):
             for name, column in columns.items():
                 column.observe(self._cells(batch, name))
@@ -98,56 +107,54 @@ class Columns(Reader):
         cells = (row[self._kept[name]] for row in rows)
         return pa.array(["" if cell in BLANKS else cell for cell in cells], pa.string())
 
-    def _grouped(self, file: File, sample: Sample) -> Iterator[_Lines]:
+    def _grouped(self, file: File, sample: Sample) -> Iterator[_Lines | Malformed]:
         """The lines of a file, sentence by sentence."""
+        for rows in sentence_rows(self._rows(file, sample), self.roles, file.path):
+            if isinstance(rows, Malformed):
+                yield rows
+                continue
+            fields, joined, labels, documents = zip(*(row.extra for row in rows), strict=True)
+            ids = [rows[0].cells[name] for name in self.roles.document]
+            numbers = [row.line for row in rows]
+            lines = _Lines(labels[0], tuple(ids) or documents[0], numbers, [*fields], [*joined])
+            if len(fields[0]) == len(self._names):
+                for name in self.roles.ids:  # it may be given only on a sentence's first line
+                    index = self._names.index(name)
+                    fields[0][index] = rows[0].cells[name] or fields[0][index]
+            yield lines
+
+    def _rows(self, file: File, sample: Sample) -> Iterator[Row]:
         structures: dict[str, dict[str, str]] = {}
-        lines, glued = _Lines({}, 0), False
+        labels: dict[str, str] = {}
+        block = document = 0
+        glued = has_rows = False
+        ids = self.roles.ids
         for number, line in enumerate(file.lines(), 1):
             bare = line.strip()
             markup = MARKUP.fullmatch(bare) if bare[:1] == "<" else None
             if markup and markup[2] not in _BREAKS:
                 glued |= markup[2] == "g"
             elif markup or not bare or bare.startswith("-DOCSTART-"):
-                yield lines
-                document = lines.document + (markup[2] in _DOCUMENTS if markup else bool(bare))
+                block, has_rows = block + 1, False
+                document += markup[2] in _DOCUMENTS if markup else bool(bare)
                 if markup:
                     structures[markup[2]] = _attributes(markup)
-                lines = _Lines({k: v for s in structures.values() for k, v in s.items()}, document)
+                    labels = {k: v for s in structures.values() for k, v in s.items()}
             else:
                 row = split(line, sample.tabs)
-                if not lines.rows and (
+                if not has_rows and (
                     row == sample.header or is_comment(bare, len(row), sample.width)
                 ):
                     continue
-                if self._starts_sentence(lines, row, glued or sample.has_sentences):
-                    yield lines
-                    lines = _Lines(lines.labels, lines.document)
-                self._add(lines, number, row, glued)
-                glued = False
-        yield lines
-
-    def _starts_sentence(self, lines: _Lines, row: list[str], only_by_id: bool) -> bool:
-        if not lines.rows or len(row) != len(self._names):
-            return False
-        if self._id is not None:  # it may be given only on a sentence's first line
-            return row[self._id] not in ("", *BLANKS, *lines.rows[0][self._id : self._id + 1])
-        if not lines.stopped or only_by_id:
-            return False
-        word = row[self._word]
-        inside = any(row[self._kept[name]][:1] in "IMEL" for name in self._tagged)
-        return not (inside or word[:1].islower() or _TRAILING.fullmatch(word))
-
-    def _add(self, lines: _Lines, number: int, row: list[str], glued: bool) -> None:
-        word = row[self._word] if self._word < len(row) else ""
-        lines.stopped = bool(_STOP.fullmatch(word)) or (lines.stopped and not word[:1].isalnum())
-        if len(lines.rows) <= MAX_WORDS:
-            lines.numbers.append(number)
-            lines.rows.append(row)
-            lines.joined.append(glued)
+                fits = len(row) == len(self._names)
+                cells: dict[str, Any] = dict(zip(self._names, row, strict=True)) if fits else {}
+                cells |= {name: None for name in ids if cells.get(name) in BLANKS}
+                continues = glued or not fits or (sample.has_sentences and not self.roles.order)
+                continues = continues or any(cells[name][:1] in "IMEL" for name in self._tagged)
+                yield Row(number, cells, block, continues, (row, glued, labels, document))
+                glued, has_rows = False, True
 
     def _fault(self, lines: _Lines) -> Malformed | None:
-        if len(lines.rows) > MAX_WORDS:
-            return Malformed(lines.numbers[0], TOO_LONG)
         for line, row in zip(lines.numbers, lines.rows, strict=True):
             if len(row) != len(self._names):
                 names = ",".join(self._names)
@@ -161,14 +168,14 @@ class Columns(Reader):
 
     def _sentence(self, lines: _Lines, has_glue: bool) -> Sentence:
         words = [row[self._word] for row in lines.rows]
-        text = join(words, lines.joined) if has_glue or any(lines.joined) else detokenise(words)
+        has_glue = has_glue or any(lines.joined)
+        text = join(words, lines.joined) if has_glue else running_text(words, self.roles)
         tokens = {name: [row[index] for row in lines.rows] for name, index in self._kept.items()}
         spans = [span for name in self._tagged for span in tagged_spans(name, tokens[name])]
         for name, column in self._numbers.items():
             tokens[name] = column.array(self._cells(lines.rows, name)).to_pylist()
         labels = dict(lines.labels)
-        if self._id is not None:
-            labels[self._names[self._id]] = tokens.pop(self._names[self._id])[0]
+        labels |= {name: tokens.pop(name)[0] for name in self.roles.ids if name in tokens}
         return Sentence(lines.numbers[0], words, *text, tokens, labels, spans, None, lines.document)
 
 

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from actstore.ingest.corpus.files.rows import Malformed
 from actstore.ingest.corpus.files.text_file import File
+from actstore.ingest.corpus.readers.roles import Roles
 from actstore.ingest.corpus.sentence import Sentence
 
 
@@ -35,6 +36,8 @@ class Reader:
     UNIT: ClassVar[str] = "sentence"  # what messages call a sentence
     UNMISTAKABLE: ClassVar[bool] = False  # content that it recognises outweighs any suffix
     HAS_HEADS: ClassVar[bool] = False  # its columns `head` and `dep_depth` are dependencies
+
+    roles: Roles | None = None  # if each word has a row
 
     def __init__(self, files: Sequence[File], options: Options) -> None:
         self.guesses: dict[str, str] = {}  # printed, and kept in the provenance

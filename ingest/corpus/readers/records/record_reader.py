@@ -12,7 +12,7 @@ from actstore.ingest.corpus.readers.reader import Options, Reader
 from actstore.ingest.corpus.readers.records import fields
 from actstore.ingest.corpus.readers.records.field_kinds import FieldKinds
 from actstore.ingest.corpus.readers.records.fields import CharacterSpan, Unreadable
-from actstore.ingest.corpus.readers.records.word_rows import WordRows, are_single_words
+from actstore.ingest.corpus.readers.records.row_table import WordRows, are_single_words
 from actstore.ingest.corpus.readers.roles import (
     DOCUMENT_FIELDS,
     TEXT_FIELDS,
