@@ -1,6 +1,7 @@
 """The `actstore` program."""
 
 import gc
+import sys
 
 from actstore._cli import main
 
@@ -11,7 +12,8 @@ def run() -> int:
     try:
         return main()
     finally:
-        gc.freeze()  # or they are searched again at the exit
+        if "torch" not in sys.modules:  # whose libraries would report frozen objects as leaks
+            gc.freeze()  # or all objects are searched again at the exit
 
 
 if __name__ == "__main__":
