@@ -48,13 +48,15 @@ def capture(store: str, **options: Any) -> None:
 @click.option(
     "--on", metavar="A,B", help="The key columns of the table or spans.  [default: detected]"
 )
+@click.option("--labels", multiple=True, metavar="NAME=FILE", help="A line of them per sentence.")
 @click.option("--spans", metavar="FILE", help="A table of spans, or a corpus that has some.")
 @click.option("--kind", help="Of those spans.  [default: the file's own]")
 @skip_bad
 @click.option("--overwrite", is_flag=True, help="Replace columns that were added earlier.")
-def annotate(store: str, column: Sequence[str], **options: Any) -> None:
+def annotate(store: str, column: Sequence[str], labels: Sequence[str], **options: Any) -> None:
     """Add token columns or spans to a store, without running a model."""
-    actstore.open(store).annotate(dict(pairs(column, "--column")), **options)
+    files = dict(pairs(labels, "--labels"))
+    actstore.open(store).annotate(dict(pairs(column, "--column")), labels=files, **options)
 
 
 @cli.command()

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, Self
 
 from actstore.common.errors import ActstoreError
+from actstore.common.files import PathLike
 from actstore.store.format.manifest import as_json
 
 if TYPE_CHECKING:
@@ -95,6 +96,7 @@ class Changes:
         *,
         table: Any = None,
         on: str | Sequence[str] | None = None,
+        labels: Mapping[str, PathLike] | None = None,
         spans: Any = None,
         kind: str | None = None,
         skip_bad: bool = False,
@@ -108,24 +110,29 @@ class Changes:
         tokens by the key columns `on`. `spans` is a table of spans, or a corpus file that has
         some; `kind` names their kind. Rows that do not match the store are listed in an error, or
         with `skip_bad` left out. `overwrite` replaces columns that were added earlier.
+        `labels` maps column names to files with a line of labels for each sentence.
         """
 
         from actstore.ingest.corpus.files.user_tables import as_table
+        from actstore.ingest.spans.label_files import label_columns
         from actstore.ingest.spans.place import place_spans
         from actstore.queries.derive.annotate import annotate
 
         data = self._writable()
         if not isinstance(columns, Mapping | None) or not (
-            columns or table is not None or spans is not None
+            columns or labels or table is not None or spans is not None
         ):
             raise ActstoreError(
                 "Give something to add: columns such as {'is_noun': \"pos = 'NN'\"} (--column "
-                "NAME=SQL), table= (--table) or spans= (--spans)."
+                "NAME=SQL), table= (--table), labels= (--labels) or spans= (--spans)."
             )
         keys = [key.strip() for key in on.split(",")] if isinstance(on, str) else on
+        labelled = label_columns(data.store, labels or {}, skip_bad)
+        if both := labelled.keys() & (columns or {}).keys():
+            raise ActstoreError(f"{min(both)!r} names both a column and labels. Rename one.")
         annotate(
             data,
-            columns or {},
+            {**(columns or {}), **labelled},
             None if table is None else as_table(table, "table"),
             keys,
             None if spans is None else place_spans(data.store, spans, kind, keys or (), skip_bad),

@@ -8,9 +8,12 @@ from pathlib import Path
 from actstore.common.errors import ActstoreError, warn
 from actstore.common.files import PathLike, local_path
 from actstore.ingest.corpus.files.text_file import File
-from actstore.ingest.corpus.readers.column_sample import Sample
 from actstore.ingest.corpus.readers.formats import FORMATS, detect
 from actstore.ingest.corpus.readers.reader import Options
+from actstore.ingest.corpus.readers.roles import names_roles
+from actstore.ingest.corpus.readers.unsupported import unsupported
+
+MAX_DOUBTED = 20  # files whose starts are checked for signs of a misreading
 
 _BACKUPS = {".bak", ".old", ".orig", ".save", ".swp", ".tmp"}
 _NO_PROSE = re.compile(
@@ -40,12 +43,11 @@ def find_files(
             files, detected = _corpus_files(path, inside, format, options)
         elif path.is_file():
             files = [_file(path, base, encoding)]
+            if error := unsupported(files[0], format):
+                raise error
             detected = format or detect(files[0], options) or "text"
-            if not format and detected == "text" and Sample(files[0].preview()).may_be_columns():
-                warn(
-                    f"{path} is read as a sentence on each line, but may have a word and its tags "
-                    "on each. Say which with --format text or --format columns."
-                )
+            if not format and detected == "text" and names_roles(options):
+                detected = "columns"
         elif path.exists():
             raise ActstoreError(f"{name} is no regular file. Save it as one first.")
         else:
@@ -59,7 +61,17 @@ def find_files(
         raise _mixture("The corpus", formats, "Give files of one format, or name it with --format.")
     if not found:
         raise ActstoreError(f"No sentence was found in {names[0]}, which is empty. Check the path.")
-    return list(found.values()), next(iter(formats))
+    files, detected = list(found.values()), next(iter(formats))
+    if not format:
+        _warn_of_doubt(files[:MAX_DOUBTED], detected, options)
+    return files, detected
+
+
+def _warn_of_doubt(files: list[File], format: str, options: Options) -> None:
+    for file in files:
+        if doubt := FORMATS[format].doubt(file.preview(), options):
+            warn(f"{file.path} {doubt}")
+            return
 
 
 def _file(path: Path, base: Path, encoding: str | None) -> File:
@@ -71,7 +83,10 @@ def _corpus_files(
     folder: Path, files: list[File], format: str | None, options: Options
 ) -> tuple[list[File], str]:
     """The files of a folder that belong to the corpus, and their format."""
-    groups = _by_format(files, options)
+    errors = {file: e for file in files if file.path.is_file() and (e := unsupported(file, format))}
+    groups = _by_format([file for file in files if file not in errors], options)
+    if not groups and errors:
+        raise next(iter(errors.values()))
     if not groups:
         raise ActstoreError(
             f"The folder {folder} holds no corpus in a known format. Check the path, or name the "

@@ -28,6 +28,7 @@ class Span(NamedTuple):
     label: str | None
     first: int
     last: int
+    full_label: str | None = None  # if it says more than the label
 
 
 class Sentence(NamedTuple):

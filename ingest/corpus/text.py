@@ -41,6 +41,13 @@ _WORD = re.compile(
     re.VERBOSE,
 )
 
+_BETWEEN_SPACES = re.compile(r"\S+", re.ASCII)  # a no-break space may be part of a token
+_SENTENCE_END = re.compile(
+    r"(?<!\b[A-HJ-Z])(?<!\w\.\w)(?<!\b(?:Mr|Ms|Dr|St|vs|cf))(?<!\b(?:Mrs|Fig))(?<!\bProf)"
+    r"(?:\.(?<!\bNo\.(?= \d))|(?<=\S)\u2026)|[!?\u0964\u061f]|([\u3002\uff01\uff1f])"
+)
+_AFTER_END = re.compile(r"[.!?\"')\]_*\u00bb\u201d\u2019\u300d\u300f]*+(\s*+)")
+
 
 def find_words(text: str, breaks: Iterable[int] = ()) -> tuple[list[str], list[int], list[int]]:
     """Words, with their starts and ends. None of them crosses an offset in `breaks`."""
@@ -48,6 +55,50 @@ def find_words(text: str, breaks: Iterable[int] = ()) -> tuple[list[str], list[i
     matches = (match for piece in pieces for match in _WORD.finditer(text, *piece))
     found = list(itertools.islice(matches, MAX_WORDS + 1))
     return [m[0] for m in found], [m.start() for m in found], [m.end() for m in found]
+
+
+def split_at_spaces(text: str) -> list[str]:
+    """The words between spaces, tabs and line ends."""
+    return _BETWEEN_SPACES.findall(text)
+
+
+def find_tokens(text: str) -> tuple[list[str], list[int], list[int]]:
+    """Like `find_words`, for a text that has been tokenised: it is cut at spaces only."""
+    found = list(itertools.islice(_BETWEEN_SPACES.finditer(text), MAX_WORDS + 1))
+    return [m[0] for m in found], [m.start() for m in found], [m.end() for m in found]
+
+
+def sentence_starts(text: str) -> list[int]:
+    """Where the sentences of prose start: after a final mark, unless lower case follows."""
+    starts = [0]
+    position = 0
+    while end := _SENTENCE_END.search(text, position):
+        after = _AFTER_END.match(text, end.end())
+        assert after is not None
+        position = after.end()
+        if (after[1] or end[1]) and position < len(text) and not text[position].islower():
+            starts.append(position)
+    return starts
+
+
+def unwrapped(lines: Sequence[str]) -> list[str]:
+    """The lines of a paragraph, each with the space after it that its line end stands for."""
+    return [
+        line if re.search(rf"\w-$|[{_UNSPACED}]$", line[-2:]) else line + " " for line in lines[:-1]
+    ] + list(lines[-1:])
+
+
+def ranges_of_parts(
+    forms: Sequence[str], parts: Sequence[Sequence[str]], starts: list[int], ends: list[int]
+) -> tuple[list[int], list[int]]:
+    """The starts and ends of the words inside tokens: those of the token, unless they spell it."""
+    ranges: list[tuple[int, int]] = []
+    for form, words, start, end in zip(forms, parts, starts, ends, strict=True):
+        if len(words) > 1 and "".join(words) == form:
+            ranges += itertools.pairwise(itertools.accumulate(map(len, words), initial=start))
+        else:
+            ranges += [(start, end)] * len(words)
+    return [start for start, _ in ranges], [end for _, end in ranges]
 
 
 def detokenise(words: Sequence[str]) -> tuple[str, list[int], list[int]]:

@@ -101,7 +101,7 @@ def test_a_text_that_differs_from_its_words_is_rebuilt(ingest):
         (conllu("1 ok 0\n\n1-2 ab _\n1 a 0"), "4: a multiword token"),
         (conllu("1 ok 0") + "\n\n1\ta\tb", "3: it has 3 fields"),
         ("a\tO\nb\tO\nc\n\nok\tO\n", "3: it has 1 fields"),
-        ("a O\nb O\nc PER\n\nok O\n", "3: 'PER' in ner is no tag"),
+        ("a O\nb B-LOC\nc PER\n\nok O\n", "3: 'PER' in ner is no tag"),
         ("(defun (a)\n  (b)\n(ok)", r"1: 1 '\)' missing"),
         ('\n(defun "a)\n(ok)', '2: this " is never closed'),
         ("(defun [a))\n(ok)", r"1: this '\)' closes nothing"),

@@ -2,7 +2,8 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import ClassVar
 
 from actstore.common.errors import ActstoreError
 from actstore.ingest.corpus.files.rows import Malformed, spoilt_lines
@@ -39,10 +40,24 @@ _ESCAPES = {
 }
 
 
+def _is_dropped(label: str, word: str, depth: int) -> bool:
+    """Whether a node is no part of the sentence. A phrase has the word ""."""
+    return label in DROPPED or (label == "ID" and depth == 1)
+
+
 class Brackets(Reader):
-    ALIASES = ("ptb",)
-    SUFFIXES = (".mrg", ".ptb", ".tree", ".trees", ".parse", ".psd", ".penn")
+    ALIASES: ClassVar[tuple[str, ...]] = ("ptb",)
+    SUFFIXES: ClassVar[tuple[str, ...]] = (
+        ".mrg",
+        ".ptb",
+        ".tree",
+        ".trees",
+        ".parse",
+        ".psd",
+        ".penn",
+    )
     UNIT = "tree"
+    is_dropped = staticmethod(_is_dropped)
 
     @staticmethod
     def recognises(start: str, options: Options) -> bool:
@@ -51,7 +66,7 @@ class Brackets(Reader):
     def read(self, file: File) -> Iterator[Sentence | Malformed]:
         for line, segment in _segments(file):
             try:
-                trees = list(_trees(segment))
+                trees = list(parse_trees(segment, self.is_dropped))
             except Fault as fault:
                 token, cause = fault.args
                 offset = next(itertools.islice(_line_offsets(segment), token, None))
@@ -60,9 +75,13 @@ class Brackets(Reader):
                 continue
             offsets = list(_line_offsets(segment)) if trees[1:] else [0]
             for token, labels, nodes in trees:
-                if words := [word for word in nodes if word]:
-                    tree = Tree(labels, nodes)
-                    yield Sentence(line + offsets[token], words, *detokenise(words), tree=tree)
+                if any(nodes):
+                    yield self.sentence(file, line + offsets[token], Tree(labels, nodes), segment)
+
+    def sentence(self, file: File, line: int, tree: Tree, source: str) -> Sentence:
+        """The sentence of a tree, which was parsed from the text `source`."""
+        words = [word for word in tree.words if word]
+        return Sentence(line, words, *detokenise(words), tree=tree)
 
 
 def _segments(file: File) -> Iterator[tuple[int, str]]:
@@ -117,7 +136,9 @@ def _line_offsets(segment: str) -> Iterator[int]:
         yield offset
 
 
-def _trees(segment: str) -> Iterator[tuple[int, list[str | None], list[str | None]]]:
+def parse_trees(
+    segment: str, is_dropped: Callable[[str, str, int], bool] = _is_dropped
+) -> Iterator[tuple[int, list[str | None], list[str | None]]]:
     """The first token, labels and words of each tree in a segment. Faults give a token's number."""
     labels: list[str | None] = []
     words: list[str | None] = []
@@ -126,9 +147,9 @@ def _trees(segment: str) -> Iterator[tuple[int, list[str | None], list[str | Non
     for token, (label, word, other) in enumerate(tokens):
         if not other:
             if word and label:
-                if not _is_dropped(label, len(stack)):
+                if not is_dropped(label, word, len(stack)):
                     labels.append(label)
-                    words.append(_unescaped(word))
+                    words.append(unescaped(word))
             elif stack and not label and tokens[token + 1 : token + 2] != [("", "", ")")]:
                 raise Fault(token, "a bracket inside the tree has no label")
             elif len(stack) == MAX_NESTING:
@@ -148,7 +169,7 @@ def _trees(segment: str) -> Iterator[tuple[int, list[str | None], list[str | Non
             if opened == token - 1 and label not in WRAPPERS + DROPPED:
                 raise Fault(token, f"({label[:40]}) has no word")
             left_empty = len(words) == before + 1 and not words[-1]
-            if left_empty or _is_dropped(label, len(stack)):
+            if left_empty or is_dropped(label, "", len(stack)):
                 del labels[before:], words[before:]
             elif stack or label not in WRAPPERS:
                 labels.append(None)
@@ -160,11 +181,7 @@ def _trees(segment: str) -> Iterator[tuple[int, list[str | None], list[str | Non
         raise Fault(start, f"{len(stack)} ')' missing before the next tree or unindented line")
 
 
-def _is_dropped(label: str, depth: int) -> bool:
-    return label in DROPPED or (label == "ID" and depth == 1)
-
-
-def _unescaped(word: str) -> str:
+def unescaped(word: str) -> str:
     if "B-" in word or "\\" in word:
         for escape, character in _ESCAPES.items():
             word = word.replace(escape, character)

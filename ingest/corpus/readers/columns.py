@@ -1,6 +1,5 @@
 """Files with a word on each line: CoNLL-2003, WNUT, and the vertical files of corpus managers."""
 
-import html
 import itertools
 import re
 from collections.abc import Hashable, Iterator, Sequence
@@ -14,7 +13,8 @@ from actstore.ingest.corpus.files.column_types import CellType
 from actstore.ingest.corpus.files.delimited import BATCH_ROWS
 from actstore.ingest.corpus.files.rows import Malformed
 from actstore.ingest.corpus.files.text_file import File
-from actstore.ingest.corpus.readers.column_sample import BLANKS, MARKUP, Sample, is_comment, split
+from actstore.ingest.corpus.readers.column_sample import BLANKS, Sample, split
+from actstore.ingest.corpus.readers.markup import BREAKS, DOCUMENTS, MARKUP, attributes
 from actstore.ingest.corpus.readers.reader import Options, Reader
 from actstore.ingest.corpus.readers.roles import (
     ROLE_OPTIONS,
@@ -23,16 +23,13 @@ from actstore.ingest.corpus.readers.roles import (
     column_named,
     sentence_ids,
 )
-from actstore.ingest.corpus.readers.tags import is_tag, tagged_spans
+from actstore.ingest.corpus.readers.tags import continues_span, is_tag, tagged_spans
 from actstore.ingest.corpus.readers.word_rows import Row, running_text, sentence_rows
 from actstore.ingest.corpus.sentence import Sentence
 from actstore.ingest.corpus.text import join
 from actstore.store.format.names import check_distinct
 
 IGNORED = "_"
-_DOCUMENTS = ("doc", "text", "document", "article")
-_BREAKS = (*_DOCUMENTS, "s", "p", "head", "div", "u")
-_ATTRIBUTE = re.compile(r"""([\w.:-]+)=(?:"([^"]*)"|'([^']*)'|(\S+))""")
 
 
 @dataclass
@@ -68,6 +65,7 @@ class Columns(Reader):
         self._word = words[0]
         self._kept = {n: i for i, n in enumerate(names) if n != IGNORED and i != self._word}
         self._tagged = [name for name, index in self._kept.items() if sample.tagged(index)]
+        self._bare = {name for name, index in self._kept.items() if sample.bare(index)}
         self.roles = Roles(names[self._word], sentence_ids(self._kept)[:1]).named(options, names)
         self._numbers = self._numeric_columns(files, sample)
         if not options.columns:
@@ -76,6 +74,25 @@ class Columns(Reader):
     @staticmethod
     def recognises(start: str, options: Options) -> bool:
         return Sample(start).is_columns()
+
+    @staticmethod
+    def doubt(start: str, options: Options) -> str | None:
+        sample = Sample(start)
+        if options.columns or not sample.rows or sample.width < 2:
+            return None
+        firsts = [row[0] for row in sample.rows]
+        if "1" in firsts and any(re.fullmatch(r"\d+-\d+", first) for first in firsts):
+            return (
+                "has ids such as 3-4, as multiword tokens do, but each line is read as a word. To "
+                "read it as CoNLL-U, name its columns in a first line # global.columns = ID FORM "
+                "and give --format conllu."
+            )
+        if sample.names()[0] == "word" and all(re.match(r"\d+[.:_]\d+[.:_]", f) for f in firsts):
+            return (
+                f"has words such as {firsts[0][:40]!r}, which look like ids. Say which column "
+                "holds the words with --columns, as id,word."
+            )
+        return None
 
     def read(self, file: File) -> Iterator[Sentence | Malformed]:
         sample = Sample(file.preview())
@@ -92,6 +109,9 @@ class Columns(Reader):
     def _numeric_columns(self, files: Sequence[File], sample: Sample) -> dict[str, CellType]:
         """The columns that hold numbers, typed as in a CSV file by a pass over all rows."""
         names = [name for name, index in self._kept.items() if sample.may_be_numbers(index)]
+        names = [
+            name for name in names if name != "id" or not sample.compound_ids(self._kept[name])
+        ]
         columns = {name: CellType(name) for name in names}
         groups = (lines for file in files for lines in self._grouped(file, Sample(file.preview())))
         whole = (lines for lines in groups if isinstance(lines, _Lines) and not self._fault(lines))
@@ -132,25 +152,23 @@ class Columns(Reader):
         for number, line in enumerate(file.lines(), 1):
             bare = line.strip()
             markup = MARKUP.fullmatch(bare) if bare[:1] == "<" else None
-            if markup and markup[2] not in _BREAKS:
+            if markup and markup[2] not in BREAKS:
                 glued |= markup[2] == "g"
             elif markup or not bare or bare.startswith("-DOCSTART-"):
                 block, has_rows = block + 1, False
-                document += markup[2] in _DOCUMENTS if markup else bool(bare)
+                document += markup[2] in DOCUMENTS if markup else bool(bare)
                 if markup:
-                    structures[markup[2]] = _attributes(markup)
+                    structures[markup[2]] = attributes(markup)
                     labels = {k: v for s in structures.values() for k, v in s.items()}
             else:
                 row = split(line, sample.tabs)
-                if not has_rows and (
-                    row == sample.header or is_comment(bare, len(row), sample.width)
-                ):
+                if not has_rows and (row == sample.header or sample.is_comment(bare, row)):
                     continue
                 fits = len(row) == len(self._names)
                 cells: dict[str, Any] = dict(zip(self._names, row, strict=True)) if fits else {}
                 cells |= {name: None for name in ids if cells.get(name) in BLANKS}
                 continues = glued or not fits or (sample.has_sentences and not self.roles.order)
-                continues = continues or any(cells[name][:1] in "IMEL" for name in self._tagged)
+                continues = continues or any(continues_span(cells[name]) for name in self._tagged)
                 yield Row(number, cells, block, continues, (row, glued, labels, document))
                 glued, has_rows = False, True
 
@@ -162,7 +180,7 @@ class Columns(Reader):
             if not row[self._word]:
                 return Malformed(line, "its word is empty")
             for name in self._tagged:
-                if not is_tag(tag := row[self._kept[name]]):
+                if name not in self._bare and not is_tag(tag := row[self._kept[name]]):
                     return Malformed(line, f"{tag[:40]!r} in {name} is no tag like O or B-PER")
         return None
 
@@ -177,9 +195,3 @@ class Columns(Reader):
         labels = dict(lines.labels)
         labels |= {name: tokens.pop(name)[0] for name in self.roles.ids if name in tokens}
         return Sentence(lines.numbers[0], words, *text, tokens, labels, spans, None, lines.document)
-
-
-def _attributes(markup: re.Match[str]) -> dict[str, str]:
-    """<doc id="a"> gives the sentences inside it the column doc_id."""
-    pairs = _ATTRIBUTE.findall(markup[3])
-    return {f"{markup[2]}_{name}": html.unescape("".join(value)) for name, *value in pairs}

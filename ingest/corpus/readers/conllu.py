@@ -1,24 +1,28 @@
-"""CoNLL-U, the format of Universal Dependencies."""
+"""CoNLL-U, the format of Universal Dependencies, and CoNLL-U Plus."""
 
 import itertools
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple
 
+from actstore.common.errors import ActstoreError
 from actstore.ingest.corpus.files.rows import Malformed
 from actstore.ingest.corpus.files.text_file import File
+from actstore.ingest.corpus.readers.column_sample import declared_names
+from actstore.ingest.corpus.readers.conll_lines import MAX_LINES, Lines, fields, line_blocks
+from actstore.ingest.corpus.readers.conllu_plus import FurtherColumns
 from actstore.ingest.corpus.readers.reader import Fault, Options, Reader
-from actstore.ingest.corpus.sentence import MAX_WORDS, TOO_LONG, Sentence
-from actstore.ingest.corpus.text import detokenise, join, locate
+from actstore.ingest.corpus.sentence import TOO_LONG, Sentence
+from actstore.ingest.corpus.text import detokenise, join, locate, ranges_of_parts
+from actstore.store.format.names import check_distinct
 
-_FIELDS = {"pos": 3, "xpos": 4, "lemma": 2, "feats": 5, "deprel": 7, "misc": 9}
-_FORM, _HEAD, _MISC = 1, 6, 9
+_FIRST_COLUMNS = ("pos", "xpos", "lemma", "feats", "deprel", "misc")  # in a store, in this order
+_NOT_AS_TEXT = ("id", "form", "head", "deps")
 _COMMENT = re.compile(r"#\s*(newdoc(?: id)?|[\w.:-]+)\s*(?:=\s*(.*))?")
 _FIRST_WORD = re.compile(
     r"1(-\d+)?(\t[^\t]+){5}\t(\d+|_)(\t[^\t]+){3}|1(-\d+)?( +\S+){5} +(\d+|_)( +\S+){3}"
 )
-
-Lines = list[tuple[int, str]]
+_NO_SPACE = re.compile(r"\bSpaceAfter=No").search  # and not CorrectSpaceAfter=No
 
 
 class _Token(NamedTuple):
@@ -30,41 +34,73 @@ class _Token(NamedTuple):
 
 
 class Conllu(Reader):
-    SUFFIXES = (".conllu",)
+    """Also the base of formats that have other `NAMES`, or roles in further fields."""
+
+    ALIASES: ClassVar[tuple[str, ...]] = ("conllup", "cupt")
+    SUFFIXES: ClassVar[tuple[str, ...]] = (".conllu", ".conllup", ".cupt")
     UNMISTAKABLE = HAS_HEADS = True
+    NAMES: ClassVar[tuple[str, ...]] = (
+        *("id", "form", "lemma", "pos", "xpos", "feats"),
+        *("head", "deprel", "deps", "misc"),
+    )
+    MORE_FIELDS: ClassVar[bool] = False  # whether a line may go on after those
 
     @staticmethod
     def recognises(start: str, options: Options) -> bool:
+        names = declared_names(start)
+        # With a plain word on each line and no heads, a file is read as any other of columns.
+        has_ranges = "id" in names and re.search(r"^(.*\t)?\d+-\d+\t", start, re.MULTILINE)
+        if not options.columns and names and ("head" in names or has_ranges):
+            return bool({"id", "form"} & set(names)) and not {"word", "token"} & set(names)
         lines = (line.strip() for line in start.split("\n"))
         return any(map(_FIRST_WORD.fullmatch, lines))
 
     def read(self, file: File) -> Iterator[Sentence | Malformed]:
-        marks_spaces = "SpaceAfter=No" in file.preview()
+        start = file.preview()
+        names, marks_spaces = _names(file, start) or list(self.NAMES), bool(_NO_SPACE(start))
+        further = FurtherColumns(start, names, self.NAMES)
         document, about_document = 0, {}
-        for lines in _paragraphs(file):
-            comments = _comments(lines)
+        for block in line_blocks(file):
+            names = _names(file, block.lines[0][1]) or names  # files may have been joined
+            comments = _comments(block.lines)
             if "newdoc" in comments or "newdoc id" in comments:
                 document, name = document + 1, comments.pop("newdoc id", None)
                 about_document = {"doc_id": name} if name else {}
             text = comments.pop("text", None)
             try:
-                sentence = _sentence(lines, text, marks_spaces)
+                numbers, rows, tokens = _rows(block.lines, names, self.MORE_FIELDS)
+                if not rows:
+                    continue
+                words = [row[names.index("form")] for row in rows]
+                placed = _placed(words, tokens, text, marks_spaces)
+                columns = _columns(numbers, rows, names)
+                sentence = further.read(Sentence(block.lines[0][0], words, *placed, columns))
+                sentence = self.with_roles(sentence, rows)
             except Fault as fault:
                 yield Malformed(*fault.args)
                 continue
-            if sentence:
-                if text and text != sentence.text:
-                    message = "`# text` differs from the words, so the text was rebuilt from them"
-                    self.warn(message, file, sentence.line)
-                labels = {**about_document, **{k: v for k, v in comments.items() if v}}
-                yield sentence._replace(labels=labels, document=document)
+            if text and text != sentence.text:
+                message = "`# text` differs from the words, so the text was rebuilt from them"
+                self.warn(message, file, sentence.line)
+            labels = {**block.labels, **about_document, **{k: v for k, v in comments.items() if v}}
+            yield sentence._replace(labels=labels, document=(block.document, document))
+
+    def with_roles(self, sentence: Sentence, rows: list[list[str]]) -> Sentence:
+        """The sentence with what the fields after `NAMES` say."""
+        return sentence
 
 
-def _paragraphs(file: File) -> Iterator[Lines]:
-    numbered = enumerate(map(str.strip, file.lines()), 1)
-    for filled, lines in itertools.groupby(numbered, key=lambda line: bool(line[1])):
-        if filled:
-            yield list(itertools.islice(lines, 3 * MAX_WORDS))
+def _names(file: File, text: str) -> list[str]:
+    """The columns that a `global.columns` line at the start of the text names, if there is one."""
+    if not (names := declared_names(text)):
+        return []
+    check_distinct(names, f"The columns of {file.path}")
+    if "form" not in names:
+        raise ActstoreError(
+            f"{file.path} has no words, since its global.columns line names no FORM. Merge it with "
+            "the treebank that it annotates first."
+        )
+    return names
 
 
 def _comments(lines: Lines) -> dict[str, str | None]:
@@ -72,47 +108,51 @@ def _comments(lines: Lines) -> dict[str, str | None]:
     return {m[1]: m[2] for m in matches if m and m[1] != "global.columns"}
 
 
-def _sentence(lines: Lines, text: str | None, marks_spaces: bool) -> Sentence | None:
-    if len(lines) == 3 * MAX_WORDS:
-        raise Fault(lines[0][0], TOO_LONG)
-    numbers, rows, tokens = _rows(lines)
-    if not rows:
-        return None
-    words = [row[_FORM] for row in rows]
-    columns: dict[str, list[str | None] | list[int | None]] = {
-        name: [None if row[index] == "_" else row[index] for row in rows]
-        for name, index in _FIELDS.items()
+def _columns(numbers: list[int], rows: list[list[str]], names: list[str]) -> dict[str, list[Any]]:
+    cells = dict(zip(names, zip(*rows, strict=False), strict=False))
+    columns: dict[str, list[Any]] = {
+        name: [None if cell == "_" else cell for cell in cells[name]]
+        for name in dict.fromkeys([*_FIRST_COLUMNS, *names])
+        if name in cells and name not in _NOT_AS_TEXT
     }
-    heads = [_head(row[_HEAD], len(rows), line) for line, row in zip(numbers, rows, strict=True)]
-    columns["head"] = [head - 1 if head else None for head in heads]
-    columns["dep_depth"] = _depths(heads, numbers)
-    text, starts, ends = _text(tokens, text, marks_spaces)
-    return Sentence(lines[0][0], words, text, *_word_ranges(words, tokens, starts, ends), columns)
+    if "head" in cells:
+        heads = [_head(h, len(rows), line) for h, line in zip(cells["head"], numbers, strict=True)]
+        columns["head"] = [head - 1 if head else None for head in heads]
+        columns["dep_depth"] = _depths(heads, numbers)
+    return columns
 
 
-def _rows(lines: Lines) -> tuple[list[int], list[list[str]], list[_Token]]:
+def _rows(
+    lines: Lines, names: Sequence[str], more_fields: bool
+) -> tuple[list[int], list[list[str]], list[_Token]]:
     """The line and the fields of each word, and the tokens."""
+    if len(lines) == MAX_LINES:
+        raise Fault(lines[0][0], TOO_LONG)
     rows: list[list[str]] = []
     numbers, tokens, covered = [], [], 0
+    id, form, misc = (names.index(n) if n in names else None for n in ("id", "form", "misc"))
     for number, line in lines:
-        if line[0] == "#":
+        row = fields(line)
+        # If words come first, a full line that starts with # is one of them.
+        if line[0] == "#" and (form != 0 or "\t" not in line or len(row) != len(names)):
             continue
-        row = [field.strip(" ") for field in line.split("\t")] if "\t" in line else line.split()
-        if len(row) != 10 or not row[_FORM]:
-            raise Fault(number, f"it has {sum(map(bool, row))} fields between tabs, and needs 10")
+        fits = len(row) >= len(names) if more_fields else len(row) == len(names)
+        if not fits or not row[form or 0]:
+            count = sum(map(bool, row))
+            raise Fault(number, f"it has {count} fields between tabs, and needs {len(names)}")
         expected = len(rows) + 1
-        if row[0] == str(expected):
+        if id is None or row[id] == str(expected):
             numbers.append(number)
             rows.append(row)
             last = expected
-        elif re.fullmatch(r"\d+\.\d+", row[0]):  # an empty node
+        elif re.fullmatch(r"\d+\.\d+", row[id]):  # an empty node
             continue
-        elif not (match := re.fullmatch(rf"{expected}-(\d{{1,9}})", row[0])) or not (
+        elif not (match := re.fullmatch(rf"{expected}-(\d{{1,9}})", row[id])) or not (
             covered < expected <= (last := int(match[1]))
         ):
-            raise Fault(number, f"the id is {row[0][:40]!r} where {expected} should come")
+            raise Fault(number, f"the id is {row[id][:40]!r} where {expected} should come")
         if last > covered:
-            tokens.append(_Token(row[_FORM], last - covered, row[_MISC]))
+            tokens.append(_Token(row[form or 0], last - covered, "" if misc is None else row[misc]))
             covered = last
     if covered > len(rows):
         raise Fault(lines[-1][0], f"a multiword token ends at word {covered}, which is missing")
@@ -149,21 +189,17 @@ def _text(
     forms = [token.form for token in tokens]
     if text and (found := locate(forms, text)):
         return text, *found
-    joined = [False, *("SpaceAfter=No" in token.misc for token in tokens)]
+    joined = [False, *(bool(_NO_SPACE(token.misc)) for token in tokens)]
     return join(forms, joined) if marks_spaces or any(joined) else detokenise(forms)
 
 
-def _word_ranges(
-    words: list[str], tokens: list[_Token], starts: list[int], ends: list[int]
-) -> tuple[list[int], list[int]]:
-    """The start and end of each word: those of its token, unless the words spell that."""
+def _placed(
+    words: list[str], tokens: list[_Token], text: str | None, marks_spaces: bool
+) -> tuple[str, list[int], list[int]]:
+    """The text, and the start and end of each word in it."""
+    text, starts, ends = _text(tokens, text, marks_spaces)
     if len(words) == len(tokens):
-        return starts, ends
-    ranges: list[tuple[int, int]] = []
-    for token, start, end in zip(tokens, starts, ends, strict=True):
-        parts = words[len(ranges) : len(ranges) + token.size]
-        if token.size > 1 and "".join(parts) == token.form:
-            ranges += itertools.pairwise(itertools.accumulate(map(len, parts), initial=start))
-        else:
-            ranges += [(start, end)] * token.size
-    return [start for start, _ in ranges], [end for _, end in ranges]
+        return text, starts, ends
+    remaining = iter(words)
+    parts = [list(itertools.islice(remaining, token.size)) for token in tokens]
+    return text, *ranges_of_parts([token.form for token in tokens], parts, starts, ends)

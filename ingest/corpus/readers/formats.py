@@ -3,7 +3,7 @@
 from pkgutil import resolve_name
 
 from actstore.common.errors import unknown
-from actstore.ingest.corpus.files.delimited import looks_like_table
+from actstore.ingest.corpus.files.dialect import looks_like_table
 from actstore.ingest.corpus.files.text_file import File
 from actstore.ingest.corpus.readers.reader import Options, Reader
 
@@ -11,8 +11,12 @@ from actstore.ingest.corpus.readers.reader import Options, Reader
 _READERS = {
     "parquet": "parquet:Parquet",
     "jsonl": "jsonl:Jsonl",
+    "conll2012": "conll2012:Conll2012",
+    "conll2009": "conll2009:Conll2009",
+    "propositions": "propositions:Propositions",
     "conllu": "conllu:Conllu",
     "lisp": "lisp:Lisp",
+    "historical": "historical:Historical",
     "brackets": "brackets:Brackets",
     "csv": "csv:Csv",
     "columns": "columns:Columns",
@@ -34,11 +38,13 @@ def check_format(name: str) -> str:
 def detect(file: File, options: Options) -> str | None:
     """A file's format, by its content. Its suffix decides only where that leaves a doubt."""
     start = file.preview()
-    named = next((name for name, reader in FORMATS.items() if file.suffix in reader.SUFFIXES), None)
+    by_suffix = [name for name, reader in FORMATS.items() if file.suffix in reader.SUFFIXES]
+    named = by_suffix[-1] if by_suffix else None  # of several, the last is the most general
     if "\0" in start and not file.is_parquet:
         return named
-    if named and named != "columns" and FORMATS[named].recognises(start, options):
-        return named  # but a .conll file may hold CoNLL-U
+    for name in by_suffix:
+        if name != "columns" and FORMATS[name].recognises(start, options):
+            return name  # but a .conll file may hold CoNLL-U
     found = next(name for name, reader in FORMATS.items() if reader.recognises(start, options))
     if FORMATS[found].UNMISTAKABLE or (file.suffix, found) == (".tsv", "columns"):
         return found

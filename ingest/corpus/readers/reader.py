@@ -1,6 +1,6 @@
 """The interface of a corpus format."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from actstore.ingest.corpus.files.rows import Malformed
@@ -22,6 +22,14 @@ class Options(NamedTuple):
     sentence: list[str] | None = None
     document: list[str] | None = None
     order: list[str] | None = None
+    pretokenized: bool | None = None
+    paragraphs: bool | None = None
+
+    def fields(self, names: Collection[str] = ()) -> list[str]:
+        """The names in `field`. If it is one of a file's `names`, its commas separate nothing."""
+        if not self.field or self.field in names:
+            return [self.field] if self.field else []
+        return list(dict.fromkeys(name.strip() for name in self.field.split(",")))
 
 
 class Reader:
@@ -38,6 +46,7 @@ class Reader:
     HAS_HEADS: ClassVar[bool] = False  # its columns `head` and `dep_depth` are dependencies
 
     roles: Roles | None = None  # if each word has a row
+    has_pairs = False  # whether each record gives several sentences, which share a `record_id`
 
     def __init__(self, files: Sequence[File], options: Options) -> None:
         self.guesses: dict[str, str] = {}  # printed, and kept in the provenance
@@ -52,6 +61,11 @@ class Reader:
     def holds_sentences(start: str, options: Options) -> bool:
         """Whether a file in this format is a corpus, and not some other table beside one."""
         return True
+
+    @staticmethod
+    def doubt(start: str, options: Options) -> str | None:
+        """Why a file that was detected as this format may be misread, to follow its path."""
+        return None
 
     def read(self, file: File) -> Iterator[Sentence | Malformed]:
         raise NotImplementedError

@@ -50,6 +50,7 @@ def _joined(lists: Iterable[Iterable[Any]]) -> list[Any]:
 
 def _spans(sentences: Iterable[Sentence], starts: list[int]) -> Iterator[dict[str, Any]]:
     for number, (sentence, start) in enumerate(zip(sentences, starts, strict=False)):
-        for kind, label, first, last in sentence.spans:
+        for kind, label, first, last, full_label in sentence.spans:
+            names = {"kind": kind, "label": label, "full_label": full_label or label}
             ends = {"first_token": start + first, "last_token": start + last}
-            yield {"sentence_id": number, "kind": kind, "label": label, "full_label": label, **ends}
+            yield {"sentence_id": number, **names, **ends}

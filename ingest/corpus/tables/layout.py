@@ -73,8 +73,10 @@ class Layout:
         sentences, offsets = self.sentences(batch), batch.offsets
         if batch.forest:
             rows = Rows(batch.forest, view)
-            starts, columns, spans = rows.starts, rows.columns(self._depth_columns()), rows.spans()
-            offsets = {name: column.take(rows.word_numbers()) for name, column in offsets.items()}
+            starts, columns = rows.starts, rows.columns(self._depth_columns())
+            spans, words = rows.spans(batch.spans), rows.word_numbers()
+            fields = {n: column for n, column in self._fields(batch).items() if n != "pos"}
+            offsets = {name: column.take(words) for name, column in (fields | offsets).items()}
         else:
             starts, columns, spans = batch.starts, self._word_columns(batch, view), batch.spans
         sentence_ids = np.repeat(np.arange(len(sentences)), np.diff(starts))
@@ -91,18 +93,23 @@ class Layout:
         return Block(pa.table({**tokens, **columns, **offsets}), sentences, spans)
 
     def _word_columns(self, batch: Batch, view: View) -> dict[str, Any]:
-        words, starts = batch.words, batch.starts
-        columns = {"word": words, "pos": pa.nulls(len(words), pa.string())}
+        columns = {"word": batch.words, "pos": pa.nulls(len(batch.words), pa.string())}
+        columns |= self._fields(batch)
+        if view.symbol_column == "symbol":
+            return {"symbol": columns["pos"].cast(pa.string()).fill_null("_"), **columns}
+        return columns
+
+    def _fields(self, batch: Batch) -> dict[str, Any]:
+        """The columns in which the reader gave a value for each word."""
+        columns, starts = {}, batch.starts
         for field, name in self._token_names().items():
-            values = batch.tokens.get(field) or [None] * len(words)
+            values = batch.tokens.get(field) or [None] * len(batch.words)
             if name in _DEPENDENCIES:
                 columns[name] = pa.array(values, _DEPENDENCIES[name])
             else:
                 columns[name] = self._tokens.array(field, values)
         if "head" in columns:
             columns["head"] = pc.add(columns["head"], np.repeat(starts[:-1], np.diff(starts)))
-        if view.symbol_column == "symbol":
-            return {"symbol": columns["pos"].cast(pa.string()).fill_null("_"), **columns}
         return columns
 
     def _token_names(self) -> dict[str, str]:

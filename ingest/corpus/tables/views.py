@@ -106,7 +106,20 @@ class Rows:
             columns[name] = np.cumsum(step, dtype=np.int32)[self._node]
         return columns
 
-    def spans(self) -> pa.Table:
+    def spans(self, of_words: pa.Table) -> pa.Table:
+        """The phrases, and the spans `of_words` moved from words to rows, in order of starting."""
+        leaves = np.flatnonzero(self._forest.step == 0)
+        ends = {
+            "first_token": self._rows_before[leaves],
+            "last_token": self._rows_before[leaves + 1] - 1,
+        }
+        for name, rows in ends.items():
+            place = of_words.column_names.index(name)
+            of_words = of_words.set_column(place, name, [rows[np.asarray(of_words[name])]])
+        spans = pa.concat_tables([self._phrase_spans().cast(of_words.schema), of_words])
+        return spans.sort_by([("first_token", "ascending"), ("last_token", "descending")])
+
+    def _phrase_spans(self) -> pa.Table:
         forest, opens = self._forest, self._opens
         first, last = self._rows_before[opens], self._rows_before[self._closes + 1] - 1
         spans = {
