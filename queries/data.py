@@ -120,9 +120,11 @@ class Data:
         self, where: str | None, columns: Mapping[str, str], keys: Mapping[str, str]
     ) -> Selection:
         """Describe a selection from the user's `where`, and SQL `columns` and `keys` by name."""
-        return Selection(
-            None if where is None else self.expression(where, "where")[1], columns, keys
-        )
+        condition = None if where is None else self.expression(where, "where")[1]
+        for sql in [condition or "", *columns.values(), *keys.values()]:
+            if "columns(" in words(sql) and len(self.sql(f"DESCRIBE SELECT {sql} FROM tokens")) > 1:
+                raise ActstoreError(f"{sql} stands for several expressions. Write each one out.")
+        return Selection(condition, columns, keys)
 
     def select(
         self,

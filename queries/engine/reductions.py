@@ -36,6 +36,7 @@ class Reduction(Protocol):
     def step(self, state: Any, tile: Array, selected: SelectedRows) -> None:
         """Add the selected rows of a tile [row, column] to `state`, in place.
 
+        Row `selected.rows[i]` belongs to the group `selected.groups[i]`.
         The tile is in the form that kernels take. For NumPy, use `values_of`.
         """
 

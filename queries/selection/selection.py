@@ -19,6 +19,7 @@ class Selection:
     source: str = "tokens"  # what follows FROM
     sample: str = ""  # a USING SAMPLE clause
     ctes: tuple[str, ...] = ()  # the WITH clauses that it can see, innermost first
+    allows_windows: bool = True  # False where SQL has checked that only subqueries hold any
 
     @property
     def expressions(self) -> dict[str, str]:
@@ -32,7 +33,7 @@ class Selection:
     def query(self) -> str:
         """A SELECT with a row for each selected token."""
         items = ", ".join(f"{sql} AS {name}" for name, sql in self.expressions.items())
-        if self.where and any(map(_may_hold_window, [self.where, *self.expressions.values()])):
+        if self._needs_subquery(*self.expressions.values()):
             rows = f"SELECT {items}, {self.where} AS __where FROM {self.source}"
             query = f"SELECT {', '.join(self.expressions)} FROM ({rows}) WHERE __where"
         else:
@@ -49,11 +50,11 @@ class Selection:
 
     def tokens(self) -> str:
         """What follows FROM in any query of the selected tokens that has no window of its own."""
-        if self.where and _may_hold_window(self.where):
+        if self._needs_subquery():
             return f"(SELECT *, {self.where} AS __where FROM {self.source}) WHERE __where"
         return f"{self.source} WHERE {self.where}" if self.where else self.source
 
-
-def _may_hold_window(sql: str) -> bool:
-    """Erring towards True, which costs only a subquery."""
-    return re.search(r"(?i)\bover\b", sql) is not None
+    def _needs_subquery(self, *others: str) -> bool:
+        """Whether there is a filter, and perhaps a window in it or in these expressions."""
+        text = " ".join([self.where or "", *others])
+        return bool(self.allows_windows and self.where and re.search(r"(?i)\bover\b", text))

@@ -68,8 +68,8 @@ class Pass:
     @property
     def query(self) -> str:
         """SQL that names all that it depends on."""
-        units = f"; FROM {self.unit_filter.name}" if self.unit_filter else ""
-        return self.selection.query() + units
+        units = f"FROM {self.unit_filter.name}" if self.unit_filter else ""
+        return "; ".join([self.selection.query(), self.tables.query if self.tables else "", units])
 
 
 @dataclass(frozen=True, eq=False)

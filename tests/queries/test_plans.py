@@ -2,7 +2,7 @@
 
 import pytest
 
-from actstore import ActstoreWarning
+from actstore import ActstoreError, ActstoreWarning
 from actstore.common.resources import Resources
 from actstore.queries.sql.run.query import make_plan
 from actstore.queries.sql.session import Session
@@ -75,3 +75,18 @@ def test_a_pivot_of_a_pass_has_its_columns_while_planning(data):
         WITH means AS (SELECT split, pos, avg(c[0]) AS mean FROM tokens GROUP BY ALL),
         gaps AS (SELECT split, NN - DT AS gap FROM (PIVOT means ON pos USING first(mean)))
         SELECT split, gap FROM gaps""")
+
+
+def test_explain_shows_what_duckdb_aggregates_beside_a_pass(data):
+    plan = data.dataset.sql("EXPLAIN SELECT pos, avg(c), mad(u) FROM tokens GROUP BY pos")
+    rows = plan.to_pandas()[["step", "layer", "exact"]].to_numpy().tolist()
+    assert rows == [["pushed down", "c", True], ["streamed", "u", False]]
+
+
+def test_a_selection_takes_one_value_for_each_token(data):
+    with pytest.raises(ActstoreError, match="several expressions"):
+        data.dataset.dead_units("u", where="COLUMNS('^(word|pos)$') <> 'over'")
+    with pytest.raises(ActstoreError, match="Use no unnest"):
+        data.dataset.neighbours("u", 1, by="unnest([1, 2])")
+    with pytest.raises(ActstoreError, match="No token fits"):
+        data.dataset.neighbours("u", "the", where="false")

@@ -145,7 +145,8 @@ class PassBuilder:
         where = " AND ".join(f"({self._plain(condition)})" for condition in conditions)
         sample = "".join(dialect.sql(clause) for clause in clauses(select, ("sample",)))
         source = " ".join([dialect.sql(tables[0].this), *map(dialect.sql, tables[1:])])
-        return Selection(where or None, {}, {}, source, sample, self._scope.with_clauses())
+        ctes = self._scope.with_clauses()
+        return Selection(where or None, {}, {}, source, sample, ctes, allows_windows=False)
 
     def _plain(self, node: Node) -> str:
         """SQL for one value per token."""

@@ -43,7 +43,8 @@ def explain(session: Session, plan: Plan) -> pa.RecordBatch:
 def _pushed(session: Session, plan: Plan, step: Pass) -> Iterator[Row]:
     """Tiles are counted if the metadata alone says which tokens are selected."""
     jobs = None
-    if not needed(plan.steps, step.query) and not session.units_read(step.query):
+    query = step.selection.query()
+    if not (step.unit_filter or needed(plan.steps, query) or session.units_read(query)):
         jobs = distinct(make_jobs(session, step, input_rows(session, step, grouped=False), 1, None))
     layers = list(session.store.layers.values())
     for source in dict.fromkeys(source for each in step.aggregates for source in each.units):

@@ -232,3 +232,5 @@ SELECT arg_max(depth, c[0]) FROM tokens WHERE word COLLATE NOCASE = 'THE'
 SELECT avg(c[0]) FROM query_table('tokens')
 
 SELECT avg(c[0]) FROM query('SELECT c FROM tokens WHERE depth > 1')
+
+SELECT avg(c[0]) FILTER (word <> 'over'), max(h[1]) FROM tokens WHERE word IS DISTINCT FROM 'over'
