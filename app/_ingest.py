@@ -1,12 +1,16 @@
 """From corpus files to an open store."""
 
 import functools
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
 from actstore._dataset.dataset import Dataset
+from actstore.common.errors import unknown
 from actstore.common.files import PathLike, local_path
 from actstore.ingest.corpus.corpus import Corpus
+from actstore.ingest.corpus.preview import preview
+from actstore.ingest.corpus.tables.views import get_view
 from actstore.ingest.models.options import Layers, Options
 from actstore.ingest.pipeline import ingest
 
@@ -25,6 +29,8 @@ def from_corpus(
     document: str | Sequence[str] | None = None,
     order: str | Sequence[str] | None = None,
     columns: str | Sequence[str] | None = None,
+    pretokenized: bool = False,
+    paragraphs: bool = False,
     where: str | None = None,
     skip_bad: bool = False,
     encoding: str | None = None,
@@ -34,12 +40,13 @@ def from_corpus(
 ) -> Dataset:
     """Make a store at `out` from corpus files or folders.
 
-    Their `format` is detected: brackets, conllu, columns, text, jsonl, csv, parquet or lisp.
+    Their `format` is detected, such as brackets, conllu, columns, text, jsonl or csv.
     `field` names the text or the tokens of a record, and `columns` the columns of a file without
     a header. `where` is an SQL expression that chooses sentences, such as "length < 50".
 
     In a table with a `word` in each row, rows that share their `document` and `sentence` values
     make one sentence, sorted by `order`. Several names in `field` give a sentence for each.
+    A `pretokenized` text is cut at spaces only, and `paragraphs` cuts wrapped prose into sentences.
 
     Without `model` it holds only tables, and torch is not imported. With one, `layers` and
     `options` are as in `Dataset.capture`. `view` defaults to the model's, or else to "words".
@@ -55,6 +62,8 @@ def from_corpus(
         document=document,
         order=order,
         columns=columns,
+        pretokenized=pretokenized,
+        paragraphs=paragraphs,
         skip_bad=skip_bad,
         encoding=encoding,
         progress=progress,
@@ -70,3 +79,21 @@ def from_corpus(
         progress=progress,
     )
     return Dataset(out)
+
+
+def preview_corpus(
+    corpus: PathLike | Sequence[PathLike],
+    *,
+    view: str | None = None,
+    where: str | None = None,
+    **options: Any,
+) -> str:
+    """Describe how `from_corpus` would read a corpus, given its `options` for reading.
+
+    The text has the format, the roles of columns, the counts and the first sentences. The same
+    warnings and errors are given, and nothing is written.
+    """
+    known = inspect.signature(Corpus).parameters.keys() - {"corpus"}
+    if strays := sorted(options.keys() - known):
+        raise unknown("option for reading", strays[0], sorted(known))
+    return preview(Corpus(corpus, **options), get_view(view or "words"), where)

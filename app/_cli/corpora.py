@@ -1,5 +1,6 @@
 """The commands that fetch or read a corpus."""
 
+import inspect
 import json
 from typing import Any
 
@@ -18,7 +19,10 @@ from actstore._cli.options import (
 from actstore.common.errors import inert, inert_lines
 
 VIEWS = "words, pos, paren, paren+w, tag or tag+w"
-FORMATS = "brackets, conllu, columns, text, jsonl, csv, parquet or lisp"
+FORMATS = (
+    "brackets, historical, conllu, conll2009, conll2012, propositions, columns, text, jsonl, csv, "
+    "parquet or lisp"
+)
 
 corpus_argument = click.argument("corpus", nargs=-1, required=True)
 
@@ -30,6 +34,8 @@ reading_options = together(
     click.option("--document", metavar="A,B", help="Those that tell its documents apart."),
     click.option("--order", metavar="A,B", help="Those that give the order of the words."),
     click.option("--columns", metavar="A,B", help="Names for a column file, as word,pos,ner."),
+    click.option("--pretokenized", is_flag=True, help="Cut texts into words at spaces only."),
+    click.option("--paragraphs", is_flag=True, help="Join wrapped lines, and cut after . ! ?"),
     click.option("--where", metavar="SQL", help='The sentences to keep, as "length < 50".'),
     skip_bad,
     encoding,
@@ -38,16 +44,25 @@ reading_options = together(
 
 @cli.command()
 @corpus_argument
-@click.option("--out", required=True, metavar="STORE", help="The store to make.")
+@click.option("--out", metavar="STORE", help="The store to make.")
+@click.option("--dry-run", is_flag=True, help="Only show how the corpus would be read.")
 @click.option("--model", help="Also capture it: a name on the Hugging Face Hub, or a folder.")
 @click.option("--view", help=f"{VIEWS}.  [default: the model's, or words]")
 @reading_options
 @overwrite
 @capture_options
 @scheduler
-def ingest(**options: Any) -> None:
+def ingest(dry_run: bool, **options: Any) -> None:
     """Make a store from corpus files or folders."""
-    click.echo(actstore.from_corpus(**options), err=True)
+    if dry_run:
+        from actstore.ingest.corpus.corpus import Corpus
+
+        reading = {"view", "where", *inspect.signature(Corpus).parameters} & options.keys()
+        click.echo(actstore.preview_corpus(**{name: options[name] for name in reading}))
+    elif options["out"] is None:
+        raise click.UsageError("Missing option '--out'.")
+    else:
+        click.echo(actstore.from_corpus(**options), err=True)
 
 
 @cli.command()

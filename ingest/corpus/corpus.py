@@ -15,6 +15,7 @@ from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, warn
 from actstore.common.files import PathLike
 from actstore.common.progress import progress_bar, say
+from actstore.ingest.corpus.checks import Checks, RecordChecks, WordRowChecks
 from actstore.ingest.corpus.discovery import find_files
 from actstore.ingest.corpus.faults import MAX_LISTED, Faults
 from actstore.ingest.corpus.files.column_types import warn_of_mixed
@@ -22,6 +23,8 @@ from actstore.ingest.corpus.files.rows import Malformed
 from actstore.ingest.corpus.files.text_file import File
 from actstore.ingest.corpus.readers.formats import FORMATS, check_format
 from actstore.ingest.corpus.readers.reader import Options
+from actstore.ingest.corpus.readers.records.record_reader import RecordReader
+from actstore.ingest.corpus.readers.roles import ROLE_OPTIONS
 from actstore.ingest.corpus.sentence import MAX_WORDS, TOO_LONG, Sentence
 from actstore.ingest.corpus.splits import file_splits, hashed_split
 from actstore.ingest.corpus.tables.batch import Batch
@@ -49,20 +52,22 @@ class Corpus:
         sentence: str | Sequence[str] | None = None,
         document: str | Sequence[str] | None = None,
         order: str | Sequence[str] | None = None,
+        pretokenized: bool = False,
+        paragraphs: bool = False,
         columns: str | Sequence[str] | None = None,
         skip_bad: bool = False,
         encoding: str | None = None,
         progress: bool = False,
     ) -> None:
         self._options = options = Options(
-            field=field
-            if isinstance(field, str)
-            else ",".join(_names("field", field) or ()) or None,
+            field=_joined("field", field),
             columns=_names("columns", columns),
-            word=",".join(_names("word", word) or ()) or None,
+            word=_joined("word", word),
             sentence=_names("sentence", sentence),
             document=_names("document", document),
             order=_names("order", order),
+            pretokenized=bool(pretokenized) or None,
+            paragraphs=bool(paragraphs) or None,
         )
         self._files, self.format = find_files(
             corpus, format and check_format(format), encoding, options
@@ -71,6 +76,7 @@ class Corpus:
         self._reader = FORMATS[self.format](self._files, options)
         self._faults = Faults(self.format, self._reader.UNIT, skip_bad)
         self._layout = Layout(self.format, self._reader.HAS_HEADS)
+        self._checks = self._choose_checks()
         self._progress = progress
         self._spill = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._spill.close)
@@ -102,6 +108,23 @@ class Corpus:
             "skipped": self._faults.places(),
         }
 
+    def understood(self) -> dict[str, str]:
+        """The format, the roles of columns, and what else was said or guessed."""
+        said = {name: value for name, value in self._options._asdict().items() if value}
+        guesses = dict(self._reader.guesses)
+        if roles := self._reader.roles:
+            said.pop("field", None)
+            said |= {role: value for role in ROLE_OPTIONS if (value := getattr(roles, role))}
+            guesses = {k: v for k, v in guesses.items() if k not in ("field", "documents", "words")}
+        listed = {k: ", ".join(v) if isinstance(v, list) else str(v) for k, v in said.items()}
+        return {"format": self.format, **listed, **guesses}
+
+    def _choose_checks(self) -> Checks:
+        if roles := self._reader.roles:
+            guessed = "columns" in self._reader.guesses and not self._options.word
+            return WordRowChecks(roles, guessed)
+        return RecordChecks() if isinstance(self._reader, RecordReader) else Checks()
+
     def _sentences(self) -> Iterator[tuple[File, Sentence]]:
         with progress_bar("Reading", len(self._files), self._progress) as advance:
             for file in self._files:
@@ -111,16 +134,20 @@ class Corpus:
                     elif len(item.words) > MAX_WORDS:
                         self._faults.add(file, Malformed(item.line, TOO_LONG))
                     else:
+                        self._checks.observe(item, file.source)
                         yield file, item
                 advance(1)
 
     def _batch_rows(self) -> Iterator[list[tuple[Sentence, int, str, str]]]:
         """Sentences with their document id, split and source, about BLOCK_WORDS at a time."""
         rows, weight = [], 0
+        record, split = None, ""
         documents = itertools.groupby(self._sentences(), lambda pair: (pair[0], pair[1].document))
         for document, (_, members) in enumerate(documents):
             for file, sentence in members:
-                split = sentence.split or self._splits.get(file) or hashed_split(sentence.words)
+                last, record = record, sentence.labels.get("record_id")
+                if not (self._reader.has_pairs and record == last):  # a pair stays together
+                    split = sentence.split or self._splits.get(file) or hashed_split(sentence.words)
                 rows.append((sentence, document, split, file.source))
                 weight += max(len(sentence.words), len(sentence.text) // 10) + len(sentence.labels)
                 if weight >= BLOCK_WORDS:
@@ -144,6 +171,7 @@ class Corpus:
         for message, (count, place) in self._reader.warnings.items():
             more = f" and {count - 1:,} more" if count > 1 else ""
             warn(f"{place}{more}: {message}.")
+        self._checks.report()
         warn_of_mixed(self._layout.mixed)
         notes = [f"{name}: {guess}" for name, guess in self._reader.guesses.items()]
         notes += [f"{old!r} is stored as {new}" for old, new in self._layout.renamed().items()]
@@ -194,6 +222,10 @@ def _names(option: str, given: object) -> list[str] | None:
     if not isinstance(names, Iterable) or not all(isinstance(name, str) for name in names):
         raise ActstoreError(f"{option} is {given!r}. Give the name of a column, or a list of them.")
     return [name.strip() for name in names] or None
+
+
+def _joined(option: str, given: object) -> str | None:
+    return given if isinstance(given, str) else ",".join(_names(option, given) or ()) or None
 
 
 def _check_options(options: Options, format: str) -> None:

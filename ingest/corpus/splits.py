@@ -12,6 +12,7 @@ _NAMES = {
     **dict.fromkeys(["dev", "devel", "development", "val", "valid", "validation", "testa"], "dev"),
     **dict.fromkeys(["test", "testing", "testb"], "test"),
 }
+_SHORT_NAMES = {"tr": "train", "va": "dev", "te": "test"}  # in a file's name they are languages
 
 
 def file_splits(sources: Sequence[str]) -> list[str] | None:
@@ -30,7 +31,8 @@ def file_splits(sources: Sequence[str]) -> list[str] | None:
 
 
 def named_split(name: object) -> str | None:
-    return _NAMES.get(str(name).strip().lower())
+    name = str(name).strip().lower()
+    return _NAMES.get(name) or _SHORT_NAMES.get(name)
 
 
 def _split_in_path(source: Path) -> str | None:

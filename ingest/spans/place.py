@@ -12,7 +12,7 @@ from actstore.common.errors import ActstoreError, warn
 from actstore.common.files import local_path
 from actstore.common.mismatches import report_mismatches
 from actstore.ingest.corpus.corpus import Corpus
-from actstore.ingest.corpus.files.delimited import first_row
+from actstore.ingest.corpus.files.dialect import first_row
 from actstore.ingest.corpus.files.json_files import json_records
 from actstore.ingest.corpus.files.parquet import parquet_records
 from actstore.ingest.corpus.files.text_file import File

@@ -1,5 +1,6 @@
 """Matching the rows of a user's table to tokens. What does not fit is never moved."""
 
+import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
@@ -52,8 +53,10 @@ class Join:
             unchecked = [key for key in self._keys if CORPUS_PREFIX + key not in shared]
             check_numbering(store, unchecked, is_checked=bool(set(shared) - _COUNTS))
         self._tokens = _tokens(store, shared, self._of_sentences)
-        self._on = " AND ".join(f"t.{name} = u.{name}" for name in map(quote, self._keys))
-        agree = (f"coalesce(t.{n} = u.{n}, u.{n} IS NULL)" for n in map(quote, self._checked))
+        # A table that lists a key in two normal forms means to tell them apart.
+        exact = _count_keys(self._table, self._keys, True) < _count_keys(self._table, self._keys)
+        self._on = " AND ".join(_equal(table, name, exact) for name in self._keys)
+        agree = (f"coalesce({_equal(table, n)}, u.{quote(n)} IS NULL)" for n in self._checked)
         self._agrees = " AND ".join(["true", *agree])
         self._check()
 
@@ -93,7 +96,9 @@ class Join:
                 fault += " (a word has none if it shares its only piece with the next)"
             return fault
         pairs = zip(self._checked, values[::2], values[1::2], strict=True)
-        name, ours, theirs = next(pair for pair in pairs if pair[2] not in (None, pair[1]))
+        name, ours, theirs = next(
+            pair for pair in pairs if _composed(pair[2]) not in (None, _composed(pair[1]))
+        )
         return f"row {row}: {name} is {theirs!r}, where token {token} has {ours!r}"
 
     def _check(self) -> None:
@@ -129,6 +134,31 @@ class Join:
     def _fetch(self, query: str) -> list[tuple[Any, ...]]:
         table = pa.Table.from_batches(self._run(query))
         return list(zip(*(column.to_pylist() for column in table.columns), strict=True))
+
+
+def _is_text(column: pa.ChunkedArray) -> bool:
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    return kind in (pa.string(), pa.large_string())
+
+
+def _equal(table: pa.Table, name: str, exact: bool = False) -> str:
+    """SQL that compares a column of the table and of tokens. Texts may be in any normal form."""
+    side = "nfc_normalize({}.{})" if _is_text(table[name]) and not exact else "{}.{}"
+    return " = ".join(side.format(alias, quote(name)) for alias in "tu")
+
+
+def _count_keys(table: pa.Table, keys: list[str], normalised: bool = False) -> int:
+    columns = {
+        key: pc.utf8_normalize(table[key].cast(pa.large_string()), "NFD")
+        if normalised and _is_text(table[key])
+        else table[key]
+        for key in keys
+    }
+    return len(pa.table(columns).group_by(list(columns)).aggregate([]))
+
+
+def _composed(value: object) -> object:
+    return unicodedata.normalize("NFC", value) if isinstance(value, str) else value
 
 
 def _sentence_columns(store: Store, table: pa.Table, on: Sequence[str]) -> dict[str, pa.Field]:

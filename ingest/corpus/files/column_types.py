@@ -41,6 +41,7 @@ _NUMBER_LIST = r"(-?\d[\d.]* )+-?\d\d?(\.\d+)?( -?\d[\d.]*)*"  # unlike 1 000
 _NUMBER_STYLES = {
     "comma": r"[-+]?[\d.]+,\d+([eE][-+]?\d+)?",
     "thousands": r"[-+]?[1-9]\d{0,2}\.\d{3}",
+    "padded": r"\d+\.\d+0",
 }
 
 
@@ -89,10 +90,17 @@ class CellType:
     """The type for a column of text cells. `observe` them all, `settle`, then ask for an `array`.
 
     An empty cell is NULL, and so is "NA" among numbers. A `verbatim` column is left as it is.
+    One that `is_id` stays text if it has a value such as 1.10, which is not the id 1.1.
     """
 
-    def __init__(self, name: str, verbatim: bool = False) -> None:
-        self.name, self._verbatim = name, verbatim
+    def __init__(
+        self,
+        name: str,
+        verbatim: bool = False,
+        is_id: bool = False,
+        missing: Sequence[str] = MISSING,
+    ) -> None:
+        self.name, self._verbatim, self._is_id, self._missing = name, verbatim, is_id, missing
         self.filled = self.with_delimiter = self._known = self._numeric = 0  # counts of cells
         self.styles: dict[str, str] = {}  # an example of each style of number seen
         self._misfits: dict[str, str] = {}  # the first value that each spelling fails on
@@ -101,7 +109,7 @@ class CellType:
     def observe(self, cells: pa.Array) -> None:
         if self._verbatim:
             return
-        values = _known(cells).drop_null()
+        values = _known(cells, self._missing).drop_null()
         self.filled += len(cells) - _trimmed(cells).null_count
         self.with_delimiter += len(values.filter(_fits(values, ".+[,;|].*|[,;|].+")))
         self._known += len(values)
@@ -118,9 +126,9 @@ class CellType:
         """Fix the type, given the decimal mark. Warn if what looks numeric has to stay text."""
         spelt: dict[str, type] = {"integer": int, "boolean": bool, point: float}
         kinds = [kind for name, kind in spelt.items() if name not in self._misfits]
-        if self._known and kinds:
+        if self._known and kinds and not (self._is_id and "padded" in self.styles):
             self.type, self._point = _narrowest({kinds[0]}), point
-        elif "date" in self._misfits and self._numeric >= self.filled / 2 > 0:
+        elif "date" in self._misfits and not self._is_id and self._numeric >= self.filled / 2 > 0:
             warn(
                 f"Column {self.name!r} of {path} is read as text, and sorts as text, because "
                 f"{self._misfits[point]!r} is no plain number."
@@ -129,7 +137,7 @@ class CellType:
     def array(self, cells: pa.Array) -> pa.Array:
         if self.type == pa.string():
             return cells if self._verbatim else _trimmed(cells)
-        values = pc.replace_substring(_known(cells), self._point, ".")
+        values = pc.replace_substring(_known(cells, self._missing), self._point, ".")
         return pc.utf8_ltrim(values, "+").cast(self.type)
 
 
@@ -158,8 +166,8 @@ def _trimmed(cells: pa.Array, missing: Sequence[str] = ("",)) -> pa.Array:
     return pc.if_else(pc.is_in(cells, pa.array(missing)), None, cells)
 
 
-def _known(cells: pa.Array) -> pa.Array:
-    return pc.replace_substring(_trimmed(cells, MISSING), "\u2212", "-")
+def _known(cells: pa.Array, missing: Sequence[str]) -> pa.Array:
+    return pc.replace_substring(_trimmed(cells, missing), "\u2212", "-")
 
 
 def _fits(values: pa.Array, pattern: str) -> pa.Array:

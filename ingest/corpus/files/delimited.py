@@ -3,68 +3,63 @@
 pyarrow.csv would not do: it gives no line for each row, and keeps spaces before a quote.
 """
 
-import csv
 import functools
 import itertools
-import re
 from collections.abc import Collection, Iterator, Sequence
 
 import pyarrow as pa
 
 from actstore.common.errors import ActstoreError, warn
-from actstore.ingest.corpus.files.column_types import CellType
-from actstore.ingest.corpus.files.rows import Malformed, spoilt_lines
-from actstore.ingest.corpus.files.text_file import MAX_LINE, File
+from actstore.ingest.corpus.files.column_types import MISSING, CellType
+from actstore.ingest.corpus.files.dialect import Dialect, Row
+from actstore.ingest.corpus.files.rows import Malformed
+from actstore.ingest.corpus.files.text_file import File
 from actstore.store.format.names import check_distinct
 
 BATCH_ROWS = 2048
-DELIMITERS = "\t,;|"  # a file with one column counts as the first
+IGNORED = "_"  # as the name of a column
 ADVICE = (
     'The first row must name the columns, with no title above it, and a field with " or the '
     "delimiter in it must be quoted"
 )
-Row = tuple[int, list[str]]  # its line, and its cells
-
-
-def first_row(start: str) -> tuple[str, list[str]]:
-    """The delimiter and the cells of the first row, given the start of a file."""
-    declared = re.match(r"sep=(.)\n", start)  # as Excel writes it
-    lines = start[declared.end() if declared else 0 :].split("\n")
-    line = next((line for line in lines if line.strip(DELIMITERS + " ")), "")
-    delimiter = declared[1] if declared else max(DELIMITERS, key=re.sub('"[^"]*"', "", line).count)
-    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    return delimiter, [cell.strip() for cell in cells]
-
-
-def looks_like_table(start: str) -> bool:
-    """Whether most lines have tabs, or follow a header of bare names."""
-    lines = [line.strip() for line in start.split("\n") if line.strip()]
-    delimiter, cells = first_row(start)
-    named = len(cells) > 1 and all(re.fullmatch(r"[\w.-]*", cell) for cell in cells)
-    regular = len(lines) > 1 and sum(delimiter in line for line in lines) > len(lines) / 2
-    if delimiter == "\t" and regular:
-        return True
-    return named and f"{delimiter} " not in lines[0] and delimiter in "".join(lines[1:])
 
 
 class Delimited:
-    """A CSV or TSV file. `names` are for one without a header; `verbatim` columns stay text."""
+    """A CSV or TSV file. `names` are for its columns, if it has no header or a poor one.
+
+    `verbatim` columns stay text, `ids` stay distinct, and `missing` is NULL among numbers.
+    """
 
     def __init__(
-        self, file: File, names: Sequence[str] | None = None, verbatim: Collection[str] = ()
+        self,
+        file: File,
+        names: Sequence[str] | None = None,
+        verbatim: Collection[str] = (),
+        ids: Collection[str] = (),
+        missing: Sequence[str] = MISSING,
     ) -> None:
-        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
-        self._file, self._verbatim = file, verbatim
-        self._delimiter, _ = first_row(file.preview())
-        self._quoted = self._delimiter != "\t" or self._tabs_are_quoted()
-        first = next(self._rows(self._quoted), None)
+        self._file, self._verbatim, self._ids, self._missing = file, verbatim, ids, missing
+        self._dialect = Dialect(file)
+        first, *below = list(itertools.islice(self._dialect.rows(), 100)) or [None]
         if first is None:
             raise ActstoreError(f"{file.path} is empty. Its first row must name the columns.")
         if isinstance(first, Malformed):
             raise ActstoreError(f"{file.path}:{first.line}: {first.cause}. {ADVICE}.")
         header = [cell.strip() for cell in first[1]]
-        self.names = list(names or header)
-        self._has_header = self.names == header
+        if self._has_row_names(header, [row[1] for row in below if isinstance(row[1], list)]):
+            header.insert(0, "")
+        self.names, self._is_named = list(names or header), bool(names)
+        self._has_header = not names or _is_header(header, names)
+
+    def _has_row_names(self, header: list[str], rows: list[list[str]]) -> bool:
+        """Whether each row starts with a name that the header has no cell for, as in R."""
+        return (
+            (self._dialect.quotes_header or self._dialect.delimiter == "\t")
+            and all(len(row) == len(header) + 1 for row in rows)
+            and any(row[-1].strip() for row in rows)
+            and len({row[0] for row in rows}) == len(rows)
+            and (len(header) > 1 or self._dialect.quotes_header)  # or it may be a title
+        )
 
     def batches(self) -> Iterator[tuple[list[int], pa.Table] | Malformed]:
         """Typed rows with their lines. At least one batch comes, even if it has no rows."""
@@ -79,18 +74,34 @@ class Delimited:
     @functools.cached_property
     def _columns(self) -> dict[int, CellType]:
         path = self._file.path
-        every = [CellType(name, name in self._verbatim) for name in self.names]
+        every = [
+            CellType(
+                name,
+                name in self._verbatim or (self._is_named and name == IGNORED),
+                name in self._ids,
+                self._missing,
+            )
+            for name in self.names
+        ]
         for batch in self._batches():
             if not isinstance(batch, Malformed):
                 for column, cells in zip(every, batch[1], strict=True):
                     column.observe(cells)
         columns = {i: column for i, column in enumerate(every) if column.name or column.filled}
+        columns = {i: c for i, c in columns.items() if c.name != IGNORED or not self._is_named}
+        if not columns:
+            raise ActstoreError(f"--columns leaves out every column of {path}. Name one.")
         first = next(iter(columns.values()))
-        first.name = first.name or "index"  # pandas omits one
-        if not all(column.name for column in columns.values()):
+        unnamed = {i: c for i, c in columns.items() if not c.name and c is not first}
+        named = [column.name for column in columns.values() if column.name]
+        if len(unnamed) >= len(named) and not set(named) & set(self._verbatim):
             raise ActstoreError(
-                f"The first row of {path} must name every column. Remove any title."
+                f"The first row of {path} names too few of its columns. Remove any title, or "
+                "name them all (for a corpus, with --columns)."
             )
+        first.name = first.name or "index"  # pandas and R omit one
+        for index, column in unnamed.items():
+            column.name = f"column{index + 1}"
         check_distinct((column.name for column in columns.values()), f"The first row of {path}")
         if len(columns) == 1 and first.with_delimiter > max(first.filled / 2, 1):
             warn(
@@ -105,9 +116,9 @@ class Delimited:
     def _decimal_mark(self, columns: list[CellType]) -> str:
         """A comma if semicolons separate the fields and some number has one, or else a point."""
         styles = {name: text for column in columns for name, text in column.styles.items()}
-        if self._delimiter == ";" and "comma" in styles:
+        if self._dialect.delimiter == ";" and "comma" in styles:
             return ","
-        if self._delimiter == ";" and "thousands" in styles:
+        if self._dialect.delimiter == ";" and "thousands" in styles:
             warn(
                 f"In {self._file.path}, {styles['thousands']} is read with a decimal point. "
                 "Remove any thousands marks."
@@ -116,7 +127,7 @@ class Delimited:
 
     def _batches(self) -> Iterator[tuple[list[int], list[pa.Array]] | Malformed]:
         width, rows = len(self.names), []
-        for row in itertools.islice(self._rows(self._quoted), self._has_header, None):
+        for row in itertools.islice(self._dialect.rows(), self._has_header, None):
             if isinstance(row, Malformed):
                 yield row
             elif len(row[1]) < width or any(map(str.strip, row[1][width:])):
@@ -129,41 +140,11 @@ class Delimited:
                 rows = []
         yield _transposed(rows, width)
 
-    def _rows(self, quoted: bool) -> Iterator[Row | Malformed]:
-        reader = csv.reader(
-            (line + "\n" for line in self._file.lines()),
-            delimiter=self._delimiter,
-            quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-            strict=True,
-            skipinitialspace=True,
-        )
-        if re.match(r"sep=.\n", self._file.preview()):
-            next(reader)
-        while True:
-            line = reader.line_num + 1
-            try:
-                cells = next(reader)
-            except StopIteration:
-                return
-            except csv.Error as error:
-                yield Malformed(line, f"{error}{spoilt_lines(line, reader.line_num)}")
-            else:
-                if any(map(str.strip, cells)):
-                    yield line, cells
 
-    def _tabs_are_quoted(self) -> bool:
-        """Whether " quotes the fields of a TSV file. Among words it is often just a character."""
-        widths, spans_lines, has_texts = set(), False, False
-        for row in self._rows(quoted=True):
-            if isinstance(row, Malformed):
-                return False
-            widths.add(len(row[1]))
-            spans_lines = spans_lines or any("\n" in cell for cell in row[1])
-            has_texts = has_texts or any(cell.find("\n") > 0 for cell in row[1])
-        # One column has no widths to go by. In a word list, the opening " is alone on its line.
-        if not spans_lines or (widths == {1} and has_texts and self._file.suffix == ".csv"):
-            return True
-        return len(widths) < len({len(row[1]) for row in self._rows(quoted=False)})
+def _is_header(first: list[str], names: Sequence[str]) -> bool:
+    """Whether most of the names that the user gave are in their places in the first row."""
+    pairs = [(a, b) for a, b in zip(first, names, strict=False) if a and b != IGNORED]
+    return sum(cell.lower() == name.lower() for cell, name in pairs) > len(pairs) / 2
 
 
 def _transposed(rows: list[Row], width: int) -> tuple[list[int], list[pa.Array]]:

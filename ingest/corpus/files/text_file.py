@@ -5,6 +5,7 @@ import codecs
 import functools
 import gzip
 import hashlib
+import io
 import lzma
 import re
 import zlib
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from actstore.common.errors import ActstoreError
+from actstore.ingest.corpus.files.workbook import is_workbook, sheet_as_csv
 
 CHUNK_BYTES = 1 << 20
 PREVIEW_BYTES = 1 << 16
@@ -26,6 +28,7 @@ _OPENERS: dict[bytes, Callable[[Path, str], Any]] = {
     b"\xfd7zXZ\0": lzma.open,
     b"": open,
 }
+_PACKED = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # zip archives with .ods, and .xls
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -37,7 +40,10 @@ _WINDOWS_1252 = {b: bytes([b]).decode("cp1252", "ignore") or chr(b) for b in ran
 
 
 class File:
-    """A file that can be read any number of times. Its text has \\n line ends."""
+    """A file that can be read any number of times. Its text has \\n line ends.
+
+    A workbook reads as the CSV text of its first sheet.
+    """
 
     def __init__(self, path: Path, encoding: str | None = None, source: str = "") -> None:
         try:
@@ -53,7 +59,13 @@ class File:
     @property
     def suffix(self) -> str:
         """The name's suffix in lower case, ignoring a final .gz, .bz2 or .xz."""
+        if self.is_workbook:
+            return ".xlsx"
         return Path(re.sub(r"\.(gz|bz2|xz)$", "", self.path.name.lower())).suffix
+
+    @functools.cached_property
+    def is_workbook(self) -> bool:
+        return self.path.is_file() and is_workbook(self.path)
 
     @functools.cached_property
     def is_parquet(self) -> bool:
@@ -80,26 +92,34 @@ class File:
         whole_lines = text[: text.rfind("\n") + 1] if len(content) == PREVIEW_BYTES else ""
         return whole_lines or text.rstrip("\x1a")
 
-    def chunks(self) -> Iterator[str]:
-        """The text, in pieces of whole lines."""
-        rest = ""
+    def chunks(self, whole: bool = False) -> Iterator[str]:
+        """The text, in pieces of whole lines. If it is read `whole`, one line may be all of it."""
+        if self._start(4) in _PACKED:
+            raise ActstoreError(
+                f"{self.path} is not a text file. If it is an archive, unpack it first; if it is "
+                "a spreadsheet, save it as .xlsx or CSV, without a password."
+            )
+        longest = MAX_WHOLE if whole else MAX_LINE
+        rest: list[str] = []
+        size = 0
         for number, piece in enumerate(self._decoded()):
             if "\0" in piece:
                 raise ActstoreError(
                     f"{self.path} holds a NUL, so it is not a text file. If it is an archive, "
                     "unpack it first; if it is a spreadsheet, save it as CSV."
                 )
-            rest += piece if number else piece.removeprefix("\ufeff")
-            complete = rest.rstrip("\r")  # a \n may follow
+            piece = piece if number else piece.removeprefix("\ufeff")
+            complete = piece.rstrip("\r")  # a \n may follow
             if end := max(complete.rfind("\n"), complete.rfind("\r")) + 1:
-                yield _newlines(rest[:end])
-                rest = rest[end:]
-            elif len(rest) > MAX_LINE:
+                yield _newlines("".join([*rest, piece[:end]]))
+                rest, size = [], 0
+            rest.append(piece[end:])
+            if (size := size + len(rest[-1])) > longest:
                 raise ActstoreError(
-                    f"{self.path} has a line of over {MAX_LINE:,} characters. Give each sentence "
+                    f"{self.path} has a line of over {longest:,} characters. Give each sentence "
                     "or record a line of its own."
                 )
-        yield _newlines(rest).rstrip("\x1a")
+        yield _newlines("".join(rest)).rstrip("\x1a")
 
     def lines(self) -> Iterator[str]:
         """The lines, without their ends or the byte order marks that joining files leaves."""
@@ -109,7 +129,7 @@ class File:
 
     def text(self) -> str:
         chunks, size = [], 0
-        for chunk in self.chunks():
+        for chunk in self.chunks(whole=True):
             chunks.append(chunk)
             if (size := size + len(chunk)) > MAX_WHOLE:
                 raise ActstoreError(f"{self.path} holds over {MAX_WHOLE:,} characters. Split it.")
@@ -118,12 +138,14 @@ class File:
     def sha256(self) -> str:
         """The hash of the decoded text, which is the same however that was saved."""
         digest = hashlib.sha256()
-        for block in self._blocks(CHUNK_BYTES) if self.is_parquet else self.chunks():
+        for block in self._blocks(CHUNK_BYTES) if self.is_parquet else self.chunks(whole=True):
             digest.update(block.encode() if isinstance(block, str) else block)
         return digest.hexdigest()
 
     @functools.cached_property
     def _encoding(self) -> str:
+        if self.is_workbook:
+            return "utf-8"
         return self._named_encoding or _unicode_encoding(self._start(400))
 
     def _decoded(self) -> Iterator[str]:
@@ -144,11 +166,18 @@ class File:
                 "UTF-8, or name its encoding with --encoding."
             ) from None
 
+    @functools.cached_property
+    def _sheet(self) -> bytes:
+        return sheet_as_csv(self.path)
+
     def _start(self, size: int) -> bytes:
         return next(self._blocks(size), b"")
 
     def _blocks(self, size: int) -> Iterator[bytes]:
         """The content, decompressed."""
+        if self.is_workbook:
+            yield from iter(functools.partial(io.BytesIO(self._sheet).read, size), b"")
+            return
         try:
             with self.path.open("rb") as file:
                 start = file.read(6)

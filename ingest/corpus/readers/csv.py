@@ -1,8 +1,10 @@
-"""CSV and TSV corpora."""
+"""CSV, TSV and Excel corpora."""
 
 from collections.abc import Sequence
 
-from actstore.ingest.corpus.files.delimited import Delimited, first_row, looks_like_table
+from actstore.ingest.corpus.files.column_types import MISSING
+from actstore.ingest.corpus.files.delimited import Delimited
+from actstore.ingest.corpus.files.dialect import first_row, has_quoted_cells, looks_like_table
 from actstore.ingest.corpus.files.rows import Malformed, Records
 from actstore.ingest.corpus.files.text_file import File
 from actstore.ingest.corpus.readers.column_sample import Sample
@@ -10,25 +12,34 @@ from actstore.ingest.corpus.readers.reader import Options
 from actstore.ingest.corpus.readers.records import fields
 from actstore.ingest.corpus.readers.records.record_reader import RecordReader
 from actstore.ingest.corpus.readers.roles import (
+    ROLE_OPTIONS,
     TEXT_FIELDS,
     TOKEN_FIELDS,
     WORD_NAMES,
     find_field,
     is_word_row_header,
+    item_ids,
+    names_roles,
+    word_numbers,
 )
 
 
 class Csv(RecordReader):
-    ALIASES = ("tsv",)
-    SUFFIXES = (".csv", ".tsv")
-    OPTIONS = ("field", "columns")
+    ALIASES = ("tsv", "xlsx")
+    SUFFIXES = (".csv", ".tsv", ".xlsx")
+    OPTIONS = ("field", "columns", "pretokenized", *ROLE_OPTIONS)
 
     def __init__(self, files: Sequence[File], options: Options) -> None:
-        self._tables = {}
+        self._tables, self._texts = {}, {*TEXT_FIELDS, *WORD_NAMES}
+        ids = [*(options.sentence or ()), *(options.document or ()), *(options.order or ())]
+        # SAS, SPSS and eye trackers write a missing number as a full stop.
+        missing = [*MISSING, "."] if names_roles(options) else MISSING
         for file in files:
             names = options.columns or first_row(file.preview())[1]
-            text = options.field or find_field(names, TEXT_FIELDS)
-            self._tables[file] = Delimited(file, options.columns, [text] if text else [])
+            texts = _texts(names, options)
+            self._texts.update(name.lower() for name in (*texts, *ids))
+            keys = [name for name in names if name.lower() in map(str.lower, ids)]
+            self._tables[file] = Delimited(file, options.columns, texts, keys, missing)
         super().__init__(files, options)
 
     @staticmethod
@@ -45,17 +56,31 @@ class Csv(RecordReader):
     @staticmethod
     def holds_sentences(start: str, options: Options) -> bool:
         names = options.columns or first_row(start)[1]
-        wanted = [options.field.lower()] if options.field else [*TEXT_FIELDS, *TOKEN_FIELDS]
-        return find_field(names, wanted) is not None or is_word_row_header(names)
+        if options.word or options.field:
+            return bool(_texts(names, options))
+        if find_field(names, [*TEXT_FIELDS, *TOKEN_FIELDS]) or is_word_row_header(names):
+            return True
+        is_experiment = item_ids(names) and word_numbers(names)
+        is_table = names_roles(options) or is_experiment or has_quoted_cells(start)
+        return bool(is_table and find_field(names, WORD_NAMES))
 
     def records(self, file: File) -> Records:
-        texts = (*TEXT_FIELDS, *WORD_NAMES)
         for batch in self._tables[file].batches():
             if isinstance(batch, Malformed):
                 yield batch
                 continue
             for line, cells in zip(batch[0], batch[1].to_pylist(), strict=True):
                 for name, cell in cells.items():
-                    if name.lower() not in texts and name != self._options.field:
+                    if name.lower() not in self._texts:
                         cells[name] = fields.parse_cell(cell)
                 yield line, cells
+
+
+def _texts(names: Sequence[str], options: Options) -> list[str]:
+    """The columns that hold the texts or the words, and so are never read as numbers."""
+    if named := [options.word] if options.word else options.fields(names):
+        return [name for name in names if name.lower() in map(str.lower, named)]
+    ids = [name.lower() for name in options.sentence or ()]
+    word = find_field(names, WORD_NAMES) if options.sentence else None
+    text = word or find_field([name for name in names if name.lower() not in ids], TEXT_FIELDS)
+    return [text] if text else []

@@ -5,7 +5,7 @@ import re
 from actstore.ingest.corpus.files import json_files
 from actstore.ingest.corpus.readers.reader import Options
 from actstore.ingest.corpus.readers.records.record_reader import RecordReader
-from actstore.ingest.corpus.readers.roles import TEXT_FIELDS, TOKEN_FIELDS
+from actstore.ingest.corpus.readers.roles import TEXT_FIELDS, TOKEN_FIELDS, WORD_NAMES, names_roles
 
 
 class Jsonl(RecordReader):
@@ -20,6 +20,7 @@ class Jsonl(RecordReader):
 
     @staticmethod
     def holds_sentences(start: str, options: Options) -> bool:
-        wanted = [options.field.split(".")[-1]] if options.field else [*TEXT_FIELDS, *TOKEN_FIELDS]
-        names = "|".join(map(re.escape, wanted))
+        named = [options.word] if options.word else options.fields()
+        usual = [*TEXT_FIELDS, *TOKEN_FIELDS, *(WORD_NAMES if names_roles(options) else ())]
+        names = "|".join(re.escape(name.split(".")[-1]) for name in named or usual)
         return bool(re.search(rf'"({names})"\s*:\s*[\["]', start, re.IGNORECASE))

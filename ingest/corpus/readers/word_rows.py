@@ -15,11 +15,12 @@ from actstore.ingest.corpus.sentence import MAX_WORDS, TOO_LONG
 from actstore.ingest.corpus.text import detokenise, join
 
 SAMPLE_ROWS = 2000
+SAMPLE_STOPS = 20
 
 _CLOSERS = "[\"')\\]\u201d\u2019\u00bb\u300d]*"
 _STOP = re.compile(r"[.!?\u3002\uff01\uff1f]+")
 _ATTACHED_STOP = re.compile(rf".*\w{_CLOSERS}{_STOP.pattern}{_CLOSERS}")
-_ABBREVIATION = re.compile(r"\W*(Mrs?|Ms|Dr|Prof|St|Mt|vs|[A-HJ-Z]|(\w\.)+[^\W\d])\.")
+_ABBREVIATION = re.compile(r"\W*(Mrs?|Ms|Dr|Prof|St|Mt|vs|etc|[A-HJ-Z]|(\w\.)+[^\W\d])\.")
 _TRAILING = re.compile(r"[.!?,;:)\]\u201d\u2019\u00bb]+|''")
 _EMPTY = (None, "")
 
@@ -48,9 +49,22 @@ def sentence_rows(
                 yield next((row.fault for row in sentence if row.fault), sentence)
 
 
+def sorted_rows(items: Iterable[Row | Malformed], roles: Roles, path: object) -> Iterator[Row]:
+    """Rows that are each a sentence, document by document and in order."""
+    rows = (
+        Row(item.line, {}, fault=item) if isinstance(item, Malformed) else item
+        for item in _with_ids(items, roles)
+    )
+    return itertools.chain.from_iterable(_gathered(rows, roles, path))
+
+
 def has_attached_stop(word: object) -> bool:
     """Whether a word carries the punctuation that ends a sentence, as `slept.` does."""
     return bool(_ATTACHED_STOP.fullmatch(str(word))) and not _ABBREVIATION.fullmatch(str(word))
+
+
+def ends_sentence(word: object) -> bool:
+    return bool(_STOP.fullmatch(str(word))) or has_attached_stop(word)
 
 
 def running_text(words: Sequence[str], roles: Roles) -> tuple[str, list[int], list[int]]:
@@ -175,14 +189,24 @@ def _same_place(row: Row, other: Row, roles: Roles, path: object) -> ActstoreErr
     )
 
 
+def _sample_stops(rows: Iterator[Row], word: str, by_block: bool) -> tuple[list[Row], bool]:
+    """The first rows, and whether their stops are on words, where they are not abbreviations."""
+    first: list[Row] = []
+    attached = alone = 0
+    for row in itertools.islice(rows, SAMPLE_ROWS):
+        first.append(row)
+        attached += has_attached_stop(row.cells.get(word))
+        alone += bool(_STOP.fullmatch(str(row.cells.get(word))))
+        if attached + alone >= SAMPLE_STOPS or (by_block and row.block != first[0].block):
+            break
+    return first, attached >= max(alone, 1)
+
+
 def _cut(rows: Iterator[Row], roles: Roles) -> Iterator[list[Row]]:
     """End a sentence where an id or the block changes, or without ids after final punctuation."""
     names, by_punctuation = roles.ids, not roles.sentence
     by_block = not (roles.gather and (roles.sentence or roles.order))
-    first = list(itertools.islice(rows, SAMPLE_ROWS if by_punctuation else 0))
-    words = [str(row.cells.get(roles.word)) for row in first]
-    # Where stops are rows of their own, one on a word marks an abbreviation.
-    attached = sum(map(has_attached_stop, words)) >= sum(bool(_STOP.fullmatch(w)) for w in words)
+    first, attached = _sample_stops(rows, roles.word, by_block) if by_punctuation else ([], False)
     sentence: list[Row] = []
     key, stopped = None, False
     for row in itertools.chain(first, rows):

@@ -6,11 +6,13 @@ from typing import Any
 
 from actstore.common.errors import warn
 from actstore.ingest.corpus.files.rows import flatten
-from actstore.ingest.corpus.readers.records.fields import character_spans, listed
+from actstore.ingest.corpus.readers.records.fields import Unreadable, character_spans, listed
 from actstore.ingest.corpus.readers.roles import find_field
-from actstore.ingest.corpus.readers.tags import are_tags, span_kind
+from actstore.ingest.corpus.readers.tags import are_tags, is_tag, span_kind, tagged_spans
+from actstore.ingest.corpus.sentence import Span
 from actstore.ingest.corpus.splits import named_split
 
+_POS_FIELDS = ("pos", "upos", "pos_tags")
 _TOKEN_FIELD = re.compile(r"(ner|[ux]?pos|chunk|bio|iob2?)_?(tags|labels|ids)", re.IGNORECASE)
 
 
@@ -28,6 +30,7 @@ class FieldKinds:
         # Each counts the rows that have a value for each word, or tags, less those that do not.
         self._fits: Counter[str] = Counter()
         self._tagged: Counter[str] = Counter()
+        self._prefixed: set[str] = set()  # some tag starts with B-, I- or the like
         self._misfits: set[str] = set()  # some row has not one value for each word
         self._spaced: set[str] = set()  # texts of values with spaces between them
 
@@ -51,6 +54,8 @@ class FieldKinds:
         is_tagged = are_tags(values)
         self._fits[name] += 1 if len(values) == size else -1
         self._tagged[name] += 1 if is_tagged else -1
+        if any(value != "O" and is_tag(value) for value in values):
+            self._prefixed.add(name)
         if len(values) != size:
             self._misfits.add(name)
         if isinstance(value, list) or (len(values) > 1 and (is_tagged or _TOKEN_FIELD.match(name))):
@@ -76,6 +81,25 @@ class FieldKinds:
                 f"The field split is not used, since {self._unknown_split!r} is not train, dev or "
                 "test."
             )
+
+    def take_tokens(self, labels: dict[str, Any], size: int) -> tuple[dict[str, Any], list[Span]]:
+        """Take the fields with a value for each word out of `labels`."""
+        tokens, spans = {}, []
+        for name in [name for name in labels if name in self.tokens]:
+            if (values := listed(labels.pop(name))) is None:
+                continue
+            if not isinstance(values, list) or len(values) != size:
+                count = len(values) if isinstance(values, list) else "no list of"
+                raise Unreadable(f"it has {size} words, but {count} values in {name!r}")
+            if name in self.tags:
+                bare = name not in self._prefixed
+                if strays := [v for v in values if not (isinstance(v, str) if bare else is_tag(v))]:
+                    raise Unreadable(f"{strays[0]!r} in {name!r} is no tag like O or B-PER")
+                spans += tagged_spans(name, values)
+            tokens[name] = values
+        if (pos := find_field(tokens, _POS_FIELDS)) and isinstance(tokens[pos][0], str):
+            tokens["pos"] = tokens.pop(pos) if pos.lower() == "pos" else tokens[pos]
+        return tokens, spans
 
 
 def _is_nested(value: Any) -> bool:

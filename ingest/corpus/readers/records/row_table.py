@@ -1,88 +1,125 @@
-"""Tables with a word in each row, and a column that says which sentence it belongs to."""
+"""Tables with a word, or a region of words, in each row."""
 
 import itertools
 import re
-from collections.abc import Collection, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
-from actstore.ingest.corpus.files.rows import Malformed, Records, by_field
-from actstore.ingest.corpus.readers.roles import (
-    DOCUMENT_FIELDS,
-    TEXT_FIELDS,
-    WORD_NAMES,
-    find_field,
-    sentence_ids,
-)
-from actstore.ingest.corpus.sentence import MAX_WORDS
-from actstore.ingest.corpus.text import find_words
+from actstore.ingest.corpus.files.rows import Malformed, Records, by_field, flatten
+from actstore.ingest.corpus.files.text_file import File
+from actstore.ingest.corpus.readers.reader import Reader
+from actstore.ingest.corpus.readers.records.field_kinds import FieldKinds
+from actstore.ingest.corpus.readers.records.fields import Unreadable
+from actstore.ingest.corpus.readers.records.role_guesses import is_id
+from actstore.ingest.corpus.readers.roles import TEXT_FIELDS, Roles, find_field
+from actstore.ingest.corpus.readers.word_rows import Row, running_text, sentence_rows
+from actstore.ingest.corpus.sentence import Sentence, Span
+from actstore.ingest.corpus.splits import named_split
+from actstore.ingest.corpus.text import locate
 
-_ID = re.compile(r"(sentence:? )?[!-~]+", re.IGNORECASE)
-
-Record = dict[str, Any]
-
-
-def are_single_words(values: Sequence[Any], name: str) -> bool:
-    """Whether nearly all values are one word, and not a sentence in a script without spaces."""
-
-    def is_single(value: str) -> bool:
-        if len(value.split()) != 1 or re.match(r"""[\[(]['"].*[\])]""", value):
-            return False
-        return name.lower() in WORD_NAMES or (len(value) < 20 and len(find_words(value)[0]) == 1)
-
-    known = [value for value in values if value is not None]
-    single = sum(is_single(str(value)) for value in known if not isinstance(value, list | dict))
-    return single >= 0.8 * len(known) > 0
+_REGION_NAMES = ("region_name", "region_label", "region", "roi")
+_UNSPELT = "the words do not spell the column {!r}, so the text was rebuilt from them"
 
 
-class WordRows(NamedTuple):
-    """The names of the columns that hold the word and the id of its sentence."""
+class RowTable:
+    """Makes sentences of the `records` of files, after a pass to learn their columns."""
 
-    word: str
-    sentence: str
-
-    @staticmethod
-    def of(first: list[Record], field: str | None) -> "WordRows | None":
-        """The two columns, if a file that starts with these records is such a table."""
-        values = by_field(first)
-        word = find_field(values, [field.lower()] if field else [*WORD_NAMES, "text"])
-        if word is None or not are_single_words(values[word], word):
-            return None
-        for name in sentence_ids([name for name in values if name != word]):
-            ids = values[name]
-            texts = [n for n in values if n.lower() in TEXT_FIELDS and n not in (word, name)]
-            if (
-                all(_ID.fullmatch(str(id)) for id in ids if id)
-                and any(b in (a, None, "") for a, b in itertools.pairwise(ids))
-                and ids[0] not in (None, "")
-                and (field or all(are_single_words(values[text], text) for text in texts))
-            ):
-                return WordRows(word, name)
-        return None
-
-    def sentences(self, rows: Records) -> Records:
-        """One record for each sentence. A malformed row spoils those that it may belong to."""
-        for _, members in itertools.groupby(self._with_keys(rows), lambda pair: pair[0]):
-            items = [item for _, item in itertools.islice(members, MAX_WORDS + 1)]
-            if fault := next((item for item in items if isinstance(item, Malformed)), None):
-                yield fault
+    def __init__(
+        self, files: Sequence[File], records: Callable[[File], Records], roles: Roles
+    ) -> None:
+        self._records, self._roles = records, roles
+        self._fields = FieldKinds()
+        texts: dict[str, bool] = {}  # whether each has one value in every sentence
+        for rows in (rows for file in files for rows in self._groups(file)):
+            if isinstance(rows, Malformed):
                 continue
-            columns = by_field([record for _, record in items])
-            yield items[0][0], columns | {n: columns[n][0] for n in self._key_fields(columns)}
+            columns = by_field([row.cells for row in rows])
+            for name in columns if roles.as_shown else ():
+                if name != roles.word and name.lower() in (*TEXT_FIELDS, "sentence_text"):
+                    is_constant = len({str(value) for value in columns[name] if value}) <= 1
+                    texts[name] = texts.get(name, True) and is_constant
+            others = {k: v for k, v in columns.items() if k not in (roles.word, *roles.ids)}
+            others |= {name: rows[0].cells[name] for name in roles.split}
+            self._fields.observe(others, "", [""] * len(rows))
+        self._fields.settle()
+        self._texts = [name for name, is_constant in texts.items() if is_constant]
 
-    def _key_fields(self, names: Collection[str]) -> list[str]:
-        wanted = (*DOCUMENT_FIELDS, "split")
-        return [name for name in names if name == self.sentence or name.lower() in wanted]
-
-    def _with_keys(self, rows: Records) -> Iterator[tuple[Record, Any]]:
-        """Each row with the key of its sentence. An empty id is that of the row above."""
-        key: Record = {}
-        fault = None
-        for item in rows:
-            if isinstance(item, Malformed):
-                yield key, (fault := item)
+    def read(self, file: File, reader: Reader) -> Iterator[Sentence | Malformed]:
+        for rows in self._groups(file):
+            if isinstance(rows, Malformed):
+                yield rows
                 continue
-            record = item[1]
-            names = self._key_fields(record)
-            key = key | {name: record[name] for name in names if record[name] not in (None, "")}
-            yield key, fault or (item[0], record | key)
-            fault = None
+            try:
+                yield self._sentence(rows, file, reader)
+            except Unreadable as cause:
+                yield Malformed(rows[0].line, str(cause))
+
+    def _groups(self, file: File) -> Iterator[list[Row] | Malformed]:
+        return sentence_rows(map(self._row, self._records(file)), self._roles, file.path)
+
+    def _row(self, item: tuple[int, dict[str, Any]] | Malformed) -> Row | Malformed:
+        """A record as a row, with its word as text, or with the fault that it has none."""
+        if isinstance(item, Malformed):
+            return item
+        (line, cells), roles = item, self._roles
+        if any(name not in cells for name in (roles.word, *roles.gathered_by, *roles.order)):
+            cells = flatten(cells)
+        word = cells.get(roles.word)
+        word = str(word) if type(word) is int else "" if word is None or word != word else word
+        if not isinstance(word, str):
+            cause = f"its {roles.word} is {word!r:.40}, which is no text. Save that column as text"
+            return Row(line, cells, fault=Malformed(line, cause))
+        cells[roles.word] = (word.strip() or word) if roles.as_shown else word
+        if not word and not roles.regions:
+            cause = (
+                f"its {roles.word} is empty (pandas empties NA and null, unless na_filter=False)"
+            )
+            return Row(line, cells, fault=Malformed(line, cause))
+        return Row(line, cells)
+
+    def _sentence(self, rows: list[Row], file: File, reader: Reader) -> Sentence:
+        roles = self._roles
+        columns = by_field([row.cells for row in rows])
+        labels = {
+            name: next((value for value in columns.pop(name) if value not in (None, "")), None)
+            for name in list(columns)
+            if name in roles.ids or name in self._texts
+        }
+        words, regions = columns.pop(roles.word), []
+        if roles.regions:
+            words, columns, regions = self._split_regions(words, columns)
+        tokens, spans = self._fields.take_tokens(columns, len(words))
+        text, starts, ends = running_text(words, roles)
+        for name in self._texts:
+            given = labels.get(name)
+            if isinstance(given, str) and (found := locate(words, given)):
+                text, (starts, ends) = given, found
+                break
+            if given and not is_id(given):
+                reader.warn(_UNSPELT.format(name), file, rows[0].line)
+        document = tuple(str(labels[name]) for name in roles.document)
+        split = named_split(labels.pop(self._fields.split, None)) if self._fields.split else None
+        spans += regions
+        return Sentence(
+            rows[0].line, words, text, starts, ends, tokens, labels, spans, None, document, split
+        )
+
+    def _split_regions(
+        self, texts: list[str], columns: dict[str, list[Any]]
+    ) -> tuple[list[str], dict[str, list[Any]], list[Span]]:
+        """The words of regions, their columns with a value for each word, and their spans."""
+        name = find_field(columns, _REGION_NAMES) or next(reversed(self._roles.order), "")
+        labels = columns.get(name) or range(1, len(texts) + 1)
+        parts = [re.findall(r"\S+", text) for text in texts]
+        if not any(parts):
+            raise Unreadable(f"its {self._roles.word} is empty in every row")
+        spans = [
+            Span("region", None if label is None else str(label), end - len(part), end - 1)
+            for label, part, end in zip(
+                labels, parts, itertools.accumulate(map(len, parts)), strict=True
+            )
+            if part
+        ]
+        owners = [index for index, part in enumerate(parts) for _ in part]
+        repeated = {name: [values[index] for index in owners] for name, values in columns.items()}
+        return [word for part in parts for word in part], repeated, spans
