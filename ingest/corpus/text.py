@@ -43,7 +43,7 @@ _WORD = re.compile(
 
 _BETWEEN_SPACES = re.compile(r"\S+", re.ASCII)  # a no-break space may be part of a token
 _SENTENCE_END = re.compile(
-    r"(?<!\b[A-HJ-Z])(?<!\w\.\w)(?<!\b(?:Mr|Ms|Dr|St|vs|cf))(?<!\b(?:Mrs|Fig))(?<!\bProf)"
+    r"(?<!\b[A-HJ-Z])(?<!\w\.[^\W\d])(?<!\b(?:Mr|Ms|Dr|St|vs|cf))(?<!\b(?:Mrs|Fig))(?<!\bProf)"
     r"(?:\.(?<!\bNo\.(?= \d))|(?<=\S)\u2026)|[!?\u0964\u061f]|([\u3002\uff01\uff1f])"
 )
 _AFTER_END = re.compile(r"[.!?\"')\]_*\u00bb\u201d\u2019\u300d\u300f]*+(\s*+)")
@@ -83,9 +83,13 @@ def sentence_starts(text: str) -> list[int]:
 
 def unwrapped(lines: Sequence[str]) -> list[str]:
     """The lines of a paragraph, each with the space after it that its line end stands for."""
-    return [
-        line if re.search(rf"\w-$|[{_UNSPACED}]$", line[-2:]) else line + " " for line in lines[:-1]
-    ] + list(lines[-1:])
+    pieces = []
+    for line, after in itertools.pairwise(lines):
+        touches = re.fullmatch(r"\w-", line[-2:]) or (
+            _IS_UNSPACED(line[-1]) and _IS_UNSPACED(after)
+        )
+        pieces.append(line if touches else line + " ")
+    return [*pieces, lines[-1]]
 
 
 def ranges_of_parts(

@@ -250,6 +250,24 @@ def test_tags_without_b_and_i(ingest, separator, others):
     ]
 
 
+def test_bare_tags_after_other_columns(ingest):
+    text = (
+        "1 Tove tove NNP PERSON\n2 saw saw VBD O\n3 . . . O\n\n1 It it PRP O\n2 slept slept VBD O\n"
+    )
+    dataset = ingest(tabs(text), "a.conll")
+    assert column(dataset, "text", "sentences") == ["Tove saw.", "It slept"]
+    assert rows(dataset, "SELECT word, pos, ner FROM tokens")[0] == ("Tove", "NNP", "PERSON")
+
+
+def test_named_columns_outweigh_the_suffix(ingest):
+    dataset = ingest(CUPT, "a.cupt", columns="_,word" + ",_" * 9)
+    assert column(dataset, "word")[2:5] == ["du", "de", "le"]
+
+
+def test_a_range_among_words_is_no_id(ingest):
+    assert column(ingest(tabs("We O\nwon O\n1 O\n2-1 O\ntoo O\n")), "word")[3] == "2-1"
+
+
 def test_bare_tags_in_records(ingest):
     dataset = ingest('{"tokens": ["Tove", "is", "in"], "ner": ["PERSON", "O", "O"]}')
     assert rows(dataset, "SELECT kind, label, last_token FROM spans") == [("entity", "PERSON", 0)]

@@ -117,7 +117,13 @@ class Sample:
         values, *later = self._columns()[index:] or [()]
         if all(map(str.isdigit, values)) or not all(map(_ID.fullmatch, values)):
             return False
-        return any(_mostly(_HAS_LETTER, other) and not _is_tagging(other) for other in later)
+        return any(map(_are_words, later))
+
+    def may_start_with_ids(self) -> bool:
+        """Whether nearly all lines start with a digit, and have a word in a later column."""
+        firsts, *later = self._columns()
+        is_numbered = sum(first[:1].isdigit() for first in firsts) >= 0.75 * len(firsts)
+        return is_numbered and any(map(_are_words, later))
 
     def may_be_numbers(self, index: int) -> bool:
         values = _known([row[index] for row in self.rows])
@@ -175,8 +181,9 @@ def _guess(values: Sequence[str], words: Sequence[str]) -> str:
     return "pos" if _is_pos(values) else ""
 
 
-def _is_tagging(values: Sequence[str]) -> bool:
-    return are_tags(values) or are_bare_tags(values) or _mostly(_POS, values)
+def _are_words(values: Sequence[str]) -> bool:
+    is_tagging = are_tags(values) or are_bare_tags(values) or _mostly(_POS, values)
+    return _mostly(_HAS_LETTER, values) and not is_tagging
 
 
 def _is_pos(values: Sequence[str]) -> bool:

@@ -81,13 +81,15 @@ class Columns(Reader):
         if options.columns or not sample.rows or sample.width < 2:
             return None
         firsts = [row[0] for row in sample.rows]
-        if "1" in firsts and any(re.fullmatch(r"\d+-\d+", first) for first in firsts):
+        if sum(map(str.isdigit, firsts)) > len(firsts) / 2 and any(
+            re.fullmatch(r"\d+-\d+", first) for first in firsts
+        ):
             return (
                 "has ids such as 3-4, as multiword tokens do, but each line is read as a word. To "
                 "read it as CoNLL-U, name its columns in a first line # global.columns = ID FORM "
                 "and give --format conllu."
             )
-        if sample.names()[0] == "word" and all(re.match(r"\d+[.:_]\d+[.:_]", f) for f in firsts):
+        if sample.names()[0] == "word" and not options.word and sample.may_start_with_ids():
             return (
                 f"has words such as {firsts[0][:40]!r}, which look like ids. Say which column "
                 "holds the words with --columns, as id,word."

@@ -13,7 +13,7 @@ _HEADS_TO_FLAG = re.compile(r"(\d+ (\d+|_)|_ \d+) \S+ \S+ [Y_]")
 
 class Conll2009(Conllu):
     ALIASES = ("conll09",)
-    SUFFIXES = (".conll09", ".conll2009")
+    SUFFIXES = ()
     NAMES = (
         *("id", "form", "lemma", "plemma", "pos", "ppos", "feats", "pfeats"),
         *("head", "phead", "deprel", "pdeprel"),

@@ -48,6 +48,8 @@ def detect(file: File, options: Options) -> str | None:
     found = next(name for name, reader in FORMATS.items() if reader.recognises(start, options))
     if FORMATS[found].UNMISTAKABLE or (file.suffix, found) == (".tsv", "columns"):
         return found
+    if found == "columns" and options.columns and named != "csv":
+        return found
     if not named and found == "text" and looks_like_table(start):
         return "csv"  # read as plain text, its labels would pass for words
     return named or found
