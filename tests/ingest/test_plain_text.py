@@ -95,6 +95,7 @@ def test_text_that_looks_like_columns(ingest, text):
         [f"The capital of the country called {name} is" for name in ("Ab", "Cd", "Ef", "Gh")],
         [f"Tove has {count} wugs" for count in range(5)],
         [f"{a} + 2 = {a + 2}" for a in range(5)],
+        ["See where the wugs live now.", *(f"https://example.org/wugs/page{n}" for n in range(4))],
         ["I ran", "I sat", "I slept", "I woke"],
     ],
 )

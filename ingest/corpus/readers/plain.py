@@ -104,6 +104,7 @@ def _is_wrapped(start: str) -> bool:
     lengths = sorted(len(line) for line in lines if line)
     pairs = [(line, after) for line, after in itertools.pairwise(lines) if line and after]
     margin = lengths[len(lengths) * 9 // 10] if lengths else 0
+    pairs = [(line, after) for line, after in pairs if not after.startswith("http")]
     if margin < 30 or start == start.lower() or not any(map(_ENDS, lines)):
         return False
     broken = sum(
