@@ -8,14 +8,18 @@ from typing import Any
 
 from actstore.common.errors import ActstoreError, warn
 from actstore.ingest.corpus.readers.roles import Roles, word_numbers
-from actstore.ingest.corpus.readers.word_rows import has_attached_stop
+from actstore.ingest.corpus.readers.word_rows import ends_sentence
 from actstore.ingest.corpus.sentence import Sentence
 
 LONG_SENTENCE = 500  # words
+REMEMBERED = 100_000  # sentences
 FEW = 3  # sentences or words, which show nothing by being alike
 
 _NUMBER = re.compile(r"[-+]?\d[\d.,:_-]*")
-_ID = re.compile(r"((word|token|tok)[ _.-]?)?id", re.IGNORECASE)  # may count words
+_ID = re.compile(  # these may count words
+    r"((word|token|tok)[ _.-]?)?id|idx|order|word\w*(number|index)", re.IGNORECASE
+)
+_QUOTED = re.compile(r'"[^"]*(""[^"]*)+"')
 _REGION = re.compile(r"region|roi", re.IGNORECASE)
 
 
@@ -36,8 +40,9 @@ class WordRowChecks(Checks):
         self._roles, self._guessed = roles, guessed
         self._words = _Words()
         self._counts: Counter[str] = Counter()
+        self._texts: set[int] = set()
         self._first: dict[str, str] = {}  # the first warning of each kind
-        self._last: tuple[Any, float] | None = None  # a sentence's document, and its first number
+        self._last: tuple[Sentence, list[int]] | None = None  # with the numbers of its words
 
     def observe(self, sentence: Sentence, source: str) -> None:
         words, place = sentence.words, f"{source}:{sentence.line}"
@@ -50,6 +55,12 @@ class WordRowChecks(Checks):
                 "sentences apart with --sentence. If a column marks whole texts, give it as "
                 "--document, and they are cut after . ! ?",
             )
+        if quoted := next(filter(_QUOTED.fullmatch, words), None):
+            self._note(
+                "quoted",
+                f"{place}: the word {quoted[:40]} is quoted as in CSV, and was kept so. To read "
+                "such quotes, give --format csv.",
+            )
         if _is_repeated(words):
             self._note(
                 "repeated",
@@ -57,11 +68,14 @@ class WordRowChecks(Checks):
                 "subject has rows for them, add the subject's column to --sentence, or keep one "
                 "row for each word.",
             )
+        if self._roles.as_shown and not self._roles.sentence and not self._roles.order:
+            self._check_copies(sentence, place)
         if len(self._roles.order) == 1:
             self._check_sorted(self._roles.order[0], sentence, place)
         elif not self._roles.order:
-            for name in (*word_numbers(sentence.tokens), *filter(_ID.fullmatch, sentence.tokens)):
-                self._check_unsorted(name, sentence, place)
+            for name in sentence.tokens:
+                if word_numbers([name]) or _ID.fullmatch(name):
+                    self._check_unsorted(name, sentence, place)
 
     def report(self) -> None:
         roles, counts = self._roles, self._counts
@@ -73,6 +87,8 @@ class WordRowChecks(Checks):
         self._words.report(f"the column {roles.word!r}", "--word")
         if counts["repeated"] <= counts["sentences"] / 2:
             self._first.pop("repeated", None)
+        if counts["copy"] < counts["sentences"] / 3:
+            self._first.pop("copy", None)
         if counts["skips"] > counts["steps"] / 4:  # numbers such as 10, 20 and 30 skip nothing
             self._first.pop("gap", None)
         for kind, message in self._first.items():
@@ -89,10 +105,31 @@ class WordRowChecks(Checks):
         self._counts[kind] += 1
         self._first.setdefault(kind, message)
 
+    def _check_copies(self, sentence: Sentence, place: str) -> None:
+        key = hash((sentence.document, sentence.text))
+        if key in self._texts:
+            self._note(
+                "copy",
+                f"{place}: the document has had this sentence before. If each subject has rows for "
+                "it, add the subject's column to --document, or keep one row for each word.",
+            )
+        elif len(self._texts) < REMEMBERED:
+            self._texts.add(key)
+
     def _check_sorted(self, name: str, sentence: Sentence, place: str) -> None:
         """Look for words that have no row, and for sentences that are out of order."""
         numbers = _whole_numbers(sentence.tokens.get(name, ()))
-        if not numbers or self._roles.regions:
+        if not numbers:
+            return
+        last, self._last = self._last, (sentence, numbers)
+        if last and self._is_stray(*last, sentence, numbers):
+            self._note(
+                "stray",
+                f"{place}: by {name}, this goes on from line {last[0].line}, whose "
+                f"{' or '.join(self._roles.ids)} differs. Correct that line, or check --sentence "
+                "and --document.",
+            )
+        if self._roles.regions:
             return
         gaps = [(a, b) for a, b in itertools.pairwise(numbers) if b > a + 1]
         self._counts.update(skips=len(gaps), steps=len(numbers) - 1)
@@ -102,21 +139,29 @@ class WordRowChecks(Checks):
                 f"{place}: {name} skips from {gaps[0][0]} to {gaps[0][1]}. A model reads only the "
                 "words that have a row, so add any that are missing, and check --sentence.",
             )
-        document, start = self._last or (None, 0)
-        if self._roles.document and document == sentence.document and numbers[-1] < start:
+        goes_on = last and self._roles.document and last[0].document == sentence.document
+        if last and goes_on and numbers[-1] < last[1][0]:
             self._note(
                 "sentence order",
                 f"{place}: by {name}, this sentence belongs before the one above it. Sentences "
                 f"keep the order of their first rows, so sort the table by {name}, or leave "
                 "--sentence out.",
             )
-        self._last = sentence.document, numbers[0]
+
+    def _is_stray(
+        self, last: Sentence, before: list[int], sentence: Sentence, numbers: list[int]
+    ) -> bool:
+        """Whether the last sentence is one row that a wrong or missing id has cut off this one."""
+        if len(set(before)) > 1 or numbers[0] != before[0] + 1 or ends_sentence(last.words[-1]):
+            return False
+        lacks_id = any(last.labels.get(name, "") is None for name in self._roles.ids)
+        return lacks_id or last.document != sentence.document
 
     def _check_unsorted(self, name: str, sentence: Sentence, place: str) -> None:
         """Look for words' numbers that start again, run backwards, or repeat with the word."""
         numbers, words = _whole_numbers(sentence.tokens[name]), sentence.words
         steps = [b - a for a, b in itertools.pairwise(numbers)]
-        if _ID.fullmatch(name) and sum(abs(step) <= 1 for step in steps) <= len(steps) / 2:
+        if not word_numbers([name]) and sum(abs(step) <= 1 for step in steps) <= len(steps) / 2:
             return
         repeats = not self._roles.regions
         wrong = [
@@ -160,7 +205,7 @@ class RecordChecks(Checks):
         self._counts.update(sentences=1, single=is_single)
         if is_single:
             self._words.observe([sentence.text])
-            self._counts["stops"] += sentence.text == "." or has_attached_stop(sentence.text)
+            self._counts["stops"] += ends_sentence(sentence.text)
         for name in (*word_numbers(labels), *filter(_REGION.fullmatch, labels)):
             if last and (pair := _whole_numbers([last.labels.get(name), labels[name]])):
                 self._counters[name] += pair[1] == pair[0] + 1

@@ -141,11 +141,11 @@ class Corpus:
     def _batch_rows(self) -> Iterator[list[tuple[Sentence, int, str, str]]]:
         """Sentences with their document id, split and source, about BLOCK_WORDS at a time."""
         rows, weight = [], 0
-        record, split = None, ""
+        record, split = -1, ""
         documents = itertools.groupby(self._sentences(), lambda pair: (pair[0], pair[1].document))
         for document, (_, members) in enumerate(documents):
             for file, sentence in members:
-                last, record = record, sentence.labels.get("record_id")
+                last, record = record, sentence.labels.get("record_id", -1)
                 if not (self._reader.has_pairs and record == last):  # a pair stays together
                     split = sentence.split or self._splits.get(file) or hashed_split(sentence.words)
                 rows.append((sentence, document, split, file.source))

@@ -210,6 +210,13 @@ MISREAD = {
     "regions": (REGIONS.replace(",,", ",so,"), {}, "--order region_number"),
     "subjects": (table("s,n,w", "1: a b", "1: a b"), BY_S, "repeats its words"),
     "subjects by word": (table("s,n,w", "1: a a b b"), BY_S, "repeats its words"),
+    "subjects in a document": (
+        table("s,n,w", "1: It ran. So did I!", "1: It ran. So did I!"),
+        {"word": "w", "document": "s"},
+        "has had this sentence before.*--document",
+    ),
+    "stray id": ("item,zone,word\nA,1,It\na,2,ran\na,3,off.\n", {}, "goes on from line 2"),
+    "quoted": ('word\trt\n"""No"""\t1\nsir\t2\n\nA\t1\ndax\t2\n', {}, "--format csv"),
     "numbers": (table("s,n,w", "1: 310 290.5 280 400"), BY_S, "is a number.*--word"),
     "the same": (table("s,n,w", "1: O O O O"), BY_S, "is 'O'.*--word"),
     "gap": (table("s,n,w", "1: a b c d e") + "1,7,g\n", BY_S | {"order": "n"}, "from 5 to 7"),

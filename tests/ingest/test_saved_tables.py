@@ -53,8 +53,9 @@ def test_quotes_and_row_names(ingest, content):
     ]
 
 
-def test_quoted_words_need_no_option(ingest):
-    dataset = ingest('word\tzone\n"""Come"\t1\n"here,"""\t2\nTove\t3\n.\t4\n')
+@pytest.mark.parametrize("name", ["zone", "rt"])
+def test_quoted_words_need_no_option(ingest, name):
+    dataset = ingest(f'word\t{name}\n"""Come"\t1\n"here,"""\t2\nTove\t3\n.\t4\n')
     assert column(dataset, "word") == ['"Come', 'here,"', "Tove", "."]
 
 
@@ -104,7 +105,9 @@ def test_a_workbook(ingest, tmp_path):
         ("TRUE", None, None),
         ("007", 2, None),
     ]
-    (path := tmp_path / "b.xlsx").write_bytes(xlsx([["word", "f"], ["007", 3], ["a", 1], ["b", 1]], [["x"]]))
+    (path := tmp_path / "b.xlsx").write_bytes(
+        xlsx([["word", "f"], ["007", 3], ["a", 1], ["b", 1]], [["x"]])
+    )
     with pytest.warns(ActstoreWarning, match="Only the sheet 's0'"):
         dataset.annotate(table=path)
     assert column(dataset, "f")[-2:] == [None, 3]

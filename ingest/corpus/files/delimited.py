@@ -40,7 +40,8 @@ class Delimited:
     ) -> None:
         self._file, self._verbatim, self._ids, self._missing = file, verbatim, ids, missing
         self._dialect = Dialect(file)
-        first, *below = list(itertools.islice(self._dialect.rows(), 100)) or [None]
+        rows = self._dialect.rows()
+        first, below = next(rows, None), itertools.islice(rows, 100)
         if first is None:
             raise ActstoreError(f"{file.path} is empty. Its first row must name the columns.")
         if isinstance(first, Malformed):

@@ -1,6 +1,7 @@
 """CSV, TSV and Excel corpora."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from actstore.ingest.corpus.files.column_types import MISSING
 from actstore.ingest.corpus.files.delimited import Delimited
@@ -16,10 +17,12 @@ from actstore.ingest.corpus.readers.roles import (
     TEXT_FIELDS,
     TOKEN_FIELDS,
     WORD_NAMES,
+    Roles,
     find_field,
     is_word_row_header,
     item_ids,
     names_roles,
+    sentence_ids,
     word_numbers,
 )
 
@@ -40,6 +43,7 @@ class Csv(RecordReader):
             self._texts.update(name.lower() for name in (*texts, *ids))
             keys = [name for name in names if name.lower() in map(str.lower, ids)]
             self._tables[file] = Delimited(file, options.columns, texts, keys, missing)
+        self._has_tabs = first_row(files[0].preview())[0] == "\t"
         super().__init__(files, options)
 
     @staticmethod
@@ -63,6 +67,14 @@ class Csv(RecordReader):
         is_experiment = item_ids(names) and word_numbers(names)
         is_table = names_roles(options) or is_experiment or has_quoted_cells(start)
         return bool(is_table and find_field(names, WORD_NAMES))
+
+    def find_roles(self, columns: dict[str, list[Any]]) -> Roles | None:
+        """Words between tabs are cut after punctuation, as they are in a column file."""
+        roles, word = super().find_roles(columns), find_field(columns, WORD_NAMES)
+        has_texts = find_field(columns, [*TEXT_FIELDS, *TOKEN_FIELDS]) or self._options.field
+        if roles or has_texts or sentence_ids(columns) or not (word and self._has_tabs):
+            return roles
+        return Roles(word, as_shown=True) if len(columns) > 1 else None
 
     def records(self, file: File) -> Records:
         for batch in self._tables[file].batches():

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple, Protocol
 
-from actstore.common.errors import unknown
+from actstore.common.errors import ActstoreError, unknown
 
 TEXT_FIELDS = ("text", "sentence", "content", "sent")
 TOKEN_FIELDS = ("tokens", "words")
@@ -87,7 +87,8 @@ def column_named(name: str, names: Collection[str]) -> str:
         name if name in names else find_field(names, [name.lower(), name.lower().replace(".", "_")])
     )
     if found is None:
-        raise unknown("column", name, names)
+        advice = "If a title stands above the names, remove it; if there are none, give --columns."
+        raise ActstoreError(f"{unknown('column', name, names)} {advice}")
     return found
 
 

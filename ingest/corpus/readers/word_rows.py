@@ -180,12 +180,13 @@ def _same_place(row: Row, other: Row, roles: Roles, path: object) -> ActstoreErr
     place = ", ".join(f"{name} {row.cells[name]}" for name in [*roles.gathered_by, *roles.order])
     names = [name for name, value in row.cells.items() if value != other.cells.get(name)]
     differences = f"differ in {', '.join(names[:10])}" if names else "are the same"
+    subjects = "--sentence" if roles.sentence and not roles.document else "--document"
     option = "--sentence" if roles.sentence else "--sentence or --document"
     return ActstoreError(
         f"{path}:{row.line} and {other.line}: both rows have {place}, and they {differences}. If "
         f"they belong to different sentences, add the column that says so to {option}. If they "
-        "are several subjects' rows for one word, add the subject's column to keep each reading, "
-        "or first reduce the table to one row for each word."
+        "are several subjects' rows for one word, first reduce the table to one row for each "
+        f"word, or keep each reading by adding the subject's column to {subjects}."
     )
 
 

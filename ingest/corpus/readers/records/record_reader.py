@@ -68,13 +68,14 @@ class RecordReader(Reader):
                 "Several fields each give a whole sentence. Name one in --field, or leave out "
                 "--word and --sentence."
             )
-        self.roles = table_roles(columns, options)
+        self.roles = self.find_roles(columns)
         self._table = self.roles and self._row_table(files, self.roles)
         if self._table:
             return
         self._sorting = Roles("").named(options, columns) if columns else Roles("")
-        self._mains = [self._main_fields(files[0], first, field) for field in named or [None]]
-        for file, field in itertools.product(files[1:], named or [None]):
+        wanted: Sequence[str | None] = named or (None,)
+        self._mains = [self._main_fields(files[0], first, field) for field in wanted]
+        for file, field in itertools.product(files[1:], wanted):
             self._main_fields(file, self._first_records(file), field)
         self.has_pairs = len(self._mains) > 1
         if self.has_pairs:
@@ -86,6 +87,10 @@ class RecordReader(Reader):
 
     def records(self, file: File) -> Records:
         raise NotImplementedError
+
+    def find_roles(self, columns: dict[str, list[Any]]) -> Roles | None:
+        """The roles in a table that starts with these values, or None if each row is a sentence."""
+        return table_roles(columns, self._options)
 
     def read(self, file: File) -> Iterator[Sentence | Malformed]:
         if self._table:

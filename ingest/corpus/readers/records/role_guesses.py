@@ -113,7 +113,7 @@ def _experiment(columns: Columns, word: str, may_be_list: bool) -> Roles | None:
     items = item_ids(columns)
     if len(numbers) != 1 or len(items) > 1 or word.lower() not in WORD_NAMES:
         return None
-    if not all(isinstance(number, int) for number in columns[numbers[0]]):
+    if not all(isinstance(number, int | float | None) for number in columns[numbers[0]]):
         return None
     if not all(_has_runs(columns[name]) for name in items):
         return None

@@ -85,7 +85,8 @@ class RowTable:
             for name in list(columns)
             if name in roles.ids or name in self._texts
         }
-        words, regions = columns.pop(roles.word), []
+        words = columns.pop(roles.word)
+        regions: list[Span] = []
         if roles.regions:
             words, columns, regions = self._split_regions(words, columns)
         tokens, spans = self._fields.take_tokens(columns, len(words))
