@@ -21,6 +21,8 @@ from duckdb import func
 
 from actstore.common.resources import Resources
 
+JOIN_THRESHOLDS = "merge_join_threshold", "nested_loop_join_threshold"
+
 T = TypeVar("T")
 _lock = threading.Lock()
 _serial = itertools.count()
@@ -81,6 +83,10 @@ class Connection:
             return self.describe(sql)
         except duckdb.Error:
             return None
+
+    def sort_for_range_joins(self) -> None:
+        """DuckDB takes every Arrow stream for tiny, and would compare each row with each."""
+        self.execute("; ".join(f"SET SESSION {name} = 0" for name in JOIN_THRESHOLDS))
 
     def add_table(self, table: Any, name: str | None = None) -> str:
         """Make an Arrow table or a frame known to SQL, in place of any of that name."""
@@ -150,6 +156,7 @@ def _database(resources: Resources, process: int) -> duckdb.DuckDBPyConnection:
             "threads": resources.sql_threads,
         }
     )
+    database.execute(f"SET allowed_configs = {list(JOIN_THRESHOLDS)}")
     database.execute("SET enable_external_access = false; SET lock_configuration = true")
     return database
 

@@ -12,11 +12,13 @@ from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, positive, whole_number
 from actstore.queries.analyses.tables import stacked, table_of
 from actstore.queries.data import Data
-from actstore.queries.engine.reductions import Histogram, Sums, Top, Transform
+from actstore.queries.engine.reductions import Histogram, Sums, Top
 from actstore.queries.engine.row_job import Units
 from actstore.queries.engine.unit_job import UnitJob
 from actstore.queries.selection.rows import SelectedRows
 from actstore.queries.sql.parse.arguments import Expressions, named
+from actstore.queries.vectors.expression import LIMITS, Apply, Constant, Element
+from actstore.queries.vectors.program import EVERY_UNIT, Program
 
 MAX_BINS = 10_000
 
@@ -157,7 +159,7 @@ def dead_units(
     max_rate = positive("max_rate", max_rate, or_zero=True)
     sources = data.sources(layers)
     selected = SelectedRows.of(data.select(where).rows)
-    fires = Transform(not signed, (-np.inf, bound), inside=False)
+    fires = _exceeds(bound, signed)
     jobs = [UnitJob(*source, selected, 1, Sums(), fires, {"total", "count"}) for source in sources]
     data.run(*jobs)
     tables = []
@@ -167,3 +169,11 @@ def dead_units(
         table = {"layer": job.layer.name, "unit": job.units, "active": active, "n": n, "rate": rate}
         tables.append(table_of(table).filter((n > 0) & (rate <= max_rate)))
     return stacked(tables)
+
+
+def _exceeds(bound: float, signed: bool) -> Program:
+    """Whether each value, or unless `signed` its magnitude, is above `bound`."""
+    value = Element(0, "FLOAT")
+    size = value if signed else Apply("fabs", (value,), "FLOAT")
+    test = Apply(">", (size, Constant(0, "FLOAT")), "BOOLEAN")
+    return Program((test,), (EVERY_UNIT,), (min(bound, LIMITS["FLOAT"]),))

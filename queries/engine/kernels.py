@@ -51,7 +51,7 @@ def _load(context: Any, value: Any) -> Any:
     def widen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         is_half = value == numba.uint16
         number = builder.bitcast(args[0], ir.HalfType()) if is_half else args[0]
-        return builder.fpext(number, ir.DoubleType())
+        return number if value == numba.float64 else builder.fpext(number, ir.DoubleType())
 
     return numba.float64(value), widen
 
@@ -73,19 +73,6 @@ def _expect(array: Array, rows: Array, i: int, ahead: int = AHEAD) -> None:
     start = array.ctypes.data + rows[min(i + ahead, len(rows) - 1)] * array.strides[0]
     for offset in range(0, array.strides[0], CACHE_LINE):
         _prefetch(start + offset)
-
-
-@kernel
-def indicate(tile: Array, absolute: bool, low: float, high: float, inside: float) -> Array:
-    """`inside` (1 or 0) where a value lies in [low, high], else the other; NaN stays."""
-    out = np.empty(tile.shape, np.float32)
-    for row in range(tile.shape[0]):
-        for unit in range(tile.shape[1]):
-            x = _load(tile[row, unit])
-            x = abs(x) if absolute else x
-            flag = inside if (low <= x) & (x <= high) else 1 - inside
-            out[row, unit] = flag if x == x else x
-    return out
 
 
 @inline
@@ -137,15 +124,57 @@ def add_moments(tile: Array, rows: Array, groups: Array, y: Array, state: Array)
             end += 1
         if not _sum_whole_run(tile, rows[start:end], y[start:end], origin, run):
             _sum_run_with_gaps(tile, rows[start:end], y[start:end], origin, run)
-        for unit in range(run.shape[1]):
-            n = max(run[N, unit], 1.0)
-            dx, dy = run[MEAN_X, unit] / n, run[MEAN_Y, unit] / n
-            run[MEAN_X, unit], run[MEAN_Y, unit] = origin[0, unit] + dx, origin[1, unit] + dy
-            run[XX, unit] -= n * dx * dx
-            run[YY, unit] -= n * dy * dy
-            run[XY, unit] -= n * dx * dy
+        _centre(origin, run)
         _combine(state[groups[start]], run)
         start = end
+
+
+@kernel
+def add_paired_moments(x: Array, y: Array, rows: Array, groups: Array, state: Array) -> None:
+    """As `add_moments`, with a value of y for each unit."""
+    run = np.empty((XY + 1, state.shape[-1]))
+    origin = np.empty((2, state.shape[-1]))
+    x0, y0 = origin[0], origin[1]
+    n, sx, sy, sxx, syy, sxy = run[N], run[MEAN_X], run[MEAN_Y], run[XX], run[YY], run[XY]
+    start = 0
+    while start < len(rows):
+        end = start + 1
+        while end < len(rows) and groups[end] == groups[start]:
+            end += 1
+        run[:], origin[:] = 0.0, 0.0
+        for unit in range(len(n)):
+            for i in range(start, end):
+                a, b = _load(x[rows[i], unit]), _load(y[rows[i], unit])
+                if a == a and b == b:
+                    x0[unit], y0[unit] = a, b
+                    break
+        for i in range(start, end):
+            xs, ys = x[rows[i]], y[rows[i]]
+            for unit in range(len(n)):
+                dx, dy = _load(xs[unit]) - x0[unit], _load(ys[unit]) - y0[unit]
+                both = (dx == dx) & (dy == dy)
+                dx, dy = dx if both else 0.0, dy if both else 0.0
+                n[unit] += 1.0 if both else 0.0
+                sx[unit] += dx
+                sy[unit] += dy
+                sxx[unit] += dx * dx
+                syy[unit] += dy * dy
+                sxy[unit] += dx * dy
+        _centre(origin, run)
+        _combine(state[groups[start]], run)
+        start = end
+
+
+@inline
+def _centre(origin: Array, run: Array) -> None:
+    """Turn sums around `origin` into means, and sums around those."""
+    for unit in range(run.shape[1]):
+        n = max(run[N, unit], 1.0)
+        dx, dy = run[MEAN_X, unit] / n, run[MEAN_Y, unit] / n
+        run[MEAN_X, unit], run[MEAN_Y, unit] = origin[0, unit] + dx, origin[1, unit] + dy
+        run[XX, unit] -= n * dx * dx
+        run[YY, unit] -= n * dy * dy
+        run[XY, unit] -= n * dx * dy
 
 
 @inline

@@ -163,6 +163,16 @@ class Moments:
 
 
 @dataclass(frozen=True)
+class PairedMoments(Moments):
+    """The same between two vectors, unit by unit. Its tiles are [(x, y), row, unit]."""
+
+    def step(self, state: Array, tile: Array, selected: SelectedRows) -> None:
+        if len(state) > 1:
+            selected = selected.part(np.argsort(selected.groups, kind="stable"))
+        _kernels().add_paired_moments(*tile, selected.rows, selected.groups, state)
+
+
+@dataclass(frozen=True)
 class Top:
     """The `values` and `ids` (targets) of the k largest or smallest. Earlier tokens win ties."""
 
@@ -202,9 +212,10 @@ class Quantiles:
     """Exact `continuous` or `discrete` quantiles. The state is the values themselves."""
 
     levels: tuple[float | Decimal, ...]
+    dtype: type = np.float32
 
     def bytes_per_unit(self, groups: int, rows: int) -> int:
-        return 12 * rows + 8 * groups * len(self.levels)
+        return (4 + 2 * np.dtype(self.dtype).itemsize) * rows + 8 * groups * len(self.levels)
 
     def start(self, groups: int, units: Array) -> _Gathered:
         nothing = np.empty(0, np.int64), np.empty((len(units), 0), np.float32)
@@ -218,7 +229,7 @@ class Quantiles:
 
     def finish(self, state: _Gathered, statistic: str) -> Array:
         groups = np.concatenate([piece for piece, _ in state.pieces])
-        values = np.empty((state.units, len(groups)), np.float32)  # each unit's lie together
+        values: Array = np.empty((state.units, len(groups)), self.dtype)  # each unit's lie together
         np.concatenate([piece for _, piece in state.pieces], axis=1, out=values)
         order = np.argsort(groups, kind="stable")
         ends = np.searchsorted(groups[order], np.arange(state.groups + 1))
@@ -298,20 +309,3 @@ class Products:
 
     def finish(self, state: tuple[Array, ...], statistic: str) -> Array:
         return state[1 if statistic == "sums" else 2]
-
-
-@dataclass(frozen=True)
-class Transform:
-    """What happens to values before they are reduced: abs, then a test that gives 1 or 0."""
-
-    absolute: bool = False
-    interval: tuple[float, float] | None = None
-    inside: bool = True
-
-    def __call__(self, tile: Array) -> Array:
-        if self.interval is not None:
-            test = self.absolute, *self.interval, float(self.inside)
-            tile = _kernels().indicate(_kernels().readable(tile), *test)
-        elif self.absolute:
-            tile = np.abs(tile)
-        return _kernels().readable(tile)

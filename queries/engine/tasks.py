@@ -8,10 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from actstore.common.arrays import Array
-from actstore.queries.engine.reductions import Reduction, Transform
+from actstore.queries.engine.reductions import Reduction, Sums
 from actstore.queries.engine.unit_job import Partition, Summary
 from actstore.queries.selection.rows import SelectedRows, SpilledRows
+from actstore.queries.vectors.program import Program
 from actstore.store.layers.layer import Layer
+
+PROGRAM_ROWS = 1024  # whose outputs are held at once, and so stay in the processor's cache
+
+Step = Callable[[Array, SelectedRows], None]
 
 
 class Subjob(NamedTuple):
@@ -23,7 +28,7 @@ class Subjob(NamedTuple):
     selection: int  # its place among those of the scan
     groups: int
     reduction: Reduction
-    transform: Transform
+    program: Program | None
     statistics: set[str]
     summary: Summary | None
 
@@ -38,7 +43,12 @@ class RowRange:
 
     def __reduce__(self) -> tuple[Any, ...]:
         rows, *others = self.selection.between(self.first, self.stop)
-        return _received, (self.first, self.stop, rows, *(o if o.any() else None for o in others))
+        return _received, (
+            self.first,
+            self.stop,
+            rows,
+            *(o if o.ndim > 1 or o.any() else None for o in others),
+        )
 
 
 def _received(first: int, stop: int, *columns: Any) -> RowRange:
@@ -60,7 +70,7 @@ def subjobs_of(
             list(selections).index(id(job.selection)),
             job.groups,
             job.reduction,
-            job.transform,
+            job.program,
             job.statistics,
             job.summary,
         )
@@ -80,9 +90,9 @@ def scan(
 ) -> list[Any]:
     """The state of each subjob after these bands. Selections are read `at_once` bands at a time."""
     states = [subjob.reduction.start(subjob.groups, subjob.units) for subjob in subjobs]
-    by_strip: dict[int, list[tuple[Subjob, Any]]] = {}
+    by_strip: dict[int, list[tuple[Subjob, Step]]] = {}
     for subjob, state in zip(subjobs, states, strict=True):
-        by_strip.setdefault(subjob.strip, []).append((subjob, state))
+        by_strip.setdefault(subjob.strip, []).append((subjob, _stepper(subjob, state)))
     if len(by_strip) > 1:
         layer.announce(bands, np.array(list(by_strip)))
     for start in range(0, len(bands), at_once):
@@ -93,11 +103,42 @@ def scan(
             for place, tile in enumerate(layer.tiles(chosen, strip)):
                 if is_abandoned():
                     return states
-                for subjob, state in members:
+                for subjob, step in members:
                     if (piece := pieces[subjob.selection][place]).size:
                         values = tile if subjob.columns is None else tile.take(subjob.columns, 1)
-                        subjob.reduction.step(state, subjob.transform(values), piece)
+                        step(values, piece)
     return states
+
+
+def _stepper(subjob: Subjob, state: Any) -> Step:
+    """A function that adds the selected rows of a tile to `state`."""
+    from actstore.queries.engine.kernels import readable
+
+    reduction, program = subjob.reduction, subjob.program
+    if program is None:
+        return lambda tile, selected: reduction.step(state, readable(tile), selected)
+    from actstore.queries.vectors.evaluator import Evaluator
+
+    first = program.vectors[0].units
+    evaluator = Evaluator(program, (subjob.units - first.start) // first.step)
+
+    def step(tile: Array, selected: SelectedRows) -> None:
+        size = selected.size if isinstance(reduction, Sums) else PROGRAM_ROWS
+        for start in range(0, selected.size, size):
+            rows, groups, targets = selected.part(slice(start, start + size))
+            columns = np.ascontiguousarray(targets.reshape(len(rows), -1).T)
+            if isinstance(reduction, Sums):  # the commonest, so the program does the adding too
+                evaluator.add(columns[1:], tile, rows, groups, state.sums, state.missing)
+                np.add.at(state.counts, groups, 1)
+                state.any_missing = True
+            else:
+                outputs = evaluator.elements(columns[1:], tile, rows)
+                values = readable(outputs[0] if len(outputs) == 1 else outputs)
+                reduction.step(
+                    state, values, SelectedRows(np.arange(len(rows)), groups, columns[0])
+                )
+
+    return step
 
 
 def _by_band(

@@ -9,8 +9,9 @@ import numpy as np
 from actstore.common.arrays import Array
 from actstore.common.resources import Resources
 from actstore.common.spill import Kept, Scratch
-from actstore.queries.engine.reductions import Reduction, Transform
+from actstore.queries.engine.reductions import Reduction
 from actstore.queries.selection.rows import SelectedRows, SpilledRows
+from actstore.queries.vectors.program import Program
 from actstore.store.layers.layer import Layer
 
 # From statistics and their units to smaller arrays [row, unit]. It runs on the worker.
@@ -26,7 +27,8 @@ class UnitJob:
     selection: SelectedRows | SpilledRows
     groups: int
     reduction: Reduction
-    transform: Transform = field(default_factory=Transform)
+    # It is applied to the values first. If it has columns, they follow the target in `targets`.
+    program: Program | None = None
     statistics: set[str] = field(default_factory=set)
     summary: Summary | None = None
     scratch: Scratch | None = None  # for results that may not fit in memory

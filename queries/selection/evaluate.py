@@ -1,6 +1,6 @@
 """Having DuckDB evaluate a selection, and number its groups."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -45,7 +45,7 @@ def declare_groups(
 
 def evaluate(
     connection: Connection, selection: Selection, tables: GroupTables | None, columns: Sequence[str]
-) -> Iterator[pa.RecordBatch]:
+) -> Generator[pa.RecordBatch]:
     """These columns of the selected tokens, in any order, with GROUP if `tables` has keys."""
     rows = min(connection.resources.rows_per_task, settings.sizes.selection_batch_rows)
     items = ", ".join(columns)

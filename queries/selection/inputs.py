@@ -10,7 +10,7 @@ from actstore.common.arrays import Array
 from actstore.common.spill import Kept, Scratch
 from actstore.queries.selection.evaluate import GROUP
 from actstore.queries.selection.rows import SpilledRows
-from actstore.queries.selection.targets import as_numbers
+from actstore.queries.selection.targets import as_columns, as_numbers
 
 
 @dataclass(frozen=True)
@@ -22,9 +22,10 @@ class Inputs:
     target: str | None  # the other argument of corr and its like
     label: str | None  # what arg_max reports
     target_text: str = field(compare=False)  # for errors
+    numbers: tuple[str, ...] = ()  # the columns of a program, which may be NULL
 
     @property
-    def columns(self) -> list[str]:
+    def required(self) -> list[str]:
         return [name for name in (self.row, self.filter, self.target, self.label) if name]
 
 
@@ -62,7 +63,7 @@ class InputRows:
     ) -> tuple[Array, Array | None, Array | None]:
         """Like SQL's aggregates, this leaves out the rows where an argument is NULL."""
         masks = [
-            np.asarray(batch[name].is_valid()) for name in inputs.columns if batch[name].null_count
+            np.asarray(batch[name].is_valid()) for name in inputs.required if batch[name].null_count
         ]
         if inputs.filter:
             masks.append(np.asarray(batch[inputs.filter].fill_null(False)))
@@ -73,15 +74,15 @@ class InputRows:
 
         rows = np.asarray(column(inputs.row), np.int64)
         groups = np.asarray(column(GROUP), np.int64) if GROUP in batch.schema.names else None
+        targets = None
         if inputs.label:
-            places = np.arange(len(batch)) if kept is None else kept
-            return rows, groups, places + float(self.size)
-        name = f"The target {inputs.target_text}"
-        return (
-            rows,
-            groups,
-            as_numbers(column(inputs.target), name, rows) if inputs.target else None,
-        )
+            targets = (np.arange(len(batch)) if kept is None else kept) + float(self.size)
+        elif inputs.target:
+            targets = as_numbers(column(inputs.target), f"The target {inputs.target_text}", rows)
+        if inputs.numbers:
+            first = np.zeros(len(rows)) if targets is None else targets
+            targets = np.column_stack([first, *as_columns([*map(column, inputs.numbers)])])
+        return rows, groups, targets
 
 
 def _serialise(batch: pa.RecordBatch) -> Array:

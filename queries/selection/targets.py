@@ -1,10 +1,16 @@
 """A selection's columns as the numbers that the engine takes."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError
+
+
+class NotFinite(ActstoreError):
+    """A target is infinite or NaN."""
 
 
 def is_number(column: pa.Array) -> bool:
@@ -25,8 +31,18 @@ def as_numbers(column: pa.Array, name: str, rows: Array) -> Array:
     values = np.array(column.cast(pa.float64(), safe=False), np.float64)
     bad = np.flatnonzero(~np.isfinite(values) & np.asarray(column.is_valid()))
     if len(bad):
-        raise ActstoreError(
+        raise NotFinite(
             f"{name} is {values[bad[0]]} at token {rows[bad[0]]}. Leave such tokens out, or make "
             "it NULL there."
         )
     return values
+
+
+def as_columns(arrays: Sequence[pa.Array]) -> Array:
+    """float64 [column, row], with NaN for NULL. A real NaN becomes infinity, so is irregular."""
+    columns = np.empty((len(arrays), len(arrays[0]) if arrays else 0))
+    for column, array in zip(columns, arrays, strict=True):
+        column[:] = array.to_numpy(zero_copy_only=False)
+        if pa.types.is_floating(array.type) and np.isnan(column).any():
+            column[np.isnan(column) & np.asarray(array.is_valid())] = np.inf
+    return columns

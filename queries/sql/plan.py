@@ -8,10 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from actstore.common.arrays import Array
-from actstore.queries.engine.reductions import Reduction, Transform
+from actstore.queries.engine.reductions import Reduction
 from actstore.queries.selection.evaluate import GroupTables
 from actstore.queries.selection.inputs import Inputs
 from actstore.queries.selection.selection import Selection
+from actstore.queries.vectors.program import Program
 
 UnitsByLayer = Mapping[int, Array]  # ascending units, by the number of their layer in the store
 
@@ -46,7 +47,7 @@ class Aggregate:
     """One statistic of some units, for each group of a pass."""
 
     units: UnitsByLayer
-    transform: Transform
+    program: Program | None
     reduction: Reduction
     statistic: str
     inputs: Inputs
@@ -96,26 +97,29 @@ Step = Constant | UnitFilter | Pass | TopK
 class Plan:
     steps: Sequence[Step]
     sql: str
-    not_pushed: Sequence[str]  # why some aggregates are left to DuckDB
+    not_pushed: Sequence[str]  # why some aggregates and functions are left to DuckDB
+    fallbacks: Sequence[str]  # the parts of the SQL that run only where compiled code gives up
 
 
 @dataclass
 class Draft:
     """A plan while it is being made."""
 
-    pushdown: bool
+    pushdown: bool  # whether anything is compiled or pushed down
+    compiles_aggregates: bool  # whether a pass may have programs
     has_collation: bool  # whether the query has a COLLATE anywhere
     # DuckDB finds the columns of a PIVOT by running its source, so those steps cannot wait.
     run_early: Callable[[Sequence[Step]], None]
     steps: list[Step] = field(default_factory=list)
     not_pushed: list[str] = field(default_factory=list)
+    fallbacks: list[str] = field(default_factory=list)
 
     def survives_copy(self, type: str) -> bool:
         """Whether values mean the same after leaving DuckDB. DESCRIBE does not show collations."""
         return not (self.has_collation and "VARCHAR" in type)
 
     def finish(self, sql: str) -> Plan:
-        return Plan(needed(self.steps, sql), sql, self.not_pushed)
+        return Plan(needed(self.steps, sql), sql, self.not_pushed, self.fallbacks)
 
 
 def needed(steps: Sequence[Step], sql: str) -> list[Step]:

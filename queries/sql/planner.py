@@ -12,6 +12,7 @@ from actstore.queries.sql.pushdown.top_k import best_rows
 from actstore.queries.sql.rewrite.activations import UnitChoice, choose_units, narrow
 from actstore.queries.sql.rewrite.expressions import Rewriter
 from actstore.queries.sql.rewrite.from_clause import add_tables, rewrite_conditions, rewrite_pivot
+from actstore.queries.sql.rewrite.programs import NotCompiled
 from actstore.queries.sql.rewrite.projections import rewrite_outputs
 from actstore.queries.sql.rewrite.scope import Scope
 from actstore.queries.sql.rewrite.vectors import shown_type, unpack
@@ -134,7 +135,7 @@ def _reduce(
     try:
         rest = push_down(select, scope, rewriter, next(iter(uses), None), plan_alone)
         return rest, best_rows(select, scope, rewriter, uses[0]) if uses and not rest else None
-    except NotPushed as reason:
+    except (NotPushed, NotCompiled) as reason:
         scope.draft.not_pushed.append(str(reason))
         return None, None
 

@@ -1,10 +1,11 @@
 """What one query has declared to DuckDB: parameters, sources, and functions that read them."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from actstore.common.resources import Resources
 from actstore.common.spill import Scratch
@@ -24,6 +25,7 @@ class Session(Connection):
         cache = resources.memory // 8 // max(len(store.layers), 1)
         # The layers in order, and then the results of reductions.
         self.sources: list[Source] = [LayerSource(layer, cache) for layer in store.layers.values()]
+        self.deferred: list[Any] = []  # the vectors that leave a subquery unevaluated
         self._names: dict[object, str] = {}
         self._readers: dict[str, tuple[int, set[int]]] = {}  # function: its source and units
 
@@ -50,6 +52,14 @@ class Session(Connection):
             read = functools.partial(array.lists, units=np.array(units, np.int64))
             self._names[key] = self.add_function(read, ["BIGINT"], f"{array.type}[]")
             self._readers[self._names[key]] = source, set(units)
+        return self._names[key]
+
+    def shared_function(
+        self, key: object, function: Callable[..., pa.Array], parameters: Sequence[str], type: str
+    ) -> str:
+        """As `add_function`, but only once for each key, so that DuckDB sees equal calls."""
+        if key not in self._names:
+            self._names[key] = self.add_function(function, parameters, type)
         return self._names[key]
 
     def units_read(self, sql: str) -> list[tuple[int, set[int]]]:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from actstore.common.arrays import Array
 from actstore.common.spill import Kept
+from actstore.queries.vectors.program import Table
 from actstore.store.layers.layer import Layer
 
 
@@ -26,6 +27,10 @@ class Source(ABC):
     @abstractmethod
     def elements(self, rows: Array, units: Array) -> pa.Array:
         """The value at each pair of a row and a unit."""
+
+    @abstractmethod
+    def array(self) -> Any:
+        """What a program reads it through. None if its elements are not plain numbers."""
 
     def vectors(self, rows: pa.Array, units: Array) -> pa.FixedSizeListArray:
         flat = self.block(np.asarray(rows.drop_null()), units)
@@ -54,6 +59,9 @@ class LayerSource(Source):
         self.type = "FLOAT"
         self._cache_bytes = cache_bytes
         self._columns: dict[int, tuple[Array, Array]] = {}
+
+    def array(self) -> Layer:
+        return self.layer
 
     def block(self, rows: Array, units: Array) -> pa.Array:
         return _nan_as_null(self.layer.read(rows, units))
@@ -95,13 +103,30 @@ class ResultSource(Source):
     Planning makes it, and its pass fills it. `as_list` keeps the items as a list.
     """
 
-    def __init__(self, width: int, type: str, as_list: bool) -> None:
+    def __init__(self, width: int, type: str, as_list: bool, has_labels: bool) -> None:
         self.width, self.type, self._as_list = width, type, as_list
+        self._is_plain = not (as_list or has_labels)
 
     def fill(self, pieces: Sequence[Kept], labels: Labels | None) -> None:
         """With `labels`, the numbers in `pieces` stand for those."""
         self._pieces, self._labels = pieces, labels
         self._starts = np.cumsum([0, *(piece.shape[1] for piece in pieces)])
+
+    def array(self) -> Self | None:
+        return self if self._is_plain else None
+
+    def read(self, rows: Array, units: Array) -> Array:
+        """float64 [row, unit], for ascending units."""
+        cuts = np.split(units, units.searchsorted(self._starts[1:-1]))
+        parts = zip(self._pieces, cuts, self._starts, strict=False)
+        return np.hstack(
+            [piece[rows[:, None], cut - start] for piece, cut, start in parts if len(cut)],
+            dtype=float,
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker gets the values, which may lie in a file here."""
+        return Table, (np.hstack(self._pieces, dtype=float),)
 
     def block(self, rows: Array, units: Array) -> pa.Array:
         in_order = len(rows) > 0 and bool((np.diff(rows) == 1).all())

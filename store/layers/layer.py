@@ -25,6 +25,7 @@ AHEAD_BYTES = 32 << 20
 AHEAD_BANDS = 16
 COPY_BYTES = 256 << 10  # what is gathered at once stays in the processor's cache
 MANY_ELEMENTS = 1024
+MAX_HELD = 4  # each mapped shard is an open file
 
 # For each shard that this process has opened: its fingerprint, and which tiles passed.
 _checked: dict[Path, tuple[tuple[int, ...], Array]] = {}
@@ -102,7 +103,7 @@ class _MirroredShard(Shard):
 class Layer:
     """A committed array [token, unit]. It holds no open file, so it can be sent to workers.
 
-    Queries get values only through `read`, `elements` and `tiles`.
+    Queries get values only through `read`, `elements`, `tiles` and `addresses`.
     """
 
     def __init__(self, where: Path | Place, name: str, spec: LayerSpec) -> None:
@@ -166,6 +167,41 @@ class Layer:
             shard.check(shard.mark(band, strip))
             out[where] = shard.values[band, row, strip, column]
         return out
+
+    def offsets(self, units: Array) -> Array:
+        """The bytes from the address of a row to each of these units."""
+        if units.min() < 0 or units.max() >= self.spec.units:
+            raise IndexError(f"{self.name} has no such unit.")
+        strip, column = np.divmod(units, self.spec.tile_units)
+        return strip * self.layout.stride + column * self.layout.dtype.itemsize
+
+    def addresses(self, rows: Array, strips: Array, held: dict[int, Shard]) -> Array | None:
+        """Where some rows lie in memory, once their tiles in these strips have been checked.
+
+        The addresses are valid while `held` has their shards; pass it again to keep those mapped.
+        None if the rows lie too far apart to be mapped at once.
+        """
+        spec, first, last = self.spec, int(rows.min()), int(rows.max())
+        if first < 0 or last >= spec.rows:
+            raise IndexError(f"{self.name} has no such row.")
+        numbers = range(first // self.layout.shard_rows, last // self.layout.shard_rows + 1)
+        if len(numbers) > MAX_HELD:
+            return None
+        for number in held.keys() - set(numbers):
+            del held[number]
+        top = first // spec.tile_rows
+        bands, within = np.divmod(rows - top * spec.tile_rows, spec.tile_rows)
+        starts = np.bincount(bands)
+        (touched,) = starts.nonzero()
+        if self._is_mirrored:
+            coming = self._expect(touched + top)
+            self._request(coming[: len(touched) + self._ahead(len(strips))], strips)
+        for place in touched.tolist():
+            number, band = divmod(top + place, spec.tile_rows_per_shard)
+            shard = held[number] = held.get(number) or self._shard(number)
+            shard.check(shard.mark(band, strips))
+            starts[place] = shard.values[band].ctypes.data
+        return starts[bands] + within * self.layout.row_bytes
 
     def _by_shard(
         self, rows: Array, strips: Array | None = None

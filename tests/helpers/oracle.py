@@ -132,8 +132,10 @@ def _undefined_as_null(value):
     return None if isinstance(value, float) and math.isnan(value) else value
 
 
-def assert_same(actual, expected, ordered, note=""):
+def assert_same(actual, expected, ordered, note="", nan_is_null=False):
     left = rows(actual)
+    if nan_is_null:
+        left = [tuple(_normal(_undefined_as_null(v)) for v in row) for row in left]
     right = [tuple(_normal(_undefined_as_null(v)) for v in row) for row in rows(expected)]
     assert len(left) == len(right), note
     if not ordered:

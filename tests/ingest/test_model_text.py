@@ -13,8 +13,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
 
 import actstore
 from actstore import ActstoreError, ActstoreWarning
-from actstore._cli import main
-from actstore._cli import cli
+from actstore._cli import cli, main
 from actstore.ingest.capture import capture, jobs, summary
 from actstore.ingest.capture.alignment import align
 from actstore.ingest.models.options import Options

@@ -35,6 +35,7 @@ ON_WORKERS = [
     lambda ds: ds.pca("a", 2).points(sample=9),
     lambda ds: ds.cka("a,b"),
     lambda ds: ds.match_units("a", "b"),
+    lambda ds: ds.sql("SELECT avg(abs(a - (SELECT avg(a) FROM tokens)) * depth) FROM tokens"),
 ]
 
 

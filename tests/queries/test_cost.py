@@ -86,13 +86,23 @@ def test_a_streamed_query_reads_only_the_needed_tiles(data, tiles_read, query, e
     assert len(expected) <= bound
 
 
-def test_explain_gives_the_reason(data):
-    detail = data.dataset.sql("EXPLAIN SELECT avg(c * 2) FROM tokens").to_pandas().detail[0]
-    assert "no reduction computes avg(c * 2)" in detail
-    query = "EXPLAIN SELECT unit, avg(value) FROM activations WHERE value > 0 GROUP BY layer, unit"
-    assert (
-        "value > 0 depends on layer, unit or value" in data.dataset.sql(query).to_pandas().detail[0]
-    )
+@pytest.mark.parametrize(
+    ("query", "reason"),
+    [
+        (
+            "SELECT avg(c // 2) FROM tokens",
+            "no reduction computes avg(c // 2), since intdiv is not",
+        ),
+        ("SELECT mad(c) FROM tokens", "no reduction computes mad(c), since the engine lacks"),
+        ("SELECT list_sum(round(c, 1)) FROM tokens", "list_sum cannot be compiled, since round"),
+        (
+            "SELECT unit, avg(value) FROM activations WHERE unit > depth GROUP BY layer, unit",
+            "unit > depth depends on layer, unit or value",
+        ),
+    ],
+)
+def test_explain_gives_the_reason(data, query, reason):
+    assert reason in data.dataset.sql(f"EXPLAIN {query}").to_pandas().detail[0]
 
 
 @pytest.fixture

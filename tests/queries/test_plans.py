@@ -90,3 +90,19 @@ def test_a_selection_takes_one_value_for_each_token(data):
         data.dataset.neighbours("u", 1, by="unnest([1, 2])")
     with pytest.raises(ActstoreError, match="No token fits"):
         data.dataset.neighbours("u", "the", where="false")
+
+
+@pytest.mark.parametrize(
+    ("query", "operator"),
+    [
+        ("FROM tokens JOIN spans ON token_id BETWEEN first_token AND last_token", "IE_JOIN"),
+        ("FROM tokens, spans WHERE first_token <= token_id AND token_id < last_token", "IE_JOIN"),
+        # This one keeps the tokens in their order.
+        ("FROM tokens WHERE depth > (SELECT avg(depth) FROM tokens)", "NESTED_LOOP_JOIN"),
+    ],
+)
+def test_a_join_on_a_range_is_not_quadratic(data, query, operator):
+    session = Session(Store(data.dataset.path), Resources.parse(None), {})
+    sql = make_plan(session, query).sql
+    assert operator in session.execute(f"EXPLAIN (FORMAT JSON) {sql}").fetchall()[0][1]
+    data.check(query.replace("FROM tokens", "SELECT token_id FROM tokens", 1))

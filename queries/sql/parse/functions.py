@@ -168,3 +168,12 @@ def is_volatile(node: Node) -> bool:
     return any(
         isinstance(part, exp.TableSample) or function_name(part) in VOLATILE for part in node.walk()
     )
+
+
+def may_join_on_range(query: Node) -> bool:
+    """Whether a query bounds columns by others at least twice, as `a BETWEEN b AND c` does."""
+    bounds = 0
+    for node in query.find_all(exp.Between, exp.LT, exp.LTE, exp.GT, exp.GTE):
+        sides = [side for side in node.iter_expressions() if not side.find(exp.Query)]
+        bounds += max(sum(bool(side.find(exp.Column)) for side in sides) - 1, 0)
+    return bounds > 1

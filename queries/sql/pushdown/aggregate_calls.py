@@ -1,9 +1,9 @@
 """Recognising the aggregate calls that a reduction can compute."""
 
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from sqlglot import exp
@@ -12,20 +12,17 @@ from actstore.queries.engine.reductions import (
     MOMENTS,
     SWAPPED,
     Moments,
+    PairedMoments,
     Quantiles,
     Reduction,
     Sums,
     Top,
-    Transform,
 )
 from actstore.queries.sql.parse import dialect, functions
 from actstore.queries.sql.parse.dialect import Node
-from actstore.queries.sql.plan import UnitsByLayer
-from actstore.queries.sql.rewrite.activations import UnitChoice, reserved_columns
-from actstore.queries.sql.rewrite.scope import Scope
-from actstore.queries.sql.rewrite.subscripts import indices
-from actstore.queries.sql.rewrite.vectors import Stored
-from actstore.queries.vectors.sources import LayerSource
+from actstore.queries.sql.pushdown.operands import Argument, Arguments, Input
+from actstore.queries.sql.pushdown.per_token import PerToken
+from actstore.queries.sql.rewrite.programs import NotCompiled
 
 MAX_TOP = 10_000
 
@@ -39,160 +36,115 @@ UNARY: dict[str, tuple[Reduction, str]] = {
 }
 _SYNONYMS = {"variance": "var_samp", "stddev": "stddev_samp"}
 _QUANTILES = {"quantile_cont": "continuous", "quantile_disc": "discrete", "quantile": "discrete"}
-_MIRRORED: dict[type[Node], type[Node]] = {
-    exp.GT: exp.LT,
-    exp.GTE: exp.LTE,
-    exp.LT: exp.GT,
-    exp.LTE: exp.GTE,
-}
-_NUMBERS = (*exp.DataType.INTEGER_TYPES, exp.DType.FLOAT, exp.DType.DOUBLE)
-
-
-@dataclass(frozen=True)
-class Operand:
-    """The activations that an aggregate reads."""
-
-    node: Node  # `value`, `c`, `c[3]` or `c[0:8]`
-    row: str
-    units: UnitsByLayer
-    shape: str  # "activations", "vector" or "unit"
-    transform: Transform
+_MODIFIERS = exp.Distinct | exp.Order | exp.IgnoreNulls | exp.RespectNulls
 
 
 @dataclass(frozen=True)
 class Request:
-    operand: Operand
+    input: Input
     reduction: Reduction
     statistic: str
-    filter: Node | None
+    probe: Node  # the call with a NULL for each activation, from which DuckDB tells its type
+    filter: Node | None = None
     target: Node | None = None  # the other argument of corr and its like
     label: Node | None = None  # what arg_max reports
     as_list: bool = False
 
 
+class _Call(NamedTuple):
+    """How a function of the right arguments is computed."""
+
+    places: list[int]  # of the arguments that the reduction reads
+    reduction: Reduction
+    statistic: str
+    target: Node | None = None
+    label: Node | None = None
+    as_list: bool = False
+
+
 class Recogniser:
-    def __init__(self, scope: Scope, choice: UnitChoice | None) -> None:
-        self._scope = scope
-        self._choice = choice
+    """`masks` are the conditions on `value` in WHERE, which then apply to every aggregate."""
+
+    def __init__(self, per_token: PerToken, masks: Sequence[Node]) -> None:
+        self._per_token, self._masks = per_token, list(masks)
+        self._arguments, self._session = Arguments(per_token), per_token.scope.session
 
     def request(self, aggregate: Node) -> Request | None:
-        call, condition = aggregate, None
+        """None if it reads no activations unit by unit. Raises NotCompiled."""
+        call, condition, masks = aggregate, None, self._masks
         if isinstance(aggregate, exp.Filter):
             call, condition = aggregate.this, aggregate.expression.this
-        name = dialect.function_name(call) or ""
-        name, arguments = _SYNONYMS.get(name, name), call.expressions
-        if name == "count" and condition and all(isinstance(a, exp.Star) for a in arguments):
-            operand = self._operand(condition)
-            if operand and operand.transform.interval and operand.shape != "vector":
-                return Request(operand, Sums(), "total", None)
-        first, second, *_ = [self._operand(argument) for argument in arguments] + [None, None]
+            if self._per_token.reads_value(condition):
+                masks = [*masks, condition]
+                condition = None
+        name, nodes = dialect.function_name(call) or "", call.expressions
+        if name == "count" and all(isinstance(node, exp.Star) for node in nodes):
+            return self.count(masks, condition) if masks else self._count_of_unit(condition)
+        if not name or any(isinstance(node, _MODIFIERS) for node in nodes):
+            return None
+        arguments = [self._arguments.read(node) for node in nodes]
+        if masks and nodes and not any(arguments):
+            place = int(name in functions.ARG_EXTREMES and len(nodes) > 1)
+            arguments[place] = self._arguments.of_activations(nodes[place])
+        found = self._call(_SYNONYMS.get(name, name), nodes, arguments) if any(arguments) else None
+        if found is None:
+            if any(arguments):
+                raise NotCompiled("the engine lacks that aggregate")
+            return None
+        if functions.is_volatile(aggregate) and any(
+            functions.is_volatile(nodes[n]) for n in found.places
+        ):
+            raise NotCompiled("it is random")
+        read = [self._arguments.masked(a, masks) for a in (arguments[n] for n in found.places) if a]
+        source, probe = self._arguments.compile(*read), call.copy()
+        for place, type in zip(found.places, source.types, strict=True):
+            probe.expressions[place].replace(dialect.raw(f"NULL::{type}"))
+        reduction = found.reduction
+        if isinstance(reduction, Quantiles) and source.program and source.types[0] == "DOUBLE":
+            reduction = replace(reduction, dtype=np.float64)
+        return Request(source, reduction, found.statistic, probe, condition, *found[3:])
+
+    def count(self, masks: Sequence[Node], condition: Node | None = None) -> Request:
+        """count(*) of the rows of `activations` that meet these conditions on `value`."""
+        source = self._arguments.compile(self._arguments.all_hold(masks))
+        return Request(source, Sums(), "total", dialect.raw("count(*)"), condition)
+
+    def _count_of_unit(self, condition: Node | None) -> Request | None:
+        """count(*) FILTER (c[3] > 0)"""
+        argument = condition and self._arguments.read(condition)
+        if not isinstance(argument, Argument) or argument.shape != "unit":
+            return None
+        source = self._arguments.compile(argument)
+        is_test = source.types[0] == "BOOLEAN"
+        return Request(source, Sums(), "total", dialect.raw("count(*)")) if is_test else None
+
+    def _call(self, name: str, nodes: list[Node], given: list[Argument | None]) -> _Call | None:
+        first, second, *_ = [*given, None]
         if name in functions.ARG_EXTREMES and second:
-            top = self._top(arguments[2:], functions.ARG_EXTREMES[name])
-            label, as_list = arguments[0], len(arguments) > 2
-            return Request(second, top, "ids", condition, None, label, as_list) if top else None
-        if name in MOMENTS and len(arguments) == 2:  # f(y, x)
+            top = self._top(nodes[2:], functions.ARG_EXTREMES[name])
+            return _Call([1], top, "ids", None, nodes[0], len(nodes) > 2) if top else None
+        if name in MOMENTS and len(nodes) == 2:  # f(y, x)
+            if first and second and first.shape == second.shape != "unit":
+                return _Call([1, 0], PairedMoments(), name)
             if first and (not second or first.shape != "unit"):
-                return Request(first, Moments(), name + SWAPPED, condition, arguments[1])
-            return Request(second, Moments(), name, condition, arguments[0]) if second else None
+                return _Call([0], Moments(), name + SWAPPED, nodes[1])
+            return _Call([1], Moments(), name, nodes[0])
         if first is None:
             return None
         if name in ("min", "max"):
-            top = self._top(arguments[1:], name == "max")
-            as_list = len(arguments) > 1
-            return Request(first, top, "values", condition, as_list=as_list) if top else None
-        if name in _QUANTILES and len(arguments) == 2:
-            return self._quantiles(first, _QUANTILES[name], arguments[1], condition)
-        is_unary = name in UNARY and len(arguments) == 1
-        return Request(first, *UNARY[name], condition) if is_unary else None
+            top = self._top(nodes[1:], name == "max")
+            return _Call([0], top, "values", as_list=len(nodes) > 1) if top else None
+        if name in _QUANTILES and len(nodes) == 2:
+            return self._quantiles(_QUANTILES[name], nodes[1])
+        return _Call([0], *UNARY[name]) if name in UNARY and len(nodes) == 1 else None
 
     def _top(self, count: list[Node], largest: bool) -> Top | None:
-        k = self._constant(count[0]) if count else 1
+        k = functions.constant(self._session, count[0]) if count else 1
         return Top(k, largest) if isinstance(k, int) and 1 <= k <= MAX_TOP else None
 
-    def _quantiles(
-        self, operand: Operand, statistic: str, node: Node, condition: Node | None
-    ) -> Request | None:
-        given = self._constant(node)
+    def _quantiles(self, statistic: str, node: Node) -> _Call | None:
+        given = functions.constant(self._session, node)
         levels = given if isinstance(given, list) else [given]
         if levels and all(isinstance(q, int | float | Decimal) and 0 <= q <= 1 for q in levels):
-            as_list = isinstance(given, list)
-            return Request(operand, Quantiles(tuple(levels)), statistic, condition, as_list=as_list)
+            return _Call([0], Quantiles(tuple(levels)), statistic, as_list=isinstance(given, list))
         return None
-
-    def _operand(self, node: Node) -> Operand | None:
-        node = node.unnest() if isinstance(node, exp.Paren) else node
-        if isinstance(node, exp.Cast):
-            inner = self._operand(node.this)
-            is_flag = inner is not None and inner.transform.interval is not None
-            # A cast to DOUBLE would change how a comparison around it rounds its bound.
-            compared = isinstance(node.find_ancestor(exp.Predicate, exp.Filter), exp.Predicate)
-            widens = node.to.is_type("float") or (node.to.is_type("double") and not compared)
-            return inner if widens or (is_flag and node.to.is_type(*_NUMBERS)) else None
-        if dialect.function_name(node) == "abs" and len(node.expressions) == 1:
-            inner = self._operand(node.expressions[0])
-            if inner is None or inner.transform.interval:
-                return None
-            return replace(inner, transform=Transform(absolute=True))
-        if isinstance(node, (*_MIRRORED, exp.EQ, exp.NEQ, exp.Between)):
-            return self._condition(node)
-        return self._activations(node)
-
-    def _activations(self, node: Node) -> Operand | None:
-        column = node.this if isinstance(node, exp.Bracket) else node
-        if not isinstance(column, exp.Column) or self._scope.owner(column) is None:
-            return None
-        if self._choice is not None:
-            relation = self._choice.relation
-            if node is not column or reserved_columns(node, relation, self._scope) != {"value"}:
-                return None
-            row = f"{dialect.quote(relation.name)}.token_id"
-            return Operand(node, row, self._choice.units, "activations", Transform())
-        vector = self._scope.vector(column)
-        if not isinstance(vector, Stored):
-            return None
-        if not isinstance(self._scope.session.sources[vector.source], LayerSource):
-            return None
-        units, shape = vector.units, "vector"
-        if node is not column:
-            (index,) = node.expressions
-            if not functions.is_constant(index):
-                return None
-            units = vector.slice(indices(self._scope.session, index, vector.width)).units
-            shape = "vector" if isinstance(index, exp.Slice) else "unit"
-        return Operand(node, vector.row, {vector.source: np.array(units)}, shape, Transform())
-
-    def _condition(self, node: Node) -> Operand | None:
-        """A comparison with constants, as a test for a closed interval."""
-        kind, subject = type(node), node.this
-        if isinstance(node, exp.Between):
-            bounds = [] if node.args.get("symmetric") else [node.args["low"], node.args["high"]]
-        elif functions.is_constant(subject):
-            kind, subject, bounds = _MIRRORED.get(kind, kind), node.expression, [subject]
-        else:
-            bounds = [node.expression]
-        inner = self._operand(subject)
-        if not bounds or inner is None or inner.transform.interval:
-            return None
-        limits = [
-            limit for bound in bounds if (limit := self._as_compared(bound, bounds)) is not None
-        ]
-        if len(limits) < len(bounds):
-            return None
-        low, high = limits[0], limits[-1]
-        if kind in (exp.GT, exp.LTE):
-            low = -math.inf
-        elif kind in (exp.LT, exp.GTE):
-            high = math.inf
-        inside = kind not in (exp.GT, exp.LT, exp.NEQ)
-        return replace(inner, transform=Transform(inner.transform.absolute, (low, high), inside))
-
-    def _as_compared(self, bound: Node, bounds: list[Node]) -> float | None:
-        """The bound as DuckDB compares it with a FLOAT: 0.1 is rounded to FLOAT, 1e-1 is not."""
-        if not all(isinstance(self._constant(b), int | float | Decimal) for b in bounds):
-            return None
-        together = ", ".join(map(dialect.sql, [bound, *bounds]))
-        value = self._scope.session.scalar(f"coalesce(NULL::FLOAT, {together})::DOUBLE")
-        return None if math.isnan(value) else value
-
-    def _constant(self, node: Node) -> Any:
-        return functions.constant(self._scope.session, node)

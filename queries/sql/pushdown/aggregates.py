@@ -10,15 +10,16 @@ from collections.abc import Callable
 from sqlglot import exp
 
 from actstore.queries.sql.parse import dialect
-from actstore.queries.sql.parse.dialect import Node, columns_in
-from actstore.queries.sql.pushdown.aggregate_calls import Recogniser
+from actstore.queries.sql.parse.dialect import Node
+from actstore.queries.sql.pushdown.aggregate_calls import Recogniser, Request
 from actstore.queries.sql.pushdown.group_by import Grouping, NotPushed
 from actstore.queries.sql.pushdown.pass_builder import PassBuilder
+from actstore.queries.sql.pushdown.per_token import PerToken
 from actstore.queries.sql.rewrite.activations import UnitChoice, reserved_columns, unit_table
 from actstore.queries.sql.rewrite.expressions import Rewriter
+from actstore.queries.sql.rewrite.programs import NotCompiled
 from actstore.queries.sql.rewrite.scope import Scope
 from actstore.queries.sql.rewrite.vectors import Stored
-from actstore.queries.sql.session import Session
 
 
 def push_down(
@@ -31,11 +32,10 @@ def push_down(
     """Add a pass to the plan, and return the rest; None if no pass fits. May raise NotPushed."""
     session = scope.session
     grouping = Grouping(select, scope)
-    recogniser = Recogniser(scope, choice)
-    requests = [recogniser.request(aggregate) for aggregate in grouping.aggregates]
-    for aggregate, request in zip(grouping.aggregates, requests, strict=True):
-        if request is None and _names_activations(aggregate, session):
-            scope.draft.not_pushed.append(f"no reduction computes {dialect.sql(aggregate)}")
+    per_token = PerToken(select, scope, rewriter, choice)
+    masks = list(filter(per_token.reads_value, choice.other_conditions)) if choice else []
+    recogniser = Recogniser(per_token, masks)
+    requests = [_request(recogniser, node, scope, bool(masks)) for node in grouping.aggregates]
     if not any(requests):
         return None
     keys = grouping.keys()
@@ -46,7 +46,7 @@ def push_down(
     session.shown |= {name: dialect.sql(key) for key, name in columns[: len(token_keys)]}
     session.shown |= {f"__aggregate{n}": dialect.sql(a) for n, a in enumerate(grouping.aggregates)}
 
-    builder = PassBuilder(select, scope, rewriter, choice)
+    builder = PassBuilder(select, per_token, masks)
     outputs, pushed, carried = ["*"], [], []
     for number, (node, request) in enumerate(zip(grouping.aggregates, requests, strict=True)):
         if request is None:
@@ -54,7 +54,10 @@ def push_down(
         else:
             pushed.append(dialect.sql(node))
             results = builder.add(request, builder.result_type(node, request), pushed[-1])
-            outputs.append(f"{_shaped(results, request.operand.shape)} AS __aggregate{number}")
+            outputs.append(f"{_shaped(results, request.input.shape)} AS __aggregate{number}")
+    is_met = ""
+    if masks and keys:  # a group exists only if some value meets WHERE
+        is_met = f"WHERE {builder.add(recogniser.count(masks), 'BIGINT').pick('__place')} > 0"
     step = builder.build(", ".join(dict.fromkeys(pushed)), token_keys, carried, bool(keys), plan)
     scope.draft.steps.append(step)
     tables = step.name
@@ -62,13 +65,22 @@ def push_down(
         later = choice.unit_filter
         units = later.name if later else session.add_table(unit_table(session, choice.units))
         tables += f", (SELECT __place, layer AS __layer, unit AS __unit FROM {units})"
-    rest.set("from_", exp.From(this=dialect.raw(f"(SELECT {', '.join(outputs)} FROM {tables})")))
+    rest.set(
+        "from_", exp.From(this=dialect.raw(f"(SELECT {', '.join(outputs)} FROM {tables} {is_met})"))
+    )
     return rest
 
 
-def _names_activations(node: Node, session: Session) -> bool:
-    names = {"value", *map(str.lower, session.store.layers)}
-    return any(column.name.lower() in names for column in columns_in(node))
+def _request(recogniser: Recogniser, node: Node, scope: Scope, is_masked: bool) -> Request | None:
+    """None leaves the aggregate to DuckDB, which cannot apply conditions on `value` per token."""
+    try:
+        request = recogniser.request(node)
+    except NotCompiled as reason:
+        request = None
+        scope.draft.not_pushed.append(f"no reduction computes {dialect.sql(node)}, since {reason}")
+    if request is None and is_masked:
+        raise NotPushed(f"{dialect.sql(node)} depends on a condition on value")
+    return request
 
 
 def _shaped(vector: Stored, shape: str) -> str:

@@ -14,14 +14,10 @@ from actstore.queries.sql.parse.dialect import Node, clauses, columns_in, raw
 from actstore.queries.sql.plan import Aggregate, Pass
 from actstore.queries.sql.pushdown.aggregate_calls import Request
 from actstore.queries.sql.pushdown.group_by import NotPushed
+from actstore.queries.sql.pushdown.per_token import PerToken
 from actstore.queries.sql.rewrite.activations import (
     METADATA,
-    UnitChoice,
-    reads_whole_row,
-    reserved_columns,
 )
-from actstore.queries.sql.rewrite.expressions import Rewriter
-from actstore.queries.sql.rewrite.scope import Scope
 from actstore.queries.sql.rewrite.vectors import Stored
 from actstore.queries.vectors.sources import ResultSource
 from actstore.store.format.names import RESERVED
@@ -31,26 +27,25 @@ class PassBuilder:
     """Collects the selection's columns and the aggregates. Any method may raise NotPushed."""
 
     def __init__(
-        self, select: exp.Select, scope: Scope, rewriter: Rewriter, choice: UnitChoice | None
+        self, select: exp.Select, per_token: PerToken, skipped: Sequence[Node] = ()
     ) -> None:
-        if not scope.detachable:
+        """`skipped` are the conditions of WHERE that the aggregates apply themselves."""
+        if not per_token.scope.detachable:
             raise NotPushed("it is in a recursive query, or shares a random CTE")
-        self._scope = scope
-        self._session = scope.session
-        self._rewriter = rewriter
-        self._choice = choice
-        self._aliases = {item.alias.lower() for item in select.expressions}
+        self._scope, self._choice = per_token.scope, per_token.choice
+        self._session, self._per_token = self._scope.session, per_token
         self._columns: dict[tuple[str, str], str] = {}  # (expression, draw): name
         self._aggregates: list[Aggregate] = []
-        self._selection = self._from_and_where(select)
+        self._selection = self._from_and_where(select, skipped)
 
     def add(self, request: Request, type: str, text: str = "") -> Stored:
         """Add an aggregate of this DuckDB type, and return its results for the row `__group`."""
-        operand, inputs = request.operand, self._inputs(request, text)
-        width = sum(map(len, operand.units.values()))
-        result = self._session.add_source(ResultSource(width, type, request.as_list))
-        how = operand.transform, request.reduction, request.statistic
-        self._aggregates.append(Aggregate(operand.units, *how, inputs, result))
+        source, inputs = request.input, self._inputs(request, text)
+        width = sum(map(len, source.units.values()))
+        results = ResultSource(width, type, request.as_list, request.label is not None)
+        result = self._session.add_source(results)
+        how = source.program, request.reduction, request.statistic
+        self._aggregates.append(Aggregate(source.units, *how, inputs, result))
         return Stored(self._session, result, GROUP, range(width))
 
     def _inputs(self, request: Request, aggregate: str) -> Inputs:
@@ -60,21 +55,22 @@ class PassBuilder:
             if node is None:
                 return None
             draw = aggregate if functions.is_volatile(node) else ""
-            name = self._column(f"({self._plain(node)}){cast}", draw)
+            name = self._column(f"({self._per_token.sql(node)}){cast}", draw)
             self._session.shown[name] = dialect.sql(node)
             return name
 
         return Inputs(
-            self._column(request.operand.row),
+            self._column(request.input.row),
             column(request.filter, "::BOOLEAN"),
             column(request.target, "::DOUBLE"),
             column(request.label, ""),
             "" if request.target is None else dialect.sql(request.target),
+            tuple(map(self._column, request.input.columns)),
         )
 
     def carry(self, aggregate: Node) -> str:
         """An aggregate that DuckDB keeps, rewritten to read from the selection."""
-        self._check_per_token(aggregate)
+        self._per_token.check(aggregate)
         if aggregate.find(exp.Query, exp.Comprehension, exp.Lambda):
             raise NotPushed(f"{dialect.sql(aggregate)} holds a subquery or a lambda")
         aggregate = aggregate.copy()
@@ -86,11 +82,8 @@ class PassBuilder:
 
     def result_type(self, aggregate: Node, request: Request) -> str:
         """What DuckDB would make of one unit. This is also its check of the arguments."""
-        probe = aggregate.copy()
-        for node, twin in zip(aggregate.walk(), list(probe.walk()), strict=True):
-            if node is request.operand.node:
-                twin.replace(raw("NULL::FLOAT"))
-        query = replace(self._selection, columns={"result": self._plain(probe)}).query()
+        probe = request.probe
+        query = replace(self._selection, columns={"result": self._per_token.sql(probe)}).query()
         if not (described := self._session.binds(query)):
             raise NotPushed(f"{dialect.sql(aggregate)} depends on an alias or an outer query")
         if request.label and not self._scope.draft.survives_copy(described[0].type):
@@ -107,7 +100,7 @@ class PassBuilder:
     ) -> Pass:
         """`carried` are further items for the table of groups, which `rewrite` gets to see."""
         session = self._session
-        named = {f"__by{number}": self._plain(key) for number, key in enumerate(keys)}
+        named = {f"__by{number}": self._per_token.sql(key) for number, key in enumerate(keys)}
         columns = {name: sql for (sql, _), name in self._columns.items()}
         selection = replace(self._selection, columns=columns, keys=named)
         if not session.binds(selection.query()):
@@ -122,7 +115,7 @@ class PassBuilder:
             name, selection, tables, needs_token, self._aggregates, unit_filter, description
         )
 
-    def _from_and_where(self, select: exp.Select) -> Selection:
+    def _from_and_where(self, select: exp.Select, skipped: Sequence[Node]) -> Selection:
         """In these, the metadata of `tokens` stands in for `activations`."""
         choice = self._choice
         conditions = dialect.conjuncts(select.args.get("where"))
@@ -134,42 +127,19 @@ class PassBuilder:
                 using = {name.name.lower() for name in join.args.get("using") or []}
                 if join.text("method").upper() == "NATURAL" or using & set(RESERVED):
                     raise NotPushed("a join is on layer, unit or value")
-            conditions = choice.other_conditions
+            conditions = [c for c in choice.other_conditions if id(c) not in map(id, skipped)]
             originals = clauses(select, ("from_", "joins"))
             place = next(n for n, t in enumerate(originals) if t.this is choice.relation.node)
             tables[place].set("this", raw(f"{METADATA} AS {dialect.quote(choice.relation.name)}"))
         for table in tables:
             for node in list(table.walk(prune=lambda node: node.arg_key == "on")):
                 if node.arg_key == "on":
-                    node.replace(raw(self._plain(node)))
-        where = " AND ".join(f"({self._plain(condition)})" for condition in conditions)
+                    node.replace(raw(self._per_token.sql(node)))
+        where = " AND ".join(f"({self._per_token.sql(condition)})" for condition in conditions)
         sample = "".join(dialect.sql(clause) for clause in clauses(select, ("sample",)))
         source = " ".join([dialect.sql(tables[0].this), *map(dialect.sql, tables[1:])])
         ctes = self._scope.with_clauses()
         return Selection(where or None, {}, {}, source, sample, ctes, allows_windows=False)
-
-    def _plain(self, node: Node) -> str:
-        """SQL for one value per token."""
-        self._check_per_token(node)
-        holder = exp.Paren(this=node.copy())
-        if self._rewriter.visit(holder.this) is not None:
-            raise NotPushed(f"{dialect.sql(node)} is a vector")
-        return dialect.sql(holder.this)
-
-    def _check_per_token(self, node: Node) -> None:
-        choice = self._choice
-        if choice is not None and (
-            reserved_columns(node, choice.relation, self._scope)
-            or reads_whole_row(node, choice.relation)
-        ):
-            raise NotPushed(f"{dialect.sql(node)} depends on layer, unit or value")
-        for column in columns_in(node):
-            if column.name.lower() in self._aliases and not self._scope.owner(column):
-                raise NotPushed(f"{dialect.sql(node)} depends on an alias or an outer query")
-        if choice is not None and functions.is_volatile(node):
-            raise NotPushed(f"{dialect.sql(node)} would differ from unit to unit")
-        if functions.expands(node) or any(isinstance(n, exp.Window) for n in dialect.walk(node)):
-            raise NotPushed(f"{dialect.sql(node)} is not one value per token")
 
     def _column(self, sql: str, draw: str = "") -> str:
         return self._columns.setdefault((sql, draw), f"__column{len(self._columns)}")

@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 from sqlglot import exp
 
-from actstore.queries.engine.reductions import Top, Transform
+from actstore.queries.engine.reductions import Top
 from actstore.queries.sql.parse import dialect, functions
 from actstore.queries.sql.parse.dialect import Node, clauses
 from actstore.queries.sql.plan import TopK
-from actstore.queries.sql.pushdown.aggregate_calls import MAX_TOP, Operand, Request
+from actstore.queries.sql.pushdown.aggregate_calls import MAX_TOP, Request
 from actstore.queries.sql.pushdown.group_by import NotPushed, aggregates_of
+from actstore.queries.sql.pushdown.operands import Input
 from actstore.queries.sql.pushdown.pass_builder import PassBuilder
+from actstore.queries.sql.pushdown.per_token import PerToken
 from actstore.queries.sql.rewrite.activations import UNIT_COLUMNS, UnitChoice, activations_query
 from actstore.queries.sql.rewrite.expressions import Rewriter
 from actstore.queries.sql.rewrite.scope import Relation, Scope
@@ -37,12 +39,14 @@ def best_rows(
     if scope.sees_random_cte and any(part.find(exp.Query) for part in choice.other_conditions):
         raise NotPushed("its filter may read a random CTE")
     session, k = scope.session, ranking.k
-    builder = PassBuilder(select, scope, rewriter, choice)
+    builder = PassBuilder(select, PerToken(select, scope, rewriter, choice))
     row = f"{dialect.quote(choice.relation.name)}.token_id"
-    operand = Operand(first.this, row, choice.units, "activations", Transform())
+    source = Input(row, choice.units, "activations")
     top = Top(k + 1, largest=bool(first.args.get("desc")))
     for statistic in ("values", "ids"):
-        builder.add(Request(operand, top, statistic, None, None, dialect.raw(row), True), "")
+        builder.add(
+            Request(source, top, statistic, first, label=dialect.raw(row), as_list=True), ""
+        )
     by_token = tie_breakers and _source_column(tie_breakers[0].this, select, scope) == "token_id"
     otherwise = bool(tie_breakers) and not (by_token and not tie_breakers[0].args.get("desc"))
     best = builder.build(f"the best {k} tokens of each unit")

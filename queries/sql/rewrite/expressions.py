@@ -1,30 +1,35 @@
 """Rewriting an expression with vectors into plain DuckDB SQL."""
 
 import re
-import uuid
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from sqlglot import exp
 
 from actstore.common.errors import ActstoreError
-from actstore.queries.sql.parse import dialect, functions
+from actstore.queries.sql.parse import dialect, functions, operators
 from actstore.queries.sql.parse.dialect import Node, function_name, raw
 from actstore.queries.sql.plan import Constant
+from actstore.queries.sql.rewrite.programs import NotCompiled
+from actstore.queries.sql.rewrite.row_numbers import row_number_sql
 from actstore.queries.sql.rewrite.scope import Scope
 from actstore.queries.sql.rewrite.subscripts import subscript
 from actstore.queries.sql.rewrite.vectors import (
     MARK,
     Aggregated,
+    Chosen,
     Computed,
+    Listed,
+    Literal,
     Mapped,
+    Operand,
     Stored,
     Vector,
     unpack,
 )
+from actstore.queries.vectors.row_functions import ROW_FUNCTIONS
 
 Found = list[tuple[Node, Vector]]  # the operands of a node that are vectors
-_HOLE = uuid.uuid4().hex
 
 
 class Rewriter:
@@ -34,6 +39,7 @@ class Rewriter:
         self._scope = scope
         self._session = scope.session
         self._plan = plan
+        self.compiles = scope.draft.pushdown
         self._hidden: set[str] = set()  # the variables of enclosing lambdas
 
     def scalar(self, node: Node) -> None:
@@ -109,7 +115,7 @@ class Rewriter:
             return f"(NOT {is_null})" if node.args.get("negate") else f"({is_null})"
         if isinstance(node, exp.Distance | exp.CosineDistance):
             name = "distance" if isinstance(node, exp.Distance) else "cosine_distance"
-            return _distance(name, [node.this, node.expression], found)
+            return self._distance(name, [node.this, node.expression], found)
         lists = [side for side in node.iter_expressions() if self._is_list(side)]
         if isinstance(node, functions.EQUALITIES) and len(found) + len(lists) == 2:
             if any(isinstance(vector, Mapped) for _, vector in found):
@@ -147,9 +153,12 @@ class Rewriter:
         if name == "top_unit":
             best = "list_max(list_filter(__v, lambda __x: NOT isnan(__x)))"
             body = f"if({best} IS NULL, NULL, list_position(__v, {best})::BIGINT - 1)"
-            return f"list_transform([{found[0][1].as_list()}], lambda __v: {body})[1]"
+            template = f"list_transform([{operators.hole(0)}], lambda __v: {body})[1]"
+            return self._number(name, [found[0][1]], template)
         if (metric := re.sub("^(list|array)_", "", name)) in functions.DISTANCES:
-            return _distance(metric, arguments, found)
+            return self._distance(metric, arguments, found)
+        if name in ROW_FUNCTIONS and node is call and len(call.expressions) == 1:
+            return self._number(name, [found[0][1]], operators.template(node, arguments))
         if name in functions.INDEX_FREE:
             return _with_lists(node, found)
         is_aggregate = name in functions.aggregates() - functions.COLLECTORS
@@ -209,6 +218,9 @@ class Rewriter:
         if isinstance(vector, Stored) and by_position and not skips:
             operand.replace(raw(vector.row))
             return replace(vector, row=dialect.sql(node))
+        if (parts := operators.operation(node)) and parts[0] == "case":
+            operands = self._classify(parts[1], found)
+            return Chosen(operators.filler(operators.template(node, parts[1])), operands)
         return Computed(_with_lists(node, found), width)
 
     def _case(self, node: exp.Case, found: Found, text: str | None) -> Vector:
@@ -222,33 +234,54 @@ class Rewriter:
         self, kind: type[Mapped | Aggregated], node: Node, found: Found, operands: list[Node]
     ) -> Vector:
         """Those `operands` that are no vectors are scalars, or lists of the same width."""
-        values: list[Vector | str] = []
-        vectors = {id(operand): vector for operand, vector in found}
-        width = _common_width(vectors.values())
-        for operand in operands or [operand for operand, _ in found]:
-            if id(operand) in vectors:
-                values.append(vectors[id(operand)])
-            elif self._is_list(operand):
-                values.append(_list_as_vector(dialect.sql(operand), width))
-            elif not functions.is_constant(operand):
-                values.append(dialect.sql(operand))
-            else:
-                continue  # a literal keeps DuckDB's typing: FLOAT * 1.5 is FLOAT
-            operand.replace(raw(f"{_HOLE}{len(values) - 1}_"))
-        template, name = dialect.sql(node), function_name(functions.called_function(node))
+        name, parts = function_name(functions.called_function(node)), operators.operation(node)
+        operands = operands or [operand for operand, _ in found]
+        operator = parts[0] if parts and {*map(id, parts[1])} == {*map(id, operands)} else node.key
+        operands = parts[1] if parts and operator == parts[0] else operands
+        values = self._classify(operands, found, _common_width(vector for _, vector in found))
+        template = operators.template(node, operands)
         branches = functions.may_hide_null(node)
         if name in functions.SOMETIMES_NAN:
             template = _nan_as_null(template)
         elif branches:  # what is missing stays missing, also in greatest(c, 0)
-            holes = [f"{_HOLE}{n}_" for n, value in enumerate(values) if isinstance(value, Vector)]
+            holes = [operators.hole(n) for n, v in enumerate(values) if isinstance(v, Vector)]
             template = f"if({' OR '.join(f'{hole} IS NULL' for hole in holes)}, NULL, {template})"
-
-        def build(elements: Sequence[str]) -> str:
-            return re.sub(rf"{_HOLE}(\d+)_", lambda hole: f"({elements[int(hole[1])]})", template)
-
         if kind is Aggregated:
-            return Aggregated(build, tuple(values), isinstance(node, exp.Window))
-        return Mapped(build, tuple(values), branches)
+            return Aggregated(operators.filler(template), values, isinstance(node, exp.Window))
+        return Mapped(operators.filler(template), values, branches, operator)
+
+    def _classify(self, nodes: list[Node], found: Found, width: int = 0) -> tuple[Operand, ...]:
+        """Each node as a vector, a constant or a number. With a width, lists are vectors too."""
+        vectors = {id(node): vector for node, vector in found}
+        operands: list[Operand] = []
+        for node in nodes:
+            if id(node) in vectors:
+                operands.append(vectors[id(node)])
+            elif width and self._is_list(node):
+                operands.append(_list_as_vector(node, width))
+            else:
+                sql = dialect.sql(node)
+                operands.append(Literal(sql) if functions.is_constant(node) else sql)
+        return tuple(operands)
+
+    def _distance(self, metric: str, arguments: list[Node], found: Found) -> str:
+        width, vectors = _common_width(v for _, v in found), {id(node): v for node, v in found}
+        operands = [vectors.get(id(node)) or _as_is(node, width) for node in arguments]
+        holes = ", ".join(map(operators.hole, range(len(operands))))
+        return self._number(f"list_{metric}", operands, _nan_as_null(f"list_{metric}({holes})"))
+
+    def _number(self, name: str, vectors: list[Vector], template: str) -> str:
+        """A function of whole vectors, compiled if it can be."""
+        build, draft = operators.filler(template), self._scope.draft
+        plain = build([vector.as_list() for vector in vectors])
+        is_random = {f"{name}(" for name in functions.VOLATILE} & dialect.words(plain)
+        if not self.compiles or self._hidden or is_random:
+            return plain
+        try:
+            return row_number_sql(self._scope, name, vectors, build)
+        except NotCompiled as reason:
+            draft.not_pushed.append(f"{name} cannot be compiled, since {reason}")
+            return plain
 
     def _is_list(self, node: Node) -> bool:
         if isinstance(node, exp.Column):
@@ -324,16 +357,18 @@ def _makes_list(node: Node) -> bool:
     return isinstance(node, exp.Array) or function_name(node) in makers
 
 
-def _list_as_vector(sql: str, width: int) -> Vector:
+def _as_is(node: Node, width: int) -> Computed:
+    """A list that stands where a vector of this width may."""
+    sql = dialect.sql(node)
+    return Listed(sql, width, sql) if functions.is_constant(node) else Computed(sql, width)
+
+
+def _list_as_vector(node: Node, width: int) -> Vector:
+    sql = dialect.sql(node)
     message = f"'A list of ' || len({sql}) || ' cannot be combined with a vector of width {width}.'"
-    return Computed(f"if(len({sql}) <> {width}, error({message}), ({sql})[:])", width)
-
-
-def _distance(metric: str, arguments: list[Node], found: Found) -> str:
-    _common_width(vector for _, vector in found)
-    lists = {id(operand): vector.as_list() for operand, vector in found}
-    operands = ", ".join(lists.get(id(node)) or dialect.sql(node) for node in arguments)
-    return _nan_as_null(f"list_{metric}({operands})")
+    return replace(
+        _as_is(node, width), sql=f"if(len({sql}) <> {width}, error({message}), ({sql})[:])"
+    )
 
 
 def _nan_as_null(sql: str) -> str:

@@ -4,10 +4,17 @@ from sqlglot import exp
 
 from actstore.common.errors import ActstoreError
 from actstore.queries.sql.parse import dialect, functions
-from actstore.queries.sql.parse.dialect import Node, clauses, raw
+from actstore.queries.sql.parse.dialect import Node, clauses, columns_in, raw
+from actstore.queries.sql.rewrite.deferral import defer, is_only_reduced, is_reduced
 from actstore.queries.sql.rewrite.expressions import Rewriter
 from actstore.queries.sql.rewrite.scope import Scope
-from actstore.queries.sql.rewrite.vectors import Stored, stand_in_type, unpack
+from actstore.queries.sql.rewrite.vectors import (
+    Chosen,
+    Mapped,
+    Stored,
+    stand_in_type,
+    unpack,
+)
 
 
 def rewrite_outputs(
@@ -16,6 +23,7 @@ def rewrite_outputs(
     """`texts` are the select list as the user wrote it, from which columns get their names."""
     if scope.has_vectors:
         _inline_shadowed_aliases(select, scope)
+        rewriter.compiles &= not _groups_by_vector(select, scope)
     distinct = select.args.get("distinct")
     on = distinct and distinct.args.get("on")
     sorted_by = [o.this for order in clauses(select, ("order",)) for o in order.expressions]
@@ -45,8 +53,10 @@ def rewrite_outputs(
 def _rewrite_item(item: Node, text: str, scope: Scope, rewriter: Rewriter, compared: bool) -> None:
     holder = exp.Paren(this=item.unalias().copy())
     vector = rewriter.visit(holder.this)
-    if vector is not None:
-        vector = vector.by_value() if compared else vector
+    if vector is not None and compared:
+        vector = vector.by_value()
+    elif isinstance(vector, Mapped | Chosen) and is_only_reduced(item):
+        vector = defer(vector, scope)
     rewritten = vector.packed() if vector else dialect.sql(holder.this)
     if isinstance(item, exp.Alias):
         scope.aliases[item.alias.lower()] = stand_in_type(vector) if vector else ""
@@ -131,3 +141,18 @@ def _is_star(item: Node) -> bool:
     item = item.unalias()
     is_column = isinstance(item, exp.Column) and isinstance(item.this, exp.Star)
     return is_column or isinstance(item, exp.Star) or dialect.function_name(item) == "columns"
+
+
+def _groups_by_vector(select: exp.Select, scope: Scope) -> bool:
+    """Whether a whole vector may be a key. Then only its list is left, and not its row."""
+    group = select.args.get("group")
+    columns = (
+        [c for part in [*group.expressions, *select.expressions] for c in columns_in(part)]
+        if group
+        else []
+    )
+    return any(scope.vector(c) and not is_reduced(c) and not _is_unit(c.parent) for c in columns)
+
+
+def _is_unit(node: Node | None) -> bool:
+    return isinstance(node, exp.Bracket) and not isinstance(node.expressions[0], exp.Slice)

@@ -7,8 +7,10 @@ is a type error, not a subscript that is off by one.
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any
 
 import pyarrow as pa
 
@@ -18,6 +20,7 @@ from actstore.queries.sql.session import Session
 MARK = "__vector_"
 _LABEL = b"actstore.vector_width"
 _TYPE = re.compile(rf"STRUCT\(({MARK}(\d+)(?:_(\d+)_(\d+)_(\d+))?) (BIGINT|.+\[\])\)")
+_DEFERRED = re.compile(rf"STRUCT\(({MARK}deferred(\d+)) STRUCT\((?:(?!{MARK}).)*\)\)")
 
 
 class Vector(ABC):
@@ -107,11 +110,44 @@ class Computed(Vector):
 
 
 @dataclass(frozen=True)
+class Listed(Computed):
+    """A list of constants or a parameter, used as a vector."""
+
+    constant: str
+
+
+class Literal(str):
+    """The SQL of a constant. It stays in its place, where DuckDB types it: FLOAT * 1.5 is FLOAT."""
+
+
+Operand = Vector | str  # a string is the SQL of a number for each token
+
+
+@dataclass(frozen=True)
+class Chosen(Vector):
+    """A CASE whose branches are vectors. `build` writes it, given SQL for each operand."""
+
+    build: Callable[[Sequence[str]], str]
+    operands: tuple[Operand, ...]
+    operator = "case"
+
+    @property
+    def width(self) -> int:
+        return next(operand.width for operand in self.operands if isinstance(operand, Vector))
+
+    def element(self, index: int, among_all: bool = False) -> str:
+        return Computed(self.as_list(), self.width).element(index, among_all)
+
+    def as_list(self) -> str:
+        return f"({self.build([o if isinstance(o, str) else o.as_list() for o in self.operands])})"
+
+
+@dataclass(frozen=True)
 class _Elementwise(Vector):
     """`build` writes the operation, given SQL for one element of each operand."""
 
     build: Callable[[Sequence[str]], str]
-    operands: tuple[Vector | str, ...]
+    operands: tuple[Operand, ...]
 
     @property
     def width(self) -> int:
@@ -131,6 +167,7 @@ class Mapped(_Elementwise):
     """An operator or a scalar function. If it `branches`, DuckDB shares nothing inside it."""
 
     branches: bool
+    operator: str  # as `operators.operation` names it
 
     def element(self, index: int, among_all: bool = False) -> str:
         if among_all and self.branches:
@@ -141,12 +178,16 @@ class Mapped(_Elementwise):
         # The outer lambda binds each operand, so that it is evaluated once and not per element.
         values, elements = [], []
         for number, operand in enumerate(self.operands):
-            is_vector = isinstance(operand, Vector)
-            values.append(
-                f"v{number}: {operand if isinstance(operand, str) else operand.as_list()}"
-            )
-            elements.append(f"__in.v{number}" + "[__at]" * is_vector)
-        first = next(n for n, operand in enumerate(self.operands) if isinstance(operand, Vector))
+            if isinstance(operand, Vector):
+                values.append(f"v{number}: {operand.as_list()}")
+                elements.append(f"__in.v{number}[__at]")
+            elif isinstance(operand, Literal):
+                elements.append(operand)
+            else:
+                values.append(f"v{number}: {operand}")
+                elements.append(f"__in.v{number}")
+        # A constant list is never NULL, so it cannot say whether the result is.
+        first = next(n for n, o in enumerate(self.operands) if isinstance(o, Vector) and varies(o))
         each = f"list_transform(__in.v{first}, lambda __x, __at: {self.build(elements)})"
         return f"list_transform([{{{', '.join(values)}}}], lambda __in: {each})[1]"
 
@@ -166,10 +207,45 @@ class Aggregated(_Elementwise):
         return f"list_transform([[{elements}]], lambda __v: if(list_count(__v) > 0, __v, NULL))[1]"
 
 
+@dataclass(frozen=True)
+class Deferred(Computed):
+    """An expression that leaves a subquery as its row numbers and scalars, to be computed later."""
+
+    fields: str
+    type: str
+
+    def packed(self) -> str:
+        return self.fields
+
+
+def leaves(operand: Operand) -> list[Operand]:
+    """What an expression is made of, in order."""
+    if isinstance(operand, Mapped | Chosen):
+        return [leaf for child in operand.operands for leaf in leaves(child)]
+    return [operand]
+
+
+def varies(leaf: Operand) -> bool:
+    """Whether a leaf differs from token to token."""
+    return not isinstance(leaf, Literal | Listed)
+
+
+def _with_inputs(operand: Operand, inputs: Iterator[str]) -> Any:
+    """The same expression, with the next of `inputs` for the row or value of each varying leaf."""
+    if isinstance(operand, Mapped | Chosen):
+        return replace(operand, operands=tuple(_with_inputs(o, inputs) for o in operand.operands))
+    if isinstance(operand, Stored):
+        return replace(operand, row=next(inputs))
+    return next(inputs) if varies(operand) else operand
+
+
 def unpack(session: Session, sql: str, type: str) -> Vector | None:
     """The vector in an expression of this DuckDB type, if there is one."""
     if MARK not in type:
         return None
+    if match := _DEFERRED.fullmatch(type):
+        fields = (f"struct_extract(struct_extract({sql}, '{match[1]}'), 'i{n}')" for n in count())
+        return _with_inputs(session.deferred[int(match[2])], fields)
     match = _TYPE.fullmatch(type)
     if match is None or MARK in match[6]:
         raise ActstoreError(
@@ -195,6 +271,8 @@ def labelled_width(field: pa.Field) -> int | None:
 
 def stand_in_type(vector: Vector) -> str:
     """A type that unpacks as `vector.packed()` does."""
+    if isinstance(vector, Deferred):
+        return vector.type
     field = vector.packed()[1:].partition(":")[0]
     return f"STRUCT({field} {'BIGINT' if isinstance(vector, Stored) else 'DOUBLE[]'})"
 

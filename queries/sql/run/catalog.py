@@ -26,20 +26,24 @@ def build_catalog(session: Session, mentioned: set[str], tables: Mapping[str, An
     for source, (name, layer) in enumerate(store.layers.items()):
         vector = Stored(session, source, "token_id", range(layer.spec.units))
         columns.append(f"{vector.packed()} AS {quote(name)}")
-    session.execute(f"CREATE TEMP VIEW tokens AS SELECT {', '.join(columns)} FROM {METADATA}")
+    session.execute(
+        f"CREATE OR REPLACE TEMP VIEW tokens AS SELECT {', '.join(columns)} FROM {METADATA}"
+    )
     for name in store.manifest.tables.keys() - {"tokens"}:
         session.add_table(TableScan(store.table(name), session.failures), name)
     if mentioned & {"activations", "show"}:
         query = activations_query(session, every_unit(session))
-        session.execute(f"CREATE TEMP VIEW activations AS {query}")
+        session.execute(f"CREATE OR REPLACE TEMP VIEW activations AS {query}")
     if "context(" in mentioned:
         call = session.add_function(Context(store), ("BIGINT", "BIGINT"), "VARCHAR")
         session.execute(
-            f"CREATE TEMP MACRO context(token_id, width := 5) AS {call}(token_id, width)"
+            f"CREATE OR REPLACE TEMP MACRO context(token_id, width := 5) AS {call}(token_id, width)"
         )
     if "span_depth(" in mentioned:
         call = session.add_function(SpanDepth(store), ("BIGINT", "VARCHAR"), "BIGINT")
-        session.execute(f"CREATE TEMP MACRO span_depth(token_id, label) AS {call}(token_id, label)")
+        session.execute(
+            f"CREATE OR REPLACE TEMP MACRO span_depth(token_id, label) AS {call}(token_id, label)"
+        )
     for name, table in tables.items():
         if not isinstance(name, str) or not name or name.lower() in TABLES or name.startswith("__"):
             raise ActstoreError(f"The table name {name!r} is taken. Give your table another.")
@@ -54,7 +58,9 @@ def _add_user_table(session: Session, name: str, table: Any) -> None:
     ]
     replace = f"REPLACE ({', '.join(vectors)})" if vectors else ""
     source = session.add_table(table)
-    session.execute(f"CREATE TEMP VIEW {quote(name)} AS SELECT * {replace} FROM {source}")
+    session.execute(
+        f"CREATE OR REPLACE TEMP VIEW {quote(name)} AS SELECT * {replace} FROM {source}"
+    )
 
 
 def _as_arrow(name: str, table: Any) -> Any:

@@ -3,19 +3,24 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 
 from actstore.common.arrays import ceil_div
 from actstore.queries.engine.executor import count_tiles
+from actstore.queries.selection.targets import NotFinite
 from actstore.queries.sql.parse.dialect import tokenize
 from actstore.queries.sql.plan import Pass, Plan, TopK, UnitFilter, needed
+from actstore.queries.sql.rewrite.activations import every_unit
 from actstore.queries.sql.rewrite.vectors import Stored
 from actstore.queries.sql.run.answer import output_vectors
 from actstore.queries.sql.run.steps import distinct, input_rows, make_jobs
 from actstore.queries.sql.session import Session
 from actstore.store.layers.layer import Layer
+
+COMPILED = "compiled, and run as DuckDB asks for rows"
 
 Row = dict[str, object]
 SCHEMA = pa.schema(
@@ -45,7 +50,9 @@ def _pushed(session: Session, plan: Plan, step: Pass) -> Iterator[Row]:
     jobs = None
     query = step.selection.query()
     if not (step.unit_filter or needed(plan.steps, query) or session.units_read(query)):
-        jobs = distinct(make_jobs(session, step, input_rows(session, step, grouped=False), 1, None))
+        with suppress(NotFinite):  # running the query will say what follows from that
+            selected = input_rows(session, step, grouped=False)
+            jobs = distinct(make_jobs(session, step, selected, 1, None))
     layers = list(session.store.layers.values())
     for source in dict.fromkeys(source for each in step.aggregates for source in each.units):
         layer = layers[source]
@@ -53,27 +60,36 @@ def _pushed(session: Session, plan: Plan, step: Pass) -> Iterator[Row]:
         its_jobs = [job for job in jobs or [] if job.layer is layer]
         tiles = None if jobs is None else count_tiles(its_jobs, session.resources)
         yield _row("pushed down", layer, units, tiles, step.description)
+    others: defaultdict[Layer, set[int]] = defaultdict(set)
+    for program in filter(None, (each.program for each in step.aggregates)):
+        for vector in program.vectors:
+            if isinstance(vector.array, Layer):
+                others[vector.array].update(vector.units)
+    for layer, units in others.items():
+        yield _row("pushed down", layer, units, None, step.description)
 
 
 def _streamed(session: Session, plan: Plan) -> Iterator[Row]:
     sql = "\n".join([*(step.query for step in plan.steps), plan.sql])
-    units: defaultdict[int, set[int]] = defaultdict(set)
-    for source, read in session.units_read(sql):
-        units[source].update(read)
-    for vector in output_vectors(session, plan.sql):
-        if isinstance(vector, Stored):
-            units[vector.source].update(vector.units)
+    plain = sql
+    for fallback in sorted(plan.fallbacks, key=len, reverse=True):
+        plain = plain.replace(f"THEN {fallback} END", "")
+    uncompiled = session.units_read(plain)
+    vectors = output_vectors(session, plan.sql)
+    uncompiled += [(v.source, set(v.units)) for v in vectors if isinstance(v, Stored)]
     for step in plan.steps:
         if isinstance(step, UnitFilter) and step.reads_values and step.rows in sql:
-            for source, candidates in step.candidates.items():
-                units[source].update(candidates)
+            uncompiled += [(source, set(units)) for source, units in step.candidates.items()]
+    if _names_activations(plan.sql):
+        uncompiled += [(source, set(units)) for source, units in every_unit(session).items()]
+    reads = uncompiled + session.units_read(sql)
     detail = "read as DuckDB asks for rows"
     if plan.not_pushed:
         detail = "left to DuckDB, as " + "; ".join(dict.fromkeys(plan.not_pushed))
-    reads_all = _names_activations(plan.sql)
-    for source, layer in enumerate(session.store.layers.values()):
-        if chosen := range(layer.spec.units) if reads_all else units[source]:
-            yield _row("streamed", layer, chosen, None, detail)
+    for number, layer in enumerate(session.store.layers.values()):
+        if units := {unit for source, some in reads if source == number for unit in some}:
+            is_compiled = all(source != number for source, _ in uncompiled)
+            yield _row("streamed", layer, units, None, COMPILED if is_compiled else detail)
 
 
 def _names_activations(sql: str) -> bool:

@@ -25,6 +25,7 @@ from actstore.queries.sql.run.errors import translated
 from actstore.queries.sql.run.explain import explain
 from actstore.queries.sql.run.steps import StepRunner
 from actstore.queries.sql.session import Session
+from actstore.queries.vectors.program import Irregular
 from actstore.store.reader import Store
 
 Params = Sequence[Any] | Mapping[str, Any] | None
@@ -81,16 +82,19 @@ def make_plan(
     tables: Mapping[str, Any] | None = None,
     pushdown: bool = True,
     run_early: Callable[[Sequence[Step]], None] = lambda steps: None,
+    compiles_aggregates: bool = True,
 ) -> Plan:
     """Plan one SELECT. DuckDB is asked about names, types and constants, and reads nothing."""
     if not isinstance(tables, Mapping | None):
         raise ActstoreError("`tables` must be a dict, such as {'lexicon': frame}.")
     words = _mentioned(query)
     build_catalog(session, words, tables or {})
-    draft = Draft(pushdown, "collate" in words, run_early)
+    draft = Draft(pushdown, compiles_aggregates, "collate" in words, run_early)
     has_vectors = bool(tables or words & {"tokens", "activations"})
     try:
         root = exp.Paren(this=dialect.parse(query))
+        if functions.may_join_on_range(root):
+            session.sort_for_range_joins()
         plan(root.this, Scope(session, draft, has_vectors))
         return draft.finish(dialect.sql(root.this))
     except SqlglotError as error:
@@ -108,10 +112,17 @@ def _run_steps(
     session: Session, query: str, tables: Mapping[str, Any] | None = None, pushdown: bool = True
 ) -> str:
     """Plan a query, run the steps, and return the SQL that is left."""
-    runner = StepRunner(session)
-    planned = make_plan(session, query, tables, pushdown, runner.run)
-    runner.run(planned.steps)
-    return planned.sql
+
+    def attempt(compiles_aggregates: bool) -> str:
+        runner = StepRunner(session)
+        planned = make_plan(session, query, tables, pushdown, runner.run, compiles_aggregates)
+        runner.run(planned.steps)
+        return planned.sql
+
+    try:
+        return attempt(True)
+    except Irregular:  # what an aggregate makes of a NaN or an error is for DuckDB to say
+        return attempt(False)
 
 
 def _mentioned(text: str) -> set[str]:

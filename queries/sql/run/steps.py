@@ -1,7 +1,9 @@
 """Running the steps of a plan."""
 
 from collections.abc import Sequence
+from contextlib import closing
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,6 +12,7 @@ from actstore.queries.engine import executor
 from actstore.queries.engine.unit_job import UnitJob
 from actstore.queries.selection.evaluate import evaluate
 from actstore.queries.selection.inputs import InputRows
+from actstore.queries.selection.targets import NotFinite
 from actstore.queries.sql.plan import Constant, Pass, Step, TopK, UnitFilter, UnitsByLayer
 from actstore.queries.sql.rewrite.activations import (
     METADATA,
@@ -18,6 +21,7 @@ from actstore.queries.sql.rewrite.activations import (
     unit_table,
 )
 from actstore.queries.sql.session import Session
+from actstore.queries.vectors.program import Irregular
 from actstore.queries.vectors.sources import Labels, ResultSource
 
 
@@ -51,7 +55,12 @@ class StepRunner:
 
     def _run_pass(self, step: Pass) -> list[ResultSource]:
         session = self._session
-        selected = input_rows(session, step, grouped=True)
+        try:
+            selected = input_rows(session, step, grouped=True)
+        except (NotFinite, duckdb.Error, pa.ArrowException, OSError):
+            if any(aggregate.program for aggregate in step.aggregates):
+                raise Irregular from None  # the program may not use that value at that token
+            raise
         if step.tables is None:
             groups = range(1 if selected.size or not step.needs_token else 0)
             session.add_table(pa.table({"__group": np.array(groups, np.int64)}), step.name)
@@ -100,9 +109,12 @@ class StepRunner:
 def input_rows(session: Session, step: Pass, grouped: bool) -> InputRows:
     """Evaluate the selection of a pass."""
     wanted = [aggregate.inputs for aggregate in step.aggregates]
-    columns = list(dict.fromkeys(name for inputs in wanted for name in inputs.columns))
-    batches = evaluate(session, step.selection, step.tables if grouped else None, columns)
-    return InputRows(batches, wanted, session.scratch)
+    columns = list(
+        dict.fromkeys(name for inputs in wanted for name in (*inputs.required, *inputs.numbers))
+    )
+    tables = step.tables if grouped else None
+    with closing(evaluate(session, step.selection, tables, columns)) as batches:
+        return InputRows(batches, wanted, session.scratch)
 
 
 def make_jobs(
@@ -113,7 +125,7 @@ def make_jobs(
     shared: dict[object, UnitJob] = {}
     jobs: list[list[UnitJob]] = []
     for aggregate in step.aggregates:
-        rows, how = selected.rows[aggregate.inputs], (aggregate.reduction, aggregate.transform)
+        rows, how = selected.rows[aggregate.inputs], (aggregate.reduction, aggregate.program)
         jobs.append([])
         for source, numbers in (aggregate.units if units is None else units).items():
             job = UnitJob(layers[source], numbers, rows, groups, *how, scratch=session.scratch)

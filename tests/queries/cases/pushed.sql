@@ -233,4 +233,46 @@ SELECT avg(c[0]) FROM query_table('tokens')
 
 SELECT avg(c[0]) FROM query('SELECT c FROM tokens WHERE depth > 1')
 
+SELECT count(c[0] + 0) <= 20, count(*) FROM tokens USING SAMPLE 20 ROWS
+
+SELECT avg(greatest(u, 0)), avg((u > 0 AND u < 1)::INT) FROM tokens
+== SELECT EACH(4: avg(greatest(u[#], 0)) :), EACH(4: avg((u[#] > 0 AND u[#] < 1)::INT) :)
+FROM tokens WHERE u IS NOT NULL
+
+-- Expressions, and conditions on value.
+SELECT pos, avg(c - h), max(c * depth), corr(c, h) FROM tokens GROUP BY pos
+== SELECT pos, EACH(7: avg(c[#] - h[#]) :), EACH(7: max(c[#] * depth) :), EACH(7: corr(c[#], h[#]) :)
+FROM tokens GROUP BY pos
+
+SELECT unit, count(*), avg(depth), arg_max(token_id, value), sum(value) FILTER (value < 1.5)
+FROM activations WHERE layer = 'h' AND value > 1 GROUP BY unit
+
+SELECT unit, pos, count(*) FROM activations WHERE layer = 'c' AND value IS NULL GROUP BY ALL
+
+SELECT count(*), avg(value) FROM activations WHERE layer = 'c' AND unit = 1 AND value > 99
+
+SELECT unit, corr(value, 1 / (token_id - 13)) FROM activations
+WHERE layer = 'h' AND value > 0 GROUP BY unit
+
+SELECT unit, avg(ln(value)) FROM activations WHERE layer = 'h' AND value > 0 GROUP BY unit
+
+WITH m AS (SELECT pos, avg(u) AS mean FROM tokens GROUP BY pos)
+SELECT stddev(u - mean) FROM tokens LEFT JOIN m USING (pos)
+== WITH m AS (SELECT pos, EACH(4: avg(u[#]) :) AS mean FROM tokens GROUP BY pos)
+SELECT [stddev(u[0] - mean[1]), stddev(u[1] - mean[2]), stddev(u[2] - mean[3]),
+stddev(u[3] - mean[4])] FROM tokens LEFT JOIN m USING (pos)
+
+SELECT avg(d), count(d) FROM range(140, 160) LEFT JOIN (SELECT token_id, depth - u AS d FROM tokens)
+ON token_id = range
+== SELECT EACH(4: avg(depth - u[#]) :), EACH(4: count(depth - u[#]) :) FROM tokens WHERE token_id >= 140
+
+SELECT avg(coalesce(b.h[0], a.h[1])), avg(a.h[1] - b.h[1])
+FROM tokens a LEFT JOIN tokens b ON b.token_id = a.token_id + 100
+
 SELECT avg(c[0]) FILTER (word <> 'over'), max(h[1]) FROM tokens WHERE word IS DISTINCT FROM 'over'
+
+-- No value meets WHERE at the token where the logarithm would fail.
+SELECT unit, avg((pos = 'NN')::INT), max(value * ln(abs(token_id - 13))) FROM activations
+WHERE layer = 'h' AND value > 0 GROUP BY unit
+
+SELECT unit, avg(atan2(value::INT, -1)) FROM activations WHERE layer = 'h' GROUP BY unit

@@ -110,7 +110,7 @@ PIVOT tokens ON pos USING avg(c[0]) GROUP BY split ORDER BY 1
 SELECT arg_max(u, depth, 2) FROM tokens
 !! c::FLOAT[]
 
-SELECT count(u * 1) FILTER (random() < 0.5) FROM tokens
+SELECT mad(u) FILTER (random() < 0.5) FROM tokens
 !! Take one unit
 
 SELECT u[score] FROM tokens

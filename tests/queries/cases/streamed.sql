@@ -234,8 +234,6 @@ SELECT COLUMNS('^(c|word)$') FROM tokens
 
 SELECT max(COLUMNS('^(depth|score)$')), min(c[0] + 0) FROM tokens
 
-SELECT count(c[0] + 0) <= 20, count(*) FROM tokens USING SAMPLE 20 ROWS
-
 SELECT c[0] FROM tokens; -- a comment after the end
 
 -- Shapes that look as if they could be pushed down, and must not be.
@@ -262,10 +260,6 @@ SELECT top_unit((c - c[2]) / (c - c[2]) * h[0:7]), greatest(u, 0)[0] FROM tokens
 == SELECT list_position(h, list_max([h[0], h[1], h[3], h[4], if(c[5] IS NULL, NULL, h[5]),
 if(c[6] IS NULL, NULL, h[6])])) + if(h IS NULL, NULL, -1), if(u IS NULL, NULL, greatest(u[0], 0))
 FROM tokens
-
-SELECT avg(greatest(u, 0)), avg((u > 0 AND u < 1)::INT) FROM tokens
-== SELECT EACH(4: avg(greatest(u[#], 0)) :), EACH(4: avg((u[#] > 0 AND u[#] < 1)::INT) :)
-FROM tokens WHERE u IS NOT NULL
 
 SELECT list_cosine_similarity(u, avg(u) OVER (ORDER BY token_id ROWS BETWEEN 1 PRECEDING AND 1 PRECEDING))
 FROM tokens
@@ -363,3 +357,28 @@ SELECT unit, count(value) FROM activations a WHERE layer = 'u' AND struct_extrac
 SELECT c[0] FROM tokens SEMI JOIN (SELECT 3 AS token_id, [1, 2] AS c) USING (token_id)
 
 SELECT * FROM query('SELECT token_id, c[0] FROM tokens')
+
+-- An expression leaves a subquery unevaluated.
+SELECT *, 1 AS d FROM (SELECT token_id, u * depth AS d FROM tokens) ORDER BY token_id DESC LIMIT 3
+== SELECT token_id, EACH(4: u[#] * depth :), 1 FROM tokens ORDER BY token_id DESC LIMIT 3
+
+SELECT DISTINCT * FROM (SELECT sign(u[0:2]) * (depth > 9)::INT AS d FROM tokens)
+== SELECT DISTINCT EACH(2: sign(u[#]) * (depth > 9)::INT :) FROM tokens
+
+SELECT d, count(*) FROM (SELECT u[0:2] > 0 AS d FROM tokens) GROUP BY d
+== SELECT EACH(2: u[#] > 0 :), count(*) FROM tokens GROUP BY ALL
+
+WITH t AS (SELECT u + 1 AS d, d * score AS e FROM tokens WHERE token_id < 9)
+SELECT e[1:3] FROM t UNION SELECT d[0:2] FROM t
+== WITH t AS (FROM tokens WHERE token_id < 9)
+SELECT [(u[1] + 1) * score, (u[2] + 1) * score] FROM t UNION SELECT [u[0] + 1, u[1] + 1] FROM t
+
+-- Where compiled code meets a NaN or an infinity, DuckDB answers.
+SELECT token_id, isnan(list_sum(u / depth)), isinf(list_max(u / depth)) FROM tokens
+== SELECT token_id, isnan(list_sum(EACH(4: u[#] / depth :))), isinf(list_max(EACH(4: u[#] / depth :)))
+FROM tokens WHERE u IS NOT NULL UNION ALL SELECT token_id, NULL, NULL FROM tokens WHERE u IS NULL
+
+-- The same text, with other types.
+SELECT (SELECT max(list_sum(u * x)) FROM tokens, (SELECT 3 AS x)),
+(SELECT max(list_sum(u * x)) FROM tokens, (SELECT 0.5::DOUBLE AS x))
+== SELECT max(list_sum(EACH(4: u[#] * 3 :))), max(list_sum(EACH(4: u[#] * 0.5::DOUBLE :))) FROM tokens

@@ -1,0 +1,53 @@
+"""Expressions together with the arrays and constants that they read."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from actstore.common.arrays import Array
+from actstore.queries.vectors.expression import Expression
+
+
+class Irregular(Exception):
+    """A program met an infinity, a NaN or an error, and only DuckDB can say what follows."""
+
+
+class VectorInput(NamedTuple):
+    """Some units of an array [row, unit], in which NaN is missing."""
+
+    array: Any  # a Layer, or anything with its `read`. None stands for the tile of a reduction.
+    units: range
+    row: int | None  # the column that has each token's row, with NaN for NULL; None for row 0
+
+
+EVERY_UNIT = VectorInput(None, range(1 << 31), None)  # of whichever layer is reduced
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A small array in memory, such as a constant vector, that reads like a layer."""
+
+    values: Array
+
+    def read(self, rows: Array, units: Array) -> Array:
+        return self.values[rows[:, None], units]
+
+
+@dataclass(frozen=True)
+class Program:
+    """It can be sent to a worker, which compiles it there."""
+
+    outputs: tuple[Expression, ...]
+    vectors: tuple[VectorInput, ...]
+    constants: tuple[float, ...]
+
+    @property
+    def width(self) -> int:
+        return len(self.vectors[0].units)
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The narrowest that holds every output exactly."""
+        is_double = any(output.type == "DOUBLE" for output in self.outputs)
+        return np.dtype(np.float64 if is_double else np.float32)
