@@ -60,7 +60,7 @@ class Columns(Reader):
             raise ActstoreError(
                 f"The columns are named {','.join(names)}, but {files[0].path} has "
                 f"{sample.width}. Give --columns a name for each, one of them 'word', and _ for "
-                "any to leave out."
+                "any to leave out. Or name the column of words with --word."
             )
         self._word = words[0]
         self._kept = {n: i for i, n in enumerate(names) if n != IGNORED and i != self._word}
