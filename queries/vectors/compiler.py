@@ -78,8 +78,8 @@ def compile_kernel(signature: Signature) -> Callable[..., None]:
         machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
             binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten(), jit=True
         )
-        # A context of its own, because numba may be compiling in the global one.
-        module = binding.parse_assembly(source, binding.create_context())
+        # In the global context: the garbage collector might free another before its engine.
+        module = binding.parse_assembly(source)
         module.verify()
         passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(1))
         passes.getModulePassManager().run(module, passes)

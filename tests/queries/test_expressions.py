@@ -3,6 +3,7 @@
 ACTSTORE_SEEDS=100000 tries that many random queries.
 """
 
+import gc
 import math
 import os
 import random
@@ -44,7 +45,7 @@ def compare(data, seed):
 
 
 @pytest.mark.parametrize("first", range(0, SEEDS, 10))
-def test_random_queries(data, half_data, first):
+def test_random_queries(data, half_data, large_tasks, first):
     seeds = range(first, first + 10)
     assert sum(compare(half_data if seed % 3 == 0 else data, seed) for seed in seeds) > 3
 
@@ -164,3 +165,11 @@ def test_a_constant_list_times_a_null_vector_is_null(data):
               FROM tokens)"""
     found, expected = data.dataset.sql(query).to_pandas().iloc[0]
     assert found == expected
+
+
+def test_machine_code_is_freed_safely(data):
+    query = "SELECT avg(u * 3), max(list_sum(u)) FROM tokens"
+    before = data.ours(query)
+    compile_kernel.cache_clear()
+    gc.collect()
+    assert data.ours(query) == before

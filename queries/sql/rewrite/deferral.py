@@ -52,7 +52,7 @@ def is_only_reduced(item: Node) -> bool:
     """
     select, name = item.parent, item.alias.lower()
     holder = select and select.parent
-    if not name or select is None or holder is None or holder.alias_column_names:
+    if not (name and holder and isinstance(select, exp.Select)) or holder.alias_column_names:
         return False
     if isinstance(holder, exp.CTE):
         uses: list[Node] = [*functions.readers(holder)]
