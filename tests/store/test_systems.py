@@ -22,17 +22,18 @@ F_FULLFSYNC = 51
 
 @pytest.fixture
 def few_files():
-    """A limit that leaves room for fewer files than there are layers."""
+    """Lower the limit on open files, and give a number of files that it has no room for."""
     cache.reset()
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     in_use = len(list(Path("/dev/fd").iterdir()))
-    resource.setrlimit(resource.RLIMIT_NOFILE, (2 * in_use + 60, limits[1]))
-    yield
+    room = in_use // 3 + 70  # the cache may take a quarter of the whole limit
+    resource.setrlimit(resource.RLIMIT_NOFILE, (in_use + room, limits[1]))
+    yield room + 1
     resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
 def test_more_layers_than_open_files(tmp_path, monkeypatch, few_files):
-    count, values = resource.getrlimit(resource.RLIMIT_NOFILE)[0] + 1, VALUES[:9, :2]
+    count, values = few_files, VALUES[:9, :2]
     tokens = {"sentence_id": [0] * 9, "word": list("012345678")}
     with actstore.create(tmp_path / "written") as writer:
         writer.append(tokens, {f"x{n}": values + n for n in range(count)})
