@@ -1,6 +1,6 @@
 """How much memory and how many threads a query may use."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dask.utils import parse_bytes
 
@@ -19,12 +19,14 @@ REMEDY = "Raise --memory-limit (memory_limit= in actstore.open), or select fewer
 @dataclass(frozen=True)
 class Resources:
     memory: int
+    is_default: bool = field(default=False, compare=False)
 
     @classmethod
     def parse(cls, memory_limit: int | str | None) -> "Resources":
         if memory_limit is None:
             # Half is left for what the limit does not cover, such as the libraries and the answer.
-            return cls(max(min(max(CORES, 2) * MEMORY_PER_THREAD, MEMORY // 2), LEAST_MEMORY))
+            memory = min(max(CORES, 2) * MEMORY_PER_THREAD, MEMORY // 2)
+            return cls(max(memory, LEAST_MEMORY), is_default=True)
         try:
             memory = parse_bytes(memory_limit)
         except (ValueError, AttributeError, OverflowError):
@@ -55,6 +57,14 @@ class Resources:
     def rows_per_task(self) -> int:
         """How many selected tokens a task may hold. Sorting and cutting them makes copies."""
         return self.memory // CORES // BYTES_PER_ROW
+
+    def check_answer(self, rows: int, size: int) -> None:
+        """Refuse an answer of `size` bytes beyond the user's limit, or else beyond all memory."""
+        if size > (room := MEMORY if self.is_default else self.memory):
+            raise ActstoreError(
+                f"The answer would have {rows:,} rows and take {size:,} bytes, over the {room:,} "
+                f"that there is room for. {REMEDY}"
+            )
 
     def units_per_task(self, bytes_per_unit: int) -> int:
         """How many units' states a task may hold, with every core running one."""

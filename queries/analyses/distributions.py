@@ -21,6 +21,7 @@ from actstore.queries.vectors.expression import LIMITS, Apply, Constant, Element
 from actstore.queries.vectors.program import EVERY_UNIT, Program
 
 MAX_BINS = 10_000
+ROW_BYTES = 64  # of an answer: its columns, with a short key
 
 
 class _Counter:
@@ -58,6 +59,9 @@ class _Counter:
 
     def counts(self, edges: Sequence[Array]) -> list[Array]:
         """The counts [unit or 1, group, bin] between each layer's edges [unit or 1, edge]."""
+        units = sum(1 if self.pooled else len(source.units) for source in self.sources)
+        rows = units * self._groups * (edges[0].shape[1] - 1)
+        self._data.resources.check_answer(rows, rows * ROW_BYTES)
         jobs = []
         summary, wanted = functools.partial(_counted, self.pooled), {"counts"}
         for source, bounds in zip(self.sources, edges, strict=True):

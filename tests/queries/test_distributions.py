@@ -90,3 +90,10 @@ def test_profile(planted):
 def test_mistakes(planted, method, options, message):
     with pytest.raises(actstore.ActstoreError, match=message):
         getattr(planted.ds, method)("a", **options)
+
+
+def test_an_answer_that_cannot_fit_is_refused_before_counting(planted, tiles_read):
+    limited = actstore.open(planted.ds.path, memory_limit="40MB")
+    with pytest.raises(actstore.ActstoreError, match=r"answer would have .*--memory-limit"):
+        limited.histogram("a", units=[0, 1], by="token_id", bins=10_000, range=(0, 1))
+    assert not tiles_read
