@@ -287,6 +287,8 @@ class _Words:
 
 def _whole_numbers(values: Sequence[Any]) -> list[int]:
     """The values as whole numbers, or none of them if one is not."""
+    if set(map(type, values)) == {int}:
+        return list(values)
     texts = [str(value).removesuffix(".0") for value in values]
     is_whole = all(re.fullmatch(r"-?\d{1,18}", text) for text in texts)
     return list(map(int, texts)) if is_whole else []

@@ -124,6 +124,14 @@ def detokenise(words: Sequence[str]) -> tuple[str, list[int], list[int]]:
     return join(written, joined)
 
 
+def looks_tokenised(words: Iterable[str]) -> bool:
+    """Whether some word is a mark, a clitic or in a script without spaces."""
+    return any(
+        word in ("'", '"', *_PENN_QUOTES) or _CLOSES(word) or _OPENS(word) or _IS_UNSPACED(word)
+        for word in words
+    )
+
+
 def join(words: Sequence[str], joined: Sequence[bool]) -> tuple[str, list[int], list[int]]:
     """Like `detokenise`, where `joined` says which words touch the one before them."""
     parts = [word if touches else " " + word for word, touches in zip(words, joined, strict=False)]

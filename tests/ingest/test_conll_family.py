@@ -75,6 +75,7 @@ def test_conllu_plus(ingest, name, format):
     assert written(dataset) == ["Tove", "parle", "du", "du", "wug", ".", "Il", "dort"]
     assert column(dataset, "head") == [1, None, 4, 4, 1, 1, 7, None]
     assert column(dataset, "dep_depth") == [1, 0, 2, 2, 1, 1, 1, 0]
+    assert rows(dataset, "SELECT id, corpus_head, deps FROM tokens")[-1] == (2, 0, None)
     assert column(dataset, '"parseme:mwe"')[:3] == ["*", "1:IAV", "1"]
 
 

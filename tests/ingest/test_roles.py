@@ -12,6 +12,7 @@ from actstore import ActstoreError, ActstoreWarning
 from actstore._cli import cli
 from actstore.ingest.corpus import corpus
 from actstore.ingest.corpus.files import delimited
+from actstore.ingest.corpus.readers import columns
 from actstore.store.reader import Store
 from helpers.corpora import column, ingester, rows, written
 
@@ -32,6 +33,7 @@ TRIALS = pd.DataFrame(
 def ingest(tmp_path, monkeypatch):
     monkeypatch.setattr(corpus, "BLOCK_WORDS", 1)
     monkeypatch.setattr(delimited, "BATCH_ROWS", 3)
+    monkeypatch.setattr(columns, "BATCH_SENTENCES", 2)
     return ingester(tmp_path, "corpus")
 
 
@@ -102,6 +104,38 @@ def test_documents_are_cut_after_final_punctuation(ingest, sep, options):
 def test_a_stop_on_a_word_ends_nothing_in_tokenised_text(ingest):
     content = table("n,word", ": Acme Inc. Chairman left . It fell .")
     assert texts(ingest(content, word="word")) == ["Acme Inc. Chairman left.", "It fell."]
+
+
+def test_tokenised_words_between_tabs_are_a_column_file(ingest):
+    content = table("item,zone,word", "1: Gen. Wug met Sen. Dax .", "1: It fell .", sep="\t")
+    dataset = ingest(content, "a.tsv")
+    assert texts(dataset) == ["Gen. Wug met Sen. Dax.", "It fell."]
+    assert column(dataset, "item") == [1] * 9
+
+
+def test_words_as_shown_keep_their_spaces(ingest):
+    content = table("d,n,w", "1: It rose 5%. We can not - alas - go")
+    assert texts(ingest(content, word="w")) == ["It rose 5%.", "We can not - alas - go"]
+
+
+@pytest.mark.parametrize("sep", [",", " "])
+def test_dotted_ids_and_missing_numbers(ingest, sep):
+    content = "s,n,w,rt\n1.1,1.10,b,.\n1.1,1.9,a,3\n1.10,0.50,d,4\n1.10,0.25,c,5\n"
+    dataset = ingest(content.replace(",", sep), word="w", sentence="s", order="n")
+    assert rows(dataset, "SELECT s, text FROM sentences") == [("1.1", "a b"), ("1.10", "c d")]
+    assert column(dataset, "rt") == [3, None, 5, 4]
+
+
+def test_names_give_no_order(ingest):
+    with pytest.raises(ActstoreError, match="its n is V1, but --order needs numbers"):
+        ingest("s,n,w\n1,NP1,a\n1,V1,b\n1,NP2,c\n", word="w", sentence="s", order="n")
+
+
+def test_conditions_in_interleaved_rows(ingest):
+    content = "s,c,k,w\n1,x,S-RC,a\n2,,O-RC,c\n1,x,S-RC,b\n2,,O-RC,d\n"
+    dataset = ingest(content, word="w", sentence="s,c")
+    assert rows(dataset, "SELECT c, text FROM sentences") == [("x", "a b"), (None, "c d")]
+    assert rows(dataset, "FROM spans") == []
 
 
 def test_ids_and_orders_that_only_look_like_numbers(ingest):

@@ -113,6 +113,12 @@ def test_a_workbook(ingest, tmp_path):
     assert column(dataset, "f")[-2:] == [None, 3]
 
 
+def test_a_word_that_became_a_date_is_noticed(ingest):
+    day = datetime.datetime(2024, 3, 4)
+    with pytest.warns(ActstoreWarning, match="cell B4 holds a date.*'2024-03-04'"):
+        ingest(xlsx([["day", "w"], [day, "a"], [day, 12], [day, day]]), "a.xlsx", word="w")
+
+
 def rezipped(content, change):
     with (
         zipfile.ZipFile(io.BytesIO(content)) as old,

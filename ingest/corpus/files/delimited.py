@@ -132,8 +132,8 @@ class Delimited:
             if isinstance(row, Malformed):
                 yield row
             elif len(row[1]) < width or any(map(str.strip, row[1][width:])):
-                cause = f"it has {len(row[1])} fields, and the first row has {width}"
-                yield Malformed(row[0], cause)
+                wanted = "--columns names" if self._is_named else "the first row has"
+                yield Malformed(row[0], f"it has {len(row[1])} fields, and {wanted} {width}")
             else:
                 rows.append(row)
             if len(rows) == BATCH_ROWS:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from actstore.common.errors import ActstoreError
-from actstore.ingest.corpus.files.workbook import is_workbook, sheet_as_csv
+from actstore.ingest.corpus.files.workbook import Formatted, is_workbook, sheet_as_csv
 
 CHUNK_BYTES = 1 << 20
 PREVIEW_BYTES = 1 << 16
@@ -66,6 +66,11 @@ class File:
     @functools.cached_property
     def is_workbook(self) -> bool:
         return self.path.is_file() and is_workbook(self.path)
+
+    @property
+    def formatted_cells(self) -> Formatted:
+        """The first date or formatted number in each column of a workbook."""
+        return self._sheet[1] if self.is_workbook else {}
 
     @functools.cached_property
     def is_parquet(self) -> bool:
@@ -167,7 +172,7 @@ class File:
             ) from None
 
     @functools.cached_property
-    def _sheet(self) -> bytes:
+    def _sheet(self) -> tuple[bytes, Formatted]:
         return sheet_as_csv(self.path)
 
     def _start(self, size: int) -> bytes:
@@ -176,7 +181,7 @@ class File:
     def _blocks(self, size: int) -> Iterator[bytes]:
         """The content, decompressed."""
         if self.is_workbook:
-            yield from iter(functools.partial(io.BytesIO(self._sheet).read, size), b"")
+            yield from iter(functools.partial(io.BytesIO(self._sheet[0]).read, size), b"")
             return
         try:
             with self.path.open("rb") as file:

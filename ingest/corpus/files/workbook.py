@@ -12,6 +12,8 @@ from actstore.common.errors import ActstoreError, warn
 MAX_BYTES = 1 << 28  # of the unpacked workbook, and of the text that it gives
 MAX_ROWS = 1 << 20  # as in Excel
 
+Formatted = dict[int, tuple[str, str]]  # by column, the name and the text of a cell
+
 
 def is_workbook(path: Path) -> bool:
     try:
@@ -21,10 +23,14 @@ def is_workbook(path: Path) -> bool:
         return False
 
 
-def sheet_as_csv(path: Path) -> bytes:
-    """The first visible sheet that is not empty, with the saved results of its formulas."""
+def sheet_as_csv(path: Path) -> tuple[bytes, Formatted]:
+    """The first visible sheet that is not empty, with the saved results of its formulas.
+
+    With it comes each column's first date or formatted number, which Excel shows otherwise.
+    """
     import openpyxl
 
+    formatted: Formatted = {}
     with zipfile.ZipFile(path) as archive:  # it unpacks no more than the size that is listed
         if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
             raise _too_large(path)
@@ -35,8 +41,8 @@ def sheet_as_csv(path: Path) -> bytes:
             sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
             for sheet in sheets:
                 sheet.reset_dimensions()  # some programs state wrong ones
-            filled = [sheet for sheet in sheets if any(map(any, _rows(sheet, path)))]
-            text = _csv(_rows(filled[0], path), path) if filled else b""
+            filled = [sheet for sheet in sheets if any(map(any, _rows(sheet, path, {})))]
+            text = _csv(_rows(filled[0], path, formatted), path) if filled else b""
     except ActstoreError:
         raise
     except Exception as error:  # a damaged workbook can raise nearly anything
@@ -48,13 +54,17 @@ def sheet_as_csv(path: Path) -> bytes:
             f"Only the sheet {filled[0].title!r} of {path} is read. For another, such as "
             f"{filled[1].title!r}, move it to the front or save it as CSV."
         )
-    return text
+    return text, formatted
 
 
-def _rows(sheet: Any, path: Path) -> Iterable[list[str]]:
+def _rows(sheet: Any, path: Path, formatted: Formatted) -> Iterable[list[str]]:
     size = 0
-    for number, values in enumerate(sheet.values, 1):
-        cells = list(map(_text, values))
+    for number, row in enumerate(sheet.rows, 1):
+        cells = [_text(cell.value) for cell in row]
+        for index, cell in enumerate(row):
+            is_number = not isinstance(cell.value, str | None)
+            if is_number and index not in formatted and cell.number_format not in ("General", "@"):
+                formatted[index] = cell.coordinate, cells[index]
         size += len(cells) + sum(map(len, cells))
         if number > MAX_ROWS or size > MAX_BYTES:
             raise _too_large(path)

@@ -3,13 +3,12 @@
 import itertools
 import re
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from actstore.common.errors import ActstoreError
-from actstore.ingest.corpus.files.column_types import CellType
+from actstore.ingest.corpus.files.column_types import MISSING, CellType
 from actstore.ingest.corpus.files.delimited import BATCH_ROWS
 from actstore.ingest.corpus.files.rows import Malformed
 from actstore.ingest.corpus.files.text_file import File
@@ -21,6 +20,7 @@ from actstore.ingest.corpus.readers.roles import (
     WORD_NAMES,
     Roles,
     column_named,
+    names_roles,
     sentence_ids,
 )
 from actstore.ingest.corpus.readers.tags import continues_span, is_tag, tagged_spans
@@ -30,17 +30,17 @@ from actstore.ingest.corpus.text import join
 from actstore.store.format.names import check_distinct
 
 IGNORED = "_"
+BATCH_SENTENCES = 100  # whose numbers are parsed together
 
 
-@dataclass
-class _Lines:
+class _Lines(NamedTuple):
     """The lines of one sentence."""
 
+    first: int  # the number of the first
     labels: dict[str, str]
     document: Hashable
-    numbers: list[int] = field(default_factory=list)  # of the lines
-    rows: list[list[str]] = field(default_factory=list)
-    joined: list[bool] = field(default_factory=list)
+    rows: Sequence[list[str]]
+    joined: Sequence[bool]
 
 
 class Columns(Reader):
@@ -56,18 +56,23 @@ class Columns(Reader):
         check_distinct((name for name in names if name != IGNORED), "The columns")
         words = [index for index, name in enumerate(names) if name.lower() in WORD_NAMES]
         words = [names.index(column_named(options.word, names))] if options.word else words
-        if not words or (sample.rows and len(names) != sample.width):
+        if sample.rows and len(names) != sample.width:
             raise ActstoreError(
                 f"The columns are named {','.join(names)}, but {files[0].path} has "
                 f"{sample.width}. Give --columns a name for each, one of them 'word', and _ for "
-                "any to leave out. Or name the column of words with --word."
+                "any to leave out."
+            )
+        if not words:
+            raise ActstoreError(
+                f"The columns of {files[0].path} are named {','.join(names)}. Say which holds the "
+                "words with --word, or give --columns a name for each, one of them 'word'."
             )
         self._word = words[0]
         self._kept = {n: i for i, n in enumerate(names) if n != IGNORED and i != self._word}
         self._tagged = [name for name, index in self._kept.items() if sample.tagged(index)]
         self._bare = {name for name, index in self._kept.items() if sample.bare(index)}
         self.roles = Roles(names[self._word], sentence_ids(self._kept)[:1]).named(options, names)
-        self._numbers = self._numeric_columns(files, sample)
+        self._numbers = self._numeric_columns(files, sample, options)
         if not options.columns:
             self.guesses["columns"] = ",".join(names)
 
@@ -102,22 +107,33 @@ class Columns(Reader):
             self.guesses["sentences"] = f"cut where {self.roles.sentence[0]} changes"
         elif not self.roles.sentence and (self.roles.order or not sample.has_sentences):
             self.guesses["sentences"] = "cut after . ! ?"
-        for lines in self._grouped(file, sample):
-            if isinstance(lines, Malformed):
-                yield lines
-            else:
-                yield self._fault(lines) or self._sentence(lines, "g" in sample.tags)
+        items = self._grouped(file, sample)
+        while batch := list(itertools.islice(items, BATCH_SENTENCES if self._numbers else 1)):
+            rows = [row for lines in batch if isinstance(lines, _Lines) for row in lines.rows]
+            numbers = {
+                name: iter(column.array(self._cells(rows, name)).to_pylist())
+                for name, column in self._numbers.items()
+            }
+            for lines in batch:
+                if isinstance(lines, Malformed):
+                    yield lines
+                else:
+                    yield self._sentence(lines, numbers, "g" in sample.tags)
 
-    def _numeric_columns(self, files: Sequence[File], sample: Sample) -> dict[str, CellType]:
+    def _numeric_columns(
+        self, files: Sequence[File], sample: Sample, options: Options
+    ) -> dict[str, CellType]:
         """The columns that hold numbers, typed as in a CSV file by a pass over all rows."""
         names = [name for name, index in self._kept.items() if sample.may_be_numbers(index)]
         names = [
             name for name in names if name != "id" or not sample.compound_ids(self._kept[name])
         ]
-        columns = {name: CellType(name) for name in names}
-        groups = (lines for file in files for lines in self._grouped(file, Sample(file.preview())))
-        whole = (lines for lines in groups if isinstance(lines, _Lines) and not self._fault(lines))
-        rows = (row for lines in whole for row in lines.rows)
+        is_named = names_roles(options)
+        ids = [*self.roles.ids, *self.roles.order] if is_named else []
+        missing = [*MISSING, "."] if is_named else MISSING
+        columns = {name: CellType(name, is_id=name in ids, missing=missing) for name in names}
+        lines = (row for file in files for row in self._rows(file, Sample(file.preview())))
+        rows = (row.extra[0] for row in lines if not self._fault(row))
         while columns and (batch := list(itertools.islice(rows, BATCH_ROWS))):
             for name, column in columns.items():
                 column.observe(self._cells(batch, name))
@@ -131,19 +147,20 @@ class Columns(Reader):
 
     def _grouped(self, file: File, sample: Sample) -> Iterator[_Lines | Malformed]:
         """The lines of a file, sentence by sentence."""
-        for rows in sentence_rows(self._rows(file, sample), self.roles, file.path):
+        has_breaks = sample.has_sentences and not self.roles.order
+        for rows in sentence_rows(self._rows(file, sample), self.roles, file.path, has_breaks):
             if isinstance(rows, Malformed):
                 yield rows
                 continue
             fields, joined, labels, documents = zip(*(row.extra for row in rows), strict=True)
-            ids = [rows[0].cells[name] for name in self.roles.document]
-            numbers = [row.line for row in rows]
-            lines = _Lines(labels[0], tuple(ids) or documents[0], numbers, [*fields], [*joined])
-            if len(fields[0]) == len(self._names):
-                for name in self.roles.ids:  # it may be given only on a sentence's first line
-                    index = self._names.index(name)
-                    fields[0][index] = rows[0].cells[name] or fields[0][index]
-            yield lines
+            if fault := next(filter(None, map(self._fault, rows)), None):
+                yield fault
+                continue
+            for name in self.roles.ids:  # it may be given only on a sentence's first line
+                index = self._names.index(name)
+                fields[0][index] = rows[0].cells[name] or fields[0][index]
+            ids = tuple(rows[0].cells[name] for name in self.roles.document)
+            yield _Lines(rows[0].line, labels[0], ids or documents[0], fields, joined)
 
     def _rows(self, file: File, sample: Sample) -> Iterator[Row]:
         structures: dict[str, dict[str, str]] = {}
@@ -168,32 +185,36 @@ class Columns(Reader):
                     continue
                 fits = len(row) == len(self._names)
                 cells: dict[str, Any] = dict(zip(self._names, row, strict=True)) if fits else {}
-                cells |= {name: None for name in ids if cells.get(name) in BLANKS}
-                continues = glued or not fits or (sample.has_sentences and not self.roles.order)
-                continues = continues or any(continues_span(cells[name]) for name in self._tagged)
+                for name in ids:
+                    if cells.get(name) in BLANKS:
+                        cells[name] = None
+                tags = map(cells.__getitem__, self._tagged)
+                continues = glued or not fits or any(map(continues_span, tags))
                 yield Row(number, cells, block, continues, (row, glued, labels, document))
                 glued, has_rows = False, True
 
-    def _fault(self, lines: _Lines) -> Malformed | None:
-        for line, row in zip(lines.numbers, lines.rows, strict=True):
-            if len(row) != len(self._names):
-                names = ",".join(self._names)
-                return Malformed(line, f"it has {len(row)} fields, but the columns are {names}")
-            if not row[self._word]:
-                return Malformed(line, "its word is empty")
-            for name in self._tagged:
-                if name not in self._bare and not is_tag(tag := row[self._kept[name]]):
-                    return Malformed(line, f"{tag[:40]!r} in {name} is no tag like O or B-PER")
+    def _fault(self, item: Row) -> Malformed | None:
+        line, row = item.line, item.extra[0]
+        if len(row) != len(self._names):
+            names = ",".join(self._names)
+            return Malformed(line, f"it has {len(row)} fields, but the columns are {names}")
+        if not row[self._word]:
+            return Malformed(line, "its word is empty")
+        for name in self._tagged:
+            if name not in self._bare and not is_tag(tag := row[self._kept[name]]):
+                return Malformed(line, f"{tag[:40]!r} in {name} is no tag like O or B-PER")
         return None
 
-    def _sentence(self, lines: _Lines, has_glue: bool) -> Sentence:
+    def _sentence(
+        self, lines: _Lines, numbers: dict[str, Iterator[Any]], has_glue: bool
+    ) -> Sentence:
+        """The sentence of these lines, which takes its values from the front of `numbers`."""
         words = [row[self._word] for row in lines.rows]
         has_glue = has_glue or any(lines.joined)
         text = join(words, lines.joined) if has_glue else running_text(words, self.roles)
         tokens = {name: [row[index] for row in lines.rows] for name, index in self._kept.items()}
         spans = [span for name in self._tagged for span in tagged_spans(name, tokens[name])]
-        for name, column in self._numbers.items():
-            tokens[name] = column.array(self._cells(lines.rows, name)).to_pylist()
+        tokens |= {name: list(itertools.islice(v, len(words))) for name, v in numbers.items()}
         labels = dict(lines.labels)
         labels |= {name: tokens.pop(name)[0] for name in self.roles.ids if name in tokens}
-        return Sentence(lines.numbers[0], words, *text, tokens, labels, spans, None, lines.document)
+        return Sentence(lines.first, words, *text, tokens, labels, spans, None, lines.document)

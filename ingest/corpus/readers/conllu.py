@@ -17,7 +17,7 @@ from actstore.ingest.corpus.text import detokenise, join, locate, ranges_of_part
 from actstore.store.format.names import check_distinct
 
 _FIRST_COLUMNS = ("pos", "xpos", "lemma", "feats", "deprel", "misc")  # in a store, in this order
-_NOT_AS_TEXT = ("id", "form", "head", "deps")
+_NOT_AS_TEXT = ("id", "form", "head")
 _COMMENT = re.compile(r"#\s*(newdoc(?: id)?|[\w.:-]+)\s*(?:=\s*(.*))?")
 _FIRST_WORD = re.compile(
     r"1(-\d+)?(\t[^\t]+){5}\t(\d+|_)(\t[^\t]+){3}|1(-\d+)?( +\S+){5} +(\d+|_)( +\S+){3}"
@@ -73,7 +73,7 @@ class Conllu(Reader):
                     continue
                 words = [row[names.index("form")] for row in rows]
                 placed = _placed(words, tokens, text, marks_spaces)
-                columns = _columns(numbers, rows, names)
+                columns = _columns(numbers, rows, names, names != list(self.NAMES))
                 sentence = further.read(Sentence(block.lines[0][0], words, *placed, columns))
                 sentence = self.with_roles(sentence, rows)
             except Fault as fault:
@@ -108,17 +108,23 @@ def _comments(lines: Lines) -> dict[str, str | None]:
     return {m[1]: m[2] for m in matches if m and m[1] != "global.columns"}
 
 
-def _columns(numbers: list[int], rows: list[list[str]], names: list[str]) -> dict[str, list[Any]]:
+def _columns(
+    numbers: list[int], rows: list[list[str]], names: list[str], is_plus: bool
+) -> dict[str, list[Any]]:
     cells = dict(zip(names, zip(*rows, strict=False), strict=False))
     columns: dict[str, list[Any]] = {
         name: [None if cell == "_" else cell for cell in cells[name]]
         for name in dict.fromkeys([*_FIRST_COLUMNS, *names])
-        if name in cells and name not in _NOT_AS_TEXT
+        if name in cells and name not in _NOT_AS_TEXT and (is_plus or name != "deps")
     }
+    if is_plus and "id" in cells:  # further columns may refer to words by these numbers
+        columns["id"] = list(range(1, len(rows) + 1))
     if "head" in cells:
         heads = [_head(h, len(rows), line) for h, line in zip(cells["head"], numbers, strict=True)]
         columns["head"] = [head - 1 if head else None for head in heads]
         columns["dep_depth"] = _depths(heads, numbers)
+        if is_plus:
+            columns["corpus_head"] = heads
     return columns
 
 

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+import pyarrow as pa
+
+from actstore.common.errors import warn
 from actstore.ingest.corpus.files.column_types import MISSING
 from actstore.ingest.corpus.files.delimited import Delimited
 from actstore.ingest.corpus.files.dialect import first_row, has_quoted_cells, looks_like_table
@@ -25,6 +28,7 @@ from actstore.ingest.corpus.readers.roles import (
     sentence_ids,
     word_numbers,
 )
+from actstore.ingest.corpus.readers.word_rows import has_detached_stops
 
 
 class Csv(RecordReader):
@@ -45,6 +49,14 @@ class Csv(RecordReader):
             self._tables[file] = Delimited(file, options.columns, texts, keys, missing)
         self._has_tabs = first_row(files[0].preview())[0] == "\t"
         super().__init__(files, options)
+        for file, table in self._tables.items():
+            texts = [self.roles.word] if self.roles else _texts(table.names, options)
+            for index, (cell, text) in file.formatted_cells.items():
+                if set(table.names[index : index + 1]) & set(texts):
+                    warn(
+                        f"In {file.path}, the cell {cell} holds a date or a formatted number, and "
+                        f"is read as {text!r}. Format its column as text, and retype such words."
+                    )
 
     @staticmethod
     def recognises(start: str, options: Options) -> bool:
@@ -64,7 +76,7 @@ class Csv(RecordReader):
             return bool(_texts(names, options))
         if find_field(names, [*TEXT_FIELDS, *TOKEN_FIELDS]) or is_word_row_header(names):
             return True
-        is_experiment = item_ids(names) and word_numbers(names)
+        is_experiment = item_ids(names) and word_numbers(names) and not _is_tokenised(start)
         is_table = names_roles(options) or is_experiment or has_quoted_cells(start)
         return bool(is_table and find_field(names, WORD_NAMES))
 
@@ -81,11 +93,25 @@ class Csv(RecordReader):
             if isinstance(batch, Malformed):
                 yield batch
                 continue
-            for line, cells in zip(batch[0], batch[1].to_pylist(), strict=True):
-                for name, cell in cells.items():
-                    if name.lower() not in self._texts:
-                        cells[name] = fields.parse_cell(cell)
+            lines, table = batch
+            may_be_lists = [
+                column.name
+                for column in table.schema
+                if column.type == pa.string() and column.name.lower() not in self._texts
+            ]
+            for line, cells in zip(lines, table.to_pylist(), strict=True):
+                for name in may_be_lists:
+                    cells[name] = fields.parse_cell(cells[name])
                 yield line, cells
+
+
+def _is_tokenised(start: str) -> bool:
+    """Whether it is a column file whose sentences end in rows that hold just a stop."""
+    sample = Sample(start)
+    names = sample.header or []
+    if not (sample.tabs and (word := find_field(names, WORD_NAMES)) and len(names) == sample.width):
+        return False
+    return has_detached_stops([row[names.index(word)] for row in sample.rows])
 
 
 def _texts(names: Sequence[str], options: Options) -> list[str]:
