@@ -6,6 +6,7 @@ docs/performance.md has the method and the figures.
 import argparse
 import statistics
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse
 from generated import Shape, batches
-from measuring import seconds, target
+from measuring import PAUSE, seconds, target
 
 import actstore
 
@@ -256,16 +257,21 @@ def ask(ds: actstore.Dataset, query: str, direction: np.ndarray) -> np.ndarray:
     )
 
 
+def paused(work: Callable, *arguments: object) -> float:
+    time.sleep(PAUSE)
+    return seconds(work, *arguments)
+
+
 def compare(ds: actstore.Dataset, arrays: Arrays, questions: dict, repeats: int) -> list[float]:
     """Print the times, and return their ratios."""
     print(f"\n{'':<34}   first  repeated    NumPy  ratio")
     ratios = []
     for name, (query, in_numpy) in questions.items():
-        first = seconds(ask, ds, query, arrays.d)
+        first = paused(ask, ds, query, arrays.d)
         expected = np.ravel(in_numpy(arrays))
         np.testing.assert_allclose(ask(ds, query, arrays.d), expected, 2e-3, 2e-4, err_msg=name)
         turns = [
-            (seconds(ask, ds, query, arrays.d), seconds(in_numpy, arrays)) for _ in range(repeats)
+            (paused(ask, ds, query, arrays.d), paused(in_numpy, arrays)) for _ in range(repeats)
         ]
         ours, theirs = map(statistics.median, zip(*turns, strict=True))
         ratios.append(ours / theirs)
@@ -294,7 +300,7 @@ def join_spans(path: Path, rows: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--keep", type=Path, help="keep the store here, and use what is there")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:

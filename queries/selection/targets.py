@@ -29,8 +29,8 @@ def as_numbers(column: pa.Array, name: str, rows: Array) -> Array:
             f"{name} is {column.type}, and a number is needed here. Test it, as in pos = 'NN'."
         )
     values = np.array(column.cast(pa.float64(), safe=False), np.float64)
-    bad = np.flatnonzero(~np.isfinite(values) & np.asarray(column.is_valid()))
-    if len(bad):
+    if np.count_nonzero(np.isfinite(values)) + column.null_count < len(column):
+        bad = np.flatnonzero(~np.isfinite(values) & np.asarray(column.is_valid()))
         raise NotFinite(
             f"{name} is {values[bad[0]]} at token {rows[bad[0]]}. Leave such tokens out, or make "
             "it NULL there."
