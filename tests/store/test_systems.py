@@ -26,7 +26,7 @@ def few_files():
     cache.reset()
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     in_use = len(list(Path("/dev/fd").iterdir()))
-    room = in_use // 3 + 70  # the cache may take a quarter of the whole limit
+    room = in_use + 60  # the cache may take half of the whole limit
     resource.setrlimit(resource.RLIMIT_NOFILE, (in_use + room, limits[1]))
     yield room + 1
     resource.setrlimit(resource.RLIMIT_NOFILE, limits)
