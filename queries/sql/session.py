@@ -38,11 +38,10 @@ class Session(Connection):
 
     def element_reader(self, source: int, units: Iterable[int]) -> str:
         """The name of an SQL function (row, unit) -> value, to be called for these units."""
-        if source not in self._names:
-            array = self.sources[source]
-            self._names[source] = self.add_function(array.values, ["BIGINT"] * 2, array.type)
-        self._readers.setdefault(self._names[source], (source, set()))[1].update(units)
-        return self._names[source]
+        array = self.sources[source]
+        name = self.shared_function(source, array.values, ["BIGINT"] * 2, array.type)
+        self._readers.setdefault(name, (source, set()))[1].update(units)
+        return name
 
     def list_reader(self, source: int, units: Sequence[int]) -> str:
         """The name of an SQL function row -> list of the values of these units."""

@@ -22,6 +22,7 @@ from actstore.queries.vectors.instructions import (
     NEVER,
     Instructions,
     Value,
+    broadcast,
     splat,
 )
 
@@ -162,12 +163,12 @@ class _Kernel:
                 type = ir.VectorType(_SCALARS[signature.itemsizes[node.vector]], LANES)
                 data = b.load(b.inttoptr(addresses[node.vector], type.as_pointer()), align=1)
             elif isinstance(node, Column):
-                data = self._splat(
-                    self._item(given.columns, node.column, given.rows, row, ir.DoubleType())
+                data = broadcast(
+                    b, self._item(given.columns, node.column, given.rows, row, ir.DoubleType())
                 )
             else:
-                data = self._splat(
-                    self._item(given.constants, 0, row, _LONG(node.constant), ir.DoubleType())
+                data = broadcast(
+                    b, self._item(given.constants, 0, row, _LONG(node.constant), ir.DoubleType())
                 )
             value = Value(data, b.fcmp_unordered("uno", data, data), NEVER)
             if data.type == DOUBLES:  # layers hold no infinities, but other inputs may
@@ -179,13 +180,13 @@ class _Kernel:
         live = (
             b.not_(NEVER)
             if count is None
-            else b.icmp_signed("<", lanes, self._splat(b.trunc(count, _INT)))
+            else b.icmp_signed("<", lanes, broadcast(b, b.trunc(count, _INT)))
         )
         for number, output in enumerate(signature.outputs):
             data, null, irregular = emit.value(output)
             b.store(b.or_(b.load(self._irregular), b.and_(irregular, live)), self._irregular)
             if signature.mode == "fold":
-                places = b.add(lanes, self._splat(b.trunc(first, _INT)))
+                places = b.add(lanes, broadcast(b, b.trunc(first, _INT)))
                 self._folds[number].add(emit, data, b.and_(live, b.not_(null)), places)
             elif signature.mode == "add":
                 start = b.add(b.mul(self._item(given.groups, 0, row, row), given.width), first)
@@ -262,11 +263,6 @@ class _Kernel:
         value = self._builder.load(self._pointer(array, line, length, item, type))
         value.set_metadata("invariant.load", self.module.add_metadata([]))
         return value
-
-    def _splat(self, scalar: Any) -> Any:
-        b, type = self._builder, ir.VectorType(scalar.type, LANES)
-        one = b.insert_element(ir.Constant(type, None), scalar, _INT(0))
-        return b.shuffle_vector(one, one, ir.Constant(ir.VectorType(_INT, LANES), None))
 
     def _copy(self, target: Any, source: Any, count: Any, size: int) -> None:
         b, pointer = self._builder, _BYTE.as_pointer()

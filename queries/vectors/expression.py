@@ -5,7 +5,6 @@ query stay outside it, so they never become code, and queries of one shape share
 Types and operators mean what they do in DuckDB.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 # The largest magnitude that each type is computed with. Integers are held as float32.
@@ -28,7 +27,6 @@ INTRINSICS = frozenset({"ceil", "fabs", "floor", "round", "sqrt", "trunc"})  # b
 ARITHMETIC = {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv", "%": "frem"}
 # These are NULL if any operand is. `present` is its first operand, where the others have a value.
 STRICT = {*COMPARISONS, *MATH, *INTRINSICS, *ARITHMETIC, "cast", "neg", "not", "present", "sign"}
-LENIENT = frozenset({"and", "coalesce", "greatest", "if", "is_null", "least", "or"})
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,10 @@ class Constant:
 
 @dataclass(frozen=True)
 class Apply:
-    """One of STRICT or LENIENT. The operands have been cast to the types that it computes in."""
+    """An operator of STRICT, or one of and, or, if, coalesce, greatest, least and is_null.
+
+    The operands have been cast to the types that it computes in.
+    """
 
     operator: str
     operands: tuple["Expression", ...]
@@ -67,12 +68,6 @@ Expression = Element | Column | Constant | Apply
 
 def cast(expression: Expression, type: str) -> Expression:
     return expression if expression.type == type else Apply("cast", (expression,), type)
-
-
-def walk(expression: Expression) -> Iterator[Expression]:
-    yield expression
-    for operand in expression.operands if isinstance(expression, Apply) else ():
-        yield from walk(operand)
 
 
 def needs(expression: Expression, vectors: set[int]) -> bool:

@@ -6,7 +6,14 @@ from typing import Any
 from llvmlite import ir
 
 from actstore.queries.vectors.expression import Expression
-from actstore.queries.vectors.instructions import DOUBLES, LANES, SINGLES, Instructions, splat
+from actstore.queries.vectors.instructions import (
+    DOUBLES,
+    LANES,
+    SINGLES,
+    Instructions,
+    broadcast,
+    splat,
+)
 
 _INT = ir.IntType(32)
 
@@ -52,8 +59,7 @@ class Fold:
             name = "vector.reduce.fmin" if self._kind == "min" else "vector.reduce.fmax"
             result = emit.intrinsic(name, best, returns=double)
         if self._kind == "argmax":  # the first of equals
-            one = b.insert_element(splat(DOUBLES, 0), result, _INT(0))
-            largest = b.shuffle_vector(one, one, splat(self._place.allocated_type, 0))
+            largest = broadcast(b, result)
             places = b.load(self._place)
             places = b.select(
                 b.fcmp_ordered("==", best, largest), places, splat(places.type, 2**31 - 1)

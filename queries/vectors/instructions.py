@@ -44,6 +44,13 @@ def splat(type: Any, value: float) -> Any:
     return ir.Constant(type, [value] * LANES)
 
 
+def broadcast(builder: Any, scalar: Any) -> Any:
+    """A vector with a value that is known only at run time in every lane."""
+    type, index = ir.VectorType(scalar.type, LANES), ir.IntType(32)
+    one = builder.insert_element(ir.Constant(type, None), scalar, index(0))
+    return builder.shuffle_vector(one, one, ir.Constant(ir.VectorType(index, LANES), None))
+
+
 NEVER = splat(FLAGS, 0)
 
 

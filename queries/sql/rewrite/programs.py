@@ -75,7 +75,7 @@ class ProgramBuilder:
         self, operand: Operand, type: str | None = None, lazy: bool = False
     ) -> Expression:
         """`operand` as `type`. It is `lazy` if DuckDB might evaluate it for only some tokens."""
-        type = _supported(type or self.type_of(operand))
+        type = supported_type(type or self.type_of(operand))
         if isinstance(operand, Literal):
             return self._constant(self._ask(f"SELECT ({operand})::{type}::DOUBLE"), type)
         if isinstance(operand, str):
@@ -89,14 +89,14 @@ class ProgramBuilder:
             if array is None:
                 raise NotCompiled("it reads a vector of lists or labels")
             element = Element(
-                self._vector(operand, array, operand), _supported(self.type_of(operand))
+                self._vector(operand, array, operand), supported_type(self.type_of(operand))
             )
             return cast(element, type)
         assert isinstance(operand, Mapped | Chosen)
         self._operations += 1
         if self._operations > MAX_OPERATIONS:
             raise NotCompiled(f"it has over {MAX_OPERATIONS} operations")
-        result = self._apply(operand, _supported(self.type_of(operand)), lazy)
+        result = self._apply(operand, supported_type(self.type_of(operand)), lazy)
         if isinstance(operand, Mapped) and operand.branches:
             vectors = [self.expression(o) for o in operand.operands if not isinstance(o, str)]
             result = Apply("present", (result, *vectors), result.type)
@@ -212,7 +212,7 @@ class ProgramBuilder:
         return answer
 
 
-def _supported(type: str) -> str:
+def supported_type(type: str) -> str:
     if type not in LIMITS:
         raise NotCompiled(f"it computes with the type {type:.40}")
     return type

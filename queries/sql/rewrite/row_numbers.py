@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from actstore.queries.sql.rewrite.programs import NotCompiled, ProgramBuilder
+from actstore.queries.sql.rewrite.programs import NotCompiled, ProgramBuilder, supported_type
 from actstore.queries.sql.rewrite.scope import Scope
 from actstore.queries.sql.rewrite.vectors import Vector
 from actstore.queries.vectors.expression import LIMITS
@@ -21,9 +21,7 @@ def row_number_sql(
     if len(vectors) != function.arguments:
         raise NotCompiled(f"{name} has other arguments than vectors")
     plain = build([vector.as_list() for vector in vectors])
-    type = builder.result_type(build, vectors, "[]")
-    if type not in LIMITS:
-        raise NotCompiled(f"it computes with the type {type:.40}")
+    type = supported_type(builder.result_type(build, vectors, "[]"))
     # Both vectors of a distance are cast to the type of its result.
     arguments = [builder.expression(v, type if len(vectors) > 1 else None) for v in vectors]
     kinds, outputs = zip(*function.folds(*arguments), strict=True)

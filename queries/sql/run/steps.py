@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from actstore.queries.engine import executor
 from actstore.queries.engine.unit_job import UnitJob
-from actstore.queries.selection.evaluate import evaluate
+from actstore.queries.selection.evaluate import GROUP, evaluate
 from actstore.queries.selection.inputs import InputRows
 from actstore.queries.selection.targets import NotFinite
 from actstore.queries.sql.plan import Constant, Pass, Step, TopK, UnitFilter, UnitsByLayer
@@ -63,7 +63,7 @@ class StepRunner:
             raise
         if step.tables is None:
             groups = range(1 if selected.size or not step.needs_token else 0)
-            session.add_table(pa.table({"__group": np.array(groups, np.int64)}), step.name)
+            session.add_table(pa.table({GROUP: np.array(groups, np.int64)}), step.name)
         count = max(session.scalar(f"count(*) FROM {step.name}"), 1) if step.tables else 1
         units = self._units[step.unit_filter] if step.unit_filter else None
         jobs = make_jobs(session, step, selected, count, units)
