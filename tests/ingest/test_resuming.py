@@ -1,5 +1,6 @@
 """Captures that stop and go on, here or on a cluster."""
 
+import contextlib
 import copy
 import itertools
 import json
@@ -45,10 +46,9 @@ def make_net():
 
         def forward(self, ids):
             if self.deaths and ids.shape[0] == 8 and "dask_worker" in sys.argv[0]:
-                with open(self.deaths, "a") as log:  # noqa: PTH123
-                    print(os.getpid(), file=log, flush=True)
-                    if log.tell() < 10:
-                        os.kill(os.getpid(), 9)
+                with contextlib.suppress(FileExistsError):  # only the first worker to get here dies
+                    Path(self.deaths).touch(exist_ok=False)
+                    os.kill(os.getpid(), 9)
             scale = self.scale * (self.on_workers if "dask_worker" in sys.argv[0] else 1)
             return self.rnn(self.embed(ids) * scale)[0]
 
