@@ -1,5 +1,6 @@
 """One committed state of a store."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from actstore.common.errors import ActstoreError, damaged, unknown
-from actstore.store.format.manifest import Part, TableName
+from actstore.store.format.manifest import ColumnGroup, Part, TableName
 from actstore.store.format.names import RESERVED
 from actstore.store.format.validation import read_manifest, repeated
 from actstore.store.io import locate
@@ -16,6 +17,7 @@ from actstore.store.io.place import Place
 from actstore.store.layers.layer import Layer
 from actstore.store.tables.part import PartFile
 from actstore.store.tables.table import Files, Table
+from actstore.store.tables.unit_columns import shared_schema
 
 _NO_TOKENS = pa.schema({"token_id": pa.int64()})  # before the first commit
 
@@ -61,6 +63,22 @@ class Store:
     def batches(self, table: TableName, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """Some columns in row order, with no reading ahead."""
         return self.table(table).batches(columns)
+
+    @functools.cached_property
+    def unit_schema(self) -> pa.Schema:
+        """The columns that were stored for the units of any layer. It always has `label`."""
+        return shared_schema(self.unit_files(group).schema for group in self.manifest.unit_groups)
+
+    def unit_files(self, group: ColumnGroup) -> Files:
+        return self._files(group.folder, group.parts, group.names)
+
+    def unit_column(self, layer: str, name: str) -> pa.ChunkedArray | None:
+        """A stored column with a value for each unit of a layer, or None if the layer lacks it."""
+        for group in self.layer(layer).spec.unit_groups:
+            for stored in group.names:
+                if stored.lower() == name.lower():
+                    return Table(self.unit_files(group)).read([stored])[0]
+        return None
 
     def parts(self, folder: str, parts: list[Part]) -> list[PartFile]:
         firsts = itertools.accumulate((part.rows for part in parts), initial=0)

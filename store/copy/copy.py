@@ -23,15 +23,17 @@ from actstore.common.files import LOCK, sync
 from actstore.store.copy.card import card
 from actstore.store.copy.shards import LayerCopy, digest
 from actstore.store.copy.subset import Subset
-from actstore.store.format.manifest import CARD, FORMAT_VERSION, MANIFEST, Manifest, Part
+from actstore.store.format.manifest import CARD, FORMAT_VERSION, MANIFEST, LayerSpec, Manifest, Part
 from actstore.store.format.privacy import scrubbed
 from actstore.store.format.validation import encode
 from actstore.store.format.zarr_group import GROUP, group_metadata, parse
 from actstore.store.io.place import Place
 from actstore.store.reader import Store
+from actstore.store.tables.table import Table
 from actstore.store.tables.table_writer import TableWriter
 from actstore.store.write.lock import lock
 from actstore.store.write.target import Target
+from actstore.store.write.unit_columns import write_group
 
 MAX_CARD_BYTES = 16 << 20
 PLAN = ".copying.json"  # there while a copy is unfinished, and says what of
@@ -93,8 +95,9 @@ class Copy:
     def _plan(self) -> dict[str, Any]:
         source, request = self._store.manifest, self._request
         ids = sorted(spec.id for spec in source.layers.values())
+        tables = [source.tables, source.columns, *source.unit_groups]
         return {
-            "source": digest(msgspec.to_builtins([source.tables, source.columns]), ids),
+            "source": digest(msgspec.to_builtins(tables), ids),
             "layers": sorted(request.units),
             "units": digest(*(request.units[name] for name in sorted(request.units))),
             "tokens": digest(request.rows),
@@ -137,9 +140,17 @@ class Copy:
             rows=source.rows if self._request.rows is None else len(self._request.rows),
             tables=tables,
             columns=groups,
-            layers={name: layer.spec for name, layer in self._layers.items()},
+            layers={name: self._stage_units(name, work) for name in self._layers},
             provenance=self._provenance(subset.losses["sentences"]),
         ), columns
+
+    def _stage_units(self, name: str, work: Path) -> LayerSpec:
+        """Write in `work` the columns of a layer's copied units. Return the copy's spec."""
+        groups = []
+        for group in self._store.layers[name].spec.unit_groups:
+            table = Table(self._store.unit_files(group)).read(group.names)
+            groups.append(write_group(work, group.folder, table.take(self._request.units[name])))
+        return replace(self._layers[name].spec, unit_columns=groups or msgspec.UNSET)
 
     def _changes(self) -> dict[str, Any]:
         request, source = self._request, self._store.layers

@@ -8,6 +8,7 @@ from typing import Any
 import crc32c
 import numpy as np
 import pyarrow as pa
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from actstore.common.aliases import Advance
@@ -45,7 +46,7 @@ class LayerCopy:
         self.layout = Layout(Path(), self.spec)
 
     def _plan(self, dtype: str, compress: bool) -> LayerSpec:
-        old, units = self.source.spec, self._units
+        old, units = replace(self.source.spec, unit_columns=UNSET), self._units
         spec = replace(old, folder=self.source.name, provenance=scrubbed(old.provenance))
         if len(units) < old.units:
             earlier = old.provenance.get("original_units")

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from actstore.common.aliases import Advance
 from actstore.common.errors import DamageError, damaged
 from actstore.store.format.layout import Layout
-from actstore.store.format.manifest import LAYERS, TABLES
+from actstore.store.format.manifest import LAYERS, TABLES, UNITS
 from actstore.store.format.zarr_group import (
     GROUP,
     MAX_GROUP_BYTES,
@@ -26,6 +26,7 @@ from actstore.store.io.cache import in_order
 from actstore.store.layers.layer import Layer
 from actstore.store.layers.shard_file import ShardFile, runs
 from actstore.store.reader import Store
+from actstore.store.tables.unit_columns import shared_schema
 from actstore.store.tokens.sentence_ids import stored_conflicts
 
 MAX_METADATA_BYTES = 1 << 20
@@ -76,10 +77,11 @@ def _tables(store: Store) -> Iterator[Damage]:
     try:
         if is_sound:
             store.table("tokens")
+            shared_schema(store.unit_files(group).schema for group in manifest.unit_groups)
             yield from _ids(store)
     except DamageError as error:  # the names of columns, which depend on several files
         key = error.file[error.file.rindex(f"/{TABLES}/") + 1 :]
-        yield _damage(key, range(manifest.rows), error.cause)
+        yield _damage(key, range(0 if f"/{UNITS}_" in key else manifest.rows), error.cause)
 
 
 def _ids(store: Store) -> Iterator[Damage]:

@@ -1,7 +1,7 @@
 """manifest.json: the list of what a store holds, and its one commit point."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -14,6 +14,7 @@ MANIFEST = "manifest.json"
 CARD = "README.md"
 LAYERS = "layers.zarr"
 TABLES = "tables"
+UNITS = "units"  # in TABLES: how the folders of the columns of units begin
 UNFINISHED = "unfinished"  # in TABLES: the columns of an unfinished capture
 
 MAX_MANIFEST_BYTES = 64 << 20
@@ -43,6 +44,12 @@ class LayerSpec(msgspec.Struct, frozen=True, kw_only=True):
     # The first row of each append, and a random mark that tells it from an append to a copy.
     appends: tuple[tuple[Count, Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]], ...] = ()
     provenance: dict[str, Any] = {}
+    unit_columns: "list[ColumnGroup] | msgspec.UnsetType" = msgspec.UNSET
+
+    @property
+    def unit_groups(self) -> "list[ColumnGroup]":
+        """The groups of columns that were stored for its units, such as their labels."""
+        return [] if self.unit_columns is msgspec.UNSET else self.unit_columns
 
 
 class Part(msgspec.Struct, frozen=True, kw_only=True):
@@ -57,7 +64,7 @@ Parts = Annotated[list[Part], msgspec.Meta(min_length=1)]
 
 
 class ColumnGroup(msgspec.Struct, frozen=True, kw_only=True):
-    """Columns that were added to `tokens` later. Their files also hold `token_id`."""
+    """Columns added to `tokens` or to a layer's units. Their files also hold that key."""
 
     folder: Name
     names: list[str]
@@ -123,12 +130,24 @@ class Manifest(Header, frozen=True, kw_only=True):
     @property
     def table_parts(self) -> list[tuple[str, list[Part]]]:
         """The folder and the files of each table and each group of added columns."""
-        return [*self.tables.items(), *((group.folder, group.parts) for group in self.columns)]
+        groups = *self.columns, *self.unit_groups
+        return [*self.tables.items(), *((group.folder, group.parts) for group in groups)]
+
+    @property
+    def unit_groups(self) -> list[ColumnGroup]:
+        return [group for spec in self.layers.values() for group in spec.unit_groups]
 
     def notes(self, key: str) -> list[dict[str, Any]]:
         """The entries of a list in the provenance, such as "copies" or "appended"."""
         notes = self.provenance.get(key)
         return [note for note in notes if isinstance(note, dict)] if isinstance(notes, list) else []
+
+
+def without_columns(groups: list[ColumnGroup], names: Sequence[str]) -> list[ColumnGroup]:
+    """The groups without these names, and without any group that is left with none."""
+    gone = {name.lower() for name in names}
+    left = ((group, [name for name in group.names if name.lower() not in gone]) for group in groups)
+    return [msgspec.structs.replace(group, names=kept) for group, kept in left if kept]
 
 
 def as_json(provenance: Mapping[str, Any] | None) -> dict[str, Any]:

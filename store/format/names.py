@@ -11,6 +11,8 @@ from actstore.store.format.manifest import IDENTIFIER
 # A sentence is a run of tokens that agree in these, as ids may start again in each document.
 SENTENCE_KEYS = ("document_id", "sentence_id")
 RESERVED = ("layer", "unit", "value")
+UNIT_STATISTICS = ("n", "mean", "std", "min", "max", "density")
+UNIT_RESERVED = ("layer", "unit", *UNIT_STATISTICS)
 
 
 def check_distinct(names: Iterable[object], place: str) -> None:
@@ -46,6 +48,15 @@ def check_token_names(columns: Iterable[str], layers: Iterable[str]) -> None:
             raise ActstoreError(
                 f"The layer name {name!r} is an SQL keyword. Choose another, such as '{name}_1'."
             )
+
+
+def check_unit_names(columns: Iterable[str]) -> None:
+    """Refuse names that the table `units` has for its keys and statistics."""
+    if taken := [name for name in columns if name.lower() in UNIT_RESERVED]:
+        raise ActstoreError(
+            f"The table `units` has the columns {', '.join(taken)} already, and works them out "
+            "itself. Rename yours, or leave them out."
+        )
 
 
 @functools.cache

@@ -17,13 +17,14 @@ from actstore.store.format.manifest import (
     MANIFEST,
     MAX_MANIFEST_BYTES,
     MAX_NESTING,
+    UNITS,
     Header,
     LayerSpec,
     Manifest,
     TableName,
     nesting,
 )
-from actstore.store.format.names import RESERVED
+from actstore.store.format.names import RESERVED, UNIT_RESERVED
 from actstore.store.format.zarr_group import unconsolidate
 from actstore.store.io import locate
 from actstore.store.io.place import MISSING, Place
@@ -107,11 +108,20 @@ def _faults(manifest: Manifest) -> Iterator[str]:
         counts.add(sum(part.rows for part in parts))
     if counts != {manifest.rows}:
         yield "gives its tokens, columns and layers different numbers of rows"
+    for layer, spec in manifest.layers.items():
+        names = [name for group in spec.unit_groups for name in group.names]
+        if (name := repeated([*UNIT_RESERVED, *names])) is not None:
+            yield f"gives the units of {layer} two columns named {name!r}"
+        for group in spec.unit_groups:
+            rows = sum(part.rows for part in group.parts)
+            if rows != spec.units or not group.folder.startswith(f"{UNITS}_"):
+                yield f"lists {group.folder}, which does not fit the units of {layer}"
+    groups = *manifest.columns, *manifest.unit_groups
     begun = manifest.capture.layers if manifest.capture else {}
     for kind, names in {
         "name": ["token_id", *RESERVED, *manifest.layers, *manifest.added_columns],
         "folder": manifest.layer_folders,
-        "table": [*get_args(TableName), *(group.folder for group in manifest.columns)],
+        "table": [*get_args(TableName), *(group.folder for group in groups)],
         "file": [f"{folder}/{p.file}" for folder, parts in manifest.table_parts for p in parts],
     }.items():
         if (name := repeated(names)) is not None:

@@ -16,7 +16,7 @@ from pyarrow.fs import LocalFileSystem
 
 from actstore.common.disk import check_temporary_room, temporary_errors
 from actstore.common.errors import damaged
-from actstore.store.format.manifest import TABLES, Part
+from actstore.store.format.manifest import TABLES, UNITS, Part
 from actstore.store.io import locate
 from actstore.store.io.cache import Once, cache, in_order
 from actstore.store.io.place import File, LocalFile, Place
@@ -39,7 +39,7 @@ class PartFile:
         self.key = f"{TABLES}/{folder}/{part.file}"
         self.name = place.name(self.key)
         self.rows = range(first, first + part.rows)
-        self.of_tokens = folder not in ("sentences", "spans")
+        self.of_tokens = folder not in ("sentences", "spans") and not folder.startswith(UNITS)
 
     @property
     def schema(self) -> pa.Schema:

@@ -48,7 +48,7 @@ class Table:
         # An expression does not list its columns, so this takes all that its text could name.
         tested = [name for name in self.schema.names if where is not None and name in str(where)]
         needed = {*columns, *tested}
-        others = [_Cursor(files, needed) for files in self._added if needed & {*files.schema.names}]
+        others = [Cursor(files, needed) for files in self._added if needed & {*files.schema.names}]
         in_first = [name for name in self._first.schema.names if name in needed]
         for rows, part, group in self._first.groups(self.schema, where):
             if not others:
@@ -63,7 +63,7 @@ class Table:
             yield from table.to_batches()
 
 
-class _Cursor:
+class Cursor:
     """Reads ascending ranges of rows, which need not match the row groups."""
 
     def __init__(self, files: Files, needed: set[str]) -> None:

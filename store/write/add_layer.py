@@ -17,10 +17,19 @@ from actstore.store.write.extension import announce_layers, extending
 
 
 def add_layer(
-    store: Store, name: str, values: Any, dtype: Any, provenance: dict[str, Any], progress: bool
+    store: Store,
+    name: str,
+    values: Any,
+    dtype: Any,
+    provenance: dict[str, Any],
+    progress: bool,
+    units: Any = None,
 ) -> None:
+    """Commit a layer, and with it any `units`: a table with a row for each of its units."""
     dtype, batches = storage_dtype(dtype), _batches(store, name, values)
     with extending(store, provenance, layers=[name], dtype=dtype) as extension:
+        if units is not None:
+            extension.units[name] = units
         head = list(itertools.islice(batches, 1))
         if head:
             announce_layers(store, {name: Activations(name, head[0]).units}, dtype, progress)

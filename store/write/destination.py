@@ -10,7 +10,17 @@ from msgspec.structs import replace
 
 from actstore.common.errors import ActstoreError, warn
 from actstore.common.files import LOCK, sync
-from actstore.store.format.manifest import CARD, LAYERS, MANIFEST, TABLES, Manifest, Part, is_store
+from actstore.store.format.manifest import (
+    CARD,
+    LAYERS,
+    MANIFEST,
+    TABLES,
+    UNITS,
+    ColumnGroup,
+    Manifest,
+    Part,
+    is_store,
+)
 from actstore.store.format.validation import commit, read_manifest
 from actstore.store.tables.table_writer import next_number, part_name
 from actstore.store.write.lock import (
@@ -151,7 +161,7 @@ def replacing(path: Path) -> Iterator[Path]:
 def _linked(staged: Path, root: Path) -> Manifest:
     """Put the files of `staged` beside those of the store at `root`, under names that are free."""
     manifest = read_manifest(staged)
-    layers, groups = {}, []
+    layers = {}
     for folder in (root / LAYERS, root / TABLES):
         folder.mkdir(exist_ok=True)
     if not (root / LAYERS / "zarr.json").exists():
@@ -160,9 +170,10 @@ def _linked(staged: Path, root: Path) -> Manifest:
         is_taken = (root / LAYERS / name).exists()
         layers[name] = replace(spec, folder=f"new_{uuid.uuid4().hex}" if is_taken else name)
         link_folder(staged / LAYERS / spec.folder, root / LAYERS / layers[name].folder)
-    for group in manifest.columns:
-        groups.append(replace(group, folder=new_group_folder()))
-        link_folder(staged / TABLES / group.folder, root / TABLES / groups[-1].folder)
+        if spec.unit_groups:
+            groups = [_linked_group(staged, root, group, UNITS) for group in spec.unit_groups]
+            layers[name] = replace(layers[name], unit_columns=groups)
+    groups = [_linked_group(staged, root, group, "tokens") for group in manifest.columns]
     tables = {
         name: _linked_parts(staged / TABLES / name, root / TABLES / name, parts)
         for name, parts in manifest.tables.items()
@@ -170,6 +181,12 @@ def _linked(staged: Path, root: Path) -> Manifest:
     for folder in (root / LAYERS, root / TABLES, root):
         sync(folder)
     return replace(manifest, layers=layers, columns=groups, tables=tables)
+
+
+def _linked_group(staged: Path, root: Path, group: ColumnGroup, table: str) -> ColumnGroup:
+    linked = replace(group, folder=new_group_folder(table))
+    link_folder(staged / TABLES / group.folder, root / TABLES / linked.folder)
+    return linked
 
 
 def _linked_parts(source: Path, target: Path, parts: list[Part]) -> list[Part]:

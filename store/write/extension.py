@@ -12,7 +12,7 @@ from actstore.common.disk import format_size, write_errors
 from actstore.common.errors import ActstoreError, unknown
 from actstore.common.interrupts import uninterrupted
 from actstore.common.progress import say
-from actstore.store.format.manifest import ColumnGroup, Manifest
+from actstore.store.format.manifest import ColumnGroup, Manifest, without_columns
 from actstore.store.format.names import check_token_names
 from actstore.store.format.validation import commit
 from actstore.store.layers.layer_group import LayerGroup
@@ -21,6 +21,7 @@ from actstore.store.tables.columns import conform, number_tokens, to_table, with
 from actstore.store.tables.table_writer import TableWriter
 from actstore.store.write.destination import committed
 from actstore.store.write.lock import STAGED, lock, new_group_folder, remove_staged, tidy, tidy_up
+from actstore.store.write.unit_columns import with_unit_columns
 
 
 class Extension:
@@ -34,6 +35,7 @@ class Extension:
         self._columns: TableWriter | None = None
         self._column_rows = 0
         self._spans: TableWriter | None = None
+        self.units: dict[str, Any] = {}  # by layer: columns with a row for each of its units
 
     def append_layers(self, layers: Mapping[str, Any]) -> None:
         batch = self._layers.check(layers, None)
@@ -68,7 +70,7 @@ class Extension:
             raise self._misaligned("layers", f"{self._layers.rows:,}")
         if columns and (self._column_rows != manifest.rows or not manifest.rows):
             raise self._misaligned("columns", f"{self._column_rows:,}")
-        groups, tables = _without(manifest.columns, columns), dict(manifest.tables)
+        groups, tables = without_columns(manifest.columns, columns), dict(manifest.tables)
         if self._columns is not None:
             group = ColumnGroup(
                 folder=self._folder,
@@ -80,7 +82,8 @@ class Extension:
         if self._spans is not None:
             tables["spans"] = self._spans.finish()
         added = {**manifest.layers, **self._layers.finish()}
-        return replace(manifest, layers=added, columns=groups, tables=tables)
+        manifest = replace(manifest, layers=added, columns=groups, tables=tables)
+        return with_unit_columns(self._store, manifest, self._root, self.units)
 
     def _misaligned(self, kind: str, rows: str) -> ActstoreError:
         return ActstoreError(
@@ -145,7 +148,7 @@ def drop(store: Store, names: Sequence[str]) -> list[str]:
             gone += manifest.unfinished
             manifest = replace(manifest, capture=None)
         layers = {name: spec for name, spec in manifest.layers.items() if name not in gone}
-        groups = _without(manifest.columns, gone)
+        groups = without_columns(manifest.columns, gone)
         commit(store.root, replace(manifest, layers=layers, columns=groups))
     return list(dict.fromkeys(gone))
 
@@ -189,9 +192,3 @@ def announce_layers(
     note = f"Writing {names}: {rows:,} tokens x {units:,} units of {dtype}, {size}."
     say(note, show and bool(widths))
     say(f"Resuming: {done:,} of {rows:,} tokens are done.", show and done > 0)
-
-
-def _without(groups: list[ColumnGroup], names: Sequence[str]) -> list[ColumnGroup]:
-    gone = {name.lower() for name in names}
-    left = ((group, [name for name in group.names if name.lower() not in gone]) for group in groups)
-    return [replace(group, names=kept) for group, kept in left if kept]

@@ -38,7 +38,9 @@ if TYPE_CHECKING:
     from actstore.store.io.bucket import Bucket
 
 _OF_LAYER = re.compile(rf"{re.escape(LAYERS)}/(\w+)/(c/[0-9]+/0|zarr\.json)")
-_OF_COLUMNS = re.compile(rf"{TABLES}/({UNFINISHED}|tokens_[0-9a-f]{{12}})/([0-9]+\.parquet)")
+_OF_COLUMNS = re.compile(
+    rf"{TABLES}/({UNFINISHED}|(?:tokens|units)_[0-9a-f]{{12}})/([0-9]+\.parquet)"
+)
 
 
 def drop_unfinished(place: Place, manifest: Manifest) -> list[str]:

@@ -4,10 +4,11 @@ import itertools
 import tempfile
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -31,6 +32,7 @@ from actstore.store.write.fencing import Fenced
 from actstore.store.write.lock import WORK
 from actstore.store.write.segments import Drafts, Plan
 from actstore.store.write.target import Locked
+from actstore.store.write.unit_columns import with_unit_columns
 
 
 @contextmanager
@@ -104,8 +106,11 @@ class Ledger:
         if self._target.is_claimed and (self._is_changed or not self.done):
             self._commit(self.capture if self.done else None)
 
-    def finish(self, input_crc32c: int) -> None:
-        """Commit the layers and columns as whole. The columns are gathered into a few parts."""
+    def finish(self, input_crc32c: int, units: Mapping[str, Any] | None = None) -> None:
+        """Commit the layers and columns as whole. The columns are gathered into a few parts.
+
+        `units` gives some of the layers a table with a row for each of their units.
+        """
         self.save()
         capture, rows = self.capture, self.plan.rows
         assert sorted(self.done) == list(range(ceil_div(rows, capture.segment_rows)))
@@ -120,10 +125,12 @@ class Ledger:
             self._target.describe(self._layouts[name], rows)
             arrays[spec.folder] = self._layouts[name].zarr_metadata(rows)
             layers[name] = replace(spec, rows=rows, provenance=spec.provenance | noted)
+        manifest = replace(manifest, layers=layers, capture=None)
+        manifest = with_unit_columns(self._store, manifest, self.plan.root, units or {})
         self._target.put_tables()
         if arrays:
             self._target.relist(arrays)
-        self._target.commit(replace(manifest, layers=layers, capture=None))
+        self._target.commit(manifest)
 
     def _commit(self, capture: Unfinished | None) -> None:
         with uninterrupted():

@@ -23,7 +23,7 @@ DRAFT = f".{MANIFEST}.draft"
 WORK = ".work"  # the files of segments that are not committed yet
 STAGED = ".new"  # a store that is to replace this one
 
-_TABLE = re.compile(rf"tokens|sentences|spans|tokens_[0-9a-f]{{12}}|{UNFINISHED}")
+_TABLE = re.compile(rf"tokens|sentences|spans|(tokens|units)_[0-9a-f]{{12}}|{UNFINISHED}")
 _PART = re.compile(r"[0-9]+\.(parquet|draft)")
 _IN_LAYER = {"c", "zarr.json", ".zarr.json.draft", ".DS_Store", "Thumbs.db", "desktop.ini"}
 
@@ -60,8 +60,8 @@ def _refuse_links(top: Path) -> None:
         )
 
 
-def new_group_folder() -> str:
-    return f"tokens_{uuid.uuid4().hex[:12]}"
+def new_group_folder(table: str = "tokens") -> str:
+    return f"{table}_{uuid.uuid4().hex[:12]}"
 
 
 def link(source: str | Path, target: str | Path) -> None:
