@@ -10,7 +10,7 @@ import pyarrow as pa
 from actstore.common.aliases import Names
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, unknown, warn, whole_number
-from actstore.queries.analyses import correlation, resampling, separation
+from actstore.queries.analyses import correlation, firing, resampling, separation
 from actstore.queries.analyses.classes import MAX_CLASSES, check_count, classes
 from actstore.queries.analyses.tables import stacked, table_of
 from actstore.queries.data import Data, Tokens, of_sample
@@ -26,6 +26,7 @@ STRENGTH: dict[str, Callable[[Array], Array]] = {
     "mean_difference": lambda score: score,
     "auroc": lambda score: np.abs(score - 0.5),
     "overlap": lambda score: 1 - score,
+    **dict.fromkeys(firing.METHODS, np.abs),
 }
 BINS = {"auroc": 256, "overlap": 32}
 MAX_AGAINST_THE_REST = 200
@@ -59,9 +60,13 @@ def rank(
     group: Expressions,
     bins: int | None,
     top: int | None,
+    threshold: float | None = None,
 ) -> pa.Table:
     sources = data.sources(layers)
     method = _check_options(method, bool(listed(control)), bins, top)
+    if threshold is not None and method not in firing.METHODS:
+        raise ActstoreError("`threshold` is for the methods precision, recall and f1. Name one.")
+    above = firing.bound(0 if threshold is None else threshold)
     keys = resampling.group_keys(data, group)
     wanted = {("target", name): sql for name, sql in named(data.store, target, "target").items()}
     if not wanted:
@@ -75,7 +80,7 @@ def rank(
     hashes = resampling.hashed(map(tokens.values.get, keys))
     if held_out is not None:
         _check_sides(hashes, targets, sides[""], sides["held_out_"])
-    scorer = _Scorer(data, tokens.rows, hashes, bins, controls)
+    scorer = _Scorer(data, tokens.rows, hashes, bins, controls, above)
     jobs = [[scorer.jobs(source, found, sides) for source in sources] for found in targets]
     data.run(*(job for by_layer in jobs for by_side in by_layer for job in by_side.values()))
     tables = [
@@ -187,10 +192,16 @@ class _Scorer:
     """Makes the jobs that score units, and caches what several of them need."""
 
     def __init__(
-        self, data: Data, rows: Array, hashes: Array, bins: int | None, controls: _Controls | None
+        self,
+        data: Data,
+        rows: Array,
+        hashes: Array,
+        bins: int | None,
+        controls: _Controls | None,
+        above: float,
     ) -> None:
         self._rows, self._folds = rows, resampling.folds(hashes)
-        self._bins, self._controls = bins, controls
+        self._bins, self._controls, self._above = bins, controls, above
         self._complete = functools.cache(lambda layer: data.complete([Units.every(layer)], rows))
         self._edges = functools.cache(
             lambda layer, bins: of_sample(
@@ -221,6 +232,9 @@ class _Scorer:
             return correlation.pearson(source, *chosen)
         if target.method == "mean_difference":
             return separation.mean_difference(source, *chosen, target.classes)
+        if target.method in firing.METHODS:
+            scoring = target.classes, target.method, self._above
+            return firing.against_the_rest(source, *chosen, *scoring)
         edges = self._edges(source.layer, self._bins or BINS[target.method])
         return separation.against_the_rest(source, *chosen, target.classes, target.method, edges)
 
@@ -240,4 +254,6 @@ def _ranked(method: str, name: str, row: int, by_layer: list[dict[str, UnitJob]]
             columns |= {prefix + part: found for part, found in parts.items()}
         tables.append(table_of(columns))
     whole = stacked(tables)
+    if method in firing.METHODS:  # equal scores go by the other of precision and recall
+        whole = whole.sort_by([("recall", "descending"), ("precision", "descending")])
     return whole.take(np.argsort(-STRENGTH[method](np.asarray(whole["score"])), kind="stable"))

@@ -1,6 +1,6 @@
 """Training a probe on each of some layers, and tabulating how it does."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, positive, unknown, warn, whole_number
 from actstore.queries.analyses import resampling
 from actstore.queries.analyses.classes import MAX_CLASSES, check_count, classes
-from actstore.queries.analyses.probes import scoring, splits
+from actstore.queries.analyses.probes import scoring, splits, unit_choice
 from actstore.queries.analyses.probes.fit import PATH_STEPS, Fit, Settings
 from actstore.queries.analyses.probes.logistic import classify
 from actstore.queries.analyses.probes.regression import regress
@@ -87,6 +87,7 @@ def probe(
     control_task: bool,
     seed: int,
     settings_for: Callable[[str], Settings],
+    k: Any = None,
 ) -> Probes:
     sources = data.sources(layers, units)
     name, wanted = data.expression(target, "target")
@@ -112,7 +113,7 @@ def probe(
         words = resampling.hashed([columns["word"]])[kept]
         y = scoring.control_task(words, task.y, task.parts == TRAIN, seed)
         control = task._replace(name=f"the control task for {name}", y=y)
-    swept = [_on_layer(data, source, task, control, settings) for source in sources]
+    swept = [found for one in sources for found in _sweep(data, one, task, control, settings, k)]
     table = stacked([table for table, _ in swept])
     table = table.append_column("best", [np.arange(len(table)) == best_row(table)])
     if split is None and len(table) > 1 and table["dev"].null_count == len(table):
@@ -181,8 +182,32 @@ def _task(
     return _Task(name, rows[kept], y, labels, parts[kept], folds, words), kept
 
 
+def _sweep(
+    data: Data, source: Units, task: _Task, control: _Task | None, settings: Settings, k: Any
+) -> Iterator[tuple[pa.Table, list[Trained]]]:
+    """The probes of a layer: on all units, or for each `k` on the best k of the training split."""
+    if k is None:
+        yield _on_layer(data, source, task, control, settings, source)
+        return
+    sizes, train = unit_choice.sizes(k, source), task.parts == TRAIN
+    orders = [
+        unit_choice.best_first(data, source, one.rows[train], one.y[train], one.labels is not None)
+        for one in ([task] if control is None else [task, control])
+    ]
+    for size in sizes:
+        best = [Units(source.layer, np.sort(order[:size])) for order in orders]
+        table, trained = _on_layer(data, best[0], task, control, settings, best[-1])
+        table = table.add_column(1, "k", [[size] * len(table)])
+        yield table.append_column("chosen", [[orders[0][:size].tolist()] * len(table)]), trained
+
+
 def _on_layer(
-    data: Data, source: Units, task: _Task, control: _Task | None, settings: Settings
+    data: Data,
+    source: Units,
+    task: _Task,
+    control: _Task | None,
+    settings: Settings,
+    for_control: Units,
 ) -> tuple[pa.Table, list[Trained]]:
     fits, labels, scores, parts = _outcome(data, source, task, settings)
     columns = {
@@ -199,7 +224,8 @@ def _on_layer(
         columns[name] = np.full(len(fits), found)
     converged = np.array([fit.converged for fit in fits])
     if control is not None:
-        other = _outcome(data, source, control, settings._replace(alphas=tuple(columns["alpha"])))
+        same = settings._replace(alphas=tuple(columns["alpha"]))
+        other = _outcome(data, for_control, control, same)
         columns["control"] = other.columns["test"]
         columns["selectivity"] = scores["test"] - other.columns["test"]
         converged &= [fit.converged for fit in other.fits]

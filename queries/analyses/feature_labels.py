@@ -1,0 +1,148 @@
+"""The labels of tokens, from their columns and their spans, that go with one unit's firing."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from actstore.common.arrays import Array
+from actstore.common.errors import ActstoreError, whole_number
+from actstore.queries.analyses.classes import classes
+from actstore.queries.analyses.firing import bound, metrics
+from actstore.queries.analyses.tables import stacked, table_of
+from actstore.queries.data import Data
+from actstore.queries.sql.parse.arguments import Expressions, named
+from actstore.queries.sql.parse.dialect import literal, quote
+
+# These and the columns named *_id say where a token is, not what it is.
+NOT_LABELS = ("split", "head", "char_start", "char_end")
+SPAN_COLUMNS = {"label", "first_token", "last_token"}
+SPAN_TARGETS = {
+    "in span": "span_depth(token_id, {}) > 0",
+    "span start": "token_id IN (SELECT first_token FROM spans WHERE label = {})",
+    "span end": "token_id IN (SELECT last_token FROM spans WHERE label = {})",
+}
+
+
+def rank_labels(
+    data: Data,
+    layer: str,
+    unit: int,
+    by: Expressions,
+    threshold: float,
+    k: int,
+    where: str | None,
+) -> pa.Table:
+    found, k = data.store.layer(layer), whole_number("k", k, 1)
+    unit = whole_number(f"A unit of {found.name}", unit, 0, found.spec.units - 1)
+    fires = f"{quote(found.name)}[{unit}] > {bound(threshold)!r}::FLOAT"
+    columns = named(data.store, by, "by")
+    tables = []
+    if not columns and _has_spans(data):
+        tables += _count_spans(data, fires, where, k)
+    if columns := columns or _label_columns(data):
+        tables.insert(0, _count_values(data, fires, where, columns, k))
+    if not tables:
+        raise ActstoreError(
+            f"{data.store.root} has no spans, and no column of text, whole numbers or truth "
+            "values. Give an expression to take labels from (by=, --by)."
+        )
+    counts = stacked(tables)
+    both, labelled, fired, n = (np.asarray(counts[c]) for c in ("both", "labelled", "fired", "n"))
+    scores = metrics(both, fired, labelled)
+    names = {name: counts[name] for name in ("source", "label", "target")}
+    table = table_of({**names, **scores, "baseline": labelled / n, "both": both, "n": labelled})
+    return table.take(np.argsort(-scores["f1"], kind="stable"))
+
+
+def _label_columns(data: Data) -> dict[str, str]:
+    is_ = pa.types
+    kinds = is_.is_string, is_.is_large_string, is_.is_dictionary, is_.is_integer, is_.is_boolean
+    return {
+        field.name: quote(field.name)
+        for field in data.store.schema("tokens")
+        if any(is_kind(field.type) for is_kind in kinds)
+        and not (field.name.lower() in NOT_LABELS or field.name.lower().endswith("_id"))
+    }
+
+
+def _count_values(
+    data: Data, fires: str, where: str | None, columns: dict[str, str], k: int
+) -> pa.Table:
+    """The counts of each column's best `k` values, from one scan of the tokens."""
+    keys = {f"__key{number}": sql for number, sql in enumerate(columns.values())}
+    selection = data.selection(where, {"__fires": fires}, keys)
+    place = " ".join(f"WHEN grouping({key}) = 0 THEN {n}" for n, key in enumerate(keys))
+    kind = " ".join(f"WHEN grouping({key}) = 0 THEN typeof({key})" for key in keys)
+    counts = data.sql(
+        f"""SELECT * FROM (
+            SELECT *, (sum("both") OVER source)::BIGINT AS fired,
+                   (sum(labelled) OVER source)::BIGINT AS n,
+                   bool_or(label IS NULL) OVER source AS has_nulls
+            FROM (
+                SELECT CASE {place} END AS place, CASE {kind} END AS kind,
+                       coalesce({", ".join(f"{key}::VARCHAR" for key in keys)}) AS label,
+                       sum(__fires::INT)::BIGINT AS "both", count(*) AS labelled
+                FROM ({selection.query()}) WHERE __fires IS NOT NULL
+                GROUP BY GROUPING SETS ({", ".join(f"({key})" for key in keys)})
+            ) WINDOW source AS (PARTITION BY place)
+        ) WHERE label IS NOT NULL AND "both" > 0
+        QUALIFY row_number() OVER (
+            PARTITION BY place ORDER BY "both" / (fired + labelled) DESC, label
+        ) <= {k} ORDER BY place, label"""
+    )
+    names, targets = list(columns), []
+    for row in counts.to_pylist():
+        is_bare = row["kind"].endswith(("INT", "INTEGER", "BOOLEAN"))
+        equals = "IS NOT DISTINCT FROM" if row["has_nulls"] else "="
+        value = row["label"] if is_bare else literal(row["label"])
+        targets.append(f"{columns[names[row['place']]]} {equals} {value}")
+    counts = counts.append_column("source", pa.array(names).take(counts["place"]))
+    return counts.append_column("target", pa.array(targets, pa.string()))
+
+
+def _has_spans(data: Data) -> bool:
+    has_rows = any(part.rows for part in data.store.manifest.tables.get("spans", ()))
+    return has_rows and set(data.store.schema("spans").names) >= SPAN_COLUMNS
+
+
+def _count_spans(data: Data, fires: str, where: str | None, k: int) -> Iterator[pa.Table]:
+    """The counts of the best `k` labels of spans that hold a token, start at it or end at it."""
+    selection = data.selection(where, {"token_id": "token_id", "__fires": fires}, {})
+    tokens = data.sql(f"SELECT * FROM ({selection.query()}) WHERE __fires IS NOT NULL")
+    size = data.store.manifest.rows
+    before = np.zeros((2, size + 1), np.int64)  # how many tokens fire, and how many count
+    before[0, np.asarray(tokens[0].filter(tokens[1])) + 1] = 1
+    before[1, np.asarray(tokens[0]) + 1] = 1
+    before.cumsum(axis=1, out=before)
+    spans = data.sql(
+        "SELECT label::VARCHAR, first_token::BIGINT, last_token::BIGINT + 1 FROM spans "
+        "WHERE label IS NOT NULL AND first_token IS NOT NULL AND last_token IS NOT NULL"
+    )
+    codes, labels = classes(spans[0].combine_chunks())
+    first, stop = np.asarray(spans[1]), np.asarray(spans[2])
+    fired, n = before[:, -1]
+    ranges = (first, stop), (first, first + 1), (stop - 1, stop)
+    for (source, target), ends in zip(SPAN_TARGETS.items(), ranges, strict=True):
+        owners, low, high = _disjoint(codes, *np.clip(ends, 0, size), size)
+        both, labelled = (
+            np.bincount(owners, sums[high] - sums[low], len(labels)).astype(np.int64)
+            for sums in before
+        )
+        best = np.argsort(-both / np.maximum(fired + labelled, 1), kind="stable")[:k]
+        best = best[both[best] > 0]
+        targets = [target.format(literal(label)) for label in labels.take(best).to_pylist()]
+        yield table_of(
+            {"source": source, "label": labels.take(best), "target": pa.array(targets, pa.string())}
+            | {"both": both[best], "labelled": labelled[best], "fired": fired, "n": n}
+        )
+
+
+def _disjoint(codes: Array, first: Array, stop: Array, size: int) -> tuple[Array, Array, Array]:
+    """Ranges of tokens that cover the same as these, but do not overlap others of their code."""
+    offsets = codes * (size + 1)  # which lay the codes' ranges end to end
+    order = np.argsort(offsets + first)
+    offsets, first, stop = offsets[order], first[order], stop[order]
+    reached = np.maximum.accumulate(offsets + stop)
+    first = np.maximum(first, np.append(0, reached[:-1])[: len(first)] - offsets)
+    return codes[order], first, np.maximum(first, stop)
