@@ -34,10 +34,10 @@ def _plain(statistics: dict[str, Array], units: Array) -> dict[str, Array]:
         for sums in (n, n * x, n * y, xx + n * x * x, yy + n * y * y, xy + n * x * y)
     )
     centred = sxx - sx * sx / count, syy - sy * sy / count, sxy - sx * sy / count
-    return _scores(*centred, sxx[0], syy[0], n)
+    return scores(*centred, sxx[0], syy[0], n)
 
 
-def _scores(
+def scores(
     xx: Array, yy: Array, xy: Array, all_xx: Array, all_yy: Array, n: Array
 ) -> dict[str, Array]:
     """r and the interval of its Fisher's z, from centred sums [1 + fold, unit]."""
@@ -48,7 +48,7 @@ def _scores(
     return {"score": r[:1], "low": low[None], "high": high[None], "n": count[None]}
 
 
-class _Strata(NamedTuple):
+class Strata(NamedTuple):
     """Sums for each stratum: the tokens of one category in one fold. Ordered by fold."""
 
     folds: Array
@@ -64,7 +64,7 @@ class Design(NamedTuple):
 
     selected: SelectedRows
     numeric: int
-    strata: _Strata
+    strata: Strata
 
 
 def design(
@@ -89,7 +89,7 @@ def design(
     )
     by_fold = (items[np.flatnonzero(folds == fold)] for fold in range(FOLDS))
     products = np.array([(part.T @ part).toarray() for part in by_fold])
-    strata = _Strata(*np.divmod(keys, width), counts, add_up(items, stratum), products, sizes)
+    strata = Strata(*np.divmod(keys, width), counts, add_up(items, stratum), products, sizes)
     return Design(SelectedRows(rows, stratum, np.column_stack([numbers, ones])), numeric, strata)
 
 
@@ -107,7 +107,7 @@ def partial(source: Units, design: Design) -> UnitJob:
     )
 
 
-def _partial(strata: _Strata, statistics: dict[str, Array], units: Array) -> dict[str, Array]:
+def _partial(strata: Strata, statistics: dict[str, Array], units: Array) -> dict[str, Array]:
     """Partial r: categories are taken out by their means, then the controls by least squares.
 
     Both are estimated anew without each fold.
@@ -127,10 +127,10 @@ def _partial(strata: _Strata, statistics: dict[str, Array], units: Array) -> dic
         after = [total - sums[here] for total, sums in zip(before, by_stratum, strict=True)]
         changes = zip(between, _between(*before), _between(*after), strict=True)
         explained_tt, explained_tx = (whole - old + new for whole, old, new in changes)
-        left.append(_residuals(tt - explained_tt, tx - explained_tx))
+        left.append(residuals(tt - explained_tt, tx - explained_tx))
     xx, yy, xy = map(np.array, zip(*left, strict=True))
     n = np.bincount(strata.folds, counts, FOLDS)[:, None]
-    return _scores(xx, yy, xy, products[1][0, -1], products[0][0, 0, 0], n)
+    return scores(xx, yy, xy, products[1][0, -1], products[0][0, 0, 0], n)
 
 
 def _between(n: Array, t: Array, x: Array) -> tuple[Array, Array]:
@@ -139,7 +139,7 @@ def _between(n: Array, t: Array, x: Array) -> tuple[Array, Array]:
     return (t / n).T @ t, np.vstack([(t / n).T @ x, np.einsum("cu,cu->u", x / n, x)])
 
 
-def _residuals(tt: Array, tx: Array) -> tuple[Array, Array, Array]:
+def residuals(tt: Array, tx: Array) -> tuple[Array, Array, Array]:
     """The sums xx, yy and xy that are left after regression on the controls."""
     variances, axes = np.linalg.eigh(tt[1:, 1:])
     whitening = (axes[:, variances > NOISE] / np.sqrt(variances[variances > NOISE])).T
