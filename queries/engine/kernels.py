@@ -39,7 +39,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def readable(tile: Array) -> Array:
-    """The tile as `_load` wants it. numba has no float16, so those go in as their bits."""
+    """The tile as `load` wants it. numba has no float16, so those go in as their bits."""
     if tile.dtype == np.float16:
         tile = tile.view(np.uint16) if _HAS_HALF else tile.astype(np.float32)
     tile.flags.writeable = False  # numba would compile again for a writeable one
@@ -47,7 +47,7 @@ def readable(tile: Array) -> Array:
 
 
 @intrinsic
-def _load(context: Any, value: Any) -> Any:
+def load(context: Any, value: Any) -> Any:
     def widen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         is_half = value == numba.uint16
         number = builder.bitcast(args[0], ir.HalfType()) if is_half else args[0]
@@ -79,7 +79,7 @@ def _expect(array: Array, rows: Array, i: int, ahead: int = AHEAD) -> None:
 def _has_gap(values: Array) -> bool:
     found = False
     for unit in range(len(values)):
-        found |= np.isnan(_load(values[unit]))
+        found |= np.isnan(load(values[unit]))
     return found
 
 
@@ -99,12 +99,12 @@ def add_sums(
             any_missing = True
             absent = missing[groups[i]]
             for unit in range(len(total)):
-                x = _load(values[unit])
+                x = load(values[unit])
                 total[unit] += x if x == x else 0.0
                 absent[unit] += x != x
         else:
             for unit in range(len(total)):
-                total[unit] += _load(values[unit])
+                total[unit] += load(values[unit])
     return any_missing
 
 
@@ -144,14 +144,14 @@ def add_paired_moments(x: Array, y: Array, rows: Array, groups: Array, state: Ar
         run[:], origin[:] = 0.0, 0.0
         for unit in range(len(n)):
             for i in range(start, end):
-                a, b = _load(x[rows[i], unit]), _load(y[rows[i], unit])
+                a, b = load(x[rows[i], unit]), load(y[rows[i], unit])
                 if a == a and b == b:
                     x0[unit], y0[unit] = a, b
                     break
         for i in range(start, end):
             xs, ys = x[rows[i]], y[rows[i]]
             for unit in range(len(n)):
-                dx, dy = _load(xs[unit]) - x0[unit], _load(ys[unit]) - y0[unit]
+                dx, dy = load(xs[unit]) - x0[unit], load(ys[unit]) - y0[unit]
                 both = (dx == dx) & (dy == dy)
                 dx, dy = dx if both else 0.0, dy if both else 0.0
                 n[unit] += 1.0 if both else 0.0
@@ -182,7 +182,7 @@ def _sum_whole_run(tile: Array, rows: Array, y: Array, origin: Array, run: Array
     """Plain sums around `origin`. False, and of no use, if a value was missing."""
     x0, sx, sxx, sxy = origin[0], run[MEAN_X], run[XX], run[XY]
     for unit in range(len(x0)):
-        x0[unit] = _load(tile[rows[0], unit])
+        x0[unit] = load(tile[rows[0], unit])
         sx[unit] = sxx[unit] = sxy[unit] = 0.0
     sy = syy = 0.0
     # A row from each quarter at a time: that stores less often, and memory serves four streams
@@ -198,8 +198,8 @@ def _sum_whole_run(tile: Array, rows: Array, y: Array, origin: Array, run: Array
         sy += (ya + yb) + (yc + yd)
         syy += (ya * ya + yb * yb) + (yc * yc + yd * yd)
         for unit in range(len(x0)):
-            xa, xb = _load(a[unit]) - x0[unit], _load(b[unit]) - x0[unit]
-            xc, xd = _load(c[unit]) - x0[unit], _load(d[unit]) - x0[unit]
+            xa, xb = load(a[unit]) - x0[unit], load(b[unit]) - x0[unit]
+            xc, xd = load(c[unit]) - x0[unit], load(d[unit]) - x0[unit]
             sx[unit] += (xa + xb) + (xc + xd)
             sxx[unit] = sxx[unit] + xa * xa + xb * xb + xc * xc + xd * xd
             sxy[unit] = sxy[unit] + xa * ya + xb * yb + xc * yc + xd * yd
@@ -218,7 +218,7 @@ def _sum_run_with_gaps(tile: Array, rows: Array, y: Array, origin: Array, run: A
         for moment in range(len(run)):
             run[moment, unit] = 0.0
         for i in range(len(rows)):
-            x = _load(tile[rows[i], unit])
+            x = load(tile[rows[i], unit])
             if x == x:
                 origin[0, unit], origin[1, unit] = x, y[i]
                 break
@@ -228,7 +228,7 @@ def _sum_run_with_gaps(tile: Array, rows: Array, y: Array, origin: Array, run: A
         _expect(tile, rows, i)
         values, target = tile[rows[i]], y[i]
         for unit in range(len(n)):
-            x = _load(values[unit])
+            x = load(values[unit])
             dx = x - x0[unit] if x == x else 0.0
             dy = target - y0[unit] if x == x else 0.0
             n[unit] += 1.0 if x == x else 0.0
@@ -272,11 +272,11 @@ def keep_largest(
         bar = top[lowest]
         beaten = 0
         for unit in range(len(bar)):
-            beaten += sign * _load(values[unit]) > bar[unit]
+            beaten += sign * load(values[unit]) > bar[unit]
         if not beaten:
             continue
         for unit in range(len(bar)):
-            x = sign * _load(values[unit])
+            x = sign * load(values[unit])
             if x > bar[unit]:
                 rank = lowest
                 while rank and x > top[rank - 1, unit]:
@@ -294,7 +294,7 @@ def add_counts(tile: Array, rows: Array, groups: Array, edges: Array, counts: Ar
         _expect(tile, rows, i)
         values, histogram = tile[rows[i]], counts[groups[i]]
         for unit in range(units):
-            x[unit], bins[unit] = _load(values[unit]), 0
+            x[unit], bins[unit] = load(values[unit]), 0
         # All units' binary searches go in step, so that none waits for its last comparison.
         step = np.uint64((edges.shape[1] + 1) // 2)
         while step:
@@ -324,7 +324,7 @@ def add_products(
         values, total, fold = tile[rows[i]], sums[groups[i]], products[folds[groups[i]]]
         squares = fold[-1]
         for unit in range(len(x)):
-            x[unit] = _load(values[unit]) - origin[unit]
+            x[unit] = load(values[unit]) - origin[unit]
             total[unit] += x[unit]
             squares[unit] += x[unit] * x[unit]
         for item in range(targets.shape[1]):

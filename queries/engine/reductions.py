@@ -10,12 +10,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
 from types import ModuleType
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
 from actstore.common.arrays import Array
 from actstore.queries.selection.rows import SelectedRows
+
+if TYPE_CHECKING:  # it loads LLVM
+    from actstore.queries.vectors.evaluator import Evaluator
+
+PROGRAM_ROWS = 1024  # whose outputs are held at once, and so stay in the processor's cache
 
 
 @functools.cache
@@ -40,11 +45,27 @@ class Reduction(Protocol):
         The tile is in the form that kernels take. For NumPy, use `values_of`.
         """
 
+    def step_program(
+        self, state: Any, program: "Evaluator", tile: Array, selected: SelectedRows
+    ) -> None:
+        """As `step`, on what a program makes of the values. Its columns follow the target."""
+        for start in range(0, selected.size, PROGRAM_ROWS):
+            rows, groups, targets = selected.part(slice(start, start + PROGRAM_ROWS))
+            columns = target_columns(targets)
+            outputs = program.elements(columns[1:], tile, rows)
+            values = _kernels().readable(outputs[0] if len(outputs) == 1 else outputs)
+            self.step(state, values, SelectedRows(np.arange(len(rows)), groups, columns[0]))
+
     def merge(self, earlier: Any, later: Any) -> Any:
         """The state of two runs of rows together. Neither argument may be changed."""
 
     def finish(self, state: Any, statistic: str) -> Array:
         """One statistic, with NaN for NULL. DuckDB casts it to the type of its aggregate."""
+
+
+def target_columns(targets: Array) -> Array:
+    """[column, row]: the target, and then the columns of a program."""
+    return np.ascontiguousarray(targets.reshape(len(targets), -1).T)
 
 
 def values_of(tile: Array, selected: SelectedRows, units: int) -> Array:
@@ -54,7 +75,7 @@ def values_of(tile: Array, selected: SelectedRows, units: int) -> Array:
 
 
 @dataclass
-class _Totals:
+class Totals:
     sums: Array
     counts: Array  # of rows, by group
     missing: Array  # never touched, and so never allocated, until a value is missing
@@ -62,30 +83,39 @@ class _Totals:
 
 
 @dataclass(frozen=True)
-class Sums:
+class Sums(Reduction):
     """count, sum, total (a sum that is 0 over nothing) and mean."""
 
     def bytes_per_unit(self, groups: int, rows: int) -> int:
         return 16 * groups
 
-    def start(self, groups: int, units: Array) -> _Totals:
+    def start(self, groups: int, units: Array) -> Totals:
         shape = groups, len(units)
-        return _Totals(np.zeros(shape), np.zeros(groups, np.int64), np.zeros(shape, np.int64))
+        return Totals(np.zeros(shape), np.zeros(groups, np.int64), np.zeros(shape, np.int64))
 
-    def step(self, state: _Totals, tile: Array, selected: SelectedRows) -> None:
+    def step(self, state: Totals, tile: Array, selected: SelectedRows) -> None:
         state.any_missing |= _kernels().add_sums(
             tile, selected.rows, selected.groups, state.sums, state.counts, state.missing
         )
 
-    def merge(self, earlier: _Totals, later: _Totals) -> _Totals:
-        return _Totals(
+    def step_program(
+        self, state: Totals, program: "Evaluator", tile: Array, selected: SelectedRows
+    ) -> None:
+        """Sums are the commonest, so the program does the adding too."""
+        rows, groups, targets = selected
+        program.add(target_columns(targets)[1:], tile, rows, groups, state.sums, state.missing)
+        np.add.at(state.counts, groups, 1)
+        state.any_missing = True
+
+    def merge(self, earlier: Totals, later: Totals) -> Totals:
+        return Totals(
             earlier.sums + later.sums,
             earlier.counts + later.counts,
             earlier.missing + later.missing if later.any_missing else earlier.missing,
             earlier.any_missing or later.any_missing,
         )
 
-    def finish(self, state: _Totals, statistic: str) -> Array:
+    def finish(self, state: Totals, statistic: str) -> Array:
         n = state.counts[:, None] - (state.missing if state.any_missing else 0)
         if statistic == "count":
             return np.broadcast_to(n, state.sums.shape)
@@ -135,7 +165,7 @@ SWAPPED = " swapped"
 
 
 @dataclass(frozen=True)
-class Moments:
+class Moments(Reduction):
     """The statistics in MOMENTS. The activation is x, or y if the name ends with SWAPPED."""
 
     def bytes_per_unit(self, groups: int, rows: int) -> int:
@@ -173,7 +203,7 @@ class PairedMoments(Moments):
 
 
 @dataclass(frozen=True)
-class Top:
+class Top(Reduction):
     """The `values` and `ids` (targets) of the k largest or smallest. Earlier tokens win ties."""
 
     k: int
@@ -208,7 +238,7 @@ class _Gathered:
 
 
 @dataclass(frozen=True)
-class Quantiles:
+class Quantiles(Reduction):
     """Exact `continuous` or `discrete` quantiles. The state is the values themselves."""
 
     levels: tuple[float | Decimal, ...]
@@ -238,25 +268,25 @@ class Quantiles:
             rows = order[ends[group] : ends[group + 1]]
             members = values if len(rows) == len(groups) else values.take(rows, axis=1)
             members.sort()  # NaN goes last
-            out[group] = self._pick(members, statistic == "continuous")
+            n = np.maximum(len(rows) - np.isnan(members).sum(axis=1), 1)
+            at = functools.partial(np.take_along_axis, members, axis=1)
+            out[group] = self.pick(n, at, statistic == "continuous")
         return out
 
-    def _pick(self, ordered: Array, continuous: bool) -> Array:
-        """[unit, level] from sorted values [unit, row]."""
-        n = np.maximum(ordered.shape[1] - np.isnan(ordered).sum(axis=1), 1)
-        units = np.arange(len(n))[:, None]
+    def pick(self, n: Array, at: Callable[[Array], Array], continuous: bool) -> Array:
+        """[unit, level] for units with n values each. `at` gives those of ranks [unit, level]."""
         if not continuous:  # as DuckDB counts, with decimal levels in exact arithmetic
             ranks = {
                 m: [max(m - math.floor(m - q * m), 1) for q in self.levels] for m in {*n.tolist()}
             }
-            return ordered[units, np.array([ranks[m] for m in n.tolist()]) - 1]
+            return at(np.array([ranks[m] for m in n.tolist()]) - 1)
         rank = (n[:, None] - 1) * np.array(self.levels, np.float64)
-        below = ordered[units, np.floor(rank).astype(int)].astype(np.float64)
-        return below + (ordered[units, np.ceil(rank).astype(int)] - below) * (rank % 1)
+        below = at(np.floor(rank).astype(int)).astype(np.float64)
+        return below + (at(np.ceil(rank).astype(int)) - below) * (rank % 1)
 
 
 @dataclass(frozen=True, eq=False)
-class Histogram:
+class Histogram(Reduction):
     """`counts` [group, unit, bin]. Bin b holds the values that reach b of the unit's edges."""
 
     edges: Array  # float64 [unit of the layer, edge], ascending
@@ -281,7 +311,7 @@ class Histogram:
 
 
 @dataclass(frozen=True, eq=False)
-class Products:
+class Products(Reduction):
     """For rows without gaps, whose groups each lie in one fold, and which have several targets.
 
     With x a value less its unit's `origin`: the `sums` of x [group, unit], and the `products`

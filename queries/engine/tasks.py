@@ -8,13 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from actstore.common.arrays import Array
-from actstore.queries.engine.reductions import Reduction, Sums
+from actstore.queries.engine.reductions import Reduction
 from actstore.queries.engine.unit_job import Partition, Summary
 from actstore.queries.selection.rows import SelectedRows, SpilledRows
 from actstore.queries.vectors.program import Program
 from actstore.store.layers.layer import Layer
-
-PROGRAM_ROWS = 1024  # whose outputs are held at once, and so stay in the processor's cache
 
 Step = Callable[[Array, SelectedRows], None]
 
@@ -92,13 +90,13 @@ def scan(
     states = [subjob.reduction.start(subjob.groups, subjob.units) for subjob in subjobs]
     by_strip: dict[int, list[tuple[Subjob, Step]]] = {}
     for subjob, state in zip(subjobs, states, strict=True):
-        by_strip.setdefault(subjob.strip, []).append((subjob, _stepper(subjob, state)))
+        by_strip.setdefault(subjob.strip, []).append((subjob, stepper(subjob, state)))
     if len(by_strip) > 1:
         layer.announce(bands, np.array(list(by_strip)))
     for start in range(0, len(bands), at_once):
         chosen = bands[start : start + at_once]
         # All that can be is worked out beforehand: between kernels, threads queue for Python.
-        pieces = [_by_band(r.selection, chosen, layer.spec.tile_rows) for r in ranges]
+        pieces = [by_band(r.selection, chosen, layer.spec.tile_rows) for r in ranges]
         for strip, members in by_strip.items():
             for place, tile in enumerate(layer.tiles(chosen, strip)):
                 if is_abandoned():
@@ -110,7 +108,7 @@ def scan(
     return states
 
 
-def _stepper(subjob: Subjob, state: Any) -> Step:
+def stepper(subjob: Subjob, state: Any) -> Step:
     """A function that adds the selected rows of a tile to `state`."""
     from actstore.queries.engine.kernels import readable
 
@@ -121,27 +119,10 @@ def _stepper(subjob: Subjob, state: Any) -> Step:
 
     first = program.vectors[0].units
     evaluator = Evaluator(program, (subjob.units - first.start) // first.step)
-
-    def step(tile: Array, selected: SelectedRows) -> None:
-        size = selected.size if isinstance(reduction, Sums) else PROGRAM_ROWS
-        for start in range(0, selected.size, size):
-            rows, groups, targets = selected.part(slice(start, start + size))
-            columns = np.ascontiguousarray(targets.reshape(len(rows), -1).T)
-            if isinstance(reduction, Sums):  # the commonest, so the program does the adding too
-                evaluator.add(columns[1:], tile, rows, groups, state.sums, state.missing)
-                np.add.at(state.counts, groups, 1)
-                state.any_missing = True
-            else:
-                outputs = evaluator.elements(columns[1:], tile, rows)
-                values = readable(outputs[0] if len(outputs) == 1 else outputs)
-                reduction.step(
-                    state, values, SelectedRows(np.arange(len(rows)), groups, columns[0])
-                )
-
-    return step
+    return functools.partial(reduction.step_program, state, evaluator)
 
 
-def _by_band(
+def by_band(
     selection: SelectedRows | SpilledRows, bands: Array, tile_rows: int
 ) -> list[SelectedRows]:
     """The part of a selection in each of these bands, with rows counted from the band's top."""
