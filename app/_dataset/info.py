@@ -29,6 +29,7 @@ def describe(store: Store) -> dict[str, Any]:
                 "dtype": layer.spec.dtype,
                 "bytes": layer.nbytes,
                 "provenance": layer.spec.provenance,
+                "unit_columns": [name for group in layer.spec.unit_groups for name in group.names],
             }
             for name, layer in store.layers.items()
         },

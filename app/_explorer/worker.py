@@ -50,6 +50,8 @@ def _tidied(asked: Asked, columns: set[str]) -> Asked:
     for name in ("where", "by", "curve"):
         if (text := asked.given(name)) and not columns & {text, asked[name]}:
             asked[name] = fragment(text, name)
+    if condition := asked.given("condition"):
+        asked["condition"] = fragment(condition, "condition")
     names = [name.strip() for name in asked["control"].split(";") if name.strip()]
     asked.controls = (
         names if set(names) <= columns else split_fragments(asked["control"], "control")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from actstore._explorer.handlers import queries, ranking, sentences, units
+from actstore._explorer.handlers import catalogue, features, queries, ranking, sentences, units
 from actstore._explorer.handlers.shape import Asked, Shape
 
 Handler: TypeAlias = Callable[[Shape, Asked], dict[str, Any] | bytes]
@@ -14,6 +14,14 @@ HANDLERS: dict[str, Handler] = {
     "profile": units.profile,
     "extremes": units.extremes,
     "types": units.types,
+    "density": features.density,
+    "examples": features.examples,
+    "predictors": features.predictors,
+    "together": features.together,
+    "active": features.active,
+    "catalogue": catalogue.catalogue,
+    "labels": catalogue.labels,
+    "decoder": catalogue.decoder,
     "sentence": sentences.sentence,
     "search": sentences.search,
     "sql": queries.sql,

@@ -18,9 +18,13 @@ def store(shape: Shape, asked: Asked) -> dict[str, Any]:
     # A corpus with depths has tags. In others the column pos may be empty.
     tags = shape.having("pos") if depths else shape.having("ner", "kind")
     groups = [*tags, *depths, *targets[:1], *shape.having("pos"), *classes, "token_id"]
+    stored = {name: layer["unit_columns"] for name, layer in shape.info["layers"].items()}
     return {
         "info": shape.info,
         "python": f"import actstore\n\nds = actstore.open({shape.info['path']!r})",
+        "sparse": shape.sparse,
+        "labelled": any("label" in names for names in stored.values()),
+        "decoded": [layer for layer, names in stored.items() if "promotes" in names],
         "keys": shape.keys,
         "text": shape.text(),
         "columns": columns,

@@ -8,8 +8,10 @@ import actstore
 from actstore._explorer.handlers.shape import Asked, Shape
 from actstore._explorer.handlers.steps import call
 
+FIRING = ("precision", "recall", "f1")
 BEST = 200
 BEST_OF_LAYER = 10
+MOST_UNITS = 20_000  # with more in the store, only the best of a ranking are kept
 
 
 def rank(shape: Shape, asked: Asked) -> dict[str, Any]:
@@ -19,6 +21,9 @@ def rank(shape: Shape, asked: Asked) -> dict[str, Any]:
     options: dict[str, Any] = {name: asked.given(name) for name in ("method", "where", "held_out")}
     options["control"] = asked.controls or None
     options["group"] = asked.given("group") or (None if shape.keys else "token_id")
+    if options["method"] in FIRING and (threshold := asked.given("threshold")):
+        options["threshold"] = _number(threshold)
+    options["top"] = BEST if sum(shape.layers.values()) > MOST_UNITS else None
     ranked = call(shape, "rank", asked.given("layers") or "*", target, **options)
     frame = ranked.table.select(["target", "layer"]).to_pandas()
     targets = list(frame["target"].unique())
@@ -29,6 +34,14 @@ def rank(shape: Shape, asked: Asked) -> dict[str, Any]:
     return {
         "targets": targets,
         "units": len(frame),
+        "cut": len(frame) == options["top"],
         "best": ranked.keep(np.array(frame.index[:BEST]), of_class).json(),
         "layers": ranked.keep(np.array(by_layer.index), of_class).json(),
     }
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise actstore.ActstoreError(f"The threshold is {text!r:.80}. Give a number.") from None

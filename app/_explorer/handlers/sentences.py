@@ -1,13 +1,12 @@
 """Finding sentences, and reading one."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
 
 import actstore
-from actstore._explorer.handlers.shape import Asked, Shape
+from actstore._explorer.handlers.shape import Asked, Shape, literal
 from actstore._explorer.handlers.steps import Step, query
 
 CONTEXT = 7  # tokens on either side
@@ -58,8 +57,7 @@ def search(shape: Shape, asked: Asked) -> dict[str, Any]:
     if word:
         if not (text := shape.text()):
             raise actstore.ActstoreError("This store has no column `word`. Search with a filter.")
-        literal = word.replace("'", "''")
-        has_word = f"lower(trim({text}::VARCHAR)) = lower(trim('{literal}'))"
+        has_word = f"lower(trim({text}::VARCHAR)) = lower(trim({literal(word)}))"
     offset, by_sentence = asked.number("page") * HITS, _has_distinct_sentences(shape)
     keys = ", ".join(shape.keys) if by_sentence else "token_id"
     hits = query(
@@ -122,13 +120,7 @@ def _extent(shape: Shape, token: int) -> tuple[int, int, bool]:
 
 def _units(shape: Shape, listed: str) -> dict[str, str]:
     """The SQL of each unit of a list such as "c[3], u[17]"."""
-    found = {}
-    for name in filter(None, map(str.strip, listed.split(","))):
-        if not (match := re.fullmatch(r"(\w+)\[([0-9]{1,9})\]", name)):
-            raise actstore.ActstoreError(
-                f"{name!r:.80} is no unit. Name each by its layer and number, as in c[17]."
-            )
-        found[name] = shape.unit(match[1], int(match[2]))
+    found = {name: shape.unit(*unit) for name, unit in shape.listed_units(listed).items()}
     if len(found) > MAX_UNITS:
         raise actstore.ActstoreError(f"That is {len(found)} units. Choose up to {MAX_UNITS}.")
     return found

@@ -35,6 +35,7 @@ class Shape:
         self.dataset, self.info = dataset, dataset.info()
         self.tokens: int = self.info["tables"]["tokens"]["rows"]
         self.layers = {name: layer["units"] for name, layer in self.info["layers"].items()}
+        self.sparse = [name for name, layer in self.info["layers"].items() if layer.get("sparse")]
         self.keys = self.having(*SENTENCE_KEYS) if self.having("sentence_id") else []
 
     def columns(self, table: str = "tokens") -> dict[str, str]:
@@ -72,13 +73,32 @@ class Shape:
             )
         return f"{quoted(layer)}[{unit}]"
 
+    def listed_units(self, listed: str) -> dict[str, tuple[str, int]]:
+        """The layer and the number of each unit of a list such as "c[3], u[17]"."""
+        found = {}
+        for name in filter(None, map(str.strip, listed.split(","))):
+            if not (match := re.fullmatch(r"(\w+)\[([0-9]{1,9})\]", name)):
+                raise actstore.ActstoreError(
+                    f"{name!r:.80} is no unit. Name each by its layer and number, as in c[17]."
+                )
+            found[name] = match[1], int(match[2])
+        return found
+
     def expression(self, text: str) -> str:
         """SQL for what the user typed. As in the analyses, a column's name needs no quotes."""
         return quoted(text) if text in self.columns() else f"({text})"
 
+    def condition(self, *conditions: str | None) -> str:
+        """SQL for all these conditions at once."""
+        return " AND ".join(map(self.expression, filter(None, conditions)))
+
     def selection(self, *conditions: str | None) -> str:
         """What follows FROM, for the tokens that fit all these conditions."""
-        return Selection(" AND ".join(map(self.expression, filter(None, conditions)))).tokens()
+        return Selection(self.condition(*conditions)).tokens()
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
 
 
 def quoted(name: str) -> str:

@@ -18,14 +18,18 @@ STATISTICS = ("n", "mean", "sd", "q1", "median", "q3")  # the columns of a profi
 
 
 def histogram(shape: Shape, asked: Asked) -> dict[str, Any]:
-    _unit(shape, asked)
+    chosen_unit(shape, asked)
     layer, unit, where = asked["layer"], asked.number("unit"), asked.given("where")
     return {"bins": call(shape, "histogram", layer, unit, where=where, bins=BINS).json()}
 
 
 def profile(shape: Shape, asked: Asked) -> dict[str, Any]:
     """A unit at each of the commonest classes of `by`, or in bins if that has many numbers."""
-    unit, by, where = _unit(shape, asked), asked["by"], asked.given("where")
+    unit, by, where = chosen_unit(shape, asked), asked["by"], asked.given("where")
+    if asked.number("fires"):
+        where = shape.condition(f"{unit} > 0", where)
+        if not len(query(shape, f"SELECT 1 FROM {shape.selection(where)} LIMIT 1").table):
+            return {}
     if by.lower() in STATISTICS:
         by = f"{quoted(by)} AS by_{by}"
     found = call(shape, "profile", unit, by, where=where, bins=GROUPS)
@@ -42,7 +46,7 @@ def profile(shape: Shape, asked: Asked) -> dict[str, Any]:
 
 
 def extremes(shape: Shape, asked: Asked) -> dict[str, Any]:
-    unit = _unit(shape, asked)
+    unit = chosen_unit(shape, asked)
     summary = query(
         shape,
         f"SELECT count({unit}) AS n, avg({unit}) AS mean, stddev({unit}) AS sd,",
@@ -60,7 +64,7 @@ def types(shape: Shape, asked: Asked) -> dict[str, Any]:
     """The word types with the highest and the lowest means."""
     if not (text := shape.text()):
         raise actstore.ActstoreError("Word types need the column `word`, which this store lacks.")
-    unit, least = _unit(shape, asked), asked.number("count") or LEAST_COUNT
+    unit, least = chosen_unit(shape, asked), asked.number("count") or LEAST_COUNT
     where = asked.given("where")
     found = query(
         shape,
@@ -95,5 +99,5 @@ def _distinct(shape: Shape, unit: str, by: str, where: str | None) -> int:
     return int(found.table[0][0].as_py())
 
 
-def _unit(shape: Shape, asked: Asked) -> str:
+def chosen_unit(shape: Shape, asked: Asked) -> str:
     return shape.unit(asked["layer"], asked.number("unit"))

@@ -1,7 +1,7 @@
 // A row for each layer, with the scores of its best units.
 
 import { svg } from "../parts/dom.js";
-import { clipped, number } from "../parts/format.js";
+import { clipped, number, text } from "../parts/format.js";
 import { tip } from "../parts/tip.js";
 import * as axes from "./axes.js";
 
@@ -22,6 +22,7 @@ export function layersChart(rows, order, nothing, address) {
     const dot = (row, y, isBest) => {
       const facts = { score: number(row.score) };
       if ("held_out_score" in row) facts["held out"] = number(row.held_out_score);
+      if (row.label != null) facts.label = clipped(text(row.label), 80);
       const kind = isBest ? "dot" : "dot faint";
       const mark = svg("circle", { class: kind, cx: x(row.score), cy: y, r: isBest ? 5 : 3.5 });
       const name = `${row.layer}[${row.unit}]`;

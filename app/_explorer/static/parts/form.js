@@ -54,6 +54,15 @@ export function chips(view, params, name, choices) {
   });
 }
 
+/** Links to the ways of seeing a view. Each is [label, address, whether it is the one shown]. */
+export function switcher(...ways) {
+  const chip = ([label, href, isShown]) => {
+    const state = { id: label.replaceAll(" ", "-"), "aria-current": isShown && "true" };
+    return h("a", { class: "chip", href, ...state }, label);
+  };
+  return h("span", { class: "row" }, ways.map(chip));
+}
+
 /** Links to the previous and the next of something; null where there is none. */
 export function stepper(noun, previous, next, keys = ["[", "]"]) {
   const step = (href, label, mark, key) => {

@@ -23,6 +23,13 @@ export function number(value) {
   return size >= 1000 ? value.toFixed(0) : value.toPrecision(DIGITS);
 }
 
+/** A fraction with three digits, however small it is. Only 1 is 100%. */
+export function percent(fraction) {
+  if (fraction == null) return "NULL";
+  const shown = fraction && (100 * fraction).toPrecision(3);
+  return shown === "100" && fraction < 1 ? ">99.9%" : `${shown}%`;
+}
+
 export function bytes(size) {
   const step = Math.min(Math.floor(Math.log10(size || 1) / 3), 4);
   return `${+(size / 1000 ** step).toFixed(1)} ${["B", "kB", "MB", "GB", "TB"][step]}`;

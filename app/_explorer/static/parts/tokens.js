@@ -45,6 +45,17 @@ export function inContext(store, rows, centre, unit) {
   return shown;
 }
 
+/** A titled list of these tokens in context, each with its value and a link to `read({token})`. */
+export function exampleList(store, title, kind, rows, tokens, unit, read) {
+  const item = (token) => {
+    const value = number(rows.find((row) => row.token_id === token)[unit.key]);
+    const shown = inContext(store, rows, token, unit);
+    return h("li", {}, h("a", { href: read({ token }) }, h("b", {}, value), shown));
+  };
+  const items = h("ol", { class: `contexts ${kind}` }, tokens.map(item));
+  return h("div", {}, h("h3", {}, title), items);
+}
+
 /** A bar for a fraction from -1 to 1. */
 export function meter(fraction) {
   const side = fraction < 0 ? "below" : "above";

@@ -5,18 +5,20 @@ import { button, h, table } from "../parts/dom.js";
 import { count, counted, text } from "../parts/format.js";
 import { cancellable, cancelPanels, empty, failure } from "../parts/panel.js";
 import { link } from "../parts/route.js";
+import { unitLabel } from "../parts/units.js";
 
 const PAGE = 20;
 const FORMATS = { csv: "CSV", json: "JSON", parquet: "Parquet" };
 
-export function answerTable(query, { columns, rows, complete }, note) {
+export function answerTable(store, query, { columns, rows, complete }, note) {
   note.append(`${complete ? "" : "the first "}${counted(rows.length, "row")}`);
   if (!complete) note.append("; there are more, and a download has them all");
   if (!rows.length) return empty("No rows", h("p", {}, "The query ran, and nothing fits it."));
 
   const names = columns.map((column) => column.name);
   const shown = columns.map(({ name, numeric }, at) => {
-    return { name: h("bdi", {}, text(name)), numeric, cell: (row) => cell(names, row, at) };
+    const title = h("bdi", {}, text(name));
+    return { name: title, numeric, cell: (row) => cell(store, names, row, at) };
   });
   const [sheet, place, remarks] = [
     h("div", { class: "answer" }),
@@ -41,13 +43,16 @@ export function answerTable(query, { columns, rows, complete }, note) {
 }
 
 /** A token's id leads to its sentence, and a unit beside its layer to that unit. */
-function cell(names, row, at) {
+function cell(store, names, row, at) {
   if (row[at] == null) return h("span", { class: "null" }, "NULL");
   const layer = row[names.indexOf("layer")];
   const href =
     (names[at] === "token_id" && link("sentence", { token: row[at] })) ||
     (names[at] === "unit" && layer && link("unit", { layer, unit: row[at] }));
-  return href ? h("a", { href }, row[at]) : h("bdi", {}, row[at] && text(row[at]));
+  if (!href) return h("bdi", {}, row[at] && text(row[at]));
+  const needsLabel = names[at] === "unit" && !names.includes("label");
+  const label = needsLabel && unitLabel(store, { layer, unit: row[at] });
+  return h("span", { class: "named" }, label, h("a", { href }, row[at]));
 }
 
 function download(query, format, remarks) {

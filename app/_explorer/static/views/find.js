@@ -11,27 +11,42 @@ import {
   menu,
   stepper,
   submit,
+  switcher,
 } from "../parts/form.js";
-import { count, counted, number } from "../parts/format.js";
+import { count, counted, number, percent } from "../parts/format.js";
 import { empty, panel, withoutLayers } from "../parts/panel.js";
 import { link } from "../parts/route.js";
 import { meter } from "../parts/tokens.js";
+import { unitLink } from "../parts/units.js";
+import { catalogue } from "./catalogue.js";
 
 const PAGE = 15;
 // `nothing` is the score of a unit that says nothing of the target.
+const FIRING = {
+  f1: { name: "F1", score: "F1", nothing: 0 },
+  precision: { name: "precision", score: "precision", nothing: 0 },
+  recall: { name: "recall", score: "recall", nothing: 0 },
+};
 const METHODS = {
   pearson: { name: "correlation", score: "r", nothing: 0 },
   mean_difference: { name: "difference of means", score: "difference", nothing: 0 },
   auroc: { name: "AUROC", score: "AUROC", nothing: 0.5 },
   overlap: { name: "overlap", score: "overlap", nothing: 1 },
+  ...FIRING,
 };
 
 export function findView(store, params) {
   if (!store.layers.length) return withoutLayers("Find units");
+  const ways = switcher(
+    ["By target", "#find", !params.list],
+    ["By label or statistic", link("find", { list: 1 }), Boolean(params.list)],
+  );
+  const title = h("div", { class: "title" }, h("h1", {}, "Find units"), ways);
+  if (params.list) return [title, catalogue(store, params)];
   const { page, ...asked } = params;
   const draw = (answer, note) => results(store, params, answer, note);
   return [
-    h("h1", {}, "Find units"),
+    title,
     h("section", { class: "card" }, fields(store, params)),
     params.target ? panel(store, "Ranking", "rank", asked, draw) : invitation(store, params),
   ];
@@ -49,6 +64,8 @@ function fields(store, params) {
     h("hr"),
     field("Layers", "layers", params.layers, { placeholder: "All, or names and globs" }),
     menu("Method", "method", params.method, [["", "automatic"], ...methods]),
+    params.method in FIRING &&
+      field("Fires above", "threshold", params.threshold, { placeholder: "0", size: 0.5 }),
     field("Control for", "control", params.control, { placeholder: "Such as position; word" }),
     field("Hold out", "held_out", params.held_out, { placeholder: "Such as split = 'test'" }),
     columnField(store, "Intervals resample", "group", params.group, { placeholder: resampled }),
@@ -61,11 +78,12 @@ function invitation(store, params) {
   return h("section", { class: "card" }, empty("What should a unit follow?", how, targets));
 }
 
-function results(store, params, { targets, units, best, layers }, note) {
+function results(store, params, { targets, units, best, layers, cut }, note) {
   const [{ method, target }] = best.rows;
   const { name, score, nothing } = METHODS[method];
   const partial = params.control?.trim() ? "partial " : "";
-  note.append(`${counted(units, "unit")} by ${partial}${name} with `, h("code", {}, target));
+  const ranked = `${cut ? "the best " : ""}${counted(units, "unit")}`;
+  note.append(`${ranked} by ${partial}${name} with `, h("code", {}, target));
   const choice = menu("Class against the rest", "class", target, targets);
   const classes = targets.length > 1 && form("find", { ...params, page: null }, choice);
   const scored = best.rows.filter((row) => row.score != null);
@@ -74,39 +92,42 @@ function results(store, params, { targets, units, best, layers }, note) {
     return [classes, empty("No unit has a score", why)];
   }
 
-  const by = params.target;
-  const address = ({ layer, unit }) =>
-    link("unit", { layer, unit, by, where: params.where || null });
+  const fires = method in FIRING ? 1 : null;
+  const page = { by: params.target, where: params.where || null, fires };
+  const address = ({ layer, unit }) => link("unit", { layer, unit, ...page });
   const marked = layers.rows.filter((row) => row.score != null);
   const ring = "held_out_score" in scored[0] ? " and a ring at its held-out score" : "";
   const caption = `Each layer's best unit, with its 95% interval${ring}. The next nine are paler.`;
+  const some = cut && ` Only the best ${best.rows.length} of all layers are shown.`;
   const byLayer = [
     h("h3", {}, "By layer"),
     layersChart(marked, store.layers, nothing, address),
-    h("p", { class: "note" }, caption),
+    h("p", { class: "note" }, caption, some),
   ];
-  const listed = ranking(scored, params, { score, nothing }, address);
-  return [
-    classes,
-    h("div", { class: "columns wider" }, h("div", {}, listed), h("div", {}, byLayer)),
-  ];
+  const listed = ranking(scored, params, { score, nothing }, (row) => unitLink(store, row, page));
+  const layout = store.labelled || fires ? "stack" : "columns wider"; // for the wider table
+  return [classes, h("div", { class: layout }, h("div", {}, listed), h("div", {}, byLayer))];
 }
 
-function ranking(rows, params, { score, nothing }, address) {
+function ranking(rows, params, { score, nothing }, unit) {
   const last = Math.ceil(rows.length / PAGE) - 1;
   const page = Math.max(0, Math.min(parseInt(params.page) || 0, last));
   const strongest = Math.abs(rows[0].score - nothing) || 1;
   const interval = (row) =>
     row.low == null ? "NULL" : `${number(row.low)} to ${number(row.high)}`;
-  const unit = (row) => h("a", { class: "unit", href: address(row) }, `${row.layer}[${row.unit}]`);
   const columns = [
     { name: "#", numeric: true, cell: (_, at) => page * PAGE + at + 1 },
     { name: "unit", cell: unit },
     { name: score, numeric: true, cell: (row) => number(row.score) },
     { name: "", cell: (row) => meter((row.score - nothing) / strongest) },
     { name: "95% interval", numeric: true, cell: interval },
-    { name: "tokens", numeric: true, cell: (row) => count(row.n) },
   ];
+  if (rows[0].method in FIRING) {
+    for (const name of ["precision", "recall"].filter((name) => name !== score)) {
+      columns.push({ name, numeric: true, cell: (row) => percent(row[name]) });
+    }
+    columns.push({ name: "fires on", numeric: true, cell: (row) => count(row.fires) });
+  } else columns.push({ name: "tokens", numeric: true, cell: (row) => count(row.n) });
   if ("held_out_score" in rows[0]) {
     columns.push({ name: "held out", numeric: true, cell: (row) => number(row.held_out_score) });
   }

@@ -1,20 +1,33 @@
 // One sentence under chosen units, and the search that finds it.
 
 import { tracksChart } from "../charts/tracks.js";
-import { h } from "../parts/dom.js";
+import { h, table } from "../parts/dom.js";
 import { columnField, field, filterField, form, stepper, submit } from "../parts/form.js";
-import { count, counted, text } from "../parts/format.js";
+import { count, counted, number, text } from "../parts/format.js";
 import { empty, panel } from "../parts/panel.js";
 import { link } from "../parts/route.js";
 import { inContext, largest, legend, running } from "../parts/tokens.js";
+import { unitLink, unitName } from "../parts/units.js";
+
+const MOST_UNITS = 8;
 
 export function sentenceView(store, given) {
-  const units = given.units ?? (store.layers.length ? `${store.layers[0]}[0]` : "");
+  const dense = store.layers.find((layer) => !store.sparse.includes(layer));
+  const units = given.units ?? (dense ? `${dense}[0]` : "");
   const params = { ...given, units, curve: given.curve ?? store.curve };
   const { word, where, page, token } = params;
   const isSearch = Boolean(word || where?.trim());
-  const reader = h("div", {});
-  const read = (id) => reader.replaceChildren(sentencePanel(store, { ...params, token: id }));
+  const [reader, active] = [h("div", { class: "stack" }), h("div")];
+  const list = (id) => active.replaceChildren(activePanel(store, { ...params, token: id }));
+  const choose = (id) => {
+    if (!store.sparse.length) return;
+    history.replaceState(null, "", link("sentence", { ...params, token: id }));
+    list(id);
+  };
+  const read = (id) => {
+    reader.replaceChildren(sentencePanel(store, { ...params, token: id }, choose), active);
+    if (store.sparse.length) list(id);
+  };
   if (token || !isSearch) read(token || 0);
 
   const found = (answer, note) => {
@@ -70,7 +83,7 @@ function hits(store, params, { hits: { rows }, contexts, noun, page_size: size }
   ];
 }
 
-function sentencePanel(store, params) {
+function sentencePanel(store, params, onchoose) {
   const { token, units, curve } = params;
   const section = panel(store, "Sentence", "sentence", { token, units, curve }, (answer, note) => {
     const tokens = answer.tokens.rows;
@@ -83,21 +96,20 @@ function sentencePanel(store, params) {
     const end = store.info.tables.tokens.rows;
     const to = (id) => (id < 0 || id >= end ? null : link("sentence", { ...params, token: id }));
     section.firstChild.append(stepper("sentence", to(first - 1), to(last + 1)));
-    return sentence(store, params, answer);
+    return sentence(store, params, answer, onchoose);
   });
   return section;
 }
 
-function sentence(store, params, { units, tokens: { rows: tokens }, spans }) {
+function sentence(store, params, { units, tokens: { rows: tokens }, spans }, onchoose) {
   const chosen = +params.token;
-  const unitLink = (name) => {
+  const named = (name, label) => {
     const [layer, unit] = name.split(/[[\]]/);
-    const href = link("unit", { layer, unit, by: params.curve || null });
-    return h("a", { class: "unit", href, dir: "ltr" }, name);
+    return unitLink(store, { layer, unit, label }, { by: params.curve || null });
   };
   const coloured = (name) => {
     const limit = largest(tokens.map((row) => row[name]));
-    const head = h("div", { class: "row" }, unitLink(name), limit > 0 && legend(limit));
+    const head = h("div", { class: "row" }, named(name), limit > 0 && legend(limit));
     return h(
       "div",
       { class: "reading" },
@@ -108,7 +120,7 @@ function sentence(store, params, { units, tokens: { rows: tokens }, spans }) {
   const plain = () => h("div", { class: "reading" }, running(tokens, chosen, null));
   const readings = h("div", {}, units.length ? units.map(coloured) : plain());
 
-  const traces = units.map((name) => ({ head: unitLink(name), key: name }));
+  const traces = units.map((name) => ({ head: named(name, null).firstChild, key: name }));
   const texts = [{ name: store.text ? "word" : "token_id", key: "word" }];
   if (tokens.some((row) => row.pos != null)) texts.push({ name: "pos", key: "pos" });
   const has = (type) => tokens.some((row) => typeof row.curve === type);
@@ -128,7 +140,33 @@ function sentence(store, params, { units, tokens: { rows: tokens }, spans }) {
   const whole = (spans?.rows ?? []).filter((span) => span.first_token <= span.last_token);
   const tracks = tracksChart({ tokens, traces, texts, chosen, spans: whole, oncursor });
   readings.addEventListener("click", ({ target }) => {
-    if (target.dataset.token) tracks.reveal(+target.dataset.token);
+    if (!target.dataset.token) return;
+    tracks.reveal(+target.dataset.token);
+    onchoose(target.dataset.token);
   });
   return [readings, tracks.element];
+}
+
+/** The strongest units of the sparse layers at one token, with links that colour by them. */
+function activePanel(store, params) {
+  const { token } = params;
+  const shown = params.units.split(",").flatMap((name) => name.trim() || []);
+  const toggle = (row) => {
+    const name = unitName(row);
+    const isShown = shown.includes(name);
+    const units = isShown ? shown.filter((other) => other !== name) : [...shown, name];
+    const href = link("sentence", { ...params, units: units.slice(-MOST_UNITS).join(", ") });
+    return h("a", { href, id: `toggle-${name}` }, isShown ? "Hide" : "Show");
+  };
+  return panel(store, "Features that fire", "active", { token }, ({ units: { rows } }, note) => {
+    if (!rows.length) return empty("None at this token", h("p", {}, "Click another word."));
+    const [{ word }] = rows;
+    note.append("most on ", h("b", {}, h("bdi", {}, text(word))), ". Click a word to change it.");
+    const columns = [
+      { name: "unit", cell: (row) => unitLink(store, row) },
+      { name: "value", numeric: true, cell: (row) => number(row.value) },
+      { name: "in the sentence", numeric: true, cell: toggle },
+    ];
+    return table(columns, rows);
+  });
 }

@@ -20,7 +20,7 @@ export function sqlView(store, { query = "" }) {
   const fields = form("sql", {}, editor, hint, submit("Run"));
   fields.addEventListener("submit", () => (draft = null), { capture: true });
 
-  const draw = (answer, note) => answerTable(query, answer, note);
+  const draw = (answer, note) => answerTable(store, query, answer, note);
   const start = empty("Write a query, or start from an example");
   const answer = query.trim()
     ? panel(store, "Answer", "sql", { query }, draw)

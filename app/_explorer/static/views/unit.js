@@ -12,11 +12,14 @@ import {
   menu,
   stepper,
   submit,
+  switcher,
 } from "../parts/form.js";
 import { clipped, count, counted, number, text } from "../parts/format.js";
 import { empty, figures, panel, withoutLayers } from "../parts/panel.js";
 import { link } from "../parts/route.js";
-import { inContext, largest, legend, meter } from "../parts/tokens.js";
+import { exampleList, largest, legend, meter } from "../parts/tokens.js";
+import { unitLabel, unitName } from "../parts/units.js";
+import { featurePanels, neverFires } from "./feature.js";
 
 const STATISTICS = ["mean", "sd", "min", "max"];
 
@@ -25,16 +28,50 @@ export function unitView(store, given) {
   const layer = given.layer || store.layers[0];
   const params = { ...given, layer, unit: given.unit || "0", by: given.by || store.groups[0] };
   const { unit, by, where } = params;
-  const name = `${layer}[${unit}]`;
+  const name = unitName(params);
+  const fires = params.fires ? params.fires === "1" : store.sparse.includes(layer);
   const width = store.info.layers[layer]?.units;
   const to = (n) => (n >= 0 && n < width ? link("unit", { ...params, unit: n }) : null);
   const read = (more) => link("sentence", { units: name, curve: curveOf(by), ...more });
-  const summary = h("div", {}, figures(["tokens", ...STATISTICS].map((stat) => [stat, "–"])));
   const ask = (title, question, more, draw) =>
     panel(store, title, question, { layer, unit, where, ...more }, draw);
+  const profile = () => {
+    const title = fires ? `By ${by}, where it fires` : `By ${by}`;
+    const section = ask(title, "profile", { by, fires: +fires }, (...all) => groups(name, ...all));
+    const choices = chips("unit", params, "by", store.groups);
+    section.firstChild.append(h("span", { class: "row" }, choices));
+    return section;
+  };
+
+  const inSentences = h("a", { class: "button", href: read({}) }, "Read sentences");
+  const fields = form(
+    "unit",
+    (typed) => (typed.layer === layer ? params : { ...params, fires: null }),
+    menu("Layer", "layer", layer, store.layers),
+    field("Unit", "unit", unit, { type: "number", min: 0, size: 0.5 }),
+    columnField(store, "Group by", "by", by),
+    filterField(store, where),
+    submit("Show"),
+  );
+  const steps = stepper("unit", to(+unit - 1), to(+unit + 1));
+  const ways = switcher(
+    ["All values", link("unit", { ...params, fires: 0 }), !fires],
+    ["Where it fires", link("unit", { ...params, fires: 1 }), fires],
+  );
+  return [
+    h("div", { class: "title" }, h("h1", { class: "unit" }, name), steps, ways, inSentences),
+    unitLabel(store, { layer, unit }),
+    h("section", { class: "card" }, fields),
+    (fires ? featurePanels : valuePanels)(store, params, ask, read, profile),
+  ];
+}
+
+function valuePanels(store, params, ask, read, profile) {
+  const name = unitName(params);
+  const summary = h("div", {}, figures(["tokens", ...STATISTICS].map((stat) => [stat, "–"])));
 
   // The slowest are asked first.
-  const profile = ask(`By ${by}`, "profile", { by }, (...found) => groups(name, ...found));
+  const grouped = profile();
   const tokens = ask("Tokens in context", "extremes", {}, (answer, note) => {
     const [row] = answer.summary.rows;
     const statistics = STATISTICS.map((stat) => [stat, number(row[stat])]);
@@ -49,27 +86,7 @@ export function unitView(store, given) {
   const histogram = ask("Histogram", "histogram", {}, ({ bins: { rows } }) =>
     rows.some((bin) => bin.n) ? histogramChart(rows, name) : noValues(),
   );
-  profile.firstChild.append(h("span", { class: "row" }, chips("unit", params, "by", store.groups)));
-
-  const inSentences = h("a", { class: "button", href: read({}) }, "Read sentences");
-  const fields = form(
-    "unit",
-    params,
-    menu("Layer", "layer", layer, store.layers),
-    field("Unit", "unit", unit, { type: "number", min: 0, size: 0.5 }),
-    columnField(store, "Group by", "by", by),
-    filterField(store, where),
-    submit("Show"),
-  );
-  const steps = stepper("unit", to(+unit - 1), to(+unit + 1));
-  return [
-    h("div", { class: "title" }, h("h1", { class: "unit" }, name), steps, inSentences),
-    h("section", { class: "card" }, fields),
-    summary,
-    h("div", { class: "columns narrower" }, histogram, profile),
-    tokens,
-    words,
-  ];
+  return [summary, h("div", { class: "columns narrower" }, histogram, grouped), tokens, words];
 }
 
 /** Words and tags are in the sentence anyway, and a curve takes no alias. */
@@ -81,7 +98,9 @@ function noValues() {
   return empty("No values", h("p", {}, "No token that fits the filter has a value of this unit."));
 }
 
-function groups(name, { key, binned, count: total, groups: { rows } }, note) {
+function groups(name, { key, binned, count: total, groups: found }, note) {
+  if (!found) return neverFires();
+  const { rows } = found;
   const tokens = rows.reduce((sum, row) => sum + row.n, 0); // those with NULL are in no group
   const some = rows.length < total ? ` in the ${rows.length} commonest of ${count(total)}` : "";
   const bins = binned ? ` in ${counted(rows.length, "bin")}` : "";
@@ -95,15 +114,9 @@ function extremes(store, name, read, { summary, contexts: { rows } }, note) {
   if (!rows.length) return noValues();
   const limit = largest(rows.map((row) => row.value));
   note.append(legend(limit));
-  const item = (token) => {
-    const { value } = rows.find((row) => row.token_id === token);
-    const shown = inContext(store, rows, token, { key: "value", name, limit });
-    return h("li", {}, h("a", { href: read({ token }) }, h("b", {}, number(value)), shown));
-  };
-  const list = (title, end) => {
-    const items = h("ol", { class: `contexts ${end}` }, summary.rows[0][end].map(item));
-    return h("div", {}, h("h3", {}, title), items);
-  };
+  const unit = { key: "value", name, limit };
+  const list = (title, end) =>
+    exampleList(store, title, end, rows, summary.rows[0][end], unit, read);
   return h("div", { class: "columns" }, list("Highest", "highest"), list("Lowest", "lowest"));
 }
 
