@@ -7,6 +7,8 @@ or a NULL of the right type, so that DuckDB can check that SQL before anything h
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import pyarrow as pa
+
 from actstore.common.arrays import Array
 from actstore.queries.engine.reductions import Reduction
 from actstore.queries.selection.evaluate import GroupTables
@@ -90,7 +92,20 @@ class TopK:
         return self.best.query
 
 
-Step = Constant | UnitFilter | Pass | TopK
+@dataclass(frozen=True, eq=False)
+class UnitStatistics:
+    """Gives the table `name` the statistics that `queries` finish from the passes before."""
+
+    name: str
+    queries: Sequence[str]
+    fill: Callable[[pa.Table], None]
+
+    @property
+    def query(self) -> str:
+        return "; ".join(self.queries)
+
+
+Step = Constant | UnitFilter | Pass | TopK | UnitStatistics
 
 
 @dataclass(frozen=True)
@@ -126,7 +141,7 @@ def needed(steps: Sequence[Step], sql: str) -> list[Step]:
     """Those that `sql` depends on. The planner also leaves steps of rewrites that it gave up."""
     found: list[Step] = []
     for step in reversed(steps):
-        if step.name in sql:
+        if step.name in sql.lower():
             found.append(step)
             sql += step.query
     return found[::-1]

@@ -14,7 +14,7 @@ MANIFEST = "manifest.json"
 CARD = "README.md"
 LAYERS = "layers.zarr"
 TABLES = "tables"
-UNITS = "units"  # in TABLES: how the folders of the columns of units begin
+UNITS = "units"  # a table in SQL; the folders of its stored columns in TABLES begin with this
 UNFINISHED = "unfinished"  # in TABLES: the columns of an unfinished capture
 
 MAX_MANIFEST_BYTES = 64 << 20

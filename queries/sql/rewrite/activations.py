@@ -54,7 +54,7 @@ def choose_units(
             later.append(dialect.sql(holder))
             fixed |= _fixed_columns(holder.this, scope)
         else:
-            _check_layer_names(condition, scope)
+            check_layer_names(condition, session)
             now.append(dialect.sql(holder))
     if now:
         units = fetch_units(session, query + " AND ".join(now), " AND ".join(now))
@@ -199,7 +199,7 @@ def _is_filtered_first(select: exp.Select, relation: Relation) -> bool:
     )
 
 
-def _check_layer_names(condition: Node, scope: Scope) -> None:
+def check_layer_names(condition: Node, session: Session) -> None:
     """A misspelt layer would otherwise give an empty answer and no hint."""
     if not isinstance(condition, exp.EQ | exp.In):
         return
@@ -207,9 +207,9 @@ def _check_layer_names(condition: Node, scope: Scope) -> None:
     columns = [side for side in sides if isinstance(side, exp.Column)]
     if len(columns) != 1 or columns[0].name.lower() != "layer":
         return
-    layers = scope.session.store.layers
+    layers = session.store.layers
     for value in [*sides, *condition.expressions]:
-        name = functions.constant(scope.session, value)
+        name = functions.constant(session, value)
         if isinstance(name, str) and name not in layers:
-            scope.session.store.refuse_unfinished(name)
+            session.store.refuse_unfinished(name)
             raise unknown("layer", name, layers)

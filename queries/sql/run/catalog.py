@@ -5,14 +5,21 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.dataset
+from sqlglot import exp
 
 from actstore.common.errors import ActstoreError
-from actstore.queries.sql.parse.dialect import quote
+from actstore.queries.sql.parse.dialect import parse, quote, sql
+from actstore.queries.sql.plan import Draft, UnitStatistics
+from actstore.queries.sql.planner import plan
 from actstore.queries.sql.rewrite.activations import METADATA, activations_query, every_unit
+from actstore.queries.sql.rewrite.scope import Scope
+from actstore.queries.sql.rewrite.units import Needs
 from actstore.queries.sql.rewrite.vectors import Computed, Stored, labelled_width
 from actstore.queries.sql.run.lookups import Context, SpanDepth
 from actstore.queries.sql.run.table_scan import TableScan
+from actstore.queries.sql.run.unit_table import UnitTable
 from actstore.queries.sql.session import Session
+from actstore.store.format.manifest import UNITS
 from actstore.store.tables.columns import with_named_index
 
 TABLES = ("tokens", "sentences", "spans", "activations")
@@ -32,8 +39,7 @@ def build_catalog(session: Session, mentioned: set[str], tables: Mapping[str, An
     for name in store.manifest.tables.keys() - {"tokens"}:
         session.add_table(TableScan(store.table(name), session.failures), name)
     if mentioned & {"activations", "show"}:
-        query = activations_query(session, every_unit(session))
-        session.execute(f"CREATE OR REPLACE TEMP VIEW activations AS {query}")
+        _define_activations(session)
     if "context(" in mentioned:
         call = session.add_function(Context(store), ("BIGINT", "BIGINT"), "VARCHAR")
         session.execute(
@@ -48,6 +54,21 @@ def build_catalog(session: Session, mentioned: set[str], tables: Mapping[str, An
         if not isinstance(name, str) or not name or name.lower() in TABLES or name.startswith("__"):
             raise ActstoreError(f"The table name {name!r} is taken. Give your table another.")
         _add_user_table(session, name, _as_arrow(name, table))
+
+
+def define_units(session: Session, draft: Draft, needs: Needs) -> None:
+    """Define `units`, and plan the passes for those of its statistics that are not remembered."""
+    table = UnitTable(session.store, needs)
+    session.add_table(TableScan(table, session.failures), UNITS)
+    if roots := [exp.Paren(this=parse(query)) for query in table.queries()]:
+        _define_activations(session)
+        queries = [sql(plan(root.this, Scope(session, draft, has_vectors=True))) for root in roots]
+        draft.steps.append(UnitStatistics(UNITS, queries, table.fill))
+
+
+def _define_activations(session: Session) -> None:
+    query = activations_query(session, every_unit(session))
+    session.execute(f"CREATE OR REPLACE TEMP VIEW activations AS {query}")
 
 
 def _add_user_table(session: Session, name: str, table: Any) -> None:

@@ -19,13 +19,15 @@ from actstore.queries.sql.parse import dialect, functions
 from actstore.queries.sql.plan import Draft, Plan, Step
 from actstore.queries.sql.planner import plan
 from actstore.queries.sql.rewrite.scope import Scope
+from actstore.queries.sql.rewrite.units import everything, unit_needs
 from actstore.queries.sql.run import answer
-from actstore.queries.sql.run.catalog import build_catalog
+from actstore.queries.sql.run.catalog import build_catalog, define_units
 from actstore.queries.sql.run.errors import translated
 from actstore.queries.sql.run.explain import explain
 from actstore.queries.sql.run.steps import StepRunner
 from actstore.queries.sql.session import Session
 from actstore.queries.vectors.program import Irregular
+from actstore.store.format.manifest import UNITS
 from actstore.store.reader import Store
 
 Params = Sequence[Any] | Mapping[str, Any] | None
@@ -91,14 +93,19 @@ def make_plan(
     build_catalog(session, words, tables or {})
     draft = Draft(pushdown, compiles_aggregates, "collate" in words, run_early)
     has_vectors = bool(tables or words & {"tokens", "activations"})
+    has_units = UNITS not in map(str.lower, tables or {})  # a user's table takes precedence
     try:
         root = exp.Paren(this=dialect.parse(query))
+        if has_units and (needs := unit_needs(root, session)) is not None:
+            define_units(session, draft, needs)
         if functions.may_join_on_range(root):
             session.sort_for_range_joins()
         plan(root.this, Scope(session, draft, has_vectors))
         return draft.finish(dialect.sql(root.this))
     except SqlglotError as error:
         if not words & {*map(str.lower, session.store.layers), *functions.SOMETIMES_NAN}:
+            if has_units and UNITS in words and not session.binds(query):
+                define_units(session, draft, everything(session))
             return draft.finish(query)
         cause = str(error).partition("\n")[0]
         raise ActstoreError(

@@ -13,7 +13,15 @@ from actstore.queries.engine.unit_job import UnitJob
 from actstore.queries.selection.evaluate import GROUP, evaluate
 from actstore.queries.selection.inputs import InputRows
 from actstore.queries.selection.targets import NotFinite
-from actstore.queries.sql.plan import Constant, Pass, Step, TopK, UnitFilter, UnitsByLayer
+from actstore.queries.sql.plan import (
+    Constant,
+    Pass,
+    Step,
+    TopK,
+    UnitFilter,
+    UnitsByLayer,
+    UnitStatistics,
+)
 from actstore.queries.sql.rewrite.activations import (
     METADATA,
     activations_query,
@@ -52,6 +60,9 @@ class StepRunner:
                 self._run_pass(step)
             case TopK():
                 self._run_top_k(step)
+            case UnitStatistics():
+                for query in step.queries:
+                    step.fill(session.fetch(query))
 
     def _run_pass(self, step: Pass) -> list[ResultSource]:
         session = self._session

@@ -8,13 +8,14 @@ import pyarrow.compute as pc
 from pyarrow.dataset import InMemoryDataset
 
 from actstore.common.errors import ActstoreError
+from actstore.queries.sql.run.unit_table import UnitTable
 from actstore.store.tables.table import Table
 
 
 class TableScan(InMemoryDataset):  # type: ignore[misc]
     """It is read only as fast as DuckDB asks, which keeps only the text of `failures`."""
 
-    def __init__(self, table: Table, failures: list[BaseException]) -> None:
+    def __init__(self, table: Table | UnitTable, failures: list[BaseException]) -> None:
         super().__init__(table.schema.empty_table())
         self._table, self._failures = table, failures
 
