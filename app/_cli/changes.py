@@ -51,10 +51,12 @@ def capture(store: str, **options: Any) -> None:
 @click.option("--labels", multiple=True, metavar="NAME=FILE", help="A line of them per sentence.")
 @click.option("--spans", metavar="FILE", help="A table of spans, or a corpus that has some.")
 @click.option("--kind", help="Of those spans.  [default: the file's own]")
+@click.option("--units", metavar="FILE", help="A table of units with labels, or Neuronpedia's.")
+@click.option("--layer", help="Of those units.  [default: the file's own]")
 @skip_bad
 @click.option("--overwrite", is_flag=True, help="Replace columns that were added earlier.")
 def annotate(store: str, column: Sequence[str], labels: Sequence[str], **options: Any) -> None:
-    """Add token columns or spans to a store, without running a model."""
+    """Add token columns, spans or labels of units, without running a model."""
     files = dict(pairs(labels, "--labels"))
     actstore.open(store).annotate(dict(pairs(column, "--column")), labels=files, **options)
 

@@ -34,7 +34,8 @@ class Changes:
         The store may lie in a folder or on S3.
 
         What is stored: `prefix` for the names, `dtype`, `pool` (last, first or mean of a word's
-        pieces), `surprisal`, `prediction`. What is read: `context` (sentence or document),
+        pieces), `surprisal`, `prediction`, `sae` (a dict from a layer's name to an SAE or its path)
+        and `top_tokens`. What is read: `context` (sentence or document),
         `window`, `bos`, `eos`, `special_tokens`, `normalise_spaces`, `tokenizer`. The model:
         `untrained`, `seed`, `revision`, `trust_remote_code`, `allow_pickle`, `forward`. Speed:
         `device`, `compute_dtype`, `batch_tokens`.
@@ -79,12 +80,18 @@ class Changes:
 
         `function` gets an array [token, unit] of each layer. It may also be a torch module or a
         method of one, a direction, a matrix, or the result of `probe` or `pca`. Tokens that lack
-        a value are NULL. `overwrite` replaces a column that was added earlier.
+        a value are NULL. `overwrite` replaces a column that was added earlier. An SAE from
+        `load_sae` gives a sparse layer of its features.
         """
-        from actstore._dataset.recipes import recipe_for
+        from actstore._dataset.recipes import as_sae, recipe_for
         from actstore.queries.derive.function import derive
 
         data = self._writable()
+        if layers is not None and (sae := as_sae(function)):
+            from actstore.ingest.sae.derive import derive_features
+
+            derive_features(data.store, name, sae, data.layers(layers), dtype, progress)
+            return self
         with ExitStack() as stack:
             recipe = recipe_for(data, function, layers, stack)
             derive(data, name, recipe, dtype, overwrite, progress)
@@ -99,11 +106,13 @@ class Changes:
         labels: Mapping[str, PathLike] | None = None,
         spans: Any = None,
         kind: str | None = None,
+        units: Any = None,
+        layer: str | None = None,
         skip_bad: bool = False,
         overwrite: bool = False,
         progress: bool = True,
     ) -> Self:
-        """Add token columns or spans, without running any model, and return the store.
+        """Add token columns, spans or labels of units, without a model, and return the store.
 
         Each of `columns` is an SQL expression, a function from a sentence's words to a value for
         each, or an array with a value for each token. `table` is a table or file whose rows meet
@@ -111,8 +120,12 @@ class Changes:
         some; `kind` names their kind. Rows that do not match the store are listed in an error, or
         with `skip_bad` left out. `overwrite` replaces columns that were added earlier.
         `labels` maps column names to files with a line of labels for each sentence.
+
+        `units` is a table or file with `layer`, `unit` and new columns such as `label`, or
+        Neuronpedia's explanations. `layer` says which layer all of its rows are for.
         """
 
+        from actstore.ingest.corpus.files.unit_tables import unit_table
         from actstore.ingest.corpus.files.user_tables import as_table
         from actstore.ingest.spans.label_files import label_columns
         from actstore.ingest.spans.place import place_spans
@@ -120,12 +133,15 @@ class Changes:
 
         data = self._writable()
         if not isinstance(columns, Mapping | None) or not (
-            columns or labels or table is not None or spans is not None
+            columns or labels or any(given is not None for given in (table, spans, units))
         ):
             raise ActstoreError(
                 "Give something to add: columns such as {'is_noun': \"pos = 'NN'\"} (--column "
-                "NAME=SQL), table= (--table), labels= (--labels) or spans= (--spans)."
+                "NAME=SQL), table= (--table), labels= (--labels), spans= (--spans) or units= "
+                "(--units)."
             )
+        if layer is not None and units is None:
+            raise ActstoreError("`layer` is for a table of units. Give units= (--units) too.")
         keys = [key.strip() for key in on.split(",")] if isinstance(on, str) else on
         labelled = label_columns(data.store, labels or {}, skip_bad)
         if both := labelled.keys() & (columns or {}).keys():
@@ -136,6 +152,7 @@ class Changes:
             None if table is None else as_table(table, "table"),
             keys,
             None if spans is None else place_spans(data.store, spans, kind, keys or (), skip_bad),
+            None if units is None else unit_table(data.store, units, layer),
             skip_bad=skip_bad,
             overwrite=overwrite,
             progress=progress,

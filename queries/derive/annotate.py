@@ -12,6 +12,7 @@ from actstore.common.progress import say
 from actstore.queries.data import Data
 from actstore.queries.derive.columns import values_of
 from actstore.queries.derive.join import Join
+from actstore.queries.derive.units import merged, rows_by_layer
 from actstore.store.reader import Store
 from actstore.store.write.extension import extending
 
@@ -26,19 +27,21 @@ def annotate(
     table: pa.Table | None,
     keys: Sequence[str] | None,
     spans: pa.Table | None,
+    units: pa.Table | None,
     *,
     skip_bad: bool,
     overwrite: bool,
     progress: bool,
 ) -> None:
-    """Add a column for each of `sources`, those of `table`, and `spans` that are already placed."""
+    """Add a column for each of `sources`, those of `table` and `units`, and placed `spans`."""
+    by_layer = {} if units is None else rows_by_layer(data.store, units, skip_bad)
     columns = [(name, values_of(data, name, given)) for name, given in sources.items()]
     if table is not None:
         join = Join(data, table, keys)
         report_mismatches("the table", *join.mismatches(), skip_bad)
         columns += [(name, join.values(name)) for name in join.columns]
     provenance = {"sql": {name: text for name, text in sources.items() if isinstance(text, str)}}
-    add_columns(data.store, columns, provenance, overwrite, progress, spans)
+    add_columns(data.store, columns, provenance, overwrite, progress, spans, by_layer)
 
 
 def add_columns(
@@ -48,11 +51,14 @@ def add_columns(
     overwrite: bool,
     progress: bool,
     spans: pa.Table | None = None,
+    units: Mapping[str, pa.Table] | None = None,
 ) -> None:
-    """Commit the columns and the spans together."""
+    """Commit together the columns, the spans, and rows for the units of each layer."""
     names, rows = [name for name, _ in columns], store.manifest.rows
     filled = np.zeros(len(names), np.int64)
     with extending(store, provenance, columns=names, overwrite=overwrite) as extension:
+        for layer, given in (units or {}).items():
+            extension.units[layer] = merged(extension.store, layer, given, overwrite)
         for arrays in _side_by_side([stream for _, stream in columns], names, rows):
             extension.append_columns(dict(zip(names, arrays, strict=True)))
             filled += [len(array) - array.null_count for array in arrays]
@@ -62,6 +68,10 @@ def add_columns(
         say(f"Added {name!r}: {count:,} of {rows:,} tokens have a value.", progress)
     if spans is not None:
         say(f"Added {len(spans):,} spans.", progress)
+    for layer, table in extension.units.items():
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            have = f"{len(column) - column.null_count:,} of {len(column):,}"
+            say(f"Added {name!r}: {have} units of {layer} have a value.", progress)
 
 
 def _side_by_side(

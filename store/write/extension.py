@@ -28,7 +28,7 @@ class Extension:
     """Writes new layers and columns in `root`, from batches that cover all tokens in order."""
 
     def __init__(self, store: Store, dtype: Any, provenance: dict[str, Any], root: Path) -> None:
-        self._store, self._root = store, root
+        self.store, self._root = store, root
         self._provenance = provenance
         self._layers = LayerGroup(root, dtype, provenance)
         self._folder = new_group_folder()
@@ -40,7 +40,7 @@ class Extension:
     def append_layers(self, layers: Mapping[str, Any]) -> None:
         batch = self._layers.check(layers, None)
         rows = self._layers.rows + next(iter(batch.values())).rows
-        if rows > self._store.manifest.rows:
+        if rows > self.store.manifest.rows:
             raise self._misaligned("layers", f"at least {rows:,}")
         self._layers.write(batch)
 
@@ -56,7 +56,7 @@ class Extension:
 
     def append_spans(self, spans: Any) -> None:
         """Add spans, with NULL in those of the store's columns that they lack."""
-        store, table = self._store, to_table(spans, "spans")
+        store, table = self.store, to_table(spans, "spans")
         if self._spans is None:
             self._spans = TableWriter(store.root, "spans", store.manifest.tables.get("spans", []))
         if schema := self._spans.schema:
@@ -65,7 +65,7 @@ class Extension:
 
     def finish(self, layers: Sequence[str], columns: Sequence[str]) -> Manifest:
         """Sync the files of these, and return the manifest to commit."""
-        manifest = self._store.manifest
+        manifest = self.store.manifest
         if layers and (self._layers.rows != manifest.rows or not manifest.rows):
             raise self._misaligned("layers", f"{self._layers.rows:,}")
         if columns and (self._column_rows != manifest.rows or not manifest.rows):
@@ -83,12 +83,12 @@ class Extension:
             tables["spans"] = self._spans.finish()
         added = {**manifest.layers, **self._layers.finish()}
         manifest = replace(manifest, layers=added, columns=groups, tables=tables)
-        return with_unit_columns(self._store, manifest, self._root, self.units)
+        return with_unit_columns(self.store, manifest, self._root, self.units)
 
     def _misaligned(self, kind: str, rows: str) -> ActstoreError:
         return ActstoreError(
-            f"The new {kind} have {rows} rows, but {self._store.root} has "
-            f"{self._store.manifest.rows:,} tokens. Give them one row per token, in order, "
+            f"The new {kind} have {rows} rows, but {self.store.root} has "
+            f"{self.store.manifest.rows:,} tokens. Give them one row per token, in order, "
             "without padding or special tokens."
         )
 

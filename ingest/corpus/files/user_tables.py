@@ -1,7 +1,7 @@
 """Users' CSV, JSONL and Parquet files, as one table."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,11 @@ from actstore.ingest.corpus.files.text_file import File
 from actstore.store.tables.columns import to_table
 
 
-def read_table(path: Path) -> Any:
-    """An Arrow table; for Parquet an Arrow dataset, which is read only when it is scanned."""
+def read_table(path: Path, verbatim: Collection[str] = ()) -> Any:
+    """An Arrow table; for Parquet an Arrow dataset, which is read only when it is scanned.
+
+    The `verbatim` columns of a CSV file stay text.
+    """
     file = File(path)
     if file.is_parquet:
         with parquet_errors(path):
@@ -29,7 +32,7 @@ def read_table(path: Path) -> Any:
         warn(f"{path} is not UTF-8, so it was read as Windows-1252 (Latin-1).")
     if file.suffix in json_files.SUFFIXES or json_files.looks_like_json(file.preview()):
         return _json_table(file)
-    batches = _without_faults(Delimited(file).batches(), path, ADVICE)
+    batches = _without_faults(Delimited(file, verbatim=verbatim).batches(), path, ADVICE)
     return pa.concat_tables(table for _, table in batches).combine_chunks()
 
 
@@ -51,8 +54,9 @@ def _without_faults(items: Iterator[Any], path: Path, advice: str) -> Iterator[A
         yield item
 
 
-def as_table(source: Any, argument: str) -> pa.Table:
+def as_table(source: Any, argument: str, verbatim: Collection[str] = ()) -> pa.Table:
     """A file, a frame or any other table that the user gave as `argument`."""
-    table = read_table(local_path(source)) if isinstance(source, str | os.PathLike) else source
+    is_file = isinstance(source, str | os.PathLike)
+    table = read_table(local_path(source), verbatim) if is_file else source
     table = table.to_table() if isinstance(table, pyarrow.dataset.Dataset) else table
     return to_table(table, argument)
