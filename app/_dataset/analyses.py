@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from actstore import _plots
 from actstore._results.fitted import Probe, Projection
 from actstore._results.result import Result
+from actstore._results.unit_labels import titled, with_labels
 from actstore.common.aliases import Names, UnitNumbers
 from actstore.common.errors import ActstoreError
 
@@ -33,8 +34,9 @@ class Analyses:
         """
         from actstore.queries.analyses import aggregates
 
-        run = aggregates.correlate(self._data(), layer, target, where, by)
-        return Result(run)._with_plot(_plots.units.correlations, layer, target)
+        data = self._data()
+        result = Result(aggregates.correlate(data, layer, target, where, by))
+        return with_labels(result._with_plot(_plots.units.correlations, layer, target), data, layer)
 
     def mean(
         self,
@@ -67,19 +69,43 @@ class Analyses:
         group: Names | None = None,
         bins: int | None = None,
         top: int | None = None,
+        threshold: float | None = None,
     ) -> Result:
         """Units, best first for each target: target, method, layer, unit, score, low, high, n.
 
-        `method` is pearson (the default for numbers), mean_difference (for classes), auroc or
-        overlap. `control` makes r partial. Tokens that fit `held_out` are not ranked on, and are
-        scored in separate columns. The 95% interval resamples sentences, or each `group`.
+        `method` is pearson (the default for numbers), mean_difference (for classes), auroc,
+        overlap, or the precision, recall or f1 of being above `threshold`, by default 0. `control`
+        makes r partial. Tokens that fit `held_out` are not ranked on, and are scored in separate
+        columns. The 95% interval resamples sentences, or each `group`.
         """
         from actstore.queries.analyses.ranking import rank
         from actstore.queries.sql.parse.arguments import listed
 
+        data, options = self._data(), (control, held_out, group, bins, top, threshold)
+        table = rank(data, layers, target, method, where, *options)
+        result = Result._of(table, _plots.units.ranking, bool(listed(control)))
+        return with_labels(result, data, layers)
+
+    def rank_labels(
+        self,
+        layer: str,
+        unit: int,
+        *,
+        by: Names | None = None,
+        threshold: float = 0,
+        k: int = 3,
+        where: str | None = None,
+    ) -> Result:
+        """The labels that go best with one unit's firing, with their precision, recall and F1.
+
+        Labels are the values of the tokens' columns and the labels of spans, or else the values
+        of `by`. Each of these sources gives its best `k`. A unit fires above `threshold`.
+        """
+        from actstore.queries.analyses.feature_labels import rank_labels
+
         data = self._data()
-        table = rank(data, layers, target, method, where, control, held_out, group, bins, top)
-        return Result._of(table, _plots.units.ranking, bool(listed(control)))
+        table = rank_labels(data, layer, unit, by, threshold, k, where)
+        return Result._of(table, _plots.units.predictors, titled(data, f"{layer}[{unit}]"))
 
     def probe(
         self,
@@ -100,19 +126,21 @@ class Analyses:
         seed: int = 0,
         tolerance: float = 1e-6,
         max_iter: int | None = None,
+        k: int | Iterable[int] | None = None,
     ) -> Probe:
         """Train a linear probe on each layer, and score it beside baselines on held-out tokens.
 
         `model` is ridge (the default for numbers), linear, lasso, or logistic (for the rest) with
         the `penalty` l2 or l1. `alpha` is scikit-learn's, or 1 / C; `path` tries that many. The
-        store's split is used, unless you give a `split` or a `group` to draw one by.
+        store's split is used, unless you give a `split` or a `group` to draw one by. With `k`, a
+        probe gets only the k units that do best alone on the training split.
         """
         from actstore.queries.analyses.probes.probe import probe, solver_settings
 
         solver = penalty, alpha, path, standardise, tolerance, max_iter
         data, settings = self._data(), functools.partial(solver_settings, *solver)
         task = target, model, units, where, split, group, word, control_task, seed
-        found = probe(data, layers, *task, settings)
+        found = probe(data, layers, *task, settings, k)
         result = Probe._of(found.table, _plots.layers.probes, found.target, found.settings.penalty)
         result._probes = found
         return result
@@ -130,8 +158,9 @@ class Analyses:
         """Counts in equal bins, for each layer or each of `units`: `by`, low, high, n and share."""
         from actstore.queries.analyses.distributions import histogram
 
-        table = histogram(self._data(), layers, units, by, where, bins, range)
-        return Result._of(table, _plots.distributions.histograms)
+        data = self._data()
+        table = histogram(data, layers, units, by, where, bins, range)
+        return with_labels(Result._of(table, _plots.distributions.histograms), data, layers)
 
     def quantisation(
         self,
@@ -146,8 +175,10 @@ class Analyses:
         """The share of values within `tolerance` of each level, and the total over levels."""
         from actstore.queries.analyses.distributions import quantisation
 
-        table = quantisation(self._data(), layers, levels, tolerance, units, by, where)
-        return Result._of(table, _plots.distributions.quantisation, tolerance)
+        data = self._data()
+        table = quantisation(data, layers, levels, tolerance, units, by, where)
+        result = Result._of(table, _plots.distributions.quantisation, tolerance)
+        return with_labels(result, data, layers)
 
     def dead_units(
         self,
@@ -167,7 +198,7 @@ class Analyses:
         data = self._data()
         table = dead_units(data, layers, threshold, max_rate, signed, where)
         widths = {layer.name: layer.spec.units for layer in data.layers(layers)}
-        return Result._of(table, _plots.units.dead, widths)
+        return with_labels(Result._of(table, _plots.units.dead, widths), data, layers)
 
     def outliers(
         self, layers: Names, *, k: int = 10, where: str | None = None, width: int = 5
@@ -175,8 +206,10 @@ class Analyses:
         """The longest vectors in context: norm, its ratio to the median, and their largest unit."""
         from actstore.queries.analyses.tokens import outliers
 
-        table = outliers(self._data(), layers, k, where, width)
-        return Result._of(table, _plots.words.lists, "Outliers", "layer", "context", "norm")
+        data = self._data()
+        table = outliers(data, layers, k, where, width)
+        result = Result._of(table, _plots.words.lists, "Outliers", "layer", "context", "norm")
+        return with_labels(result, data, layers)
 
     def top_tokens(
         self,
@@ -191,9 +224,11 @@ class Analyses:
         """The tokens at which each unit is largest, with `width` words on either side."""
         from actstore.queries.analyses.tokens import top_tokens
 
-        table = top_tokens(self._data(), layer, units, k, smallest, where, width)
+        data = self._data()
+        table = top_tokens(data, layer, units, k, smallest, where, width)
         title = f"Where {layer} is {'smallest' if smallest else 'largest'}"
-        return Result._of(table, _plots.words.lists, title, "unit", "context", "value")
+        result = Result._of(table, _plots.words.lists, title, "unit", "context", "value")
+        return with_labels(result, data, layer)
 
     def nearest_tokens(
         self,
@@ -299,8 +334,10 @@ class Analyses:
         """For each unit of `layer`, the unit of `other` with the largest |r|: unit, match, r, n."""
         from actstore.queries.analyses.similarity import match_units
 
-        table = match_units(self._data(), layer, other, where)
-        return Result._of(table, _plots.units.matches, layer, other)
+        data = self._data()
+        table = match_units(data, layer, other, where)
+        result = Result._of(table, _plots.units.matches, layer, other)
+        return with_labels(with_labels(result, data, layer), data, other, "match")
 
     def profile(
         self, value: str, target: str, *, where: str | None = None, bins: int = 30
@@ -311,20 +348,23 @@ class Analyses:
         """
         from actstore.queries.analyses.profile import profile
 
-        table = profile(self._data(), value, target, where, bins)
-        return Result._of(table, _plots.distributions.profile, value)
+        data = self._data()
+        table = profile(data, value, target, where, bins)
+        return Result._of(table, _plots.distributions.profile, titled(data, value))
 
     def trace(self, values: Names, *, where: str | None = None, sentences: int = 3) -> Result:
         """Values such as c[17], word by word, in the first sentences with a token that fits."""
         from actstore.queries.analyses.trace import trace
 
-        table, *names = trace(self._data(), values, where, sentences)
-        return Result._of(table, _plots.words.trace, *names)
+        data = self._data()
+        table, keys, names = trace(data, values, where, sentences)
+        return Result._of(table, _plots.words.trace, keys, {n: titled(data, n) for n in names})
 
     def highlight(self, value: str, *, where: str | None = None, sentences: int = 6) -> Result:
         """As `trace`, but it shows as text with each token coloured by the value."""
         from actstore._results.highlight import Highlight
         from actstore.queries.analyses.trace import trace
 
-        table, *names = trace(self._data(), [value], where, sentences)
-        return Highlight._of(table, _plots.words.trace, *names)
+        data = self._data()
+        table, keys, names = trace(data, [value], where, sentences)
+        return Highlight._of(table, _plots.words.trace, keys, {n: titled(data, n) for n in names})

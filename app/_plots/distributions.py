@@ -34,7 +34,8 @@ def histograms(figure: Figure, table: pa.Table) -> None:
             edges = np.append(bins["low"], bins["high"][-1].as_py())
             look = {"fill": not by, "linewidth": 1.3 if by else 0, **style.line(number)}
             steps.append(axes.stairs(np.nan_to_num(np.asarray(bins["share"])), edges, **look))
-        axes.set(xlabel=_place(key), ylabel="share of the group" if by else "share of values")
+        axes.set_xlabel(style.unit_name(_place(key), rows))
+        axes.set(ylabel="share of the group" if by else "share of values")
     if by:
         some = f"\n({len(shown)} largest of {len(sizes):,})" if len(shown) < len(sizes) else ""
         labels = [", ".join(text(value, 20) for value in key) for key in shown]
@@ -52,7 +53,8 @@ def quantisation(figure: Figure, table: pa.Table, tolerance: float) -> None:
     axes, starts = figure.subplots(), percent.cumsum(axis=1) - percent
     y = range(len(keys))
     stacks = [axes.barh(y, percent[:, n], 0.7, starts[:, n]) for n in range(len(levels))]
-    names = [", ".join([_place(key[: len(place)]), *map(text, key[len(place) :])]) for key in keys]
+    units = {key: style.unit_name(_place(key[: len(place)]), found[key], 0, 24) for key in keys}
+    names = [", ".join([units[key], *map(text, key[len(place) :])]) for key in keys]
     axes.set_yticks(y, names)
     title = f"Values within {tolerance:g} of a level{style.first_of(len(keys), len(found))}"
     axes.set(xlim=(0, 100), xlabel="% of values", title=title)

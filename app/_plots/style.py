@@ -21,6 +21,7 @@ T = TypeVar("T")
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#000000")
 BLUE, ORANGE, _, RED = COLOURS[:4]
 GREY, PALE = "#666666", "#DDDDDD"
+LABEL_OF = b"actstore.label_of"  # in a field's metadata: the column of the units that it labels
 MAX_PANELS = 12
 MAX_SERIES = 2 * len(COLOURS)
 
@@ -30,6 +31,13 @@ def text(value: Any, width: int = 40) -> str:
     shown = inert(format_value(value, 3))
     shown = shown if len(shown) <= width else shown[: width - 1] + "…"
     return shown.replace("$", r"\$")
+
+
+def unit_name(name: str, rows: pa.Table, row: int = 0, width: int = 40) -> str:
+    """The name of a row's unit, followed by its label if it has one."""
+    fields = [field for field in rows.schema if (field.metadata or {}).get(LABEL_OF) == b"unit"]
+    label = rows[fields[0].name][row].as_py() if fields else None
+    return name if label is None else f"{name}: {text(label, width)}"
 
 
 def line(number: int) -> dict[str, Any]:

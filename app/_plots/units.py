@@ -12,6 +12,9 @@ SCORES = {
     "mean_difference": "mean difference",
     "auroc": "AUROC",
     "overlap": "histogram overlap",
+    "precision": "precision",
+    "recall": "recall",
+    "f1": "F1",
 }
 
 
@@ -29,6 +32,7 @@ def ranking(figure: Figure, table: pa.Table, controlled: bool) -> None:
             axes.hlines(y, low, high, color=style.COLOURS[number])
             dots += axes.plot(score, y, "os"[number], color=style.COLOURS[number], markersize=4)
         names = [f"{row['layer']}[{row['unit']}]" for row in rows.to_pylist()]
+        names = [style.unit_name(name, rows, row, 24) for row, name in enumerate(names)]
         axes.set_yticks(range(len(rows)), names)
         axes.grid(axis="y", color=style.PALE, linewidth=0.5)
         axes.set(title=text(target), xlabel="partial r" if controlled else SCORES[method])
@@ -37,8 +41,22 @@ def ranking(figure: Figure, table: pa.Table, controlled: bool) -> None:
         style.legend(figure, dots, ["ranked on", "held out"])
 
 
+def predictors(figure: Figure, table: pa.Table, unit: str) -> None:
+    rows, axes = table[:TOP], figure.subplots()
+    marks = [
+        axes.plot(np.asarray(rows[name]), range(len(rows)), marker, color=colour)[0]
+        for name, marker, colour in zip(("precision", "recall"), "os", style.COLOURS, strict=False)
+    ]
+    names = [text(f"{row['source']}: {row['label']}", 40) for row in rows.to_pylist()]
+    axes.set_yticks(range(len(rows)), names)
+    axes.grid(axis="y", color=style.PALE, linewidth=0.5)
+    axes.set(title=f"The labels that go with {text(unit, 50)}, by F1", xlim=(-0.02, 1.02))
+    axes.invert_yaxis()
+    style.legend(figure, marks, ["precision", "recall"])
+
+
 def correlations(figure: Figure, table: pa.Table, layer: str, target: str) -> None:
-    groups = style.parts(table, table.column_names[:-3])
+    groups = style.parts(table, table.column_names[: table.column_names.index("unit")])
     title = f"Each unit of {layer} against {text(target)}"
     for axes, (key, rows) in style.panels(figure, title, groups.items(), (4, 2.6)):
         units, r = np.asarray(rows["unit"]), np.asarray(rows["r"])
@@ -47,7 +65,8 @@ def correlations(figure: Figure, table: pa.Table, layer: str, target: str) -> No
         if not np.isnan(r).all():
             best = np.nanargmax(np.abs(r))
             axes.plot(units[best], r[best], "o", color=style.RED, markersize=4)
-            axes.annotate(f" {units[best]}", (units[best], r[best]), va="center")
+            name = style.unit_name(f" {units[best]}", rows, int(best), 24)
+            axes.annotate(name, (units[best], r[best]), va="center")
         axes.set(xlabel="unit", ylabel="r", title=", ".join(map(text, key)))
         axes.locator_params(axis="x", integer=True)
 

@@ -1,6 +1,6 @@
 """Plots that show words: ranked lists, labelled points and sentences."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,8 @@ def lists(figure: Figure, table: pa.Table, title: str, per: str, label: str, sco
     for axes, ((key,), rows) in style.panels(figure, title, found.items(), size, columns):
         names = [text(name, 80 if label == "context" else 20) for name in rows[label].to_pylist()]
         style.bars(axes, names[:MAX_BARS], np.asarray(rows[score])[:MAX_BARS])
-        axes.set(title=f"unit {key}" if per == "unit" else text(key), xlabel=score)
+        name = style.unit_name(f"unit {key}", rows) if per == "unit" else text(key)
+        axes.set(title=name, xlabel=score)
 
 
 def points(
@@ -91,7 +92,8 @@ def _label(figure: Figure, axes: Axes, x: Any, y: Any, words: list[Any]) -> None
             boxes[word] = box
 
 
-def trace(figure: Figure, table: pa.Table, keys: Sequence[str], values: Sequence[str]) -> None:
+def trace(figure: Figure, table: pa.Table, keys: Sequence[str], values: Mapping[str, str]) -> None:
+    """`values` gives each column to draw its title."""
     sentences = list(style.parts(table, keys).values())
     if len(sentences) > MAX_SPELLED_OUT:
         title = f"Trajectories over {len(sentences):,} sentences"
@@ -99,7 +101,7 @@ def trace(figure: Figure, table: pa.Table, keys: Sequence[str], values: Sequence
             for rows in sentences:
                 opacity = max(2 / len(sentences) ** 0.6, 0.03)
                 axes.plot(_numbers(rows, name), color=style.BLUE, linewidth=0.8, alpha=opacity)
-            axes.set(xlabel="position", ylabel=text(name))
+            axes.set(xlabel="position", ylabel=text(values[name]))
         return
     longest = max(map(len, sentences))
     title = f"The first {MAX_WORDS} words of each sentence" if longest > MAX_WORDS else ""
@@ -122,9 +124,9 @@ def trace(figure: Figure, table: pa.Table, keys: Sequence[str], values: Sequence
             (entries[name],) = axes.plot(
                 _numbers(rows, name), marker="o", markersize=3, **style.line(number)
             )
-        axes.set_ylabel(text(lined[0], 24) if len(lined) == 1 else "")
+        axes.set_ylabel(text(values[lined[0]], 24) if len(lined) == 1 else "")
     if len(entries) > 1:
-        style.legend(figure, entries.values(), [text(name, 24) for name in entries])
+        style.legend(figure, entries.values(), [text(values[name], 24) for name in entries])
 
 
 def _numbers(rows: pa.Table, name: str) -> Any:

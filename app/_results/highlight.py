@@ -23,10 +23,12 @@ class Highlight(Result):
         console = Console()
         is_plain = console.no_color or console.color_system is None or console.is_jupyter
         if is_plain:
-            return "\n".join(
+            lines = [
                 " ".join(f"{word}[{value}]" for word, value, _ in line)
                 for line in self._lines()[:-1]
-            )
+            ]
+            labelled = [inert(title) for name, title in self._details[1].items() if title != name]
+            return "\n".join(labelled + lines)
         with console.capture() as captured:
             for line in self._lines():
                 console.print(Text(" ").join(Text(word, f"black on {c}") for word, _, c in line))
@@ -46,7 +48,8 @@ class Highlight(Result):
 
     def _lines(self) -> list[list[Token]]:
         """The sentences, and then the scale."""
-        table, (keys, (name,)) = self.to_arrow(), self._details
+        table, (keys, titles) = self.to_arrow(), self._details
+        ((name, title),) = titles.items()
         numbers = table[name].cast(pa.float64(), safe=False)
         table = table.set_column(table.num_columns - 1, name, numbers)
         limit = float(np.abs(table[name].drop_null()).max(initial=0)) or 1
@@ -62,4 +65,4 @@ class Highlight(Result):
             for rows in parts(table, keys).values()
         ]
         steps = np.linspace(-limit, limit, 5).tolist()
-        return [*lines, [token(f"{name}:", 0), *(token(format_value(v, 2), v) for v in steps)]]
+        return [*lines, [token(f"{title}:", 0), *(token(format_value(v, 2), v) for v in steps)]]

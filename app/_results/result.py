@@ -50,6 +50,12 @@ class Result:
         self._draw, self._details = draw, details
         return self
 
+    def _mapped(self, change: Callable[[pa.RecordBatch], pa.RecordBatch]) -> Self:
+        """Apply `change` to each batch, also to those that are yet to be computed."""
+        run, self._head = self._run, list(map(change, self._head))
+        self._run, self._rest = lambda: map(change, run()), self._rest and map(change, self._rest)
+        return self
+
     @property
     def columns(self) -> list[str]:
         return self._head[0].schema.names
