@@ -17,6 +17,7 @@ from ._substitutions import substitutions as substitutions
 from .common.errors import ActstoreError as ActstoreError
 from .common.errors import ActstoreWarning as ActstoreWarning
 from .ingest.corpus.fetch import fetch as fetch
+from .ingest.sae.load import load_sae as load_sae
 from .ingest.training.train import train as train
 from .store.write.writer import Writer as Writer
 from .store.write.writer import create as create

@@ -66,6 +66,36 @@ def _bos_id_as_bos(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
+def _gather_saes(command: Callable[..., None]) -> Callable[..., None]:
+    """Pass --sae and its options on as `sae`: the arguments of `load_sae` for each layer."""
+
+    @functools.wraps(command)
+    def run(
+        sae: Sequence[str],
+        sae_hook: Sequence[str],
+        sae_center: Sequence[str],
+        sae_scale: Sequence[str],
+        **options: Any,
+    ) -> None:
+        saes: dict[str, dict[str, Any]] = {n: {"path": path} for n, path in pairs(sae, "--sae")}
+        if len(saes) < len(sae):
+            raise click.UsageError("Give each --sae another name.")
+        settings: list[tuple[str, str, Any]] = [
+            (name, "hook", hook) for name, hook in pairs(sae_hook, "--sae-hook")
+        ]
+        for name, factor in pairs(sae_scale, "--sae-scale"):
+            settings.append((name, "scale", click.FLOAT(factor)))
+        for name, _, answer in (text.partition("=") for text in sae_center):
+            settings.append((name, "center", click.BOOL(answer or "yes")))
+        for name, key, value in settings:
+            if name not in saes:
+                raise click.UsageError(f"--sae-{key} names {name}, and no --sae {name}=PATH does.")
+            saes[name][key] = value
+        command(sae=saes or None, **options)
+
+    return run
+
+
 loading_options = together(
     click.option("--revision", help="A branch, tag or commit on the Hub."),
     click.option("--tokenizer", metavar="NAME", help="If the model has none of its own."),
@@ -91,6 +121,12 @@ capture_options = together(
     click.option("--eos", is_flag=True, help="Read an end token, if the tokenizer adds none."),
     click.option("--special-tokens", is_flag=True, help="Read those in the text as such: a chat."),
     click.option("--normalise-spaces", is_flag=True, help="Read any run of spaces as one space."),
+    click.option("--sae", multiple=True, metavar="NAME=PATH", help="Store an SAE's features."),
+    click.option("--sae-hook", multiple=True, metavar="NAME=LAYER", help="What that SAE reads."),
+    click.option("--sae-center", multiple=True, metavar="NAME[=no]", help="Centre its input."),
+    click.option("--sae-scale", multiple=True, metavar="NAME=X", help="Multiply its input."),
+    _gather_saes,
+    click.option("--top-tokens", default=10, help="To keep, that each feature promotes most."),
     click.option("--untrained", is_flag=True, help="Draw new weights, for a baseline."),
     click.option("--seed", default=0, help="For those weights."),
     click.option("--batch-tokens", type=int, help="The most pieces in a batch."),

@@ -43,6 +43,13 @@ def recipe_for(data: Data, function: Any, layers: Names | None, stack: ExitStack
     return Recipe(sources, lambda *arrays: np.hstack(arrays) @ matrix, {"function": "matrix"})
 
 
+def as_sae(function: Any) -> Any:
+    """The SAE that `function` is, or is the `encode` of; or else None, without importing torch."""
+    owner = getattr(function, "__self__", function)
+    is_sae = type(owner).__module__ == "actstore.ingest.sae.sae"
+    return owner if is_sae and function in (owner, owner.encode) else None
+
+
 def _fitted(data: Data, model: Probe | Projection, layers: Names | None) -> Recipe:
     """The recipe for a probe or PCA. A probe of several layers uses its fit for the named one."""
     chosen = None if layers is None else data.layers(layers)

@@ -17,6 +17,13 @@ from actstore.common.progress import progress_bar, say
 from actstore.ingest.capture import resume
 from actstore.ingest.capture.alignment import Aligned, align, encoded
 from actstore.ingest.capture.cluster import on_cluster
+from actstore.ingest.capture.features import (
+    TARGET,
+    load_saes,
+    sites_of,
+    total_fits,
+    writes_to_stream,
+)
 from actstore.ingest.capture.jobs import Cutter, Done, Job, Runner
 from actstore.ingest.capture.layer_choice import choose
 from actstore.ingest.capture.pieces import by_piece
@@ -34,6 +41,8 @@ from actstore.ingest.models.sentences import (
 )
 from actstore.ingest.models.survey import OUTPUT, survey
 from actstore.ingest.models.tokenisers import TextTokeniser
+from actstore.ingest.sae.fit import check_start_token
+from actstore.ingest.sae.top_tokens import top_tokens
 from actstore.store.format.layout import plan_layer
 from actstore.store.format.manifest import Unfinished, as_json
 from actstore.store.reader import Store
@@ -65,9 +74,16 @@ class Capture:
                 f"text. {model.name} is given words, so leave it out."
             )
         self._survey = survey(model)
-        self.layers = choose(model, self._survey, options.layers, options.prefix)
+        layers = [] if options.layers is None and options.sae else options.layers
+        self.layers = choose(model, self._survey, layers, options.prefix)
         self._window = self._check_window()
-        self._sites = dict(self.layers)
+        self._sites, self._saes = dict(self.layers), load_saes(options, model.device)
+        for name, sae in self._saes.items():
+            if name in self.layers:
+                raise ActstoreError(f"{name!r} names both a layer and an SAE's. Rename one.")
+            self._sites |= sites_of(model, self._survey, name, sae)
+            self.layers[name] = self._sites[name]
+        self._described = {name: sae.describe() for name, sae in self._saes.items()}
         for name in options.from_output():
             is_able = model.predicts or (name == "prediction" and model.outputs is not None)
             if not (is_able and self._survey.causal and OUTPUT in self._survey.sites):
@@ -136,6 +152,9 @@ class Capture:
                 "The store has only the sentences that fit --where. The model reads those of a "
                 "document as one text, as if there were no gaps."
             )
+        for name, sae in self._saes.items():
+            tokeniser = self.model.tokeniser
+            check_start_token(name, sae, bool(tokeniser.prefix), tokeniser.start_token_option())
         rows, cutter = store.manifest.rows, Cutter(self._options.surprisal)
         windows, summary = Windows(self._window, self._survey.causal), cutter.summary
         text_warnings = TextWarnings(self.model.tokeniser)
@@ -147,27 +166,43 @@ class Capture:
         jobs = resume.remaining(store.root, capture, ledger.done, jobs)
 
         def accept(result: Done) -> None:
-            ledger.add(result.drafts, result.input_crc32c)
+            ledger.add(result.drafts, result.input_crc32c, result.note)
             summary.add_peaks(result.peaks)
 
-        runner = Runner(ledger.plan, self._survey.feeding, self._sites, self._options.batch_tokens)
+        runner = Runner(
+            ledger.plan, self._survey.feeding, self._sites, self._options.batch_tokens, self._saes
+        )
         try:
             ledger.begin()
             with progress_bar("Capturing", rows, self._progress) as advance:
                 advance(done)
                 self._run(runner, jobs, accept, advance)
+            ledger.save()
+            fits, units = total_fits(self._saes, ledger.notes()), self._top_tokens()
         except BaseException:
             with suppress(OSError, ActstoreError):  # the disk or the bucket may refuse even this
                 ledger.save()
             if done := ledger.capture.done(rows):
                 say(f"Stopped at {done / rows:.0%}. The same command goes on.", self._progress)
             raise
-        ledger.finish(cutter.checksum)
+        measured = {n: {"sae": self._described[n] | fit.measures()} for n, fit in fits.items()}
+        ledger.finish(cutter.checksum, units, measured)
         if self.model.view is None:
             pool, described = (capture.provenance[key] for key in ("pool", "alignment_columns"))
             say(summary.text(pool, described, windows.cuts), self._progress)
         text_warnings.warn()
         summary.warn(self.model.name, self.model.tokeniser)
+        for name, fit in fits.items():
+            fit.report(name, self._saes[name], self._progress)
+
+    def _top_tokens(self) -> dict[str, Any]:
+        """For each SAE that writes to the residual stream, the tokens of its units."""
+        tables, count = {}, self._options.top_tokens
+        for name, sae in self._saes.items():
+            site = self._sites.get(name + TARGET if sae.config.is_transcoder else name)
+            if count and writes_to_stream(self.model, self._survey, sae, site):
+                tables[name] = top_tokens(self.model, sae.W_dec, count, self._progress)
+        return {name: table for name, table in tables.items() if table is not None}
 
     def _run(
         self,
@@ -195,11 +230,16 @@ class Capture:
         columns = dict(zip(ALIGNMENT_COLUMNS, described, strict=True)) if is_new else {}
         columns |= {name: options.prefix + name for name in options.from_output()}
         provenance = as_json(self._provenance(pool, described) | reading)
-        layers = {
-            name: plan_layer(name, site.units, options.dtype, provenance | {"tap": str(site.tap)})
-            for name, site in self.layers.items()
-        }
+        layers = {}
+        for name, site in self.layers.items():
+            known = provenance | {"tap": str(site.tap)}
+            if sae := self._saes.get(name):
+                known |= {"sae": self._described[name]}
+                layers[name] = plan_layer(name, sae.d_sae, options.dtype, known, sparse=True)
+            else:
+                layers[name] = plan_layer(name, site.units, options.dtype, known)
         weights = sum(weight.numel() for weight in self.model.module.parameters())
+        weights += sum(sae.W_enc.numel() for sae in self._saes.values())
         return plan_capture(store, layers, columns, provenance, SEGMENT_WORK // max(weights, 1))
 
     def _sentences(self, store: Store) -> Iterator[Sentence]:

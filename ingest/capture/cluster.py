@@ -8,13 +8,14 @@ import os
 import pickle
 import threading
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from actstore.common.background import Background
 from actstore.common.cluster import cluster_errors, sending_much, warn_if_empty
 from actstore.common.errors import ActstoreError
+from actstore.ingest.capture.features import load_saes
 from actstore.ingest.capture.jobs import Done, Job, Runner
 from actstore.ingest.capture.resume import differences
 from actstore.ingest.models.load import load
@@ -72,7 +73,17 @@ class _Remote:
         model = load(source, options)
         trial, wanted = survey(model), runner.plan.capture.provenance
         found = wanted | model.provenance | {"sample": trial.sample}
-        if causes := differences(wanted, found, trial.tolerance):
+        causes, runner.saes = (
+            differences(wanted, found, trial.tolerance),
+            load_saes(options, model.device),
+        )
+        for name, sae in runner.saes.items():
+            if (
+                sae.describe()["crc32c"]
+                != runner.plan.capture.layers[name].provenance["sae"]["crc32c"]
+            ):
+                causes.append(f"the SAE of {name} has other weights or settings")
+        if causes:
             raise ActstoreError(
                 f"The model differs from the client's: {'; '.join(causes)}. Give every machine "
                 "the same files, and the same versions of torch and transformers."
@@ -122,7 +133,14 @@ def _recipe(runner: Runner, source: Any, options: Options) -> bytes:
 
     revision = runner.plan.capture.provenance.get("revision", options.revision)
     tokenizer = _absolute(options.tokenizer)
-    options = dataclasses.replace(options, revision=revision, tokenizer=tokenizer)
+    saes = {
+        name: {**sae, "path": _absolute(sae["path"])}
+        if isinstance(sae, Mapping)
+        else _absolute(sae)
+        for name, sae in (options.sae or {}).items()
+    }
+    options = dataclasses.replace(options, revision=revision, tokenizer=tokenizer, sae=saes)
+    runner = dataclasses.replace(runner, saes={})  # each worker loads them
     try:
         return cloudpickle.dumps((runner, _absolute(source), options))
     except (pickle.PicklingError, TypeError, RuntimeError) as error:

@@ -1,7 +1,7 @@
 """Running a model over a chunk of windows, and pooling what it computes into rows."""
 
 from collections.abc import Container, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, ActstoreWarning
 from actstore.ingest.capture.alignment import Aligned, Links
+from actstore.ingest.capture.features import Encoders, Picked
 from actstore.ingest.capture.passes import Passes
 from actstore.ingest.capture.slices import Slicer
 from actstore.ingest.models.batches import batch_by_length
@@ -39,12 +40,19 @@ class _Picks(NamedTuple):
 class Forward:
     """Computes the rows in `span`. A long window may reach far beyond them.
 
-    The sites include OUTPUT if `wanted` has surprisal or prediction.
+    The sites include OUTPUT if `wanted` has surprisal or prediction, and those of `encoders`.
     """
 
     def __init__(
-        self, passes: Passes, pool: str, budget: int | None, wanted: Container[str], span: range
+        self,
+        passes: Passes,
+        pool: str,
+        budget: int | None,
+        wanted: Container[str],
+        span: range,
+        encoders: Encoders,
     ) -> None:
+        self._encoders = encoders
         model, feeding, sites = passes.model, passes.feeding, passes.sites
         self._passes, self._model, self._sites, self._span = passes, model, sites, span
         self._scores, self._guesses = "surprisal" in wanted, "prediction" in wanted
@@ -55,14 +63,15 @@ class Forward:
         self._budget = 1 if feeding.alone else budget
         self._padding = PADDING_TOKENS[kind] if feeding.padded else 0
         self._slicer = Slicer(self._passes, budget)
+        self._dense = {name: site for name, site in sites.items() if not encoders.takes(name)}
         # The largest magnitude in each piece's vector: [first or later position, sum or count].
-        self.peaks = {name: torch.zeros(2, 2).double() for name in sites if name != OUTPUT}
+        self.peaks = {name: torch.zeros(2, 2).double() for name in self._dense if name != OUTPUT}
 
-    def __call__(self, windows: Sequence[Aligned], first_row: int) -> dict[str, Tensor]:
+    def __call__(self, windows: Sequence[Aligned], first_row: int) -> dict[str, Any]:
         """float32 [row, unit] for each layer, and [row] of surprisal; NaN is missing.
 
         The windows start at `first_row`, and only their rows in the span are returned.
-        GUESS is the likeliest output after each row, or -1.
+        GUESS is the likeliest output after each row, or -1. An SAE's rows are sparse.
         """
         stop = first_row + sum(len(window.status) for window in windows)
         kept = overlap(range(first_row, stop), self._span)
@@ -70,15 +79,16 @@ class Forward:
             windows = [_clipped(window, kept) for window in windows]
         first_row, rows = kept.start, len(kept)
         out = {GUESS: torch.full((rows,), -1)} if self._guesses else {}
-        for name, site in self._sites.items():
-            links = [window.surprisals if name == OUTPUT else window.values for window in windows]
-            linked = np.zeros(rows, bool)
-            linked[np.concatenate([link.rows for link in links]) - first_row] = True
+        missing = _unlinked([window.values for window in windows], kept)
+        unscored = _unlinked([window.surprisals for window in windows], kept)
+        for name, site in self._dense.items():
             shape = (rows,) if name == OUTPUT else (rows, site.units)
             out[name] = (
                 torch.zeros(shape) if self._averages or name == OUTPUT else torch.empty(shape)
             )
-            out[name][torch.from_numpy(np.flatnonzero(~linked))] = torch.nan
+            out[name][torch.from_numpy(np.flatnonzero(unscored if name == OUTPUT else missing))] = (
+                torch.nan
+            )
         windows = [w for w in windows if len(w.values.rows) or len(w.surprisals.rows)]
         tokeniser = self._model.tokeniser
         specials = len(tokeniser.prefix) + len(tokeniser.suffix)
@@ -86,7 +96,8 @@ class Forward:
         rescaling = self._passes.rescaling_length
         for batch in batch_by_length(lengths, self._budget, self._padding, alone_from=rescaling):
             self._run([windows[index] for index in batch], first_row, out)
-        return out
+        arrays = {name: tensor.numpy() for name, tensor in out.items()}
+        return arrays | {name: self._encoders.take(name, missing) for name in self._encoders.saes}
 
     def _run(self, windows: list[Aligned], first_row: int, out: dict[str, Tensor]) -> None:
         model = self._model
@@ -102,7 +113,7 @@ class Forward:
         def receive(name: str, values: Tensor, start: int) -> None:
             here = picks.within(start, values.shape[1])
             if name != OUTPUT and len(here.rows):
-                self._pool(name, values, start, here, first_row, out[name])
+                self._pool(name, values, start, here, first_row, out)
             if name == OUTPUT and self._guesses:
                 out[GUESS][here.rows] = _guesses(values, start, here)
             if name == OUTPUT and self._scores:
@@ -128,9 +139,15 @@ class Forward:
             ) from error
 
     def _pool(
-        self, name: str, values: Tensor, start: int, picks: _Picks, first_row: int, out: Tensor
+        self,
+        name: str,
+        values: Tensor,
+        start: int,
+        picks: _Picks,
+        first_row: int,
+        out: dict[str, Tensor],
     ) -> None:
-        picked = values[picks.members, picks.positions - start].reshape(-1, out.shape[1]).float()
+        picked = values[picks.members, picks.positions - start].reshape(len(picks.rows), -1).float()
         peaks = picked.abs().amax(dim=1).cpu()
         if not peaks.isfinite().all():
             row = int(picks.rows[~peaks.isfinite()][0])
@@ -138,16 +155,27 @@ class Forward:
                 f"{self._model.name} computed NaN or infinity in {name} at token "
                 f"{first_row + row}. Check its weights, or run it with --compute-dtype float32."
             )
+        if self._encoders.takes(name):
+            chosen = Picked(picked, picks.rows, picks.positions, picks.weights)
+            self._encoders.add(name, start, chosen)
+            return
         counted = torch.stack([peaks, torch.ones_like(peaks)], dim=1).double()
         self.peaks[name].index_add_(0, (picks.positions > 0).long(), counted)
         if self._averages:
-            out.index_add_(0, picks.rows, picked.cpu() * picks.weights[:, None])
+            out[name].index_add_(0, picks.rows, picked.cpu() * picks.weights[:, None])
         else:
-            out.index_copy_(0, picks.rows, picked.cpu())
+            out[name].index_copy_(0, picks.rows, picked.cpu())
 
 
 def overlap(a: range, b: range) -> range:
     return range(max(a.start, b.start), min(a.stop, b.stop))
+
+
+def _unlinked(links: list[Links], rows: range) -> Array:
+    """Which of these rows no link leads to."""
+    unlinked = np.ones(len(rows), bool)
+    unlinked[np.concatenate([link.rows for link in links]) - rows.start] = False
+    return unlinked
 
 
 def _clipped(window: Aligned, rows: range) -> Aligned:

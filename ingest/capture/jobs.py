@@ -17,17 +17,20 @@ from actstore.common.aliases import Advance
 from actstore.common.arrays import ceil_div
 from actstore.common.background import Background
 from actstore.ingest.capture.alignment import STATUSES, Aligned
+from actstore.ingest.capture.features import Encoders
 from actstore.ingest.capture.forward import GUESS, Forward, overlap
 from actstore.ingest.capture.passes import Passes
 from actstore.ingest.capture.summary import Summary
 from actstore.ingest.capture.windows import chunks
 from actstore.ingest.models.model import Feeding, Model
 from actstore.ingest.models.survey import OUTPUT, Site
+from actstore.ingest.sae.sae import SAE
 from actstore.store.write.segments import Drafts, Plan, SegmentWriter
 
 # Windows are sorted by length within a chunk. One chunk is written while the next is computed.
 CHUNK_VALUES = 1 << 26
 CHUNK_ROWS = 1 << 14
+SPARSE_UNITS = 1024  # a row of a sparse layer is taken to need the room of so many dense values
 
 
 class Job(NamedTuple):
@@ -43,6 +46,7 @@ class Done(NamedTuple):
     drafts: Drafts
     input_crc32c: int
     peaks: dict[str, Tensor]
+    note: bytes  # of the SAEs' fits
 
 
 class Cutter:
@@ -80,6 +84,7 @@ class Runner:
     feeding: Feeding
     sites: dict[str, Site]
     batch_tokens: int | None
+    saes: dict[str, SAE]
 
     def run(
         self,
@@ -92,18 +97,18 @@ class Runner:
         """Compute a job and write it in the background, which calls `accept` when it is done."""
         capture, writer = self.plan.capture, SegmentWriter(self.plan, job.number)
         pool, span = capture.provenance["pool"], capture.span(job.number, self.plan.rows)
-        passes = Passes(model, self.feeding, self.sites)
-        forward = Forward(passes, pool, self.batch_tokens, capture.columns, span)
+        passes, encoders = Passes(model, self.feeding, self.sites), Encoders(self.saes)
+        forward = Forward(passes, pool, self.batch_tokens, capture.columns, span, encoders)
 
-        def write(rows: range, chunk: list[Aligned], values: dict[str, Tensor]) -> None:
-            arrays = {name: tensor.numpy() for name, tensor in values.items()}
+        def write(rows: range, chunk: list[Aligned], arrays: dict[str, Any]) -> None:
             kept = overlap(rows, span)
             part = slice(kept.start - rows.start, kept.stop - rows.start)
             writer.write(kept, arrays, _columns(model, capture.columns, chunk, part, arrays))
             if rows.stop == job.rows.stop:
-                accept(Done(writer.finish(), job.input_crc32c, forward.peaks))
+                accept(Done(writer.finish(), job.input_crc32c, forward.peaks, encoders.note()))
 
-        units = max(sum(spec.units for spec in capture.layers.values()), 1)
+        widths = {name: spec.units for name, spec in capture.layers.items()}
+        units = max(sum((widths | dict.fromkeys(self.saes, SPARSE_UNITS)).values()), 1)
         # Chunks are equal, and a little too large rather than small, which would add padding.
         count = ceil_div(len(span), min(CHUNK_ROWS, CHUNK_VALUES // units + 1) * 5 // 4)
         rows = job.rows[:0]

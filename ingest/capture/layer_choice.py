@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
 from actstore.common.errors import ActstoreError, did_you_mean
+from actstore.ingest.models.inner_layers import STEMS
 from actstore.ingest.models.model import Model
 from actstore.ingest.models.options import Layers
 from actstore.ingest.models.residual import NOT_ADDED, NOT_BLOCKS
-from actstore.ingest.models.survey import OUTPUT, Site, Survey
+from actstore.ingest.models.survey import INPUT, OUTPUT, Site, Survey, survey_inner
 
 MAX_LISTED = 30
+_NOT_IN_BLOCK = "on a trial pass, its block formed no such value; take a module by its dotted path"
 
 
 def offered(model: Model, survey: Survey) -> dict[str, Site]:
@@ -38,6 +40,20 @@ def choose(model: Model, survey: Survey, layers: Layers, prefix: str) -> dict[st
     return chosen
 
 
+def site_of(model: Model, survey: Survey, name: str) -> Site:
+    """The one layer with this name or path."""
+    first, *more = _matches(model, survey, name).values()
+    if more:
+        raise ActstoreError(f"{name!r} fits {len(more) + 1} layers of {model.name}.")
+    return first
+
+
+def inner(model: Model, survey: Survey) -> Survey:
+    """The layers that must be asked for by their stems, and the inputs of modules."""
+    survey.inner = survey.inner or survey_inner(model, survey.feeding)
+    return survey.inner
+
+
 def _requests(layers: Layers) -> list[tuple[str, str | None]]:
     if isinstance(layers, Mapping):
         return [(str(pattern), str(name)) for name, pattern in layers.items()]
@@ -55,17 +71,32 @@ def _matches(model: Model, survey: Survey, pattern: str) -> dict[str, Site]:
         if reason in (NOT_ADDED, NOT_BLOCKS) and _fits(name, pattern):
             raise _refusal(model, survey, name, reason)
     named = {name: site for name, site in sites.items() if name in model.named}
-    short = {name.removeprefix(stem): site for name, site in sites.items()}
-    for choices in (named, sites, short, {stem + name: site for name, site in short.items()}):
-        if found := {name: site for name, site in choices.items() if _fits(name, pattern)}:
+    if found := _fitting(named, pattern, "") or _fitting(sites, pattern, stem):
+        return found
+    unusable = survey.unusable
+    if pattern.startswith(STEMS) or pattern.endswith(INPUT):
+        if found := _fitting(inner(model, survey).sites, pattern, stem):
             return found
+        unusable = unusable | inner(model, survey).unusable
+        if re.sub(f"^({'|'.join(STEMS)})", "block", pattern) in named:
+            unusable.setdefault(pattern, _NOT_IN_BLOCK)
     for name in (pattern, stem + pattern, pattern.removeprefix(stem)):
-        if name in survey.unusable:
-            raise _refusal(model, survey, pattern, survey.unusable[name])
+        if name in unusable:
+            raise _refusal(model, survey, pattern, unusable[name])
+    short = [name.removeprefix(stem) for name in sites]
     raise ActstoreError(
         f"Unknown layer {pattern!r}.{did_you_mean(pattern, [*sites, *short])} "
         + _choices(model, survey)
     )
+
+
+def _fitting(sites: dict[str, Site], pattern: str, stem: str) -> dict[str, Site]:
+    """The sites that fit a pattern as they are, or else without or with the `stem` of paths."""
+    short = {name.removeprefix(stem): site for name, site in sites.items()}
+    for choices in (sites, short, {stem + name: site for name, site in short.items()}):
+        if found := {name: site for name, site in choices.items() if _fits(name, pattern)}:
+            return found
+    return {}
 
 
 def _refusal(model: Model, survey: Survey, name: str, reason: str) -> ActstoreError:

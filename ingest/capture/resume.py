@@ -62,7 +62,7 @@ def check_resumable(root: Path, begun: Unfinished, asked: Unfinished, tolerance:
     old, new = (sorted([*plan.layers, *_from_output(plan)]) for plan in (begun, asked))
     if old != new:
         causes.append(
-            f"it stores {', '.join(old)} (--layers, --prefix, --surprisal, --prediction), "
+            f"it stores {', '.join(old)} (--layers, --sae, --prefix, --surprisal, --prediction), "
             f"not {', '.join(new)}"
         )
     else:
@@ -118,4 +118,10 @@ def _layer_differences(old: Mapping[str, LayerSpec], new: Mapping[str, LayerSpec
             found.append(f"--dtype was {old[name].dtype}, and is {spec.dtype}")
         if (tap := old[name].provenance.get("tap")) != spec.provenance["tap"]:
             found.append(f"{name} was the {tap}, and is the {spec.provenance['tap']}")
+        was, now = (layer.provenance.get("sae", {}) for layer in (old[name], spec))
+        if any(was.get(key) != now.get(key) for key in ("crc32c", "target")):
+            found.append(
+                f"{name} was from {was.get('name', 'no SAE')}, and is from "
+                f"{now.get('name', 'no SAE')} with other weights or settings"
+            )
     return list(dict.fromkeys(found))

@@ -31,6 +31,8 @@ class Options:
     normalise_spaces: bool = False
     surprisal: bool = False
     prediction: bool = False
+    sae: Mapping[str, Any] | None = None
+    top_tokens: int = 10
     untrained: bool = False
     seed: int = 0
     device: Any = None
@@ -64,6 +66,9 @@ class Options:
         self.dtype = storage_dtype(self.dtype)
         self.prefix = f"{str(self.prefix).removesuffix('_')}_" if self.prefix else ""
         self.seed = whole_number("seed", self.seed, 0, 2**63)
+        self.top_tokens = whole_number("top_tokens", self.top_tokens, 0, 1000)
+        if not isinstance(self.sae, Mapping | None):
+            raise ActstoreError("`sae` needs a name for each layer, as in sae={'f': 'folder'}.")
         if self.pool not in (None, *POOLS):
             raise unknown("pool", self.pool, POOLS)
         if self.prediction and self.pool in ("first", "mean"):

@@ -27,13 +27,22 @@ _TINY = torch.finfo(torch.float16).tiny  # below this, rounding is not relative
 _SCREENED = 64  # values on which all possible sums are tried, before the few that fit get the rest
 
 
-class _Event(NamedTuple):
+class Event(NamedTuple):
     """A tensor that entered or left a module."""
 
     path: str
     part: str
     values: Tensor  # flat, in float64
     epsilon: float  # of the type that it had
+    width: int  # of its last axis
+
+
+class Sum(NamedTuple):
+    """Where a block adds `term` to the stream, and where the `total` is first seen."""
+
+    term: Tap
+    total: Event
+    has_branch: bool  # whether the total holds what another branch adds as well
 
 
 def check_named_layers(
@@ -41,11 +50,7 @@ def check_named_layers(
 ) -> tuple[dict[str, Tap], dict[str, str]]:
     """The named taps, with each `attnN` moved to what its block adds; and why any are refused."""
     taps, refused = dict(model.named), {}
-    blocks = {name: tap for name, tap in taps.items() if name.startswith("block")}
-    if not blocks:
-        return taps, {}
-    events = _record(model, feeding, ids, {tap.path for tap in blocks.values()})
-    runs = {name: run for name, tap in blocks.items() if (run := _run_of(tap, events))}
+    blocks, runs = _blocks(model), record_blocks(model, feeding, ids)
     links = [a[-1].values.equal(b[0].values) for a, b in itertools.pairwise(runs.values())]
     if links and not any(links):  # some models rescale the stream between a few of their blocks
         refused = dict.fromkeys(["embed", *blocks], NOT_BLOCKS)
@@ -53,14 +58,25 @@ def check_named_layers(
         attention = name.replace("block", "attn")
         if attention in taps:
             block = model.module.get_submodule(blocks[name].path)
-            if added := _added(taps[attention], block, run):
-                taps[attention] = added
+            if added := find_sum(taps[attention], block, run):
+                taps[attention] = added.term
             else:
                 refused[attention] = NOT_ADDED
     return {name: tap for name, tap in taps.items() if name not in refused}, refused
 
 
-def _record(model: Model, feeding: Feeding, ids: Array, blocks: set[str]) -> list[_Event]:
+def record_blocks(model: Model, feeding: Feeding, ids: Array) -> dict[str, list[Event]]:
+    """The events in each block that runs, by the name of its layer."""
+    blocks = _blocks(model)
+    events = _record(model, feeding, ids, {tap.path for tap in blocks.values()}) if blocks else []
+    return {name: run for name, tap in blocks.items() if (run := _run_of(tap, events))}
+
+
+def _blocks(model: Model) -> dict[str, Tap]:
+    return {name: tap for name, tap in model.named.items() if name.startswith("block")}
+
+
+def _record(model: Model, feeding: Feeding, ids: Array, blocks: set[str]) -> list[Event]:
     """The inputs and outputs of the blocks and of all modules in them, in order of time."""
     taps = {
         f"{part} {path}": Tap(path, part)
@@ -74,14 +90,15 @@ def _record(model: Model, feeding: Feeding, ids: Array, blocks: set[str]) -> lis
         if tensor is not None and tensor.is_floating_point():
             values = tensor.cpu().double().nan_to_num(0, 0, 0).flatten()
             part, path = name.split(" ", 1)
-            events.append(_Event(path, part, values, torch.finfo(tensor.dtype).eps))
+            width = tensor.shape[-1] if tensor.ndim else 1
+            events.append(Event(path, part, values, torch.finfo(tensor.dtype).eps, width))
 
     with listening(model.module, taps, receive):
         model.run([ids], feeding)
     return events
 
 
-def _run_of(block: Tap, events: list[_Event]) -> list[_Event]:
+def _run_of(block: Tap, events: list[Event]) -> list[Event]:
     """The events from a block's input to its output; none if it did not run."""
     edges = [n for n, event in enumerate(events) if event.path == block.path]
     if len(edges) != 2 * block.turns:
@@ -89,8 +106,8 @@ def _run_of(block: Tap, events: list[_Event]) -> list[_Event]:
     return events[edges[2 * block.turn] : edges[2 * block.turn + 1] + 1]
 
 
-def _added(projection: Tap, block: nn.Module, run: list[_Event]) -> Tap | None:
-    """Find the tap for which `stream + attention (+ a parallel branch)` is a later value.
+def find_sum(projection: Tap, block: nn.Module, run: list[Event]) -> Sum | None:
+    """Find the term, made of a projection, for which `stream + term (+ a branch)` is a later value.
 
     The stream is the block's input, or the first thing made of it, such as its norm. Each term
     may be multiplied by one of the block's constants.
@@ -104,20 +121,21 @@ def _added(projection: Tap, block: nn.Module, run: list[_Event]) -> Tap | None:
     candidates = _candidates(after)
     others = [e for e in outputs[:-1] if not any(e.values.equal(c.values) for c in candidates)]
     scales = [1.0, *sorted({v for v in vars(block).values() if isinstance(v, float)} - {0, 1})]
-    sums = torch.stack([e.values for e in after if e.part == "input" or e is run[-1]])
+    totals = [e for e in after if e.part == "input" or e is run[-1]]
+    sums = torch.stack([e.values for e in totals])
     streams = torch.stack([e.values * scale for e in (run[0], outputs[0]) for scale in scales])
     parallel = [e.values * scale for e in others for scale in scales]
     branches = torch.stack([torch.zeros_like(run[0].values), *parallel])
     epsilon = max(event.epsilon for event in run)
     fits = [
-        (error, projection._replace(path=candidate.path, scale=scale))
+        (error, Sum(projection._replace(path=candidate.path, scale=scale), totals[s], b > 0))
         for candidate, scale in itertools.product(candidates, scales)
-        for error in _errors(sums, streams, branches, candidate.values * scale, epsilon)
+        for error, s, b in _errors(sums, streams, branches, candidate.values * scale, epsilon)
     ]
     return min(fits, key=lambda fit: fit[0])[1] if fits else None
 
 
-def _candidates(events: list[_Event]) -> list[_Event]:
+def _candidates(events: list[Event]) -> list[Event]:
     """Outputs of the projection (the first event), the modules around it, and their readers."""
     outputs = [event for event in events[:-1] if event.part == "output"]
     around = [e for e in outputs if f"{events[0].path}.".startswith(f"{e.path}.")]
@@ -132,8 +150,8 @@ def _candidates(events: list[_Event]) -> list[_Event]:
 
 def _errors(
     sums: Tensor, streams: Tensor, branches: Tensor, added: Tensor, epsilon: float
-) -> Iterator[float]:
-    """The error of each `sum = stream + branch + added` that holds, and needs `added` to hold."""
+) -> Iterator[tuple[float, int, int]]:
+    """Each `sum = stream + branch + added` that holds and needs `added`: error, sum and branch."""
 
     def holds(total: Tensor, *terms: Tensor) -> Tensor:
         # Value by value, so that a few huge units cannot hide an error in the others.
@@ -144,4 +162,4 @@ def _errors(
     for s, x, b in holds(*(values[..., :_SCREENED] for values in grid)).nonzero().tolist():
         is_needed = not holds(sums[s], streams[x], branches[b]) or not added.any()
         if is_needed and holds(sums[s], streams[x], branches[b], added):
-            yield float((sums[s] - streams[x] - branches[b] - added).norm())
+            yield float((sums[s] - streams[x] - branches[b] - added).norm()), s, b

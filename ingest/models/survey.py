@@ -16,11 +16,13 @@ from torch import Tensor
 
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError
+from actstore.ingest.models.inner_layers import inner_taps
 from actstore.ingest.models.model import Feeding, Model
 from actstore.ingest.models.residual import check_named_layers
 from actstore.ingest.models.taps import Tap, listening, module_taps
 
 OUTPUT = ""  # the name of what a call returns
+INPUT = ".input"  # after a module's path
 _MIXES = "its values change with the other sentences in a batch, or with those before"
 _MIRRORED = "its rows are in reverse order; take the layer after they are turned back"
 _ALTERED = "the module's own forward does not give what its weights do"
@@ -56,6 +58,7 @@ class Survey:
     causal: bool = True
     sample: float = 0.0  # the size of its values in a trial, which tells models apart
     tolerance: float = 0.0  # of rounding, relative
+    inner: "Survey | None" = None  # from `survey_inner`, once it is needed
 
 
 class _Trial(NamedTuple):
@@ -89,6 +92,16 @@ def survey(model: Model) -> Survey:
             "arguments, pass forward=lambda model, ids: model(ids, ...) in Python."
         ) from errors[0]
     return max(surveys, key=lambda found: len(found.sites))
+
+
+def survey_inner(model: Model, feeding: Feeding) -> Survey:
+    """The layers inside blocks, and each module's input as PATH.input. Few captures need them."""
+    batches = _batches(model, feeding)
+    taps = inner_taps(model, feeding, batches[0][0])
+    for path, tap in module_taps(model.module).items():
+        if tap.part == "output":
+            taps[path + INPUT] = Tap(path, "input")
+    return _judge(model, taps, feeding, [_trial(model, taps, feeding, batch) for batch in batches])
 
 
 def _batches(model: Model, feeding: Feeding) -> list[list[Array]]:

@@ -16,6 +16,18 @@ from actstore.ingest.models.recurrent import GATES, Gate, gate_values
 Receiver = Callable[[str, Tensor | None], None]
 
 
+class Normalised(NamedTuple):
+    """What a norm computes before its gain and bias. An RMS norm is not centred."""
+
+    centred: bool
+    epsilon: float
+
+    def __call__(self, x: Tensor) -> Tensor:
+        x = x.to(torch.promote_types(x.dtype, torch.float32))
+        x = x - x.mean(dim=-1, keepdim=True) if self.centred else x
+        return x * (x.square().mean(dim=-1, keepdim=True) + self.epsilon).rsqrt()
+
+
 class Tap(NamedTuple):
     """A place in a model: a module's "output", its "input", or a gate of a recurrent one."""
 
@@ -25,6 +37,7 @@ class Tap(NamedTuple):
     turn: int = 0  # which call counts, of a module that is called `turns` times in a pass
     turns: int = 1
     padded: bool = False  # the model itself adds positions on the right
+    normalised: Normalised | None = None
 
     def __str__(self) -> str:
         """The description stored with a layer. A capture is resumed only if it is the same."""
@@ -32,7 +45,8 @@ class Tap(NamedTuple):
             return f"{self.part[1]} in layer {self.part[0]} of {self.path}"
         turn = f" in call {self.turn + 1} of {self.turns}" if self.turns > 1 else ""
         scale = f" times {self.scale}" if self.scale != 1 else ""
-        return f"{self.part} of {self.path or 'the model'}{turn}{scale}"
+        part = f"normalised {self.part}" if self.normalised else self.part
+        return f"{part} of {self.path or 'the model'}{turn}{scale}"
 
 
 class Enough(BaseException):
@@ -75,6 +89,7 @@ def listening(root: nn.Module, taps: Mapping[str, Tap], receive: Receiver) -> It
     def pass_on(name: str, values: Tensor | None) -> None:
         tap = taps[name]
         if next(turns[name]) == tap.turn:
+            values = tap.normalised(values) if tap.normalised and values is not None else values
             receive(name, values if values is None or tap.scale == 1 else values * tap.scale)
 
     with evaluating(root), ExitStack() as undo, suppress(Enough):

@@ -124,7 +124,7 @@ class TextTokeniser(Tokeniser):
                 f"{type(tokenizer).__name__} gives no character offsets, so its pieces cannot be "
                 "aligned with words. Pass a function of the words as tokenizer= in Python."
             )
-        self._tokenizer = tokenizer
+        self._tokenizer, self.size = tokenizer, len(tokenizer)
         sample = tokenizer("a", return_special_tokens_mask=True)
         content = np.flatnonzero(np.equal(sample["special_tokens_mask"], 0))
         if not len(content):
@@ -168,6 +168,16 @@ class TextTokeniser(Tokeniser):
 
     def spell(self, ids: Array) -> list[str | None]:
         return self._tokenizer.convert_ids_to_tokens(ids.tolist())
+
+    def texts(self, ids: Array) -> list[str]:
+        """The text of each piece, with any space before it. Part of a character is spelled."""
+        before = self._cut(["a"])["input_ids"][0]  # alone, a piece may lose its space
+        decode = self._tokenizer.backend_tokenizer.decode
+        texts = (decode([*before, id], False).removeprefix(decode(before)) for id in ids.tolist())
+        return [
+            spelled or "" if "\ufffd" in text else text
+            for text, spelled in zip(texts, self.spell(ids), strict=True)
+        ]
 
     def start_token_option(self) -> str:
         if self._tokenizer.bos_token_id is not None:

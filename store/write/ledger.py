@@ -34,6 +34,8 @@ from actstore.store.write.segments import Drafts, Plan
 from actstore.store.write.target import Locked
 from actstore.store.write.unit_columns import with_unit_columns
 
+NOTE = "segment note"  # no column of tokens has such a name
+
 
 @contextmanager
 def capturing(store: Store) -> Iterator[Store]:
@@ -87,13 +89,19 @@ class Ledger:
         self._target.begin(seen, replace(seen, capture=self.capture))
         self._committed = time.monotonic()
 
-    def add(self, drafts: Drafts, input_crc32c: int) -> None:
-        """Accept a segment. Attempts may differ by rounding, so its checksum is taken here."""
-        number, part = drafts.number, None
+    def add(self, drafts: Drafts, input_crc32c: int, note: bytes = b"") -> None:
+        """Accept a segment. Attempts may differ by rounding, so its checksum is taken here.
+
+        A `note` is kept with the segment's columns until the capture is finished.
+        """
+        number, part, columns = drafts.number, None, drafts.columns
+        if note:
+            notes = pa.array([note] + [None] * (len(columns or [note]) - 1), pa.binary())
+            columns = columns.append_column(NOTE, notes) if columns else pa.table({NOTE: notes})
         for name, draft in drafts.shards.items():
             place(draft, self._layouts[name].path(number))
-        if drafts.columns is not None:
-            pq.write_table(drafts.columns, draft := self.plan.work / "columns")
+        if columns is not None:
+            pq.write_table(columns, draft := self.plan.work / "columns")
             part = place_part(draft, self.plan.root / TABLES / UNFINISHED, number)
             self._target.put_tables()
         self.done[number] = Segment(number=number, input_crc32c=input_crc32c, columns=part)
@@ -101,15 +109,26 @@ class Ledger:
         if time.monotonic() >= self._committed + segments.COMMIT_SECONDS:
             self._commit(self.capture)
 
+    def notes(self) -> Iterator[bytes]:
+        """The notes of the segments that are done, in order. Each must have been given one."""
+        parts = (segment.columns for segment in self.capture.segments if segment.columns)
+        return (self._columns(part)[NOTE][0].as_py() for part in parts)
+
     def save(self) -> None:
         """Keep what is done. If that is nothing, the capture leaves no trace."""
         if self._target.is_claimed and (self._is_changed or not self.done):
             self._commit(self.capture if self.done else None)
 
-    def finish(self, input_crc32c: int, units: Mapping[str, Any] | None = None) -> None:
+    def finish(
+        self,
+        input_crc32c: int,
+        units: Mapping[str, Any] | None = None,
+        provenance: Mapping[str, dict[str, Any]] | None = None,
+    ) -> None:
         """Commit the layers and columns as whole. The columns are gathered into a few parts.
 
-        `units` gives some of the layers a table with a row for each of their units.
+        `units` gives some of the layers a table with a row for each of their units, and
+        `provenance` what is known of them only now.
         """
         self.save()
         capture, rows = self.capture, self.plan.rows
@@ -117,14 +136,16 @@ class Ledger:
         noted = {"input_crc32c": input_crc32c}
         extension = Extension(self._store, "float32", capture.provenance | noted, self.plan.root)
         for segment in capture.segments:
-            if segment.columns:
-                extension.append_columns(self._columns(segment.columns))
+            if segment.columns and capture.columns:
+                columns = self._columns(segment.columns).select([*capture.columns.values()])
+                extension.append_columns(columns)
         manifest = extension.finish([], list(capture.columns.values()))
         layers, arrays = dict(manifest.layers), {}
         for name, spec in capture.layers.items():
             self._target.describe(self._layouts[name], rows)
             arrays[spec.folder] = self._layouts[name].zarr_metadata(rows)
-            layers[name] = replace(spec, rows=rows, provenance=spec.provenance | noted)
+            known = spec.provenance | noted | scrubbed((provenance or {}).get(name, {}))
+            layers[name] = replace(spec, rows=rows, provenance=known)
         manifest = replace(manifest, layers=layers, capture=None)
         manifest = with_unit_columns(self._store, manifest, self.plan.root, units or {})
         self._target.put_tables()

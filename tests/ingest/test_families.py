@@ -172,7 +172,7 @@ def test_a_list_of_mlps_is_not_taken_for_the_blocks(dataset):
 def test_a_capture_begun_at_the_projection_is_not_resumed(dataset, monkeypatch, name):
     model = make(name, SEQUENTIAL[name][0])
 
-    def interrupt(ledger, checksum):
+    def interrupt(ledger, *given):
         ledger.save()
         raise KeyboardInterrupt
 

@@ -1,0 +1,1 @@
+"""Pretrained sparse autoencoders and transcoders: their files, their features and their fit."""

@@ -1,0 +1,88 @@
+"""The tokens whose logits each decoder direction raises and lowers most."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor, nn
+
+from actstore.common.progress import progress_bar
+from actstore.ingest.models.inner_layers import is_norm
+from actstore.ingest.models.model import Feeding, Model
+from actstore.ingest.models.precision import full_precision
+from actstore.ingest.models.taps import Tap, evaluating, listening
+from actstore.ingest.models.tokenisers import TextTokeniser
+
+BLOCK_VALUES, FEWEST_ROWS = 1 << 24, 64  # logits held at once
+
+
+def top_tokens(model: Model, directions: Tensor, count: int, progress: bool) -> pa.Table | None:
+    """A row for each direction in the residual stream, or None if the model has no logits.
+
+    A direction goes through the model's last norm and its head, without their biases. A weight is
+    a token's logit minus the mean of all logits.
+    """
+    to_logits = _unembedding(model, directions.shape[1])
+    if to_logits is None or not isinstance(model.tokeniser, TextTokeniser):
+        return None
+    size, ends = model.tokeniser.size, []
+    with (
+        evaluating(model.module),
+        full_precision(model.device),
+        progress_bar("Top tokens", len(directions), progress) as advance,
+    ):
+        for block in directions.split(max(BLOCK_VALUES // size, FEWEST_ROWS)):
+            # At a root mean square of 1, the norm's epsilon does not matter.
+            block = nn.functional.normalize(block.float()) * block.shape[1] ** 0.5
+            logits = to_logits(block)[:, :size].float()
+            mean, k = logits.mean(dim=1, keepdim=True), min(count, logits.shape[1])
+            tops = (logits.topk(k, largest=largest) for largest in (True, False))
+            ends.append([part.cpu() for top in tops for part in (top.indices, top.values - mean)])
+            advance(len(block))
+    columns = [torch.cat(parts).numpy() for parts in zip(*ends, strict=True)]
+    starts = pa.array(np.arange(len(directions) + 1) * k, pa.int32())
+    table = {}
+    for name, ids, weights in zip(
+        ("promotes", "suppresses"), columns[::2], columns[1::2], strict=True
+    ):
+        known, places = np.unique(ids.ravel(), return_inverse=True)
+        texts = pa.array(model.tokeniser.texts(known), pa.string()).take(places)
+        table[name] = pa.ListArray.from_arrays(starts, texts)
+        table[f"{name}_weights"] = pa.ListArray.from_arrays(starts, pa.array(weights.ravel()))
+    return pa.table(table)
+
+
+def _unembedding(model: Model, width: int) -> Callable[[Tensor], Tensor] | None:
+    """The model's head after its last norm, if only that norm follows the last block in a trial."""
+    head: Any = getattr(model.module, "get_output_embeddings", lambda: None)()
+    if not (model.predicts and isinstance(head, nn.Linear) and head.in_features == width):
+        return None
+    blocks = [tap for name, tap in model.named.items() if name.startswith("block")]
+    if not blocks:
+        return None
+    paths = {module: path for path, module in model.module.named_modules()}
+    norms = [module for module in paths if is_norm(module)]
+    taps = {
+        f"{part} {paths[m]}": Tap(paths[m], part) for m in norms for part in ("input", "output")
+    }
+    taps |= {"head": Tap(paths[head], "input"), "stream": blocks[-1]}
+    heard: dict[str, Any] = {}
+    with listening(model.module, taps, heard.__setitem__):
+        model.run([np.array(model.sample_ids[:3])], Feeding(padded=False))
+
+    def is_same(a: str, b: str) -> bool:
+        return a in heard and b in heard and heard[a].flatten().equal(heard[b].flatten())
+
+    for norm in norms:
+        if is_same("stream", f"input {paths[norm]}") and is_same(f"output {paths[norm]}", "head"):
+            return partial(_logits, norm, head, heard["stream"])
+    return None
+
+
+def _logits(norm: nn.Module, head: nn.Linear, like: Tensor, directions: Tensor) -> Tensor:
+    normalised = norm(nn.functional.pad(directions, (0, 0, 0, 1)).to(like))
+    logits = head(normalised - normalised[-1])  # the row of zeros has only the biases
+    return logits[:-1] if head.bias is None else logits[:-1] - logits[-1]
