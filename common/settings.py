@@ -12,6 +12,8 @@ class Sizes:
     tile_units: int = 128  # at most
     tile_rows_per_shard: int = 256  # at most
     write_buffer_bytes: int = 4 << 20
+    index_block_entries: int = 4096  # of a sparse layer's index by unit; at most 65,535
+    index_sort_entries: int = 1 << 22  # that are sorted into that index at a time
 
     # New tables
     row_group_rows: int = 65_536

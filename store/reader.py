@@ -14,6 +14,7 @@ from actstore.store.format.names import RESERVED
 from actstore.store.format.validation import read_manifest, repeated
 from actstore.store.io import locate
 from actstore.store.io.place import Place
+from actstore.store.layers.kinds import open_layer
 from actstore.store.layers.layer import Layer
 from actstore.store.tables.part import PartFile
 from actstore.store.tables.table import Files, Table
@@ -29,7 +30,9 @@ class Store:
         self.place = place = locate(where)
         self.root: Any = place.root  # a Path, or for a remote store only a text for messages
         self.manifest = manifest = read_manifest(place)
-        self.layers = {name: Layer(place, name, spec) for name, spec in manifest.layers.items()}
+        self.layers = {
+            name: open_layer(place, name, spec) for name, spec in manifest.layers.items()
+        }
         self._tables: dict[TableName, Table] = {}
 
     def layer(self, name: str) -> Layer:

@@ -6,7 +6,7 @@ import pytest
 
 from actstore.store.io import remote
 from actstore.store.io.cache import cache
-from actstore.store.layers import layer
+from actstore.store.layers.dense import layer
 from helpers import servers, tiles
 from helpers.planted import Planted
 

@@ -27,6 +27,8 @@ def describe(store: Store) -> dict[str, Any]:
             name: {
                 "units": layer.spec.units,
                 "dtype": layer.spec.dtype,
+                "sparse": layer.is_sparse,
+                "nonzeros": layer.spec.nonzeros,
                 "bytes": layer.nbytes,
                 "provenance": layer.spec.provenance,
                 "unit_columns": [name for group in layer.spec.unit_groups for name in group.names],

@@ -160,9 +160,8 @@ class Capture:
         text_warnings = TextWarnings(self.model.tokeniser)
         aligned = self._aligned(store, text_warnings.watch(self._sentences(store)))
         jobs = cutter.jobs(windows.of(aligned), capture.segment_rows, rows)
-        widths = {name: spec.units for name, spec in capture.layers.items()}
         done = ledger.capture.done(rows)
-        announce_layers(store, widths, self._options.dtype, self._progress, done)
+        announce_layers(store, capture.layers, self._progress, done)
         jobs = resume.remaining(store.root, capture, ledger.done, jobs)
 
         def accept(result: Done) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from actstore.common.arrays import Array
 from actstore.queries.vectors.compiler import Signature, compile_kernel, reads_half
 from actstore.queries.vectors.program import Irregular, Program, VectorInput
-from actstore.store.layers.layer import Layer
+from actstore.store.layers.dense.layer import DenseLayer
 
 Layout = tuple[int, bool]  # the size of an element, and whether a row lies in a layer's tiles
 
@@ -97,7 +97,11 @@ class _Reader:
         self._copy: Array | None = None
         self._strips = None
         array = vector.array
-        if isinstance(array, Layer) and vector.units.step == 1 and _is_readable(array.layout.dtype):
+        if (
+            isinstance(array, DenseLayer)
+            and vector.units.step == 1
+            and _is_readable(array.layout.dtype)
+        ):
             self._strips = np.unique(self._units // array.spec.tile_units)
 
     def offsets(self, itemsize: int, is_in_place: bool) -> Array:

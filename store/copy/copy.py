@@ -28,6 +28,7 @@ from actstore.store.format.privacy import scrubbed
 from actstore.store.format.validation import encode
 from actstore.store.format.zarr_group import GROUP, group_metadata, parse
 from actstore.store.io.place import Place
+from actstore.store.layers.kinds import open_layer
 from actstore.store.reader import Store
 from actstore.store.tables.table import Table
 from actstore.store.tables.table_writer import TableWriter
@@ -85,6 +86,8 @@ class Copy:
                     target.write(PLAN, json.dumps(plan).encode())
                 for layer in self._layers.values():
                     _put_layer(layer, target, PLAN in names, advance)
+                layers = {n: open_layer(place, n, s).measured() for n, s in manifest.layers.items()}
+                manifest = replace(manifest, layers=layers)
                 target.write(GROUP, group_metadata(arrays))
                 target.put_tables()
                 target.write(CARD, self._card(manifest, columns, place))

@@ -5,9 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-import crc32c
 import numpy as np
-import pyarrow as pa
 from msgspec import UNSET
 from msgspec.structs import replace
 
@@ -15,16 +13,13 @@ from actstore.common.aliases import Advance
 from actstore.common.arrays import Array
 from actstore.common.disk import check_room
 from actstore.common.errors import ActstoreError, DamageError
-from actstore.store.format.layout import ALIGNMENT, CHECKSUM, ZSTD_LEVEL, Layout, plan_layer
+from actstore.store.format.layout import layout_of, plan_layer
 from actstore.store.format.manifest import LayerSpec
 from actstore.store.format.privacy import scrubbed
 from actstore.store.io.place import Place
-from actstore.store.layers.activations import OVERFLOW
+from actstore.store.layers.activations import Activations
+from actstore.store.layers.kinds import open_layer
 from actstore.store.layers.layer import Layer
-from actstore.store.layers.layer_writer import ShardWriter
-from actstore.store.layers.shard_file import ShardFile
-
-READ_VALUES = 1 << 20
 
 
 def digest(*values: Any) -> str:
@@ -43,7 +38,7 @@ class LayerCopy:
     ) -> None:
         self.source, self._rows, self._units = source, rows, units
         self.spec = self._plan(dtype or source.spec.dtype, compress)
-        self.layout = Layout(Path(), self.spec)
+        self.layout = layout_of(Path(), self.spec)
 
     def _plan(self, dtype: str, compress: bool) -> LayerSpec:
         old, units = replace(self.source.spec, unit_columns=UNSET), self._units
@@ -55,9 +50,13 @@ class LayerCopy:
             numbers = [earlier[unit] for unit in units]
             spec = replace(spec, provenance={**spec.provenance, "original_units": numbers})
         if len(units) < old.units or dtype != old.dtype:
-            spec = plan_layer(spec.folder, len(units), dtype, spec.provenance)
+            spec = plan_layer(
+                spec.folder, len(units), dtype, spec.provenance, self.source.is_sparse
+            )
         rows = old.rows if self._rows is None else len(self._rows)
         spec = replace(spec, id=old.id, rows=rows, compression="zstd" if compress else None)
+        if old.nonzeros:  # a guess at the copy's size, until it is measured
+            spec = replace(spec, nonzeros=old.nonzeros * rows * len(units) // old.rows // old.units)
         if replace(spec, folder=old.folder, provenance=old.provenance) == old:
             return spec
         # The same for the same request, so that a second run knows its shards by their stamps.
@@ -68,44 +67,29 @@ class LayerCopy:
 
     def is_at(self, place: Place, number: int) -> bool:
         try:
-            ShardFile(place, self.layout, number).check_index()
+            open_layer(place, self.source.name, self.spec).check_shard(number)
         except DamageError:
             return False
         return True
 
     def write(self, number: int, draft: Path, advance: Advance) -> None:
-        tokens, step = self.layout.tokens(number), max(READ_VALUES // self.spec.units, 1)
-        check_room(draft, self.layout.offset(self.layout.bands(number), 0))
-        plain = draft.with_suffix(".plain") if self.spec.compression else draft
-        writer = ShardWriter(self.layout, number, plain)
+        tokens, step = self.layout.tokens(number), self.source.batch_rows(self.spec.units)
+        check_room(draft, self.layout.nbytes * len(tokens) // self.spec.rows)
+        writer = open_layer(draft.parent, self.source.name, self.spec).draft_shard(number, draft)
         for start in tokens[::step]:
             rows = np.arange(start, min(start + step, tokens.stop))
-            writer.write(self._values(rows if self._rows is None else self._rows[rows]))
+            writer.write(self._batch(rows if self._rows is None else self._rows[rows]))
             advance(len(rows) * self.spec.units)
         writer.finish()
-        if self.spec.compression:
-            _compress(self.layout, number, plain, draft)
-            plain.unlink()
 
-    def _values(self, rows: Array) -> Array:
-        values = self.source.read(rows, self._units)
+    def _batch(self, rows: Array) -> Activations:
+        batch = self.source.batch(rows, self._units)
         is_narrowed = self.spec.dtype == "float16" != self.source.spec.dtype
-        if is_narrowed and (is_too_large := np.abs(values) >= OVERFLOW["float16"]).any():
-            row, unit = np.argwhere(is_too_large)[0]
+        if is_narrowed and (found := batch.overflow("float16")):
+            row, unit, value = found
             raise ActstoreError(
-                f"Layer {self.source.name} has the value {values[row, unit]:g} at token "
+                f"Layer {self.source.name} has the value {value:g} at token "
                 f"{rows[row]}, unit {self._units[unit]}, and float16 holds only up to 65504. "
                 "Delete the unfinished copy, and leave out --dtype or that unit."
             )
-        return values
-
-
-def _compress(layout: Layout, number: int, plain: Path, packed: Path) -> None:
-    codec, starts, sizes = pa.Codec("zstd", ZSTD_LEVEL), [], []
-    with plain.open("rb") as source, packed.open("wb") as file:
-        file.write(source.read(ALIGNMENT))
-        for _ in range(layout.bands(number) * layout.strips):
-            tile = codec.compress(source.read(layout.stride)[: layout.tile_bytes], asbytes=True)
-            starts.append(file.tell())
-            sizes.append(file.write(tile + CHECKSUM.pack(crc32c.crc32c(tile))))
-        file.write(layout.index_of(starts, sizes))
+        return batch

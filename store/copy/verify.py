@@ -1,18 +1,17 @@
 """Checking every file of a store, and going on after each fault."""
 
 import functools
+import itertools
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from actstore.common.aliases import Advance
 from actstore.common.errors import DamageError, damaged
-from actstore.store.format.layout import Layout
 from actstore.store.format.manifest import LAYERS, TABLES, UNITS
 from actstore.store.format.zarr_group import (
     GROUP,
@@ -22,9 +21,9 @@ from actstore.store.format.zarr_group import (
     listed_nodes,
     parse,
 )
-from actstore.store.io.cache import in_order
+from actstore.store.layers.kinds import open_layer
 from actstore.store.layers.layer import Layer
-from actstore.store.layers.shard_file import ShardFile, runs
+from actstore.store.layers.shards import runs
 from actstore.store.reader import Store
 from actstore.store.tables.unit_columns import shared_schema
 from actstore.store.tokens.sentence_ids import stored_conflicts
@@ -133,28 +132,23 @@ def _array_metadata(layer: Layer, found: Json) -> Json:
     """The expected zarr.json. It has more rows if an append is about to commit its shards."""
     rows = layer.spec.rows
     with suppress(LookupError, TypeError, DamageError):
-        if isinstance(longer := found["shape"][0], int) and longer > rows:
-            layout = Layout(Path(), replace(layer.spec, rows=longer))
-            ShardFile(layer.place, layout, layout.shards - 1)
-            rows = longer
+        if isinstance(length := found["shape"][0], int):
+            least = (length - 1) * layer.layout.tokens_per_zarr_row + 1
+            if least > rows:
+                longer = open_layer(layer.place, layer.name, replace(layer.spec, rows=least))
+                longer.check_shard(longer.layout.shards - 1)
+                rows = least
     return layer.layout.zarr_metadata(rows)
 
 
 def _shard(layer: Layer, number: int) -> Iterator[Damage]:
     layout = layer.layout
     try:
-        shard = ShardFile(layer.place, layout, number)
-        shard.check_index()
-        checks = (functools.partial(_bad_bands, shard, layout, run) for run in shard.runs())
-        bands = sorted(set().union(*in_order(checks)))
+        faults = layer.damage(number)
     except DamageError as error:
         yield _damage(layout.key(number), layout.tokens(number), error.cause)
         return
-    for run in runs(bands, len(bands)):
-        tokens = range(layout.tokens(number, run[0]).start, layout.tokens(number, run[-1]).stop)
-        yield _damage(layout.key(number), tokens, "fails its checksum")
-
-
-def _bad_bands(shard: ShardFile, layout: Layout, run: range) -> set[int]:
-    tiles = zip(run, shard.read(run), strict=True)
-    return {tile // layout.strips for tile, values in tiles if values is None}
+    for problem, alike in itertools.groupby(faults, lambda fault: fault[1]):
+        for run in runs((band for band, _ in alike), len(faults)):
+            first, last = layout.tokens(number, run[0]), layout.tokens(number, run[-1])
+            yield _damage(layout.key(number), range(first.start, last.stop), problem)

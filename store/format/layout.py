@@ -3,8 +3,9 @@
 import json
 import struct
 import uuid
+from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import crc32c
 import numpy as np
@@ -14,6 +15,7 @@ from actstore.common.arrays import ceil_div
 from actstore.store.format.manifest import LAYERS, LayerSpec
 
 SHARD_BYTES = 128 << 20
+SPARSE_BANDS = 64  # in a shard, which at 32 non-zeros a token then has about 100 MB
 
 ZSTD_LEVEL = 3
 
@@ -22,30 +24,42 @@ CHECKSUM = struct.Struct("<I")
 MAGIC = b"actstore"
 STAMP = struct.Struct("<8s16sQQQ")
 
+_BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
+_CRC32C = {"name": "crc32c"}
 
-def plan_layer(name: str, units: int, dtype: Any, provenance: dict[str, Any]) -> LayerSpec:
+
+def plan_layer(
+    name: str, units: int, dtype: Any, provenance: dict[str, Any], sparse: bool = False
+) -> LayerSpec:
     """The spec of a new, empty layer."""
-    # Equal strips leave almost no padding: 200 units make two of 100, not 128 and 72.
-    tile_units = ceil_div(units, ceil_div(units, settings.sizes.tile_units))
-    per_shard = SHARD_BYTES // (settings.sizes.tile_rows * units * np.dtype(dtype).itemsize)
+    tile_units, bands = (SparseLayout if sparse else DenseLayout).plan(units, dtype)
     return LayerSpec(
         id=uuid.uuid4().hex,
         folder=name,
+        kind="sparse" if sparse else "dense",
         rows=0,
         units=units,
         dtype=dtype,
         tile_rows=settings.sizes.tile_rows,
         tile_units=tile_units,
-        tile_rows_per_shard=min(max(per_shard, 1), settings.sizes.tile_rows_per_shard),
+        tile_rows_per_shard=min(max(bands, 1), settings.sizes.tile_rows_per_shard),
         provenance=provenance,
     )
 
 
-class Layout:
-    """Offsets in a shard file: a stamp, tiles in row-major order at a stride, and Zarr's index.
+def layout_of(root: Path, spec: LayerSpec) -> "Layout":
+    return (SparseLayout if spec.kind == "sparse" else DenseLayout)(root, spec)
+
+
+class Layout(ABC):
+    """How any kind of layer is cut into shards: files with a stamp, tiles, and Zarr's index.
 
     A *band* is one row of tiles, and a *strip* one column of tiles.
     """
+
+    nbytes: int  # of the uncompressed layer, without padding; 0 if that is not known yet
+    tile_bytes: int  # on average
+    tokens_per_zarr_row = 1
 
     def __init__(self, root: Path, spec: LayerSpec) -> None:
         self.spec = spec
@@ -55,11 +69,14 @@ class Layout:
         self.dtype = np.dtype(spec.dtype).newbyteorder("<")
         self.strips = ceil_div(spec.units, spec.tile_units)
         self.shard_rows = spec.tile_rows * spec.tile_rows_per_shard
-        self.row_bytes = spec.tile_units * self.dtype.itemsize
-        self.tile_bytes = spec.tile_rows * self.row_bytes
-        self.stride = ceil_div(self.tile_bytes + CHECKSUM.size, ALIGNMENT) * ALIGNMENT
-        self.nbytes = spec.rows * spec.units * self.dtype.itemsize  # of the values alone
         self.index_bytes = spec.tile_rows_per_shard * self.strips * 16 + CHECKSUM.size
+
+    @abstractmethod
+    def limits(self) -> list[tuple[str, int, int]]:
+        """The sizes that a manifest may not exaggerate: what is counted, the count, the most."""
+
+    @abstractmethod
+    def _zarr_array(self) -> "ZarrArray": ...
 
     def path(self, shard: int) -> Path:
         return self.folder / "c" / str(shard) / "0"
@@ -81,17 +98,6 @@ class Layout:
     def bands(self, shard: int) -> int:
         return ceil_div(len(self.tokens(shard)), self.spec.tile_rows)
 
-    def offset(self, band: int, strip: int) -> int:
-        return ALIGNMENT + (band * self.strips + strip) * self.stride
-
-    def bands_held(self, size: int) -> int:
-        """The bands in a shard file of `size` bytes, or 0 if no shard has that size.
-
-        They may be more than a manifest lists: a writer can replace a partial shard with a longer.
-        """
-        bands, rest = divmod(size - ALIGNMENT - self.index_bytes, self.strips * self.stride)
-        return bands if not rest and 0 < bands <= self.spec.tile_rows_per_shard else 0
-
     def stamp(self, shard: int, rows: int = 0) -> bytes:
         """A shard's first bytes. Checksums alone would accept a sound shard in the wrong place,
         or one from before an append, whose padding would pass for rows. 0 `rows` says nothing."""
@@ -101,11 +107,6 @@ class Layout:
         """The random number of the last append that wrote to this shard, or 0."""
         end = (shard + 1) * self.shard_rows
         return next((mark for first, mark in reversed(self.spec.appends) if first < end), 0)
-
-    def index(self, bands: int) -> bytes:
-        """The last bytes of an uncompressed shard that holds `bands` rows of tiles."""
-        starts = ALIGNMENT + np.arange(bands * self.strips) * self.stride
-        return self.index_of(starts, self.tile_bytes + CHECKSUM.size)
 
     def index_of(self, starts: Any, sizes: Any) -> bytes:
         entries = np.full((self.spec.tile_rows_per_shard * self.strips, 2), 2**64 - 1, "<u8")
@@ -118,26 +119,114 @@ class Layout:
         return json.dumps(self.zarr_metadata(rows), indent=2).encode()
 
     def zarr_metadata(self, rows: int) -> dict[str, Any]:
-        spec = self.spec
-        codecs = [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}]
+        array = self._zarr_array()
         zstd = {"name": "zstd", "configuration": {"level": ZSTD_LEVEL, "checksum": False}}
         sharding = {
-            "chunk_shape": [spec.tile_rows, spec.tile_units],
-            "codecs": [codecs[0], zstd, codecs[1]] if spec.compression else codecs,
-            "index_codecs": codecs,
+            "chunk_shape": array.tile_shape,
+            "codecs": [array.codec, *([zstd] if self.spec.compression else []), _CRC32C],
+            "index_codecs": [_BYTES, _CRC32C],
             "index_location": "end",
         }
-        shard_shape = [self.shard_rows, self.strips * spec.tile_units]
+        height, width = array.tile_shape
+        shard_shape = [height * self.spec.tile_rows_per_shard, width * self.strips]
         return {
             "zarr_format": 3,
             "node_type": "array",
-            "shape": [rows, spec.units],
-            "data_type": spec.dtype,
+            "shape": [ceil_div(rows, self.tokens_per_zarr_row), array.width],
+            "data_type": array.data_type,
             "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": shard_shape}},
             "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
-            "fill_value": "NaN",
+            "fill_value": array.fill_value,
             "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
-            # xarray wants dimensions of different lengths to have different names.
-            "dimension_names": ["token", f"unit_{spec.units}"],
+            "dimension_names": array.dimensions,
             "attributes": {},
         }
+
+
+class ZarrArray(NamedTuple):
+    """What differs between the Zarr arrays of two kinds of layer."""
+
+    width: int
+    tile_shape: list[int]
+    data_type: str
+    fill_value: str
+    codec: dict[str, Any]
+    dimensions: list[str]  # xarray wants those of different lengths to have different names
+
+
+class DenseLayout(Layout):
+    """Tiles of every value, which lie in row-major order at a fixed stride."""
+
+    def __init__(self, root: Path, spec: LayerSpec) -> None:
+        super().__init__(root, spec)
+        self.row_bytes = spec.tile_units * self.dtype.itemsize
+        self.tile_bytes = spec.tile_rows * self.row_bytes
+        self.stride = ceil_div(self.tile_bytes + CHECKSUM.size, ALIGNMENT) * ALIGNMENT
+        self.nbytes = spec.rows * spec.units * self.dtype.itemsize
+
+    @staticmethod
+    def plan(units: int, dtype: Any) -> tuple[int, int]:
+        """The units of a new layer's tiles, and the bands of its shards."""
+        # Equal strips leave almost no padding: 200 units make two of 100, not 128 and 72.
+        tile_units = ceil_div(units, ceil_div(units, settings.sizes.tile_units))
+        band_bytes = settings.sizes.tile_rows * units * np.dtype(dtype).itemsize
+        return tile_units, SHARD_BYTES // band_bytes
+
+    def offset(self, band: int, strip: int) -> int:
+        return ALIGNMENT + (band * self.strips + strip) * self.stride
+
+    def bands_held(self, size: int) -> int:
+        """The bands in a shard file of `size` bytes, or 0 if no shard has that size.
+
+        They may be more than a manifest lists: a writer can replace a partial shard with a longer.
+        """
+        bands, rest = divmod(size - ALIGNMENT - self.index_bytes, self.strips * self.stride)
+        return bands if not rest and 0 < bands <= self.spec.tile_rows_per_shard else 0
+
+    def index(self, bands: int) -> bytes:
+        """The last bytes of an uncompressed shard that holds `bands` rows of tiles."""
+        starts = ALIGNMENT + np.arange(bands * self.strips) * self.stride
+        return self.index_of(starts, self.tile_bytes + CHECKSUM.size)
+
+    def limits(self) -> list[tuple[str, int, int]]:
+        return [
+            ("bytes in a tile", self.tile_bytes, 1 << 26),
+            ("bytes in a shard", self.offset(self.spec.tile_rows_per_shard, 0), 1 << 37),
+        ]
+
+    def _zarr_array(self) -> ZarrArray:
+        spec = self.spec
+        tile_shape, dimensions = [spec.tile_rows, spec.tile_units], ["token", f"unit_{spec.units}"]
+        return ZarrArray(spec.units, tile_shape, spec.dtype, "NaN", _BYTES, dimensions)
+
+
+class SparseLayout(Layout):
+    """Tiles that span all units and hold only their non-zeros, each as four strings of bytes."""
+
+    def __init__(self, root: Path, spec: LayerSpec) -> None:
+        super().__init__(root, spec)
+        self.tokens_per_zarr_row = spec.tile_rows
+        self.unit_dtype = np.dtype("<u2" if spec.units <= 1 << 16 else "<u4")
+        self.entry_bytes = self.unit_dtype.itemsize + self.dtype.itemsize
+        by_row = (spec.nonzeros or 0) * self.entry_bytes + 4 * spec.rows
+        by_unit = (spec.nonzeros or 0) * (2 + self.dtype.itemsize)
+        self.nbytes = 0 if spec.nonzeros is None else by_row + by_unit
+        self.tile_bytes = max(by_row * spec.tile_rows // max(spec.rows, spec.tile_rows), 1)
+
+    @staticmethod
+    def plan(units: int, dtype: Any) -> tuple[int, int]:
+        """The units of a new layer's tiles, and the bands of its shards."""
+        return units, SPARSE_BANDS
+
+    def limits(self) -> list[tuple[str, int, int]]:
+        spec = self.spec
+        return [
+            ("strips", self.strips, 1),
+            ("rows in a shard", self.shard_rows, 1 << 24),
+            ("non-zeros", spec.nonzeros or 0, spec.rows * spec.units),
+        ]
+
+    def _zarr_array(self) -> ZarrArray:
+        codec = {"name": "vlen-bytes", "configuration": {}}
+        dimensions = [f"tile_{self.spec.tile_rows}", "field"]
+        return ZarrArray(4, [1, 4], "variable_length_bytes", "", codec, dimensions)

@@ -9,7 +9,7 @@ import msgspec
 
 from actstore.common.errors import ActstoreError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest; a store has the oldest that can describe it
 MANIFEST = "manifest.json"
 CARD = "README.md"
 LAYERS = "layers.zarr"
@@ -34,8 +34,10 @@ class LayerSpec(msgspec.Struct, frozen=True, kw_only=True):
 
     id: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{32}\Z")]
     folder: Name
+    kind: Literal["dense", "sparse"] = "dense"
     rows: Count
     units: Size
+    nonzeros: Count | None = None  # of a sparse layer, once it is written
     dtype: Literal["float32", "float16"]
     tile_rows: Size
     tile_units: Size
@@ -113,6 +115,12 @@ class Manifest(Header, frozen=True, kw_only=True):
     writer: str | msgspec.UnsetType = msgspec.UNSET  # on S3, the run that committed last
 
     @property
+    def needed_version(self) -> int:
+        """The oldest format version whose readers would understand all that the store holds."""
+        is_dense = all(spec.kind == "dense" for spec in self.layer_specs)
+        return 1 if is_dense and not self.unit_groups else 2
+
+    @property
     def unfinished(self) -> list[str]:
         """The layers and columns that a capture has begun."""
         return [*self.capture.layers, *self.capture.columns.values()] if self.capture else []
@@ -122,10 +130,13 @@ class Manifest(Header, frozen=True, kw_only=True):
         return [name for group in self.columns for name in group.names]
 
     @property
+    def layer_specs(self) -> list[LayerSpec]:
+        """The layers, with those that a capture has begun."""
+        return [*self.layers.values(), *(self.capture.layers.values() if self.capture else [])]
+
+    @property
     def layer_folders(self) -> list[str]:
-        """The folders of the layers, with those that a capture has begun."""
-        begun = self.capture.layers.values() if self.capture else []
-        return [spec.folder for spec in (*self.layers.values(), *begun)]
+        return [spec.folder for spec in self.layer_specs]
 
     @property
     def table_parts(self) -> list[tuple[str, list[Part]]]:

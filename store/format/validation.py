@@ -11,7 +11,7 @@ import msgspec
 from actstore.common.arrays import ceil_div
 from actstore.common.errors import ActstoreError, DamageError, damaged
 from actstore.common.files import replace_file
-from actstore.store.format.layout import Layout
+from actstore.store.format.layout import layout_of
 from actstore.store.format.manifest import (
     FORMAT_VERSION,
     MANIFEST,
@@ -50,7 +50,11 @@ def read_manifest(where: Path | Place) -> Manifest:
 
 
 def encode(manifest: Manifest, store: Path | Place) -> bytes:
-    """The content of the manifest file for `store`, unless `read_manifest` would refuse it."""
+    """The content of the manifest file for `store`, in the oldest version that can describe it.
+
+    What `read_manifest` would refuse is an error.
+    """
+    manifest = msgspec.structs.replace(manifest, version=manifest.needed_version)
     try:
         content = msgspec.json.format(msgspec.json.encode(manifest)) + b"\n"
         too_long = f"has more than {MAX_MANIFEST_BYTES:,} bytes"
@@ -103,6 +107,8 @@ def _values(pairs: list[tuple[str, Any]]) -> list[Any]:
 def _faults(manifest: Manifest) -> Iterator[str]:
     if manifest.version < 1:
         yield f"has the format version {manifest.version}, which never was"
+    if manifest.version < manifest.needed_version:
+        yield f"has the format version {manifest.version}, but holds what only a later one has"
     counts = {layer.rows for layer in manifest.layers.values()}
     for parts in (manifest.tables.get("tokens", []), *(group.parts for group in manifest.columns)):
         counts.add(sum(part.rows for part in parts))
@@ -134,15 +140,14 @@ def _faults(manifest: Manifest) -> Iterator[str]:
 
 def _excesses(spec: LayerSpec) -> Iterator[str]:
     """The sizes that are far beyond what the writer makes, and would take too much memory."""
-    layout = Layout(Path(), spec)
+    layout = layout_of(Path(), spec)
     for what, count, most in [
         ("units", spec.units, 1 << 22),
         ("units in a tile", spec.tile_units, spec.units),
-        ("bytes in a tile", layout.tile_bytes, 1 << 26),
         ("rows in a tile", spec.tile_rows, 1 << 16),
         ("tiles in a shard", layout.strips * spec.tile_rows_per_shard, 1 << 20),
-        ("bytes in a shard", layout.offset(spec.tile_rows_per_shard, 0), 1 << 37),
         ("rows of tiles", ceil_div(spec.rows, spec.tile_rows), 1 << 24),
+        *layout.limits(),
     ]:
         if count > most:
             yield f"{count:,} {what}, and the most is {most:,}"

@@ -1,5 +1,6 @@
 """The storage interface: a *place* holds a store's files. A *key* is a file's path in it."""
 
+import mmap
 import os
 import weakref
 from abc import ABC, abstractmethod
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from actstore.common.errors import ActstoreError, DamageError, damaged
+from actstore.common.files import fingerprint
 
 MISSING = "is missing"
 
@@ -26,8 +28,17 @@ class LocalFile(File):
     def __init__(self, name: str, file: IO[bytes]) -> None:
         self.name = name
         self._descriptor = file.fileno()
-        self.size = os.fstat(self._descriptor).st_size
+        status = os.fstat(self._descriptor)
+        self.size, self.fingerprint = status.st_size, fingerprint(status)
         weakref.finalize(self, file.close)
+
+    def map(self) -> mmap.mmap:
+        try:
+            return mmap.mmap(self._descriptor, self.size, access=mmap.ACCESS_READ)
+        except OSError as error:
+            raise unreadable(self.name, error) from None
+        except ValueError:
+            raise damaged(self.name, "is cut short") from None
 
     def read(self, start: int, stop: int) -> bytes:
         try:

@@ -1,258 +1,94 @@
-"""Reading a layer through memory maps, with every tile checked before its first use."""
+"""What queries, writers, `copy` and `verify` may ask of a layer, whatever its kind."""
 
-import itertools
-import mmap
-import os
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
+from typing import Protocol
 
-import crc32c
-import numpy as np
-
-from actstore.common.arrays import Array, ceil_div
-from actstore.common.errors import DamageError
-from actstore.common.files import fingerprint, prefer_large_pages
-from actstore.store.format.layout import ALIGNMENT, CHECKSUM, Layout
+from actstore.common.arrays import Array
+from actstore.store.format.layout import Layout, layout_of
 from actstore.store.format.manifest import LayerSpec
 from actstore.store.io import locate
-from actstore.store.io.folder import confine
-from actstore.store.io.place import Place, unreadable
-from actstore.store.layers.mirror import mirror_of
-from actstore.store.layers.shard_file import bad_tile, check_bands, check_index, check_stamp
-
-AHEAD_BYTES = 32 << 20
-AHEAD_BANDS = 16
-COPY_BYTES = 256 << 10  # what is gathered at once stays in the processor's cache
-MANY_ELEMENTS = 1024
-MAX_HELD = 4  # each mapped shard is an open file
-
-# For each shard that this process has opened: its fingerprint, and which tiles passed.
-_checked: dict[Path, tuple[tuple[int, ...], Array]] = {}
+from actstore.store.io.place import Place
+from actstore.store.layers.activations import Activations
 
 
-class Shard:
-    """A mapped shard file. It is unmapped when the last array that views it is dropped."""
+class ShardDraft(Protocol):
+    """One shard that is being written."""
 
-    def __init__(self, layout: Layout, number: int) -> None:
-        self._layout, self._number = layout, number
-        self._map, self._passed = self._open()
-        # [band, row, strip, unit]
-        self.values: Array = np.ndarray(
-            (layout.bands(number), layout.spec.tile_rows, layout.strips, layout.spec.tile_units),
-            layout.dtype,
-            self._map,
-            ALIGNMENT,
-            (layout.strips * layout.stride, layout.row_bytes, layout.stride, layout.dtype.itemsize),
-        )
+    number: int
 
-    def _open(self) -> tuple[mmap.mmap, Array]:
-        layout, number = self._layout, self._number
-        path = layout.path(number)
-        known = _checked.get(path)
-        try:
-            if known is None or known[0] != fingerprint(path.stat()):
-                confine(layout.root, path)
-            with path.open("rb", buffering=0) as file:
-                status = os.fstat(file.fileno())
-                check_bands(layout, number, path, status.st_size)
-                mapped = mmap.mmap(file.fileno(), status.st_size, access=mmap.ACCESS_READ)
-        except OSError as error:
-            raise unreadable(path, error) from None
-        prefer_large_pages(mapped)
-        check_stamp(layout, number, path, mapped[:ALIGNMENT])
-        check_index(layout, path, len(mapped), mapped[-layout.index_bytes :])
-        if known is None or known[0] != fingerprint(status):
-            passed = np.zeros((layout.bands_held(len(mapped)), layout.strips), bool)
-            known = _checked[path] = fingerprint(status), passed
-        return mapped, known[1]
+    def write(self, batch: Activations) -> None:
+        """Add the next rows, which have been checked to fit the layer's type."""
 
-    def check(self, wanted: Array) -> None:
-        """Check the tiles marked in `wanted` [band, strip]. Every read passes through here."""
-        layout = self._layout
-        for band, strip in zip(*(wanted > self._passed).nonzero(), strict=True):
-            start = layout.offset(band, strip)
-            end = start + layout.tile_bytes
-            (expected,) = CHECKSUM.unpack_from(self._map, end)
-            if crc32c.crc32c(memoryview(self._map)[start:end]) != expected:
-                raise bad_tile(layout, self._number, layout.path(self._number), band)
-            self._passed[band, strip] = True
-
-    def mark(self, bands: Array | int, strips: Array | int) -> Array:
-        """A mask for `check` with the tiles at these indices set."""
-        wanted = np.zeros(self._passed.shape, bool)
-        wanted[bands, strips] = True
-        return wanted
+    def finish(self) -> Path:
+        """Complete and sync the file, and return it."""
 
 
-class _MirroredShard(Shard):
-    """A remote or compressed shard, whose tiles are checked as they are fetched."""
-
-    def __init__(self, place: Place, layout: Layout, number: int) -> None:
-        self._mirror = mirror_of(place, layout, number)
-        super().__init__(layout, number)
-
-    def _open(self) -> tuple[mmap.mmap, Array]:
-        return self._mirror.map(), self._mirror.present
-
-    def check(self, wanted: Array) -> None:
-        for fetch in self._mirror.request(wanted):
-            fetch.result()
-
-
-class Layer:
+class Layer(ABC):
     """A committed array [token, unit]. It holds no open file, so it can be sent to workers.
 
-    Queries get values only through `read`, `elements`, `tiles` and `addresses`.
+    `kinds.open_layer` makes one. Every value that it gives has passed its checksum.
     """
+
+    is_sparse = False
 
     def __init__(self, where: Path | Place, name: str, spec: LayerSpec) -> None:
         self.name = name
         self.spec = spec
         self.place = locate(where)
-        self.layout = Layout(self.place.root if self.place.is_local else Path(), spec)
+        self.layout: Layout = layout_of(self.place.root if self.place.is_local else Path(), spec)
         self._is_mirrored = not self.place.is_local or spec.compression is not None
-        self._walked = range(0)  # the bands that the latest reads went through in order
 
     @property
     def nbytes(self) -> int:
         return self.layout.nbytes
 
-    def tiles(self, bands: Array, strip: int) -> Iterator[Array]:
-        """Read-only views [row, unit] of these tiles of one strip, with their padding."""
-        number, shard = -1, None
-        coming = self._expect(bands) if self._is_mirrored and len(bands) else None
-        for done, band in enumerate(bands.tolist()):
-            if coming is not None:
-                self._request(coming[done : done + 1 + self._ahead(1)], np.array([strip]))
-            wanted, within = divmod(band, self.spec.tile_rows_per_shard)
-            if shard is None or wanted != number:
-                number, shard = wanted, self._shard(wanted)
-            shard.check(shard.mark(within, strip))
-            yield shard.values[within, :, strip]
+    # Reading
 
-    def announce(self, bands: Array, strips: Array) -> None:
-        """Say that these tiles will be read, so that remote ones are fetched together."""
-        if self._is_mirrored:
-            self._request(bands, strips)
-
+    @abstractmethod
     def read(self, rows: Array, units: Array) -> Array:
         """float32 [len(rows), len(units)]. Both may be in any order and have repeats."""
-        strip, column = np.divmod(units, self.spec.tile_units)
-        strips = np.unique(strip)
-        # Copying whole rows of tiles is several times faster than picking single values.
-        by_strip = len(units) * 4 >= len(strips) * self.spec.tile_units
-        columns = _as_slice(np.searchsorted(strips, strip) * self.spec.tile_units + column)
-        out = np.empty((len(rows), len(units)), np.float32)
-        step = max(COPY_BYTES // max(out.strides[0], 1), 1)
-        for shard, where, bands, within in self._by_shard(rows, strips):
-            shard.check(shard.mark(np.flatnonzero(np.bincount(bands))[:, None], strips))
-            for start in range(0, len(where), step):
-                band, row = bands[start : start + step, None], within[start : start + step, None]
-                if by_strip:
-                    block = shard.values[band, row, strips].reshape(len(row), -1)[:, columns]
-                else:
-                    block = shard.values[band, row, strip, column]
-                out[where[start : start + step]] = block
-        return out
 
+    @abstractmethod
     def elements(self, rows: Array, units: Array) -> Array:
         """float32 [len(rows)]: the value at each pair of a row and a unit."""
-        out = np.empty(len(rows), np.float32)
-        # Among many pairs, most that can occur do. A few are fetched only as they are met.
-        many = self._is_mirrored and len(rows) >= MANY_ELEMENTS
-        strips = np.unique(units // self.spec.tile_units) if many else None
-        for shard, where, band, row in self._by_shard(rows, strips):
-            strip, column = np.divmod(units[where], self.spec.tile_units)
-            shard.check(shard.mark(band, strip))
-            out[where] = shard.values[band, row, strip, column]
-        return out
 
-    def offsets(self, units: Array) -> Array:
-        """The bytes from the address of a row to each of these units."""
-        if units.min() < 0 or units.max() >= self.spec.units:
-            raise IndexError(f"{self.name} has no such unit.")
-        strip, column = np.divmod(units, self.spec.tile_units)
-        return strip * self.layout.stride + column * self.layout.dtype.itemsize
+    @abstractmethod
+    def tiles(self, bands: Array, strip: int) -> Iterator[Array]:
+        """These tiles of one strip as arrays [row, unit], with their padding. Only read them."""
 
-    def addresses(self, rows: Array, strips: Array, held: dict[int, Shard]) -> Array | None:
-        """Where some rows lie in memory, once their tiles in these strips have been checked.
+    @abstractmethod
+    def announce(self, bands: Array, strips: Array) -> None:
+        """Say that these tiles will be read, so that remote ones are fetched together."""
 
-        The addresses are valid while `held` has their shards; pass it again to keep those mapped.
-        None if the rows lie too far apart to be mapped at once.
+    # Writing and copying
+
+    @abstractmethod
+    def batch(self, rows: Array, units: Array) -> Activations:
+        """Some rows and ascending, distinct units, in the form that this kind writes fastest."""
+
+    @abstractmethod
+    def batch_rows(self, units: int) -> int:
+        """How many rows of so many units make a `batch` of a few megabytes."""
+
+    @abstractmethod
+    def draft_shard(self, number: int, draft: Path) -> ShardDraft:
+        """Begin to write a shard of this layer in the new file `draft`."""
+
+    def measured(self) -> LayerSpec:
+        """The spec, with what only the finished shards can tell."""
+        return self.spec
+
+    # Checking, which trusts no cache
+
+    @abstractmethod
+    def check_shard(self, number: int) -> None:
+        """Raise a DamageError unless the shard is there, is this one and has its whole length."""
+
+    @abstractmethod
+    def damage(self, number: int) -> list[tuple[int, str]]:
+        """Read all of a shard, and list its faulty bands with what is wrong, in their order.
+
+        A fault of the shard as a whole is raised as a DamageError.
         """
-        spec, first, last = self.spec, int(rows.min()), int(rows.max())
-        if first < 0 or last >= spec.rows:
-            raise IndexError(f"{self.name} has no such row.")
-        numbers = range(first // self.layout.shard_rows, last // self.layout.shard_rows + 1)
-        if len(numbers) > MAX_HELD:
-            return None
-        for number in held.keys() - set(numbers):
-            del held[number]
-        top = first // spec.tile_rows
-        bands, within = np.divmod(rows - top * spec.tile_rows, spec.tile_rows)
-        starts = np.bincount(bands)
-        (touched,) = starts.nonzero()
-        if self._is_mirrored:
-            coming = self._expect(touched + top)
-            self._request(coming[: len(touched) + self._ahead(len(strips))], strips)
-        for place in touched.tolist():
-            number, band = divmod(top + place, spec.tile_rows_per_shard)
-            shard = held[number] = held.get(number) or self._shard(number)
-            shard.check(shard.mark(band, strips))
-            starts[place] = shard.values[band].ctypes.data
-        return starts[bands] + within * self.layout.row_bytes
-
-    def _by_shard(
-        self, rows: Array, strips: Array | None = None
-    ) -> Iterator[tuple[Shard, Array, Array, Array]]:
-        """Each shard in turn, with the positions in `rows` that it serves and where they lie.
-
-        If the caller names the `strips` that it reads, remote ones are fetched ahead.
-        """
-        coming = None
-        if self._is_mirrored and strips is not None and len(rows):
-            coming = self._expect(np.unique(rows // self.spec.tile_rows))
-        order = np.argsort(rows) if (rows[1:] < rows[:-1]).any() else np.arange(len(rows))
-        numbers, within = np.divmod(rows[order], self.layout.shard_rows)
-        starts = np.flatnonzero(np.diff(numbers, prepend=numbers[:1] - 1)).tolist()
-        for start, end in itertools.pairwise([*starts, len(rows)]):
-            number, where = int(numbers[start]), order[start:end]
-            band, row = np.divmod(within[start:end], self.spec.tile_rows)
-            if coming is not None and strips is not None:
-                top = number * self.spec.tile_rows_per_shard
-                first, stop = coming.searchsorted([top, top + band.max() + 1])
-                self._request(coming[first : stop + self._ahead(len(strips))], strips)
-            yield self._shard(number), where, band, row
-
-    def _shard(self, number: int) -> Shard:
-        if self._is_mirrored:
-            return _MirroredShard(self.place, self.layout, number)
-        return Shard(self.layout, number)
-
-    def _expect(self, bands: Array) -> Array:
-        """The bands to fetch: these, and more if the latest reads went through in order."""
-        first, stop, walked = int(bands[0]), int(bands[-1]) + 1, self._walked
-        follows = walked.start <= first <= walked.stop and len(bands) == stop - first
-        self._walked = range(walked.start if follows else first, stop)
-        more = min(first - self._walked.start, AHEAD_BANDS)
-        end = min(stop + more, ceil_div(self.spec.rows, self.spec.tile_rows))
-        return np.concatenate([bands, np.arange(stop, end)])
-
-    def _ahead(self, strips: int) -> int:
-        return min(AHEAD_BYTES // (max(strips, 1) * self.layout.stride), AHEAD_BANDS)
-
-    def _request(self, bands: Array, strips: Array) -> None:
-        """Start to fetch these tiles. A failure is raised only when its tile is read."""
-        numbers, within = np.divmod(bands, self.spec.tile_rows_per_shard)
-        with suppress(DamageError):
-            for number in np.unique(numbers).tolist():
-                mirror = mirror_of(self.place, self.layout, number)
-                wanted = np.zeros_like(mirror.present)
-                wanted[within[numbers == number, None], strips] = True
-                mirror.request(wanted)
-
-
-def _as_slice(indices: Array) -> Array | slice:
-    consecutive = len(indices) > 0 and bool((np.diff(indices) == 1).all())
-    return slice(indices[0], indices[-1] + 1) if consecutive else indices

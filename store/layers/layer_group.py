@@ -10,7 +10,7 @@ import numpy as np
 from actstore.common.errors import ActstoreError, unknown
 from actstore.store.format.layout import plan_layer
 from actstore.store.format.manifest import LayerSpec, Manifest
-from actstore.store.layers.activations import Activations
+from actstore.store.layers.activations import Activations, as_activations
 from actstore.store.layers.layer_writer import LayerWriter
 
 DTYPES = ("float32", "float16")
@@ -26,7 +26,7 @@ def storage_dtype(dtype: Any) -> str:
 
 
 class LayerGroup:
-    """Writes several layers side by side. The first batch fixes their names and widths."""
+    """Writes several layers side by side. The first batch fixes their names, widths and kinds."""
 
     def __init__(self, root: Path, dtype: Any, provenance: dict[str, Any]) -> None:
         self.rows = 0
@@ -60,7 +60,7 @@ class LayerGroup:
                 f"This batch has the layers {list(layers)}, but earlier ones had "
                 f"{list(self._writers)}. Give every batch the same layers."
             )
-        batch = {name: Activations(name, values) for name, values in layers.items()}
+        batch = {name: as_activations(name, values) for name, values in layers.items()}
         for name, values in batch.items():
             rows = values.rows if rows is None else rows
             if values.rows != rows:
@@ -68,7 +68,7 @@ class LayerGroup:
                     f"Layer {name!r} has {values.rows} rows, but the batch has {rows} tokens. "
                     "Give it one row per token, without padding or special tokens."
                 )
-            spec = self._writers[name].layout.spec if self._writers else None
+            spec = self._writers[name].spec if self._writers else None
             if spec and values.units != spec.units:
                 raise ActstoreError(
                     f"Layer {name!r} has {values.units} units in this batch, but had {spec.units} "
@@ -81,11 +81,12 @@ class LayerGroup:
         if self._writers is None:
             self._writers = {}
             for name, values in batch.items():
-                spec = plan_layer(name, values.units, self._dtype, self._provenance)
+                spec = plan_layer(
+                    name, values.units, self._dtype, self._provenance, values.is_sparse
+                )
                 self._writers[name] = LayerWriter(self._root, spec)
         for name, values in batch.items():
-            for chunk in values.chunks():
-                self._writers[name].write(chunk)
+            self._writers[name].write(values)
         self.rows += next((values.rows for values in batch.values()), 0)
 
     def finish(self) -> dict[str, LayerSpec]:

@@ -9,7 +9,8 @@ import numpy as np
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError
 from actstore.common.progress import progress_bar
-from actstore.store.layers.activations import CHUNK_VALUES, Activations
+from actstore.store.format.layout import plan_layer
+from actstore.store.layers.activations import CHUNK_VALUES, Activations, as_activations
 from actstore.store.layers.layer_group import storage_dtype
 from actstore.store.reader import Store
 from actstore.store.tokens.indexes import split_token_ids, token_order
@@ -26,17 +27,19 @@ def add_layer(
     units: Any = None,
 ) -> None:
     """Commit a layer, and with it any `units`: a table with a row for each of its units."""
-    dtype, batches = storage_dtype(dtype), _batches(store, name, values)
+    dtype = storage_dtype(dtype)
+    batches = (as_activations(name, batch) for batch in _batches(store, name, values))
     with extending(store, provenance, layers=[name], dtype=dtype) as extension:
         if units is not None:
             extension.units[name] = units
         head = list(itertools.islice(batches, 1))
         if head:
-            announce_layers(store, {name: Activations(name, head[0]).units}, dtype, progress)
+            spec = plan_layer(name, head[0].units, dtype, {}, head[0].is_sparse)
+            announce_layers(store, {name: spec}, progress)
         with progress_bar("Writing", store.manifest.rows, progress) as advance:
             for batch in itertools.chain(head, batches):
                 extension.append_layers({name: batch})
-                advance(len(batch))
+                advance(batch.rows)
 
 
 def _batches(store: Store, name: str, values: Any) -> Iterator[Any]:
@@ -45,7 +48,7 @@ def _batches(store: Store, name: str, values: Any) -> Iterator[Any]:
         yield from _consecutive(name, values)
         return
     values, order = token_order(store, values, f"Layer {name!r}")
-    whole = Activations(name, values)
+    whole = as_activations(name, values)
     if order is not None:
         yield from _reordered(whole, order)
         return
@@ -67,13 +70,14 @@ def _consecutive(name: str, batches: Iterable[Any]) -> Iterator[Any]:
                 f"A batch of layer {name!r} must hold the tokens from {first:,} on, in order, but "
                 "its token_id says otherwise. Sort the batches, or give the layer as one frame."
             )
+        batch = as_activations(name, batch)
         yield batch
-        first += len(batch)
+        first += batch.rows
 
 
 def _reordered(values: Activations, order: Array) -> Iterator[Array]:
     """The rows `order` of the values, which are read into memory. -1 gives a missing row."""
-    whole = np.concatenate([*values.chunks(), np.full((1, values.units), np.nan, np.float32)])
+    whole = np.concatenate([*values.arrays(), np.full((1, values.units), np.nan, np.float32)])
     step = max(CHUNK_VALUES // values.units, 1)
     for start in range(0, len(order), step):
         yield whole[order[start : start + step]]

@@ -5,14 +5,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from msgspec.structs import replace
 
 from actstore.common.disk import format_size, write_errors
 from actstore.common.errors import ActstoreError, unknown
 from actstore.common.interrupts import uninterrupted
 from actstore.common.progress import say
-from actstore.store.format.manifest import ColumnGroup, Manifest, without_columns
+from actstore.store.format.layout import layout_of
+from actstore.store.format.manifest import ColumnGroup, LayerSpec, Manifest, without_columns
 from actstore.store.format.names import check_token_names
 from actstore.store.format.validation import commit
 from actstore.store.layers.layer_group import LayerGroup
@@ -181,14 +181,17 @@ def check_free(
 
 
 def announce_layers(
-    store: Store, widths: Mapping[str, int], dtype: str, show: bool, done: int = 0
+    store: Store, layers: Mapping[str, LayerSpec], show: bool, done: int = 0
 ) -> None:
     """Say how large new layers will be, and check that the rows not `done` fit on the disk."""
-    rows, units = store.manifest.rows, sum(widths.values())
-    row_bytes = units * np.dtype(dtype).itemsize
-    store.place.check_room((rows - done) * row_bytes)
-    names = ", ".join(widths) if len(widths) <= 8 else f"{len(widths)} layers"
-    size = format_size(rows * row_bytes)
-    note = f"Writing {names}: {rows:,} tokens x {units:,} units of {dtype}, {size}."
-    say(note, show and bool(widths))
+    rows, specs = store.manifest.rows, layers.values()
+    sizes = [layout_of(Path(), replace(spec, rows=rows)).nbytes for spec in specs]
+    store.place.check_room(sum(sizes) * (rows - done) // max(rows, 1))
+    if layers:
+        names = ", ".join(layers) if len(layers) <= 8 else f"{len(layers)} layers"
+        units, dtype = sum(spec.units for spec in specs), next(iter(specs)).dtype
+        size = format_size(sum(sizes))
+        if any(spec.kind == "sparse" for spec in specs):
+            size = f"{size} and the non-zeros" if sum(sizes) else "sparse"
+        say(f"Writing {names}: {rows:,} tokens x {units:,} units of {dtype}, {size}.", show)
     say(f"Resuming: {done:,} of {rows:,} tokens are done.", show and done > 0)

@@ -30,7 +30,7 @@ from actstore.store.format.zarr_group import (
 from actstore.store.io.cache import in_order
 from actstore.store.io.place import Place
 from actstore.store.io.remote import TransientError
-from actstore.store.layers.shard_file import ShardFile
+from actstore.store.layers.kinds import open_layer
 from actstore.store.write.lock import WORK, listed_parts
 from actstore.store.write.target import Target
 
@@ -98,7 +98,7 @@ class Fenced(Target):
         self._bucket.retried(key, attempt, "write")
 
     def check_shard(self, layout: Layout, number: int) -> None:
-        ShardFile(self.place, layout, number)
+        open_layer(self.place, layout.spec.folder, layout.spec).check_shard(number)
 
     def confirm(self, seen: Manifest | None = None) -> Manifest:
         """Read the manifest, and stop if another writer has committed."""

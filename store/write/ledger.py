@@ -18,10 +18,11 @@ from actstore.common.arrays import ceil_div
 from actstore.common.disk import write_errors
 from actstore.common.errors import DamageError
 from actstore.common.interrupts import uninterrupted
-from actstore.store.format.layout import Layout
+from actstore.store.format.layout import layout_of
 from actstore.store.format.manifest import TABLES, UNFINISHED, Part, Segment, Unfinished
 from actstore.store.format.privacy import scrubbed
 from actstore.store.io.cache import in_order
+from actstore.store.layers.kinds import open_layer
 from actstore.store.layers.layer_writer import place
 from actstore.store.reader import Store
 from actstore.store.tables.part import PartFile
@@ -73,7 +74,7 @@ class Ledger:
     def __init__(self, store: Store, plan: Plan, target: Locked | Fenced) -> None:
         self._store, self._target, listed = store, target, plan.capture.segments
         self.plan = plan._replace(capture=replace(plan.capture, segments=[]))
-        self._layouts = {n: Layout(plan.root, spec) for n, spec in plan.capture.layers.items()}
+        self._layouts = {n: layout_of(plan.root, spec) for n, spec in plan.capture.layers.items()}
         self._committed, self._is_changed = time.monotonic(), False
         # A segment whose files were lost since is done again.
         found = in_order(partial(self._has_shards, segment) for segment in listed)
@@ -145,7 +146,8 @@ class Ledger:
             self._target.describe(self._layouts[name], rows)
             arrays[spec.folder] = self._layouts[name].zarr_metadata(rows)
             known = spec.provenance | noted | scrubbed((provenance or {}).get(name, {}))
-            layers[name] = replace(spec, rows=rows, provenance=known)
+            whole = replace(spec, rows=rows, provenance=known)
+            layers[name] = open_layer(self._store.place, name, whole).measured()
         manifest = replace(manifest, layers=layers, capture=None)
         manifest = with_unit_columns(self._store, manifest, self.plan.root, units or {})
         self._target.put_tables()

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from actstore.common.errors import ActstoreError, warn
 from actstore.common.files import LOCK, replace_file, sync
-from actstore.store.format.layout import MAGIC, Layout
+from actstore.store.format.layout import MAGIC, layout_of
 from actstore.store.format.manifest import LAYERS, MANIFEST, TABLES, UNFINISHED, Manifest, Part
 from actstore.store.format.validation import commit, read_manifest
 from actstore.store.format.zarr_group import consolidate
@@ -133,8 +133,8 @@ def _sweep_layers(root: Path, manifest: Manifest) -> None:
             (folder / "zarr.json").unlink(missing_ok=True)
             shutil.rmtree(folder)
     for spec in manifest.layers.values():
-        layout = Layout(root, spec)
-        _cut_back(layout.folder / "zarr.json", spec.rows)
+        layout = layout_of(root, spec)
+        _cut_back(layout.folder / "zarr.json", layout.zarr_metadata(spec.rows)["shape"][0])
         (layout.folder / ".zarr.json.draft").unlink(missing_ok=True)
         (layout.folder / "c" / "draft").unlink(missing_ok=True)
         for shard in _entries(layout.folder / "c"):
@@ -154,7 +154,7 @@ def _is_layer(folder: Path) -> bool:
         with shard.open("rb") as file:
             return MAGIC.startswith(file.read(len(MAGIC)))
     # A copy that was cut short is empty.
-    return not metadata or (b'"sharding_indexed"' in metadata and b'"unit_' in metadata)
+    return not metadata or bool(re.search(rb'(?s)"sharding_indexed".*"(unit|tile)_', metadata))
 
 
 def _cut_back(path: Path, rows: int) -> None:

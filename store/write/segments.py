@@ -10,12 +10,13 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from actstore.common import settings
-from actstore.common.arrays import Array, ceil_div
+from actstore.common.arrays import ceil_div
 from actstore.common.disk import write_errors
-from actstore.store.format.layout import STAMP, Layout
+from actstore.store.format.layout import STAMP, layout_of
 from actstore.store.format.manifest import LayerSpec, Unfinished
-from actstore.store.layers.activations import Activations
-from actstore.store.layers.layer_writer import ShardWriter
+from actstore.store.layers.activations import as_activations
+from actstore.store.layers.kinds import open_layer
+from actstore.store.layers.layer import ShardDraft
 from actstore.store.reader import Store
 from actstore.store.write.fencing import Fenced
 
@@ -76,12 +77,12 @@ class SegmentWriter:
         self._span = plan.capture.span(number, plan.rows)
         self._next = self._span.start
         self._stem = f"{number}-{uuid.uuid4().hex[:12]}"
-        self._shards: dict[str, ShardWriter] = {}
+        self._shards: dict[str, ShardDraft] = {}
         self._columns: list[pa.Table] = []
         with write_errors(plan.root):  # the folder goes when this object does
             self._scratch = tempfile.TemporaryDirectory(dir=plan.work) if plan.target else None
 
-    def write(self, rows: range, layers: Mapping[str, Array], columns: pa.Table) -> None:
+    def write(self, rows: range, layers: Mapping[str, Any], columns: pa.Table) -> None:
         """Take the next `rows`. Those that belong to a neighbouring segment are left out."""
         start, stop = max(rows.start, self._span.start), min(rows.stop, self._span.stop)
         assert start == self._next
@@ -89,11 +90,12 @@ class SegmentWriter:
         self._columns.append(columns[inside])
         with write_errors(self._plan.root):
             for index, (name, spec) in enumerate(self._plan.capture.layers.items()):
-                Activations(name, layers[name][inside]).check_range(spec.dtype, start)
+                batch = as_activations(name, layers[name])[inside]
+                batch.check_range(spec.dtype, start)
                 if name not in self._shards:
-                    layout, draft = Layout(self._plan.root, spec), self._draft(index)
-                    self._shards[name] = ShardWriter(layout, self._number, draft)
-                self._shards[name].write(layers[name][inside])
+                    layer = open_layer(self._plan.root, name, spec)
+                    self._shards[name] = layer.draft_shard(self._number, self._draft(index))
+                self._shards[name].write(batch)
 
     def finish(self) -> Drafts:
         assert self._next == self._span.stop
@@ -110,7 +112,7 @@ class SegmentWriter:
             with (draft := self._shards.pop(name).finish()).open("r+b") as file:
                 file.seek(STAMP.size)
                 file.write(bytes.fromhex(target.writer))  # no two runs' ETags may be equal
-            target.put(Layout(Path(), spec).key(self._number), draft)
+            target.put(layout_of(Path(), spec).key(self._number), draft)
 
     def _draft(self, index: int) -> Path:
         folder = self._scratch.name if self._scratch else self._plan.work

@@ -11,7 +11,7 @@ from actstore.store.format.manifest import LAYERS, TABLES, Manifest
 from actstore.store.format.validation import commit
 from actstore.store.format.zarr_group import Json
 from actstore.store.io.place import Place
-from actstore.store.layers.layer import Layer
+from actstore.store.layers.kinds import open_layer
 
 
 class Target:
@@ -60,7 +60,7 @@ class Locked(Target):
     def check_shard(self, layout: Layout, number: int) -> None:
         """Raise a DamageError if a shard of an earlier run was lost since."""
         last = np.array(layout.tokens(number)[-1:], np.int64)
-        Layer(self.place, layout.spec.folder, layout.spec).read(last, np.arange(1))
+        open_layer(self.place, layout.spec.folder, layout.spec).read(last, np.arange(1))
 
     def relist(self, added: dict[str, Json]) -> None:
         """Do nothing: Zarr's consolidated metadata is written when the folder is tidied."""

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 import zarr
 
-from actstore.store.layers.layer_writer import ShardWriter
+from actstore.store.layers.dense.writer import ShardWriter
 from actstore.store.reader import Store
 from actstore.store.write.destination import holds_nothing
 

@@ -187,7 +187,7 @@ def test_nothing_is_written_through_a_link(dataset, tmp_path):
 
 def test_a_newer_format_is_not_changed(dataset):
     path = dataset.path / "manifest.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 3}))
     before = files(dataset.path)
     for change in (lambda: dataset.drop("x"), lambda: actstore.create(dataset.path, append=True)):
         with pytest.raises(ActstoreError, match="upgrade actstore"):

@@ -6,7 +6,7 @@ import pytest
 
 import actstore
 from actstore import ActstoreError
-from actstore.store.layers.layer import Layer
+from actstore.store.layers.kinds import open_layer
 from actstore.store.reader import Store
 from helpers.stores import DAMAGE, READERS, VALUES, write
 
@@ -24,7 +24,7 @@ def test_damage_is_an_error_that_names_the_file(tmp_path, damage):
 
 def test_a_shard_may_hold_more_than_the_manifest_lists(tmp_path):
     long = Store(write(tmp_path / "s")).layer("x")
-    short = Layer(tmp_path / "s", "x", msgspec.structs.replace(long.spec, rows=50))
+    short = open_layer(tmp_path / "s", "x", msgspec.structs.replace(long.spec, rows=50))
     for layer in (short, long):
         rows = np.arange(layer.spec.rows)
         np.testing.assert_array_equal(layer.read(rows, np.arange(7)), VALUES[rows])
@@ -51,7 +51,7 @@ def test_a_damaged_table_is_an_error(tmp_path, damage):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda manifest: manifest.update(version=2, layers=5), "upgrade actstore"),
+        (lambda manifest: manifest.update(version=3, layers=5), "upgrade actstore"),
         (lambda manifest: manifest.update(rows=59), "different numbers of rows"),
         (lambda manifest: manifest.pop("tables"), "no valid manifest"),
         (lambda manifest: manifest["layers"]["x"].update(folder="../y"), "no valid manifest"),

@@ -14,7 +14,7 @@ import actstore
 from actstore import ActstoreError
 from actstore.store.io import locate, remote
 from actstore.store.io.cache import cache
-from actstore.store.layers import shard_file
+from actstore.store.layers.dense import shard_file
 from actstore.store.reader import Store
 from helpers.planted import Planted
 from helpers.servers import Reply

@@ -14,7 +14,7 @@ import zarr
 
 import actstore
 from actstore import ActstoreError, ActstoreWarning
-from actstore.store.layers import layer_writer
+from actstore.store.layers.dense.writer import ShardWriter
 
 
 def stored(path, layer="x"):
@@ -223,7 +223,7 @@ def test_an_exception_keeps_the_batches_and_marks_the_store(tmp_path):
 
 
 def test_ctrl_c_in_the_middle_of_a_write_loses_no_batch(tmp_path, monkeypatch):
-    put = layer_writer.ShardWriter._put
+    put = ShardWriter._put
 
     def interrupted(*arguments):
         monkeypatch.undo()
@@ -232,7 +232,7 @@ def test_ctrl_c_in_the_middle_of_a_write_loses_no_batch(tmp_path, monkeypatch):
 
     with pytest.raises(KeyboardInterrupt), actstore.create(tmp_path / "s") as writer:
         writer.append({}, {"x": ONES})
-        monkeypatch.setattr(layer_writer.ShardWriter, "_put", interrupted)
+        monkeypatch.setattr(ShardWriter, "_put", interrupted)
         writer.append({}, {"x": np.full((50, 3), 2)})
     assert stored(tmp_path / "s")[:, 0].tolist() == [1] * 2 + [2] * 50
     with pytest.warns(ActstoreWarning, match="unfinished"):
@@ -259,7 +259,7 @@ def test_a_failed_write_is_never_committed(tmp_path, monkeypatch):
         pytest.raises(ActstoreError, match="not written"),
         actstore.create(tmp_path / "s") as writer,
     ):
-        monkeypatch.setattr(layer_writer.ShardWriter, "_put", full)
+        monkeypatch.setattr(ShardWriter, "_put", full)
         with pytest.raises(ActstoreError, match="No space left"):
             writer.append({}, {"x": np.ones((100, 3))})
     assert not (tmp_path / "s").exists()
@@ -275,13 +275,13 @@ def test_the_manifest_holds_no_absolute_path(tmp_path):
 @pytest.mark.parametrize("batch", [37, 20_000])
 def test_bytes_are_written_once_in_bounded_memory(tmp_path, real_tiles, monkeypatch, batch):
     written = []
-    put = layer_writer.ShardWriter._put
+    put = ShardWriter._put
 
     def counting(writer, offset, content):
         written.append(memoryview(content).nbytes)
         put(writer, offset, content)
 
-    monkeypatch.setattr(layer_writer.ShardWriter, "_put", counting)
+    monkeypatch.setattr(ShardWriter, "_put", counting)
     small_store(tmp_path / "imports")
     written.clear()
     values = np.ones((20_000, 600))  # 96 MB, and 48 MB once converted

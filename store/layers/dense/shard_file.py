@@ -1,26 +1,29 @@
 """Reading a shard's tiles by byte range, from any place, with every check."""
 
-import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import crc32c
 import numpy as np
-import pyarrow as pa
 
 from actstore.common.errors import DamageError, damaged
-from actstore.store.format.layout import ALIGNMENT, CHECKSUM, STAMP, Layout
+from actstore.store.format.layout import ALIGNMENT, CHECKSUM, STAMP, DenseLayout
 from actstore.store.io.place import Place
+from actstore.store.layers.shards import (
+    Tile,
+    bad_tile,
+    check_stamp,
+    decode_tile,
+    longest_run,
+    runs,
+)
 
-RUN_BYTES = 8 << 20
 PADDING_WORTH_A_REQUEST = 64 << 10
-
-Tile = bytes | memoryview
 
 
 class ShardFile:
     """An open shard whose size and stamp are checked. Tiles are numbered in row-major order."""
 
-    def __init__(self, place: Place, layout: Layout, number: int) -> None:
+    def __init__(self, place: Place, layout: DenseLayout, number: int) -> None:
         self._layout, self._number = layout, number
         self._count = layout.bands(number) * layout.strips
         most = layout.offset(layout.spec.tile_rows_per_shard, 0) + layout.index_bytes
@@ -41,7 +44,7 @@ class ShardFile:
             check_index(layout, file.name, file.size, index)
 
     def runs(self) -> Iterator[range]:
-        return runs(range(self._count), longest_run(self._layout))
+        return runs(range(self._count), longest_run(self._layout.stride))
 
     def read(self, run: range) -> list[Tile | None]:
         """The values of each tile, or None if it is damaged. Padding may be left out."""
@@ -56,10 +59,14 @@ class ShardFile:
             first = int(starts[0])
             content = memoryview(self.file.read(first, int(ends[-1])))
             spans = zip(starts - first, ends - first, strict=True)
-            tiles = [self._decoded(content[start:end]) for start, end in spans]
+            compression, size = layout.spec.compression, layout.tile_bytes
+            tiles = [decode_tile(content[start:end], compression, size) for start, end in spans]
         # A tile's checksum does not say whose tile it is, and the file may have been replaced.
         self._check_stamp()
         return tiles
+
+    def failure(self, tile: int) -> DamageError:
+        return bad_tile(self._layout, self._number, self.file.name, tile // self._layout.strips)
 
     def _without_padding(self, tile: int, used: int) -> bytes | None:
         """A tile's first `used` bytes, or None if it is damaged or its padding was filled."""
@@ -68,17 +75,6 @@ class ShardFile:
         values = self.file.read(start, start + used)
         found = crc32c.crc32c(bytes(end - start - used), crc32c.crc32c(values))
         return values if self.file.read(end, end + CHECKSUM.size) == CHECKSUM.pack(found) else None
-
-    def _decoded(self, stored: memoryview) -> Tile | None:
-        content, layout = stored[: -CHECKSUM.size], self._layout
-        if CHECKSUM.pack(crc32c.crc32c(content)) != stored[-CHECKSUM.size :]:
-            return None
-        if not layout.spec.compression:
-            return content
-        try:  # into a buffer of the tile's size, whatever the data claims
-            return pa.decompress(content, layout.tile_bytes, "zstd", asbytes=True)
-        except (OSError, pa.ArrowException):
-            return None
 
     def _read_index(self) -> tuple[np.ndarray, np.ndarray]:
         """The starts and sizes of compressed tiles, which must follow each other without gaps."""
@@ -98,40 +94,12 @@ class ShardFile:
         check_stamp(self._layout, self._number, self.file.name, self.file.read(0, STAMP.size))
 
 
-def longest_run(layout: Layout) -> int:
-    """How many neighbouring tiles are read with one request."""
-    return max(RUN_BYTES // layout.stride, 1)
-
-
-def runs(numbers: Iterable[int], longest: int) -> Iterator[range]:
-    """Ascending numbers, as runs of neighbours."""
-    for _, pairs in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
-        run = [number for _, number in pairs]
-        for start in run[::longest]:
-            yield range(start, min(start + longest, run[-1] + 1))
-
-
-def check_bands(layout: Layout, number: int, name: object, size: int) -> None:
+def check_bands(layout: DenseLayout, number: int, name: object, size: int) -> None:
     if layout.bands_held(size) < (bands := layout.bands(number)):
         expected = layout.offset(bands, 0) + layout.index_bytes
         raise damaged(name, f"has {size:,} bytes instead of {expected:,}")
 
 
-def check_stamp(layout: Layout, number: int, name: object, head: bytes) -> None:
-    *identity, rows, mark = STAMP.unpack_from(head)
-    if identity != [*STAMP.unpack(layout.stamp(number))[:3]]:
-        raise damaged(name, "belongs to another layer or position, or was overwritten")
-    if 0 < rows < len(layout.tokens(number)):
-        raise damaged(name, "is older than the manifest, and lacks rows that were appended")
-    if rows <= len(layout.tokens(number)) and mark != layout.mark(number):
-        raise damaged(name, "has the rows that were appended to another copy of the store")
-
-
-def check_index(layout: Layout, name: object, size: int, index: bytes) -> None:
+def check_index(layout: DenseLayout, name: object, size: int, index: bytes) -> None:
     if index != layout.index(layout.bands_held(size)):
         raise damaged(name, "has a corrupt index")
-
-
-def bad_tile(layout: Layout, number: int, name: object, band: int) -> DamageError:
-    tokens = layout.tokens(number, band)
-    return damaged(name, f"fails its checksum in tokens {tokens.start} to {tokens.stop - 1}")

@@ -1,0 +1,1 @@
+"""Layers that store every value, in tiles of a fixed size."""

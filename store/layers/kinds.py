@@ -1,0 +1,16 @@
+"""The kinds of layer."""
+
+from pathlib import Path
+
+from actstore.store.format.manifest import LayerSpec
+from actstore.store.io.place import Place
+from actstore.store.layers.dense.layer import DenseLayer
+from actstore.store.layers.layer import Layer
+from actstore.store.layers.sparse.layer import SparseLayer
+
+KINDS: dict[str, type[Layer]] = {"dense": DenseLayer, "sparse": SparseLayer}
+
+
+def open_layer(where: Path | Place, name: str, spec: LayerSpec) -> Layer:
+    """The layer that `spec` describes in the store at `where`. This reads nothing."""
+    return KINDS[spec.kind](where, name, spec)

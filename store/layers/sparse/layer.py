@@ -1,0 +1,303 @@
+"""Reading a sparse layer, by row from its tiles or by unit from its index."""
+
+import itertools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from msgspec.structs import replace
+
+from actstore.common.arrays import Array, ceil_div
+from actstore.common.errors import DamageError
+from actstore.store.format.layout import SparseLayout
+from actstore.store.format.manifest import LayerSpec
+from actstore.store.io.cache import FETCHERS, Once, cache, in_order
+from actstore.store.layers.activations import SparseActivations
+from actstore.store.layers.layer import Layer
+from actstore.store.layers.mirror import cache_key
+from actstore.store.layers.sparse.shard import MappedShard, MirroredShard, SparseShard
+from actstore.store.layers.sparse.shard_file import SparseShardFile
+from actstore.store.layers.sparse.writer import SparseShardWriter
+from actstore.store.layers.sparse_tile import SparseTile
+
+AHEAD_BYTES = 32 << 20
+FEW_UNITS = 8  # `elements` reads so many as columns
+
+T = TypeVar("T")
+
+
+class SparseLayer(Layer):
+    """It means what the dense layer with the same zeros means. See `SparseTile` for its rows."""
+
+    is_sparse = True
+    layout: SparseLayout
+
+    def sparse_tiles(self, bands: Array) -> Iterator[SparseTile]:
+        """These tiles, as read-only views. The last of the layer has no padding."""
+        ahead = max(AHEAD_BYTES // self.layout.tile_bytes // 2, 1)
+        numbers, within = np.divmod(bands, self.spec.tile_rows_per_shard)
+        for number, places in _runs(numbers):
+            shard = self._shard(number)
+            for place in range(places.start, places.stop):
+                if place % ahead == 0:
+                    self.announce(bands[place : place + 2 * ahead], np.arange(1))
+                yield self._again(number, shard, partial(_tile, int(within[place])))
+
+    def read_sparse(self, rows: Array, units: Array | None = None) -> SparseTile:
+        """These rows in the order given, with all units or some ascending, distinct ones.
+
+        The entries of `units[n]` then have the unit n. For few units the index is read.
+        """
+        layout = self.layout
+        _check_range(rows, self.spec.rows, f"{self.name} has no such row.")
+        if units is not None:
+            _check_range(units, self.spec.units, f"{self.name} has no such unit.")
+            units = None if len(units) == self.spec.units else units
+        rows, order = _distinct(rows)
+        numbers, within = np.divmod(rows, layout.shard_rows)
+        reads = {number: _Read(layout, within[places], units) for number, places in _runs(numbers)}
+        pieces = self._from_shards(
+            list(reads), lambda n, s: reads[n].chunks(s), lambda n, s: reads[n].run(s)
+        )
+        tile = SparseTile.concatenate(pieces or [_no_rows(layout)])
+        return tile if order is None else tile.take(order)
+
+    def column(self, unit: int, first: int = 0, stop: int | None = None) -> tuple[Array, Array]:
+        """The ascending rows from `first` up to `stop` with an entry of `unit`, and its values.
+
+        The rows that are missing as a whole are not among them; see `missing_rows`.
+        """
+        _check_range(np.array([unit]), self.spec.units, f"{self.name} has no such unit.")
+        spans, shard_rows = self._spans(first, stop), self.layout.shard_rows
+        top = int(unit) * shard_rows
+
+        def chunks(number: int, shard: SparseShard) -> Array:
+            return shard.blocks_of(*(np.array([top + row]) for row in spans[number]))
+
+        def read(number: int, shard: SparseShard) -> tuple[Array, Array]:
+            positions, values = shard.between(*(top + row for row in spans[number]))
+            return positions + (number * shard_rows - top), values
+
+        nothing = np.zeros(0, np.int64), np.zeros(0, self.layout.dtype)
+        rows, values = zip(nothing, *self._from_shards(list(spans), chunks, read), strict=True)
+        return np.concatenate(rows), np.concatenate(values)
+
+    def missing_rows(self, first: int = 0, stop: int | None = None) -> Array:
+        """The ascending rows from `first` up to `stop` that are missing as a whole."""
+        spans, nothing = self._spans(first, stop), np.zeros(0, np.int64)
+
+        def read(number: int, shard: SparseShard) -> Array:
+            top = number * self.layout.shard_rows + spans[number][0]
+            return np.flatnonzero(shard.contents.missing(*spans[number])) + top
+
+        return np.concatenate([nothing, *self._from_shards(list(spans), lambda *_: nothing, read)])
+
+    def tile_sizes(self, bands: Array) -> tuple[Array, Array]:
+        """The entries and the stored bytes of each of these tiles. This reads only directories."""
+        numbers, within = np.divmod(bands, self.spec.tile_rows_per_shard)
+        sizes = np.zeros((2, len(bands)), np.int64)
+        for number, places in _runs(numbers):
+            contents = self._shard(number).contents
+            sizes[:, places] = [
+                a[within[places]] for a in (contents.entries, np.diff(contents.offsets))
+            ]
+        return sizes[0], sizes[1]
+
+    def column_bytes(self, units: Array) -> int:
+        """The stored bytes of the index that has these units. This reads only directories."""
+        tops, total = np.asarray(units, np.int64) * self.layout.shard_rows, 0
+        for shard in map(self._shard, range(self.layout.shards)):
+            total += np.diff(shard.contents.offsets)[shard.blocks_of(tops, tops + shard.rows)].sum()
+        return int(total)
+
+    def read(self, rows: Array, units: Array) -> Array:
+        units, order = _distinct(units)
+        out = self.read_sparse(rows, units).fill(np.zeros((len(rows), len(units)), np.float32))
+        return out if order is None else out.take(order, axis=1)
+
+    def elements(self, rows: Array, units: Array) -> Array:
+        _check_range(rows, self.spec.rows, f"{self.name} has no such row.")
+        _check_range(units, self.spec.units, f"{self.name} has no such unit.")
+        distinct = np.unique(units)
+        if len(distinct) <= FEW_UNITS:
+            return self.read(rows, distinct)[np.arange(len(rows)), distinct.searchsorted(units)]
+        out, order = np.empty(len(rows), np.float32), np.argsort(rows, kind="stable")
+        bands, within = np.divmod(rows[order], self.spec.tile_rows)
+        tiles = self.sparse_tiles(np.unique(bands))
+        for (_, places), tile in zip(_runs(bands), tiles, strict=True):
+            out[order[places]] = tile.elements(within[places], units[order[places]])
+        return out
+
+    def tiles(self, bands: Array, strip: int) -> Iterator[Array]:
+        shape = self.spec.tile_rows, self.spec.units
+        return (tile.fill(np.zeros(shape, self.layout.dtype)) for tile in self.sparse_tiles(bands))
+
+    def announce(self, bands: Array, strips: Array) -> None:
+        if self._is_mirrored:
+            numbers, within = np.divmod(np.unique(bands), self.spec.tile_rows_per_shard)
+            with suppress(DamageError):  # which is raised when the tile is read
+                for number, places in _runs(numbers):
+                    self._shard(number).request(within[places])
+
+    def batch(self, rows: Array, units: Array) -> SparseActivations:
+        return SparseActivations(self.name, self.read_sparse(rows, units), len(units))
+
+    def batch_rows(self, units: int) -> int:
+        return self.spec.tile_rows
+
+    def draft_shard(self, number: int, draft: Path) -> SparseShardWriter:
+        return SparseShardWriter(self.layout, number, draft)
+
+    def measured(self) -> LayerSpec:
+        def count(number: int) -> int:
+            return SparseShardFile(self.place, self.layout, number).contents.nonzeros
+
+        # The last shard may hold rows of an append that was never committed.
+        whole, rest = divmod(self.spec.rows, self.layout.shard_rows)
+        nonzeros = sum(in_order(partial(count, number) for number in range(whole)))
+        if rest:
+            shard, last = self._fresh_shard(whole), self.layout.bands(whole) - 1
+            nonzeros += int(shard.contents.entries[:last].sum()) + len(shard.tile(last).values)
+        return replace(self.spec, nonzeros=nonzeros)
+
+    def check_shard(self, number: int) -> None:
+        SparseShardFile(self.place, self.layout, number).check_stamp()
+
+    def damage(self, number: int) -> list[tuple[int, str]]:
+        shard = self._fresh_shard(number)
+        shard.source.check_stamp()
+        return shard.damage()
+
+    def _spans(self, first: int, stop: int | None) -> dict[int, tuple[int, int]]:
+        """For each shard that has some of these rows, where they start and stop in it."""
+        first, stop = max(int(first), 0), self.spec.rows if stop is None else int(stop)
+        stop, size = min(stop, self.spec.rows), self.layout.shard_rows
+        numbers = range(first // size, ceil_div(stop, size)) if first < stop else []
+        return {n: (max(first - n * size, 0), min(stop - n * size, size)) for n in numbers}
+
+    def _from_shards(
+        self,
+        numbers: Sequence[int],
+        chunks: Callable[[int, SparseShard], Array],
+        read: Callable[[int, SparseShard], T],
+    ) -> list[T]:
+        """`read` of each shard. Remote ones are opened, and their `chunks` fetched, together."""
+        results = []
+        for start in range(0, len(numbers), 2 * FETCHERS):
+            some = numbers[start : start + 2 * FETCHERS]
+            shards: Iterator[SparseShard] | list[SparseShard] = map(self._shard, some)
+            if self._is_mirrored and len(some) > 1:
+                opening = [cache.in_background(partial(self._shard, number)) for number in some]
+                shards = []
+                for number, future in zip(some, opening, strict=True):
+                    shards.append(shard := future.result())
+                    shard.request(chunks(number, shard))
+            for number, shard in zip(some, shards, strict=True):
+                results.append(self._again(number, shard, partial(read, number)))
+        return results
+
+    def _again(self, number: int, shard: SparseShard, read: Callable[[SparseShard], T]) -> T:
+        """Read a shard. If that fails in a remote one that an append may replace, open it anew."""
+        try:
+            return read(shard)
+        except DamageError:
+            if self.place.is_local or shard.rows == self.layout.shard_rows:
+                raise
+            return read(self._shard(number))  # a failed fetch has taken it out of the cache
+
+    def _shard(self, number: int) -> SparseShard:
+        if not 0 <= number < self.layout.shards:
+            raise IndexError(f"{self.name} has no such row.")
+        if not self._is_mirrored:
+            return MappedShard(self.place, self.layout, number)
+        key = cache_key(self.place, self.layout, number)
+        return cache.get(key, lambda: Once(partial(self._fresh_shard, number, key), key)).value()
+
+    def _fresh_shard(self, number: int, key: Hashable = None) -> MirroredShard:
+        return MirroredShard(self.place, self.layout, number, key)
+
+
+class _Read:
+    """Ascending, distinct rows of a shard, with some units. It reads the tiles or the index."""
+
+    def __init__(self, layout: SparseLayout, rows: Array, units: Array | None) -> None:
+        self._layout, self._rows, self._units = layout, rows, units
+        self._bands = dict(_runs(rows // layout.spec.tile_rows))
+
+    def chunks(self, shard: SparseShard) -> Array:
+        """The tiles, or the blocks of the index if those are smaller."""
+        tiles, sizes = np.array(list(self._bands)), shard.contents.sizes
+        if self._units is None or len(self._units) > len(sizes):
+            return tiles
+        tops = self._units.astype(np.int64) * self._layout.shard_rows
+        blocks = shard.blocks_of(tops + self._rows[0], tops + self._rows[-1] + 1)
+        return blocks if sizes[blocks].sum() < sizes[tiles].sum() else tiles
+
+    def run(self, shard: SparseShard) -> SparseTile:
+        chunks = self.chunks(shard)
+        shard.request(chunks)
+        if len(chunks) and chunks[0] < shard.contents.bands:
+            return SparseTile.concatenate([self._from_tile(shard, band) for band in self._bands])
+        return self._from_index(shard, chunks)
+
+    def _from_tile(self, shard: SparseShard, band: int) -> SparseTile:
+        rows = self._rows[self._bands[band]] - band * self._layout.spec.tile_rows
+        tile = shard.tile(band).take(rows)
+        if self._units is None:  # copied, so that it keeps no file open
+            return tile._replace(units=tile.units.copy(), values=tile.values.copy())
+        places = _places(self._units, tile.units)
+        tile = tile._replace(units=places).keep(places >= 0)
+        return tile._replace(units=tile.units.astype(self._layout.unit_dtype))
+
+    def _from_index(self, shard: SparseShard, blocks: Array) -> SparseTile:
+        assert self._units is not None
+        positions, values = shard.entries(blocks)
+        units, rows = np.divmod(positions, self._layout.shard_rows)
+        units, rows = _places(self._units, units), _places(self._rows, rows)
+        kept = np.flatnonzero((units >= 0) & (rows >= 0))
+        kept = kept[np.argsort(rows[kept], kind="stable")]
+        first, stop = int(self._rows[0]), int(self._rows[-1]) + 1
+        missing = shard.contents.missing(first, stop)[self._rows - first]
+        units = units[kept].astype(self._layout.unit_dtype)
+        return SparseTile.of_entries(rows[kept], units, values[kept], missing)
+
+
+def _tile(band: int, shard: SparseShard) -> SparseTile:
+    return shard.tile(band)
+
+
+def _no_rows(layout: SparseLayout) -> SparseTile:
+    units, values = np.zeros(0, layout.unit_dtype), np.zeros(0, layout.dtype)
+    return SparseTile(np.zeros(1, np.int64), units, values, np.zeros(0, bool))
+
+
+def _runs(numbers: Array) -> Iterator[tuple[int, slice]]:
+    """Each run of equal numbers: that number, and where it lies."""
+    cuts = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist(), len(numbers)]
+    return ((int(numbers[a]), slice(a, b)) for a, b in itertools.pairwise(cuts) if a < b)
+
+
+def _distinct(numbers: Array) -> tuple[Array, Array | None]:
+    """The distinct numbers in ascending order, and where each given one lies, if elsewhere."""
+    numbers = numbers.astype(np.int64, copy=False)
+    if (numbers[1:] > numbers[:-1]).all():
+        return numbers, None
+    return np.unique(numbers, return_inverse=True)
+
+
+def _places(wanted: Array, found: Array) -> Array:
+    """Where each of `found` lies in the ascending, distinct `wanted`, or -1."""
+    if not len(wanted):
+        return np.full(len(found), -1)
+    before = int(wanted[0]) - 1
+    table = np.full(int(wanted[-1]) - before + 2, -1, np.int32)
+    table[wanted - before] = np.arange(len(wanted))
+    return table.take(found.astype(np.int64) - before, mode="clip")
+
+
+def _check_range(numbers: Array, stop: int, message: str) -> None:
+    if len(numbers) and (numbers.min() < 0 or numbers.max() >= stop):
+        raise IndexError(message)
