@@ -57,15 +57,29 @@ def analysis(*specific: Callable[[Any], Any]) -> Callable[[Any], click.Command]:
 @analysis(
     click.argument("layers"),
     click.argument("target", nargs=-1, required=True),
-    click.option("--method", help="pearson, mean_difference, auroc or overlap."),
+    click.option(
+        "--method", help="pearson, mean_difference, auroc, overlap, precision, recall, f1."
+    ),
     click.option("--control", metavar="SQL", multiple=True, help="Partial r, given this."),
     click.option("--held-out", metavar="SQL", help="Score these tokens, and rank on the rest."),
     group,
     click.option("--bins", type=int, help="For auroc and overlap."),
+    click.option("--threshold", type=float, help="A unit fires above this.  [default: 0]"),
     click.option("--top", type=int, help="Keep this many units for each target."),
 )
 def rank() -> None:
     """Rank the units of some layers against SQL targets."""
+
+
+@analysis(
+    click.argument("layer"),
+    click.argument("unit", type=int),
+    click.option("--by", metavar="SQL", multiple=True, help="Instead of all columns and spans."),
+    click.option("--threshold", default=0.0, help="A unit fires above this."),
+    click.option("--k", "-k", default=3, help="Labels from each column."),
+)
+def rank_labels() -> None:
+    """Find the labels that go with one unit's firing."""
 
 
 @analysis(
@@ -77,6 +91,7 @@ def rank() -> None:
     click.option("--path", type=int, help="Try this many alphas."),
     click.option("--standardise/--no-standardise", default=True, help="Scale units to variance 1."),
     units,
+    click.option("--k", "-k", type=int, multiple=True, help="Use only the best k units."),
     click.option("--split", metavar="SQL", help="train, dev or test.  [default: the store's]"),
     group,
     click.option("--word", metavar="SQL", help="For the word baseline.  [default: word]"),

@@ -17,13 +17,16 @@ def probes(figure: Figure, table: pa.Table, target: str, penalty: str | None) ->
     figure.set_size_inches(max(8, 0.25 * len(by_layer) + 3), 4.4)
     if is_path:
         along = "units" if penalty == "l1" else "alpha"
+        if "k" in table.column_names and len(table["k"].unique()) > 1:
+            along = "k"
+            by_layer = {key: _best_of_each_k(rows) for key, rows in by_layer.items()}
         series = [(name, rows, np.asarray(rows[along])) for (name,), rows in by_layer.items()]
         series = series[: style.MAX_SERIES]
         title = f"Probes for {text(target)}{style.first_of(len(series), len(by_layer))}"
-        if along == "units":
+        if along != "alpha":
             axes.set_xscale("symlog", linthresh=1, linscale=0.4)
             axes.xaxis.set_major_formatter("{x:g}")
-            axes.set_xlabel("units with a weight")
+            axes.set_xlabel("units chosen" if along == "k" else "units with a weight")
         else:
             axes.set(xlabel="alpha", xscale="log")
     else:
@@ -45,6 +48,11 @@ def probes(figure: Figure, table: pa.Table, target: str, penalty: str | None) ->
     interval = ", with 95% interval" if scored == "test" else ""
     axes.set(title=title, ylabel=f"{scored} {metric}{interval}")
     style.legend(figure, entries.values(), entries)
+
+
+def _best_of_each_k(rows: pa.Table) -> pa.Table:
+    ordered = rows.sort_by([("k", "ascending"), ("dev", "descending"), ("train", "descending")])
+    return ordered.take(np.unique(ordered["k"], return_index=True)[1])
 
 
 def scree(figure: Figure, table: pa.Table, layer: str) -> None:

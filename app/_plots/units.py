@@ -22,7 +22,9 @@ def ranking(figure: Figure, table: pa.Table, controlled: bool) -> None:
     by_target = style.parts(table, ["target", "method"])
     title = "The best units, with 95% intervals"
     sides = ["", "held_out_"] if "held_out_n" in table.column_names else [""]
-    for axes, ((target, method), rows) in style.panels(figure, title, by_target.items(), (4, 3.6)):
+    size, columns = ((7, 3.6), 2) if "label" in table.column_names else ((4, 3.6), 3)
+    panels = style.panels(figure, title, by_target.items(), size, columns)
+    for axes, ((target, method), rows) in panels:
         rows, dots = rows[:TOP], []
         for number, prefix in enumerate(sides):
             y = np.arange(len(rows)) + 0.3 * (number - (len(sides) - 1) / 2)
@@ -32,7 +34,7 @@ def ranking(figure: Figure, table: pa.Table, controlled: bool) -> None:
             axes.hlines(y, low, high, color=style.COLOURS[number])
             dots += axes.plot(score, y, "os"[number], color=style.COLOURS[number], markersize=4)
         names = [f"{row['layer']}[{row['unit']}]" for row in rows.to_pylist()]
-        names = [style.unit_name(name, rows, row, 24) for row, name in enumerate(names)]
+        names = [style.unit_name(name, rows, row) for row, name in enumerate(names)]
         axes.set_yticks(range(len(rows)), names)
         axes.grid(axis="y", color=style.PALE, linewidth=0.5)
         axes.set(title=text(target), xlabel="partial r" if controlled else SCORES[method])

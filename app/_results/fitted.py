@@ -22,14 +22,16 @@ class Probe(Result):
 
     _probes: "Probes"
 
-    def to_sklearn(self, layer: str | None = None, alpha: float | None = None) -> Any:
-        """The fitted estimator of the best row that has this layer and alpha.
+    def to_sklearn(
+        self, layer: str | None = None, alpha: float | None = None, k: int | None = None
+    ) -> Any:
+        """The fitted estimator of the best row that has this layer, alpha and k.
 
         It takes the layer's raw activations, all units, and `coef_` is the probe's direction.
         """
         from sklearn import linear_model
 
-        source, fit, labels = self._trained(layer, alpha)
+        source, fit, labels = self._trained(layer, alpha, k)
         settings, weights = self._probes.settings, _widened(source, fit.weights)
         if labels is not None:
             model = linear_model.LogisticRegression()
@@ -49,7 +51,9 @@ class Probe(Result):
         model.n_features_in_ = weights.shape[1]
         return model
 
-    def _trained(self, layer: str | None = None, alpha: float | None = None) -> "Trained":
+    def _trained(
+        self, layer: str | None = None, alpha: float | None = None, k: int | None = None
+    ) -> "Trained":
         from actstore.queries.analyses.probes.probe import best_row
 
         table, trained = self._probes.table, self._probes.trained
@@ -57,6 +61,10 @@ class Probe(Result):
         rows = [n for n, name in enumerate(names) if str(layer or name).lower() == name.lower()]
         if not rows:
             raise unknown("probed layer", layer, dict.fromkeys(names))
+        sizes = {n: len(trained[n].source.units) for n in rows}
+        if not (rows := [n for n in rows if k in (None, sizes[n])]):
+            tried = ", ".join(map(str, sorted({*sizes.values()})))
+            raise ActstoreError(f"No probe was fitted with k {k}. Give one of {tried}.")
         alphas = [trained[n].fit.alpha for n in rows]
         fits = [alpha is None or math.isclose(alpha, tried, rel_tol=1e-5) for tried in alphas]
         if not any(fits):

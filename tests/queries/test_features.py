@@ -1,0 +1,165 @@
+"""The analyses of firing: ranking by it, the labels that go with it, and k-sparse probes."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+from sklearn import feature_selection, linear_model, metrics
+
+import actstore
+from actstore.queries.analyses import resampling
+from helpers import explored
+from helpers.planted import CONSTANT, NOUN, RECTIFIED
+
+pytestmark = pytest.mark.usefixtures("large_tasks")
+
+SCORES = ["precision", "recall", "f1"]
+
+
+def scores(labelled, fires):
+    options = {"average": "binary", "zero_division": np.nan}
+    return np.array(metrics.precision_recall_fscore_support(labelled, fires, **options)[:3])
+
+
+@pytest.mark.parametrize(
+    ("method", "threshold"), [("f1", None), ("precision", 0.1), ("recall", -1)]
+)
+def test_firing_equals_scikit_learns(planted, method, threshold):
+    options = {"method": method, "threshold": threshold, "held_out": "split = 'test'"}
+    found = planted.ds.rank("a,noise", "pos", **options).to_pandas()
+    assert len(found) == 4 * 13
+    for target, rows in found.groupby("target"):
+        assert rows.score.dropna().is_monotonic_decreasing
+        for row in rows[rows.unit.isin([2, CONSTANT, RECTIFIED])].to_dict("records"):
+            values = planted.layers[row["layer"]][:, row["unit"]]
+            for prefix, is_test in (("", False), ("held_out_", True)):
+                kept = ((planted.tokens.split == "test") == is_test) & ~np.isnan(values)
+                fires = values[kept] > np.float32(threshold or 0)
+                expected = scores(planted.tokens.pos[kept] == target.split("'")[1], fires)
+                names = "precision", "recall", "score", "fires", "n"
+                wanted = [*expected[:2], expected[SCORES.index(method)], fires.sum(), kept.sum()]
+                assert_allclose([row[prefix + name] for name in names], wanted)
+
+
+def test_the_interval_of_f1_holds_the_jackknifes_and_wilsons(planted):
+    x, tokens = planted.whole("a")
+    found = planted.ds.rank("a", "pos = 'NN'", method="f1", threshold=1).to_pandas()
+    assert found.unit[0] == NOUN
+    folds = resampling.folds(resampling.hashed([pa.array(tokens.sentence_id)]))
+    for row in found.itertuples():
+        fires, noun = x[:, row.unit] > 1, (tokens.pos == "NN").to_numpy()
+        parts = np.array(
+            [2 * (fires & noun)[k].sum() / (fires[k].sum() + noun[k].sum()) for k in without(folds)]
+        )
+        margin = stats.t.ppf(0.975, len(parts) - 1) * parts.std() * np.sqrt(len(parts) - 1)
+        test = stats.binomtest((fires & noun).sum(), (fires | noun).sum())
+        low, high = (2 * j / (1 + j) for j in test.proportion_ci(method="wilson"))
+        expected = min(low, row.score - margin), max(high, row.score + margin)
+        assert_allclose([row.low, row.high], np.clip(expected, 0, 1), atol=1e-12)
+
+
+def without(folds):
+    return (folds != fold for fold in np.unique(folds))
+
+
+@pytest.fixture(scope="module")
+def treebank(tmp_path_factory):
+    return explored.treebank(tmp_path_factory.mktemp("features"))
+
+
+@pytest.mark.parametrize("where", [None, "lag(pos) OVER (ORDER BY token_id) <> 'DT'"])
+def test_every_label_of_a_unit(treebank, where):
+    ds, values = treebank[0], treebank[1]["c"][:, explored.COUNTER]
+    tokens = ds.sql("SELECT * EXCLUDE (c, u) FROM tokens").to_pandas()
+    kept = ~np.isnan(values) & (tokens.pos.shift(fill_value="DT") != "DT" if where else True)
+    fires, labels = values[kept] > 1, {}
+    ids = ["token_id", "document_id", "sentence_id", "split", "char_start", "char_end"]
+    for name, column in tokens.drop(columns=ids).items():
+        labels |= {(name, str(value)): column == value for value in column.dropna().unique()}
+    for span in ds.sql("FROM spans").to_pandas().itertuples():
+        first, last = span.first_token, span.last_token
+        ranges = {"in span": (first, last), "span start": (first, first), "span end": (last, last)}
+        for source, ends in ranges.items():
+            key = source, span.label
+            labels[key] = labels.get(key, False) | tokens.token_id.between(*ends)
+    labels = {key: has[kept] for key, has in labels.items() if has[kept][fires].any()}
+
+    options = {"threshold": 1, "where": where}
+    found = ds.rank_labels("c", explored.COUNTER, k=1000, **options).to_pandas()
+    assert found.f1.is_monotonic_decreasing
+    assert sorted(zip(found.source, found.label, strict=True)) == sorted(labels)
+    for row in found.itertuples():
+        has = labels[row.source, row.label]
+        assert (row.both, row.n, row.baseline) == (has[fires].sum(), has.sum(), has.mean())
+    best = ds.rank_labels("c", explored.COUNTER, k=1, **options).to_pandas()
+    assert best.f1.tolist() == found.groupby("source", sort=False).f1.max().tolist()
+    targets = ds.sql(f"SELECT {', '.join(best.target)} FROM tokens ORDER BY token_id").to_arrow()
+    for row, column in zip(best.itertuples(), targets.columns, strict=True):
+        assert np.asarray(column)[kept].tolist() == labels[row[1:3]].tolist()
+        assert_allclose([row.precision, row.recall, row.f1], scores(labels[row[1:3]], fires))
+
+
+def test_a_null_lacks_the_label_and_a_dead_unit_has_none(planted):
+    x, tokens = planted.whole("a")
+    found = planted.ds.rank_labels("a", NOUN, by="nullif(pos, 'DT') AS tag", k=1)
+    (row,) = found.to_pandas().itertuples()
+    assert (row.source, row.label) == ("tag", "NN")
+    assert_allclose([row.precision, row.recall, row.f1], scores(tokens.pos == "NN", x[:, NOUN] > 0))
+    ranked = planted.ds.rank("a", row.target, method="f1").to_pandas()
+    assert ranked.set_index("unit").score[NOUN] == row.f1
+    assert found.plot().axes[0].get_yticklabels()[0].get_text() == "tag: NN"
+    assert not len(planted.ds.rank_labels("a", CONSTANT, threshold=1))
+
+
+@pytest.mark.parametrize(
+    ("target", "statistic", "peer"),
+    [
+        ("pos", feature_selection.f_classif, linear_model.LogisticRegression(tol=1e-9)),
+        ("depth", feature_selection.f_regression, linear_model.Ridge()),
+    ],
+)
+def test_k_sparse_probes_equal_scikit_learns(planted, target, statistic, peer):
+    (x, tokens), (test_x, test) = (planted.whole("a", split) for split in ("train", "test"))
+    varying = np.delete(np.arange(8), CONSTANT)
+    order = varying[np.argsort(-statistic(x[:, varying], tokens[target])[0])]
+    probe = planted.ds.probe("a", target, k=[3, 1], tolerance=1e-10)
+    assert probe.plot().axes[0].lines[0].get_xdata().tolist() == [1, 3]
+    for row in probe.to_pandas().itertuples():
+        units = order[: row.k]
+        assert row.chosen.tolist() == units.tolist()
+        mean, spread = x[:, units].mean(axis=0), x[:, units].std(axis=0)
+        peer.fit((x[:, units] - mean) / spread, tokens[target])
+        assert_allclose(probe.to_sklearn(k=row.k).coef_[..., units] * spread, peer.coef_, atol=1e-3)
+        expected = peer.score((test_x[:, units] - mean) / spread, test[target])
+        assert row.test == pytest.approx(expected, abs=1e-6)
+
+
+def test_units_are_chosen_in_training_and_anew_for_a_control_task(tmp_path):
+    rng = np.random.default_rng(0)
+    tokens = pd.DataFrame({"sentence_id": range(90), "split": ["train", "dev", "test"] * 30})
+    tokens["word"], tokens["y"] = np.arange(90) // 45, rng.normal(size=90)
+    train, noise = tokens.split == "train", rng.normal(size=90)
+    x = np.column_stack([tokens.y * ~train, tokens.y * train + noise, tokens.word])
+    with actstore.create(tmp_path / "s") as writer:
+        writer.append(tokens, {"x": x})
+    (row,) = actstore.open(tmp_path / "s").probe("x", "y", k=1, control_task=True).to_pandas().iloc
+    assert row.chosen.tolist() == [1]
+    assert row.control > 0.99  # from the unit that is the word
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda ds: ds.rank("a", "pos", threshold=1), "precision, recall and f1"),
+        (lambda ds: ds.rank("a", "pos", method="f1", threshold=np.nan), "finite number"),
+        (lambda ds: ds.rank("a", "pos", method="f1", control="word"), "partial correlation"),
+        (lambda ds: ds.rank_labels("a", 8), "from 0 to 7"),
+        (lambda ds: ds.probe("a", "pos", k=9), "from 1 to 8"),
+        (lambda ds: ds.probe("a", "depth", k=2).to_sklearn(k=3), "Give one of 2"),
+    ],
+)
+def test_mistakes(planted, call, message):
+    with pytest.raises(actstore.ActstoreError, match=message):
+        call(planted.ds)
