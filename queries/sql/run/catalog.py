@@ -8,6 +8,7 @@ import pyarrow.dataset
 from sqlglot import exp
 
 from actstore.common.errors import ActstoreError
+from actstore.queries.selection.table_scan import TableScan
 from actstore.queries.sql.parse.dialect import parse, quote, sql
 from actstore.queries.sql.plan import Draft, UnitStatistics
 from actstore.queries.sql.planner import plan
@@ -16,7 +17,6 @@ from actstore.queries.sql.rewrite.scope import Scope
 from actstore.queries.sql.rewrite.units import Needs
 from actstore.queries.sql.rewrite.vectors import Computed, Stored, labelled_width
 from actstore.queries.sql.run.lookups import Context, SpanDepth
-from actstore.queries.sql.run.table_scan import TableScan
 from actstore.queries.sql.run.unit_table import UnitTable
 from actstore.queries.sql.session import Session
 from actstore.store.format.manifest import UNITS
