@@ -58,6 +58,12 @@ class Resources:
         """How many selected tokens a task may hold. Sorting and cutting them makes copies."""
         return self.memory // CORES // BYTES_PER_ROW
 
+    @property
+    def range_rows(self) -> int:
+        """For how many tokens of the store a selection is read at a time: a power of two."""
+        room = self.memory // (4 * BYTES_PER_ROW)
+        return min(settings.sizes.range_rows, 1 << (room.bit_length() - 1))
+
     def check_answer(self, rows: int, size: int) -> None:
         """Refuse an answer of `size` bytes beyond the user's limit, or else beyond all memory."""
         if size > (room := MEMORY if self.is_default else self.memory):

@@ -21,6 +21,8 @@ class Sizes:
 
     # Queries
     selection_batch_rows: int = 1 << 20  # selected tokens fetched from DuckDB at a time
+    described_rows: int = 1 << 16  # in a store with so many, tasks evaluate a selection themselves
+    range_rows: int = 1 << 18  # tokens for which a selection is evaluated at a time, at most
     scratch_fraction: float = 1 / 4  # of the memory limit, for selected tokens and results
     task_bytes: int = 64 << 20  # what a task reads
     read_per_state: int = 32  # a task reads at least so many times the size of its state

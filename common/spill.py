@@ -29,6 +29,10 @@ class Spilled:
     def __getitem__(self, index: Any) -> Array:
         return np.asarray(self)[index].copy()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process gets the values."""
+        return np.asarray, (np.asarray(self),)
+
 
 Kept = Array | Spilled
 
@@ -39,6 +43,9 @@ class Scratch:
     def __init__(self, room: int) -> None:
         self._room = room
         self._file: IO[bytes] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Scratch, (self._room,)
 
     def keep(self, array: Array) -> Kept:
         held = _held(array)

@@ -137,14 +137,14 @@ class Connection:
                 wait([future], timeout=0.05)
 
 
-def connect(resources: Resources) -> duckdb.DuckDBPyConnection:
-    """A new connection. Starting a database takes 20 ms, so connections share one."""
+def connect(resources: Resources, **config: Any) -> duckdb.DuckDBPyConnection:
+    """A new connection. Starting a database takes 20 ms, so those of one `config` share one."""
     with _lock:
-        return _database(resources, os.getpid()).cursor()
+        return _database(resources, os.getpid(), **config).cursor()
 
 
 @functools.cache
-def _database(resources: Resources, process: int) -> duckdb.DuckDBPyConnection:
+def _database(resources: Resources, process: int, **config: Any) -> duckdb.DuckDBPyConnection:
     spill = Path(tempfile.gettempdir(), f"actstore-{uuid.uuid4().hex}")  # made on first use
     atexit.register(shutil.rmtree, spill, ignore_errors=True)
     database = duckdb.connect(
@@ -154,6 +154,7 @@ def _database(resources: Resources, process: int) -> duckdb.DuckDBPyConnection:
             "memory_limit": f"{resources.memory}B",
             "temp_directory": str(spill),
             "threads": resources.sql_threads,
+            **config,
         }
     )
     database.execute(f"SET allowed_configs = {list(JOIN_THRESHOLDS)}")

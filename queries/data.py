@@ -1,9 +1,10 @@
 """What every analysis starts from: layers by name, and expressions evaluated over tokens."""
 
 import fnmatch
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +13,13 @@ from actstore.common.aliases import Names, UnitNumbers, UnitsArgument
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, unknown, warn, whole_number
 from actstore.common.resources import Resources
+from actstore.common.spill import Scratch
 from actstore.queries.engine import executor
-from actstore.queries.engine.row_job import Arrays, RowJob, Units
+from actstore.queries.engine.row_job import Arrays, RowJob, Units, blocks
 from actstore.queries.engine.unit_job import UnitJob
-from actstore.queries.selection.evaluate import GROUP
-from actstore.queries.selection.rows import SelectedRows
+from actstore.queries.selection.rows import Rows, SelectedRows, pieces, ranges_of
 from actstore.queries.selection.selection import Selection
+from actstore.queries.selection.tokens import Block, Tokens
 from actstore.queries.sql.parse.arguments import expression, listed
 from actstore.queries.sql.parse.dialect import quote, words
 from actstore.queries.sql.run.query import run, select
@@ -26,15 +28,8 @@ from actstore.store.reader import Store
 from actstore.store.tables.columns import without_decimals
 
 SAMPLE_VALUES = 1 << 24
-
-
-class Tokens(NamedTuple):
-    """A selection, evaluated and held in memory."""
-
-    rows: Array  # the token ids, ascending
-    values: dict[Any, pa.Array]  # a value for each token
-    groups: Array  # the group of each token
-    keys: dict[str, pa.Array]  # a value for each group
+HEAD_ROWS = 4096
+COLLECTED_RANGES = 8
 
 
 @dataclass(frozen=True)
@@ -140,40 +135,65 @@ class Data:
         if "collate" in words(selection.query()):
             spelt = {name: _collated(name, sql) for name, sql in selection.columns.items()}
             selection = replace(selection.stored_in(f"({selection.query()})"), columns=spelt)
-        table, groups = select(self.store, selection, self.resources)
-        arrays = [*table.columns[1:-1], *groups.columns]
+        query, coverage, groups = select(self.store, selection, self.resources)
+        labels = [without_decimals(column).combine_chunks() for column in groups.columns]
+        room = self.resources.range_rows, Scratch(self.resources.scratch_room)
+        tokens = Tokens(query, coverage, list(values), dict(zip(keys, labels, strict=True)), *room)
+        arrays = [*tokens.empty.values.values(), *labels]
         for sql, array in zip([*values.values(), *keys.values()], arrays, strict=True):
             if pa.types.is_nested(array.type) or pa.types.is_interval(array.type):
                 raise ActstoreError(
                     f"{sql} is a vector, a list or an interval. Give one plain value for each "
                     "token, such as c[17]."
                 )
-        if not len(table):
+        if not tokens.size:
             cause = "The store has no tokens" if where is None else f"No token fits {where!r}"
             raise ActstoreError(f"{cause}, so there is nothing to work on.")
-        if (np.diff(table[0]) < 0).any():
-            table = table.sort_by("token_id")
-        rows = np.array(table[0], np.int64)
-        if (np.diff(rows) == 0).any():
-            raise ActstoreError("An expression gives a token several values. Use no unnest.")
-        plain = [without_decimals(c).combine_chunks() for c in table.columns[1:-1] + groups.columns]
-        found = dict(zip(values, plain[: len(values)], strict=True))
-        labels = dict(zip(keys, plain[len(values) :], strict=True))
-        return Tokens(rows, found, np.asarray(table[GROUP]), labels)
+        return tokens
 
     def subset(self, where: str | None) -> Array | None:
         """The ascending ids of the tokens that fit `where`, or None if all do."""
-        rows = None if where is None else self.select(where).rows
-        return None if rows is None or len(rows) == self.store.manifest.rows else rows
+        tokens = None if where is None else self.select(where)
+        return None if not tokens or tokens.size == self.store.manifest.rows else tokens.all().rows
 
     def run(self, *jobs: UnitJob | RowJob) -> None:
         executor.run(jobs, self.resources)
 
-    def complete(self, sources: Sequence[Units], rows: Array) -> Array:
-        """Which of these rows lack no value. It is an error if none does."""
-        job = RowJob(sources, SelectedRows.of(rows), _nothing)
+    def complete(self, sources: Sequence[Units], tokens: Tokens) -> Tokens:
+        """Those of the tokens that lack no value. It is an error if all do."""
+        job = RowJob(sources, tokens.rows(), _nothing)
         self.run(job)
-        return require_some(job)
+        require_some(sources, job.used, tokens.size)
+        return tokens if job.used == tokens.size else without_gaps(sources, tokens)
+
+    def collect(
+        self, source: Units, rows: Rows, step: Callable[[Array, SelectedRows], Arrays]
+    ) -> Iterator[Arrays]:
+        """The arrays that `step` makes of each block of values, for some tokens at a time."""
+        size, used = self.resources.range_rows, 0
+        for within in ranges_of(rows.bands(size), size, COLLECTED_RANGES * size):
+            self.run(job := RowJob([source], rows, step, collect=True, within=within))
+            used += job.used
+            yield job.results
+        require_some([source], used, rows.size)
+
+    def head(self, rows: Rows) -> SelectedRows:
+        """The first few thousand tokens of a selection."""
+        found = [SelectedRows.of(np.empty(0, np.int64))]
+        for piece in pieces(rows, min(self.resources.range_rows, 4 * HEAD_ROWS)):
+            found = [*(part for part in found if part.size), piece]
+            if sum(part.size for part in found) >= HEAD_ROWS:
+                break
+        return SelectedRows(*map(np.concatenate, zip(*found, strict=True))).part(slice(HEAD_ROWS))
+
+
+def without_gaps(sources: Sequence[Units], tokens: Tokens) -> Tokens:
+    """Leave out the tokens that lack a value, which is found by reading them each time."""
+    return tokens.where(functools.partial(_is_whole, sources))
+
+
+def _is_whole(sources: Sequence[Units], block: Block) -> Array:
+    return np.concatenate([whole for _, whole, _ in blocks(sources, block.rows)])
 
 
 def _collated(name: str, sql: str) -> str:
@@ -187,16 +207,15 @@ def _matching(names: Iterable[str], pattern: str) -> list[str]:
     return [name for name in names if fnmatch.fnmatchcase(name.lower(), pattern.lower())]
 
 
-def of_sample(source: Units, rows: Array, size: int, function: Callable[[Array], Array]) -> Array:
-    """Apply `function` to the vectors of a fixed sample of up to `size` of these rows."""
-    size = min(size, len(rows), max(SAMPLE_VALUES // len(source.units), 256))
-    chosen = np.sort(np.random.default_rng(0).choice(rows, size, replace=False))
-    return executor.on_rows(source, chosen, function)
+def sample_of(source: Units, count: int, size: int) -> Array:
+    """A fixed sample of up to `size` of the positions below `count`, ascending."""
+    size = min(size, count, max(SAMPLE_VALUES // len(source.units), 256))
+    return np.sort(np.random.default_rng(0).choice(count, size, replace=False))
 
 
-def typical(source: Units, rows: Array) -> Array:
+def typical(source: Units, head: Array) -> Array:
     """A value that each unit takes, near its middle. Sums around it lose little to rounding."""
-    return of_sample(source, rows[:4096], 255, _middle)
+    return executor.on_rows(source, head[sample_of(source, len(head), 255)], _middle)
 
 
 def _middle(sample: Array) -> Array:
@@ -205,14 +224,13 @@ def _middle(sample: Array) -> Array:
     return np.nan_to_num(np.take_along_axis(ordered, places, axis=0)[0])
 
 
-def require_some(job: RowJob) -> Array:
-    if not job.whole.any():
-        names = ", ".join(source.layer.name for source in job.sources)
+def require_some(sources: Sequence[Units], used: int, selected: int) -> None:
+    if not used:
+        names = ", ".join(source.layer.name for source in sources)
         raise ActstoreError(
-            f"Each of the {len(job.whole):,} selected tokens lacks a value in {names}, and this "
+            f"Each of the {selected:,} selected tokens lacks a value in {names}, and this "
             "analysis needs whole vectors. Choose other tokens or units."
         )
-    return job.whole
 
 
 def _nothing(block: Array, selected: SelectedRows) -> Arrays:

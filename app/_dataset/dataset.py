@@ -106,11 +106,13 @@ class Dataset(Analyses, Changes):
         workers of a DataLoader(batch_size=None). Call its `set_epoch` for another order.
         """
         from actstore.queries.export.batches import Batches
+        from actstore.queries.export.token_ids import TokenIds
 
         data = self._data()
-        sources, rows = data.sources(layers), data.select(where).rows
+        sources = data.sources(layers)
+        rows = TokenIds(data.complete(sources, data.select(where)))
         chosen = [source.layer for source in sources]
-        return Batches(chosen, rows[data.complete(sources, rows)], batch_size, seed)
+        return Batches(chosen, rows, batch_size, seed, data.resources.memory)
 
     def to_xarray(
         self, layers: Names | None = None, *, columns: Names | None = None

@@ -1,14 +1,17 @@
 """A column's values as numbered classes, and modes and sums by group."""
 
-from typing import NamedTuple
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import scipy.sparse
 
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError
+from actstore.queries.selection.labels import decoded, places
+from actstore.queries.selection.tokens import Block
 
 MAX_CLASSES = 1000
 
@@ -19,9 +22,18 @@ class Classes(NamedTuple):
 
 
 def classes(column: pa.Array) -> Classes:
-    column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
-    labels = column.unique().drop_null().sort()
-    return Classes(np.array(pc.index_in(column, labels).fill_null(-1), np.int64), labels)
+    labels = decoded(column).unique().drop_null().sort()
+    return Classes(places(column, labels), labels)
+
+
+def labels_of(blocks: Iterable[Block], name: Any, most: float = math.inf) -> pa.Array:
+    """The values of a column in one block or more, ascending. It stops once it has over `most`."""
+    found: list[pa.Array] = []
+    for block in blocks:
+        found = [pa.chunked_array([*found, decoded(block.values[name])]).unique().drop_null()]
+        if len(found[0]) > most:
+            break
+    return found[0].sort()
 
 
 def check_count(labels: pa.Array, limit: int, name: str, use: str) -> None:
@@ -32,15 +44,16 @@ def check_count(labels: pa.Array, limit: int, name: str, use: str) -> None:
         )
 
 
-def commonest(groups: Array, codes: Array, count: int) -> Array:
-    """The mode of each of `count` groups, or -1. Ties go to the code that is commoner overall."""
-    totals = np.bincount(codes, minlength=1)
-    pairs, counts = np.unique(groups * len(totals) + codes, return_counts=True)
-    group, code = np.divmod(pairs, len(totals))
-    order = np.lexsort((code, -totals[code], -counts, group))
-    winners = order[np.diff(group[order], prepend=-1) > 0]
-    modes = np.full(count, -1)
-    modes[group[winners]] = code[winners]
+def commonest(groups: Array, codes: Array, counts: Array, size: int) -> Array:
+    """The mode of each of `size` groups, or -1, from the counts of distinct (group, code) pairs.
+
+    Ties go to the code that is commoner overall.
+    """
+    totals = np.bincount(codes, counts, minlength=1)
+    order = np.lexsort((codes, -totals[codes], -counts, groups))
+    winners = order[np.diff(groups[order], prepend=-1) > 0]
+    modes = np.full(size, -1)
+    modes[groups[winners]] = codes[winners]
     return modes
 
 

@@ -1,6 +1,7 @@
 """Pearson's r of each unit with a target, plain or partial, with a jackknife interval."""
 
 import functools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,19 +10,20 @@ import scipy.sparse
 from actstore.common.arrays import Array
 from actstore.queries.analyses.classes import add_up
 from actstore.queries.analyses.resampling import FOLDS, interval, leaving_out
-from actstore.queries.data import typical
+from actstore.queries.data import Data, typical
 from actstore.queries.engine.reductions import Moments, Products
 from actstore.queries.engine.row_job import Units
 from actstore.queries.engine.unit_job import UnitJob
-from actstore.queries.selection.rows import SelectedRows
+from actstore.queries.selection.rows import Rows, SelectedRows
+from actstore.queries.selection.tokens import Block, Tokens
 
 # Less than this fraction of a variance is rounding error.
 NOISE = 1e-11
 _MOMENTS = ("regr_count", "regr_avgx", "regr_avgy", "regr_sxx", "regr_syy", "regr_sxy")
 
 
-def pearson(source: Units, rows: Array, folds: Array, y: Array) -> UnitJob:
-    selected = SelectedRows(rows, folds, y)
+def pearson(source: Units, selected: Rows) -> UnitJob:
+    """The groups of `selected` are its folds."""
     return UnitJob(*source, selected, FOLDS, Moments(), statistics={*_MOMENTS}, summary=_plain)
 
 
@@ -59,44 +61,83 @@ class Strata(NamedTuple):
     sizes: Array  # by which each item was divided
 
 
-class Design(NamedTuple):
-    """The design matrix. The targets of `selected` are its numbers, then its indicators' places."""
+class Predictors(NamedTuple):
+    """What a partial correlation knows of some tokens."""
 
-    selected: SelectedRows
+    rows: Array
+    folds: Array
+    numbers: Array  # [row, item]: the target, then the numeric controls
+    small: Array  # [row, item]: the codes of the categorical controls but the largest
+    categories: Array  # the codes of that one
+
+
+class _Encoding(NamedTuple):
+    """Makes rows whose group is their stratum, and whose targets are their numbers and then the
+    places of their indicators."""
+
+    read: Callable[[Block], Predictors]
+    origin: Array  # of the numbers
+    starts: Array  # the first item of each small control
+    width: int  # the number of categories
+    strata: Array  # fold * width + category, for those that occur
+
+    def __call__(self, block: Block) -> SelectedRows:
+        rows, folds, numbers, small, categories = self.read(block)
+        targets = np.column_stack([numbers - self.origin, small + self.starts])
+        return SelectedRows(
+            rows, self.strata.searchsorted(folds * self.width + categories), targets
+        )
+
+
+class Design(NamedTuple):
+    """The design matrix, and its sums."""
+
+    selected: Rows
     numeric: int
     strata: Strata
 
 
-def design(
-    rows: Array, folds: Array, y: Array, controls: Array, small: Array, categories: Array
-) -> Design:
-    """Build it from numeric `controls`, `small` codes [row, item] and each row's category."""
-    numbers = np.column_stack([y, controls])
-    numbers -= np.median(numbers[:: len(rows) // 1000 + 1], axis=0) if len(rows) else 0
-    numeric = numbers.shape[1]
-    starts = np.cumsum([numeric, *(small.max(axis=0, initial=0) + 1)])
-    ones = small + starts[:-1]
-    places = np.column_stack([np.broadcast_to(np.arange(numeric), numbers.shape), ones])
-    values = np.column_stack([numbers, np.ones(ones.shape)])
-    sizes = np.sqrt(np.bincount(places.ravel(), values.ravel() ** 2, starts[-1]))
-    sizes = np.where(sizes > 0, sizes, 1)
-    entries = (values / sizes[places]).ravel(), places.ravel()
-    ends = np.arange(len(rows) + 1) * places.shape[1]
-    items = scipy.sparse.csr_array((*entries, ends), (len(rows), starts[-1]))
-    width = int(categories.max(initial=0)) + 1
-    keys, stratum, counts = np.unique(
-        folds * width + categories, return_inverse=True, return_counts=True
+def design(tokens: Tokens, read: Callable[[Block], Predictors], sizes: Sequence[int]) -> Design:
+    """`sizes` are the numbers of codes: of the largest categorical control, then of the others."""
+    width, numeric = max(sizes[0], 1), read(tokens.empty).numbers.shape[1]
+    keys, origin = np.empty(0, np.int64), np.zeros(numeric)
+    for found in map(read, tokens):
+        if len(found.rows) and not len(keys):
+            origin = np.median(found.numbers[:: len(found.rows) // 1000 + 1], axis=0)
+        keys = np.union1d(keys, found.folds * width + found.categories)
+    *starts, items = np.cumsum([numeric, *sizes[1:]])
+    encoding = _Encoding(read, origin, np.array(starts, np.int64), width, keys)
+    folds, counts = keys // width, np.zeros(len(keys), np.int64)
+    sums = scipy.sparse.csr_array((max(len(keys), 1), items))
+    products = np.zeros((FOLDS, items, items))
+    for _, stratum, targets in map(encoding, tokens):
+        matrix = _matrix(targets, numeric, items)
+        counts += np.bincount(stratum, minlength=len(keys))
+        sums += add_up(matrix, stratum, len(keys) or 1)
+        for fold in np.unique(folds[stratum]):
+            part = matrix[np.flatnonzero(folds[stratum] == fold)]
+            products[fold] += (part.T @ part).toarray()
+    norms = np.sqrt(products.sum(axis=0).diagonal())
+    norms = np.where(norms > 0, norms, 1)
+    scaled = sums @ scipy.sparse.diags_array(1 / norms), products / np.outer(norms, norms)
+    return Design(
+        tokens.rows(encoding), numeric, Strata(folds, keys % width, counts, *scaled, norms)
     )
-    by_fold = (items[np.flatnonzero(folds == fold)] for fold in range(FOLDS))
-    products = np.array([(part.T @ part).toarray() for part in by_fold])
-    strata = Strata(*np.divmod(keys, width), counts, add_up(items, stratum), products, sizes)
-    return Design(SelectedRows(rows, stratum, np.column_stack([numbers, ones])), numeric, strata)
 
 
-def partial(source: Units, design: Design) -> UnitJob:
+def _matrix(targets: Array, numeric: int, items: int) -> Any:
+    """Encoded rows as a sparse array [row, item]."""
+    places, values = targets.copy(), targets.copy()
+    places[:, :numeric], values[:, numeric:] = np.arange(numeric), 1
+    ends = np.arange(len(targets) + 1) * targets.shape[1]
+    entries = values.ravel(), places.ravel().astype(np.int64), ends
+    return scipy.sparse.csr_array(entries, (len(targets), items))
+
+
+def partial(data: Data, source: Units, design: Design) -> UnitJob:
     """The job for each unit's partial correlation. The design's rows must lack no value."""
     selected, numeric, strata = design
-    origin = typical(Units.every(source.layer), selected.rows)
+    origin = typical(Units.every(source.layer), data.head(selected).rows)
     return UnitJob(
         *source,
         selected,

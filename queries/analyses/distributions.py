@@ -15,7 +15,7 @@ from actstore.queries.data import Data
 from actstore.queries.engine.reductions import Histogram, Sums, Top
 from actstore.queries.engine.row_job import Units
 from actstore.queries.engine.unit_job import UnitJob
-from actstore.queries.selection.rows import SelectedRows
+from actstore.queries.selection.tokens import ungrouped
 from actstore.queries.sql.parse.arguments import Expressions, named
 from actstore.queries.vectors.expression import LIMITS, Apply, Constant, Element
 from actstore.queries.vectors.program import EVERY_UNIT, Program
@@ -39,12 +39,12 @@ class _Counter:
         self._data, self.pooled = data, units is None
         self.sources = data.sources(layers, units)
         tokens = data.select(where, keys=named(data.store, by, "by", ("layer", "unit", *taken)))
-        self._keys, self._groups = tokens.keys, int(tokens.groups.max()) + 1
-        self._selected = SelectedRows.of(tokens.rows, tokens.groups)
+        self._tokens, self._keys, self._groups = tokens, tokens.keys, tokens.groups
+        self._selected = tokens.rows()
 
     def extents(self) -> list[Array]:
         """The least and greatest value [unit or 1, 2] of each layer."""
-        whole = SelectedRows.of(self._selected.rows)
+        whole = self._tokens.rows(ungrouped) if self._keys else self._selected
         jobs = [
             UnitJob(*source, whole, 1, Top(1, largest), statistics={"values"})
             for source in self.sources
@@ -162,7 +162,7 @@ def dead_units(
     bound = float(np.float32(positive("threshold", threshold, or_zero=True)))  # as SQL compares
     max_rate = positive("max_rate", max_rate, or_zero=True)
     sources = data.sources(layers)
-    selected = SelectedRows.of(data.select(where).rows)
+    selected = data.select(where).rows()
     fires = _exceeds(bound, signed)
     jobs = [UnitJob(*source, selected, 1, Sums(), fires, {"total", "count"}) for source in sources]
     data.run(*jobs)

@@ -13,7 +13,7 @@ from actstore.queries.analyses.resampling import CONFIDENCE, FOLDS, interval, le
 from actstore.queries.engine.reductions import Sums
 from actstore.queries.engine.row_job import Units
 from actstore.queries.engine.unit_job import UnitJob
-from actstore.queries.selection.rows import SelectedRows
+from actstore.queries.selection.rows import Rows
 from actstore.queries.vectors.expression import LIMITS, Apply, Constant, Element
 from actstore.queries.vectors.program import EVERY_UNIT, Program
 
@@ -40,12 +40,12 @@ def _score(method: str, both: Array, fired: Array, labelled: Array) -> Array:
 
 
 def against_the_rest(
-    source: Units, rows: Array, folds: Array, codes: Array, count: int, method: str, above: float
+    source: Units, selected: Rows, count: int, method: str, above: float
 ) -> UnitJob:
     """The job that scores each unit's being `above` a bound, for each of `count` classes."""
     test = Apply(">", (Element(0, "FLOAT"), Constant(0, "FLOAT")), "BOOLEAN")
     fires = Program((test,), (EVERY_UNIT,), (above,))
-    selected, summary = SelectedRows.of(rows, folds * count + codes), functools.partial(_of, method)
+    summary = functools.partial(_of, method)
     return UnitJob(*source, selected, FOLDS * count, Sums(), fires, {"total", "count"}, summary)
 
 

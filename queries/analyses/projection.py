@@ -1,5 +1,6 @@
 """Principal components, and tokens or groups as points."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,13 +14,17 @@ from actstore.common.errors import ActstoreError, positive, whole_number
 from actstore.queries.analyses.classes import classes, commonest
 from actstore.queries.analyses.scatter import scatter
 from actstore.queries.analyses.tables import table_of
+from actstore.queries.analyses.tally import totals
 from actstore.queries.data import Data
 from actstore.queries.engine.executor import on_rows
 from actstore.queries.engine.reductions import Sums
 from actstore.queries.engine.row_job import Units
 from actstore.queries.engine.unit_job import UnitJob
+from actstore.queries.selection.labels import decoded
 from actstore.queries.selection.rows import SelectedRows
+from actstore.queries.selection.shuffle import Shuffle
 from actstore.queries.selection.targets import as_numbers
+from actstore.queries.selection.tokens import Block, Tokens
 from actstore.queries.sql.parse.arguments import Expressions, named
 
 MAX_TSNE = 50_000
@@ -30,9 +35,10 @@ Place = Callable[[Array], dict[str, Array]]  # from vectors to named coordinates
 class Groups(NamedTuple):
     """The groups that have enough tokens, and their mean vectors."""
 
-    all_rows: Array  # the tokens of all groups, however small
-    rows: Array  # their tokens
-    codes: Array  # the group of each of those
+    every: Tokens  # the tokens of all groups, however small
+    whole: Tokens  # those that lack no value
+    codes: Array  # for each group of those, its place here, or -1
+    n: Array
     keys: dict[str, pa.Array]
     means: Array
 
@@ -78,16 +84,16 @@ def pca(
     if (groups := group_means(data, source, by, min_count, where)) is None:
         if first is not None:
             raise _needs_groups("first")
-        return _of_tokens(data, source, data.select(where).rows, count)
+        return _of_tokens(data, source, data.select(where), count)
     mean = groups.means.mean(axis=0)
-    basis = None if first is None else _of_tokens(data, source, groups.all_rows, first).axes
+    basis = None if first is None else _of_tokens(data, source, groups.every, first).axes
     centred = groups.means - mean if basis is None else (groups.means - mean) @ basis.T
     variances, axes, total = _largest(centred.T @ centred, len(centred), count, basis)
     return Components(source, mean, axes, variances, total, len(centred), groups)
 
 
-def _of_tokens(data: Data, source: Units, rows: Array, count: int) -> Components:
-    sums = scatter(data, source, rows)
+def _of_tokens(data: Data, source: Units, tokens: Tokens, count: int) -> Components:
+    sums = scatter(data, source, tokens.rows())
     variances, axes, total = _largest(sums.xx, sums.n, count)
     return Components(source, sums.mean, axes, variances, total, sums.n)
 
@@ -118,20 +124,25 @@ def group_means(
             raise _needs_groups("min_count")
         return None
     tokens = data.select(where, keys=wanted)
-    whole = data.complete([source], tokens.rows)
-    codes, keys = tokens.groups[whole], tokens.keys
-    is_common = np.bincount(codes, minlength=tokens.groups.max() + 1) >= max(min_count, 1)
+    whole, n = data.complete([source], tokens), np.zeros(tokens.groups, np.int64)
+    for block in whole:
+        n += np.bincount(block.groups, minlength=len(n))
+    is_common = n >= max(min_count, 1)
     if (count := int(is_common.sum())) < 2:
         raise ActstoreError(
             f"{count} of the groups have {min_count:,} tokens or more, and two are needed. Lower "
             "min_count, or group by something else."
         )
-    rows, codes = tokens.rows[whole][is_common[codes]], codes[is_common[codes]]
-    codes = (is_common.cumsum() - 1)[codes]
-    job = UnitJob(*source, SelectedRows.of(rows, codes), count, Sums(), statistics={"mean"})
-    data.run(job)
-    keys = {name: key.filter(is_common) for name, key in keys.items()}
-    return Groups(tokens.rows, rows, codes, keys, job.result("mean"))
+    codes = np.where(is_common, is_common.cumsum() - 1, -1)
+    rows = whole.rows(functools.partial(_regrouped, codes))
+    data.run(job := UnitJob(*source, rows, count, Sums(), statistics={"mean"}))
+    keys = {name: key.filter(is_common) for name, key in tokens.keys.items()}
+    return Groups(tokens, whole, codes, n[is_common], keys, job.result("mean"))
+
+
+def _regrouped(codes: Array, block: Block) -> SelectedRows:
+    groups = codes[block.groups]
+    return SelectedRows.of(block.rows[groups >= 0], groups[groups >= 0])
 
 
 class Points(NamedTuple):
@@ -145,22 +156,33 @@ class Points(NamedTuple):
 def group_points(data: Data, groups: Groups, place: Place, colour: str | None) -> Points:
     """A point for each group, coloured by its mean of a float, or else by its commonest value."""
     coordinates = place(groups.means)
-    columns, count = {**groups.keys, "n": np.bincount(groups.codes)}, len(groups.means)
-    shown = None
+    columns, shown = {**groups.keys, "n": groups.n}, None
     for shown, sql in named(data.store, colour, "colour", ("n",)).items():
-        column = data.select(None, {0: sql}).values[0].take(groups.rows)
-        known = np.asarray(column.is_valid())
-        if pa.types.is_floating(column.type):
-            numbers = as_numbers(column, shown, groups.rows)[known]
-            sums, n = (
-                np.bincount(groups.codes[known], weights, count) for weights in (numbers, None)
-            )
-            columns[shown] = sums / np.where(n > 0, n, np.nan)
-        else:
-            codes, labels = classes(column)
-            modes = commonest(groups.codes[known], codes[known], count)
-            columns[shown] = labels.take(pa.array(modes, mask=modes < 0))
+        columns[shown] = _colours(groups, data.select(None, {shown: sql}), shown)
     return _points(columns, coordinates, next(iter(groups.keys)), shown)
+
+
+def _colours(groups: Groups, colours: Tokens, name: str) -> Array | pa.Array:
+    """`colours` has the column `name` for every token of the store."""
+    count, is_float = len(groups.n), pa.types.is_floating(colours.empty.values[name].type)
+
+    def terms(block: Block) -> pa.Table:
+        rows, codes, _ = _regrouped(groups.codes, block)
+        first = int(block.rows[0])
+        column = colours.between(first, int(block.rows[-1]) + 1).values[name].take(rows - first)
+        values = as_numbers(column, name, rows) if is_float else decoded(column)
+        table = pa.table({"group": codes, "value": values, "n": np.ones(len(rows))})
+        return table.filter(column.is_valid())
+
+    sums = totals(map(terms, groups.whole), ["group"] if is_float else ["group", "value"])
+    group, n = np.asarray(sums["group"]), np.asarray(sums["n"])
+    if is_float:
+        means = np.full(count, np.nan)
+        means[group] = np.asarray(sums["value"]) / n
+        return means
+    codes, labels = classes(sums["value"].combine_chunks())
+    modes = commonest(group, codes, n, count)
+    return labels.take(pa.array(modes, mask=modes < 0))
 
 
 def _points(
@@ -185,14 +207,11 @@ def token_points(
     sample, seed = whole_number("sample", sample, 1), whole_number("seed", seed, 0, 2**32 - 1)
     label = label or (f"{word} AS word" if (word := data.word()) else None)
     shown = [named(data.store, text, "label or colour", ("n",)) for text in (label, colour)]
-    tokens = data.select(where, shown[0] | shown[1])
-    rows, columns = tokens.rows, tokens.values
-    whole = np.flatnonzero(data.complete([source], rows))
-    chosen = np.sort(np.random.default_rng(seed).permutation(whole)[:sample])
-    columns = {name: column.take(chosen) for name, column in columns.items()}
-    coordinates = on_rows(source, rows[chosen], place)
+    tokens = data.complete([source], data.select(where, shown[0] | shown[1]))
+    rows, columns, _ = tokens.take(np.sort(Shuffle(tokens.size, seed)[:sample]))
+    coordinates = on_rows(source, rows, place)
     label, colour = (next(iter(names), None) for names in shown)
-    return _points({"token_id": rows[chosen], **columns}, coordinates, label, colour)
+    return _points({"token_id": rows, **columns}, coordinates, label, colour)
 
 
 def tsne(perplexity: float, seed: int, vectors: Array) -> dict[str, Array]:

@@ -11,14 +11,19 @@ from actstore.common.aliases import Names
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, unknown, warn, whole_number
 from actstore.queries.analyses import correlation, firing, resampling, separation
-from actstore.queries.analyses.classes import MAX_CLASSES, check_count, classes
+from actstore.queries.analyses.classes import MAX_CLASSES, check_count, labels_of
 from actstore.queries.analyses.tables import stacked, table_of
-from actstore.queries.data import Data, Tokens, of_sample
+from actstore.queries.data import Data, sample_of
+from actstore.queries.engine.executor import on_rows
 from actstore.queries.engine.row_job import Units
 from actstore.queries.engine.unit_job import UnitJob
+from actstore.queries.selection.labels import places
+from actstore.queries.selection.rows import Rows, SelectedRows
 from actstore.queries.selection.targets import as_numbers, is_quantity
+from actstore.queries.selection.tokens import Block, Tokens
 from actstore.queries.sql.parse.arguments import Expressions, listed, named
 from actstore.queries.sql.parse.dialect import literal
+from actstore.store.layers.layer import Layer
 
 # How far a score is from saying nothing.
 STRENGTH: dict[str, Callable[[Array], Array]] = {
@@ -34,19 +39,53 @@ MAX_SMALL_CATEGORIES = 100
 SAMPLE_ROWS = 16_384
 
 
+SIDES = {"": 0, "held_out_": 1}  # the tokens that are ranked on and held out, by their prefix
+
+
 class _Target(NamedTuple):
     names: dict[int, str]  # for the rows of its job's results that are shown
     method: str
-    values: Array  # numbers or class codes
-    known: Array
-    classes: int = 0
+    column: str
+    labels: pa.Array | None = None  # if it has classes
+    code: int | None = None  # if it is whether the token has this one
+
+    def on_side(self, side: int, block: Block) -> Block:
+        return block.part((_sides(block) == side) & block.is_known(("target", self.column)))
+
+    def values(self, block: Block) -> Array:
+        """Numbers, or class codes."""
+        column = block.values["target", self.column]
+        if self.labels is None:
+            return as_numbers(column, self.column, block.rows)
+        codes = places(column, self.labels)
+        return codes if self.code is None else (codes == self.code).astype(np.float64)
+
+    def selected(self, side: int, block: Block) -> SelectedRows:
+        block = self.on_side(side, block)
+        folds, y = resampling.folds(block), self.values(block)
+        if self.method == "pearson":
+            return SelectedRows(block.rows, folds, y)
+        return SelectedRows.of(block.rows, folds * len(self.labels or ()) + y)
 
 
 class _Controls(NamedTuple):
-    numbers: Array  # [token, item]
-    small: Array  # [token, item] codes
-    categories: Array
-    known: Array
+    numeric: list[str]
+    categorical: dict[str, pa.Array]  # the labels of each, the one with most first
+
+    def predictors(self, target: _Target, side: int, block: Block) -> correlation.Predictors:
+        block = target.on_side(side, block)
+        names = [*self.numeric, *self.categorical]
+        block = block.part(np.all([block.is_known(("control", name)) for name in names], axis=0))
+        numbers = [
+            as_numbers(block.values["control", name], f"The control {name}", block.rows)
+            for name in self.numeric
+        ]
+        codes = [places(block.values["control", n], found) for n, found in self.categorical.items()]
+        table = np.column_stack(codes or [np.zeros(len(block.rows), np.int64)])
+        values = np.column_stack([target.values(block), *numbers])
+        return correlation.Predictors(
+            block.rows, resampling.folds(block), values, table[:, 1:], table[:, 0]
+        )
 
 
 def rank(
@@ -74,13 +113,15 @@ def rank(
     given = {("control", name): sql for name, sql in named(data.store, control, "control").items()}
     _, test = data.expression("false" if held_out is None else held_out, "held_out")
     tokens = data.select(where, {**wanted, **given, **keys, "held_out": f"{test}::BOOLEAN"})
-    sides = _sides(tokens, held_out)
-    targets = [found for _, name in wanted for found in _targets(name, tokens, method)]
-    controls = _controls([name for _, name in given], tokens) if given else None
-    hashes = resampling.hashed(map(tokens.values.get, keys))
+    sides = [""] if held_out is None else list(SIDES)
     if held_out is not None:
-        _check_sides(hashes, targets, sides[""], sides["held_out_"])
-    scorer = _Scorer(data, tokens.rows, hashes, bins, controls, above)
+        _check_sides(data, tokens)
+    targets = [found for _, name in wanted for found in _targets(name, tokens, method)]
+    for found in targets:
+        if held_out is not None and found.method == "mean_difference":
+            _warn_of_other_classes(found, tokens)
+    controls = _controls([name for _, name in given], tokens) if given else None
+    scorer = _Scorer(data, tokens, bins, controls, above)
     jobs = [[scorer.jobs(source, found, sides) for source in sources] for found in targets]
     data.run(*(job for by_layer in jobs for by_side in by_layer for job in by_side.values()))
     tables = [
@@ -109,138 +150,111 @@ def _check_options(
     return "pearson" if controlled else method
 
 
-def _sides(tokens: Tokens, held_out: str | None) -> dict[str, Array]:
-    """The tokens that units are ranked on and those that are held out, by their columns' prefix."""
-    test = tokens.values["held_out"]
-    sides = {"": ~np.asarray(test.fill_null(True)), "held_out_": np.asarray(test.fill_null(False))}
-    if held_out is None:
-        return {"": sides[""]}
-    if not all(side.any() for side in sides.values()):
-        amount = "none" if sides[""].any() else "all"
-        raise ActstoreError(
-            f"`held_out` leaves out {amount} of the selected tokens. Give a condition that holds "
-            "for some, such as \"split = 'test'\"."
-        )
-    return sides
+def _sides(block: Block) -> Array:
+    return np.asarray(block.values["held_out"].cast(pa.int8()).fill_null(-1))
 
 
-def _check_sides(hashes: Array, targets: list[_Target], used: Array, held_out: Array) -> None:
-    resampling.warn_if_cut(hashes, used, held_out)
-    for target in (target for target in targets if target.method == "mean_difference"):
-        here, there = (
-            {*np.unique(target.values[side & target.known])} for side in (used, held_out)
-        )
-        if here != there:
-            warn(
-                f"{target.names[0]} has {len(here):,} classes where units are ranked and "
-                f"{len(there):,} in the held-out tokens, so the two scores sum over other pairs. "
-                "To compare them, leave out the rare classes."
+def _check_sides(data: Data, tokens: Tokens) -> None:
+    for side, amount in enumerate(("all", "none")):
+        if not any((_sides(block) == side).any() for block in tokens):
+            raise ActstoreError(
+                f"`held_out` leaves out {amount} of the selected tokens. Give a condition that "
+                "holds for some, such as \"split = 'test'\"."
             )
+    resampling.warn_if_cut(data, tokens, _sides)
+
+
+def _warn_of_other_classes(target: _Target, tokens: Tokens) -> None:
+    here, there = (
+        labels_of((target.on_side(side, block) for block in tokens), ("target", target.column))
+        for side in SIDES.values()
+    )
+    if here != there:
+        warn(
+            f"{target.names[0]} has {len(here):,} classes where units are ranked and "
+            f"{len(there):,} in the held-out tokens, so the two scores sum over other pairs. "
+            "To compare them, leave out the rare classes."
+        )
 
 
 def _targets(name: str, tokens: Tokens, method: str | None) -> Iterator[_Target]:
-    column = tokens.values["target", name]
+    column = tokens.empty.values["target", name]
     method = method or ("pearson" if is_quantity(column) else "mean_difference")
-    known = np.asarray(column.is_valid())
-    if not known.any():
+    if not any(block.is_known(("target", name)).any() for block in tokens):
         raise ActstoreError(f"The target {name} is NULL for every selected token. Give another.")
     if method == "pearson" and is_quantity(column):
-        yield _Target({0: name}, method, as_numbers(column, name, tokens.rows), known)
+        yield _Target({0: name}, method, name)
         return
     limit = MAX_CLASSES if method == "mean_difference" else MAX_AGAINST_THE_REST
-    codes, labels = classes(column)
+    labels = labels_of(tokens, ("target", name))
     check_count(labels, limit, f"The target {name}", method)
     names = {
         code: f"{name} = {literal(label) if isinstance(label, str) else label}"
         for code, label in enumerate(labels.to_pylist())
     }
     if method == "mean_difference":
-        yield _Target({0: name}, method, codes, known, len(labels))
+        yield _Target({0: name}, method, name, labels)
     elif method == "pearson":
         for code, shown in names.items():
-            yield _Target({0: shown}, method, codes == code, known)
+            yield _Target({0: shown}, method, name, labels, code)
     else:
-        names = {1: name} if pa.types.is_boolean(column.type) else names
-        yield _Target(names, method, codes, known, len(labels))
+        yield _Target(
+            {1: name} if pa.types.is_boolean(column.type) else names, method, name, labels
+        )
 
 
 def _controls(names: list[str], tokens: Tokens) -> _Controls:
-    """Encode the controls: numbers, the categorical with most classes, and the smaller ones."""
-    columns = {name: tokens.values["control", name] for name in names}
-    known = np.all([column.is_valid() for column in columns.values()], axis=0)
-    items, small = [np.empty((len(known), 0))], [np.empty((len(known), 0), np.int64)]
-    categorical = []
-    for name, column in columns.items():
-        if is_quantity(column):
-            items.append(as_numbers(column, f"The control {name}", tokens.rows))
-        else:
-            categorical.append((name, *classes(column)))
-    categorical.sort(key=lambda found: -len(found[2]))
-    for name, codes, labels in categorical[1:]:
-        if len(labels) > MAX_SMALL_CATEGORIES:
-            raise ActstoreError(
-                f"The controls {categorical[0][0]} and {name} both have over "
-                f"{MAX_SMALL_CATEGORIES} categories, and only one may. Leave one out, or join them "
-                "into one: a || ' ' || b."
-            )
-        small.append(codes)
-    categories = categorical[0][1] if categorical else np.zeros(len(known), np.int64)
-    return _Controls(np.column_stack(items), np.column_stack(small), categories, known)
+    numeric = [name for name in names if is_quantity(tokens.empty.values["control", name])]
+    found = {name: labels_of(tokens, ("control", name)) for name in names if name not in numeric}
+    order = sorted(found, key=lambda name: -len(found[name]))
+    if order[1:] and len(found[order[1]]) > MAX_SMALL_CATEGORIES:
+        raise ActstoreError(
+            f"The controls {order[0]} and {order[1]} both have over {MAX_SMALL_CATEGORIES} "
+            "categories, and only one may. Leave one out, or join them into one: a || ' ' || b."
+        )
+    return _Controls(numeric, {name: found[name] for name in order})
 
 
 class _Scorer:
     """Makes the jobs that score units, and caches what several of them need."""
 
     def __init__(
-        self,
-        data: Data,
-        rows: Array,
-        hashes: Array,
-        bins: int | None,
-        controls: _Controls | None,
-        above: float,
+        self, data: Data, tokens: Tokens, bins: int | None, controls: _Controls | None, above: float
     ) -> None:
-        self._rows, self._folds = rows, resampling.folds(hashes)
-        self._bins, self._controls, self._above = bins, controls, above
-        self._complete = functools.cache(lambda layer: data.complete([Units.every(layer)], rows))
-        self._edges = functools.cache(
-            lambda layer, bins: of_sample(
-                Units.every(layer),
-                rows,
-                SAMPLE_ROWS,
-                functools.partial(separation.quantile_edges, bins=bins),
-            )
-        )
-        self._designs: dict[tuple[int, int, bytes], correlation.Design] = {}
-        self._selections: dict[tuple[int, int], tuple[Array, Array, Array]] = {}
+        self._above = above
+        self._data, self._tokens, self._bins, self._controls = data, tokens, bins, controls
+        self._complete = functools.cache(lambda layer: data.complete([Units.every(layer)], tokens))
+        self._edges = functools.cache(self._find_edges)
+        self._designs: dict[tuple[int, int, Tokens], correlation.Design] = {}
+        self._selections: dict[tuple[int, int], Rows] = {}
 
-    def jobs(self, source: Units, target: _Target, sides: dict[str, Array]) -> dict[str, UnitJob]:
-        return {prefix: self._job(source, target, side) for prefix, side in sides.items()}
+    def jobs(self, source: Units, target: _Target, sides: list[str]) -> dict[str, UnitJob]:
+        return {prefix: self._job(source, target, SIDES[prefix]) for prefix in sides}
 
-    def _job(self, source: Units, target: _Target, side: Array) -> UnitJob:
+    def _job(self, source: Units, target: _Target, side: int) -> UnitJob:
         if (controls := self._controls) is not None:
-            kept = side & target.known & controls.known & self._complete(source.layer)
-            design = id(target), id(side), np.packbits(kept).tobytes()
-            if design not in self._designs:
-                given = (part[kept] for part in controls[:3])
-                self._designs[design] = correlation.design(*self._select(target, kept), *given)
-            return correlation.partial(source, self._designs[design])
-        if (key := (id(target), id(side))) not in self._selections:  # layers share them
-            self._selections[key] = self._select(target, side & target.known)
-        chosen = self._selections[key]
+            tokens = self._complete(source.layer)
+            if (design := (id(target), side, tokens)) not in self._designs:
+                read = functools.partial(controls.predictors, target, side)
+                sizes = [*map(len, controls.categorical.values())] or [1]
+                self._designs[design] = correlation.design(tokens, read, sizes)
+            return correlation.partial(self._data, source, self._designs[design])
+        if (key := (id(target), side)) not in self._selections:  # layers share them
+            self._selections[key] = self._tokens.rows(functools.partial(target.selected, side))
+        chosen, classes = self._selections[key], len(target.labels or ())
         if target.method == "pearson":
-            return correlation.pearson(source, *chosen)
+            return correlation.pearson(source, chosen)
         if target.method == "mean_difference":
-            return separation.mean_difference(source, *chosen, target.classes)
+            return separation.mean_difference(source, chosen, classes)
         if target.method in firing.METHODS:
-            scoring = target.classes, target.method, self._above
-            return firing.against_the_rest(source, *chosen, *scoring)
+            return firing.against_the_rest(source, chosen, classes, target.method, self._above)
         edges = self._edges(source.layer, self._bins or BINS[target.method])
-        return separation.against_the_rest(source, *chosen, target.classes, target.method, edges)
+        return separation.against_the_rest(source, chosen, classes, target.method, edges)
 
-    def _select(self, target: _Target, kept: Array) -> tuple[Array, Array, Array]:
-        y = target.values[kept].astype(np.float64 if target.method == "pearson" else np.int64)
-        return self._rows[kept], self._folds[kept], y
+    def _find_edges(self, layer: Layer, bins: int) -> Array:
+        source = Units.every(layer)
+        rows = self._tokens.take(sample_of(source, self._tokens.size, SAMPLE_ROWS)).rows
+        return on_rows(source, rows, functools.partial(separation.quantile_edges, bins=bins))
 
 
 def _ranked(method: str, name: str, row: int, by_layer: list[dict[str, UnitJob]]) -> pa.Table:

@@ -1,17 +1,20 @@
 """Groups of tokens that stay together, and confidence intervals from leaving them out."""
 
 import hashlib
-from collections.abc import Iterable
+import itertools
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from scipy.special import stdtrit
 
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, warn
 from actstore.queries.analyses.classes import classes
+from actstore.queries.analyses.tally import Tally
 from actstore.queries.data import Data
+from actstore.queries.selection.shuffle import mix
+from actstore.queries.selection.tokens import Block, Tokens
 from actstore.queries.sql.parse.arguments import Expressions, named
 from actstore.store.tokens.sentences import key_columns
 
@@ -43,30 +46,42 @@ def hashed(keys: Iterable[pa.Array]) -> Array:
             texts = (str(label).encode() for label in [*labels.to_pylist(), ""])
             digests = b"".join(hashlib.blake2b(text, digest_size=8).digest() for text in texts)
             bits = np.frombuffer(digests, "<u8")[codes]
-        mixed = _mix(mixed ^ bits)
+        mixed = mix(mixed ^ bits)
     return mixed
 
 
-def _mix(x: Array) -> Array:
-    """One step of the SplitMix64 generator."""
-    x = x + np.uint64(0x9E3779B97F4A7C15)
-    x = (x ^ (x >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-    x = (x ^ (x >> 27)) * np.uint64(0x94D049BB133111EB)
-    return x ^ (x >> 31)
+def group_hashes(block: Block) -> Array:
+    """The hash of each token's `group_keys`."""
+    is_key = (isinstance(name, tuple) and name[0] == "group" for name in block.values)
+    return hashed(itertools.compress(block.values.values(), is_key))
+
+
+def scrambled(keys: Array, seed: int = 0) -> Array:
+    """A random uint64 that depends only on each whole number and the seed."""
+    return mix(keys.astype(np.uint64) ^ mix(np.array([seed], np.uint64)))
 
 
 def uniform(keys: Array, seed: int = 0) -> Array:
-    """A number in [0, 1) that depends only on each whole number and the seed."""
-    salt = _mix(np.array([seed], np.uint64))
-    return (_mix(keys.astype(np.uint64) ^ salt) >> 11) * 2.0**-53
+    """The same as a number in [0, 1)."""
+    return (scrambled(keys, seed) >> 11) * 2.0**-53
 
 
-def folds(hashes: Array) -> Array:
-    return (hashes % FOLDS).astype(np.int64)
+def folds(block: Block) -> Array:
+    return (group_hashes(block) % FOLDS).astype(np.int64)
 
 
-def warn_if_cut(hashes: Array, used: Array, held_out: Array) -> None:
-    if cut := int(np.isin(pc.unique(hashes[held_out]), pc.unique(hashes[used])).sum()):
+def warn_if_cut(data: Data, tokens: Tokens, side: Callable[[Block], Array]) -> None:
+    """`side` is 0 for a token that is used, 1 for one that is held out, and -1 for neither."""
+
+    def marked(block: Block) -> Array:
+        sides = side(block)
+        return (group_hashes(block) << 1 | (sides > 0))[sides >= 0]
+
+    cut, last = 0, np.empty(0, np.uint64)
+    for values, _ in Tally(map(marked, tokens), data.resources):
+        groups = np.append(last, values >> 1)
+        cut, last = cut + int((groups[1:] == groups[:-1]).sum()), groups[-1:]
+    if cut:
         warn(
             f"The split cuts through {cut:,} sentences or groups, so held-out tokens are not "
             "independent of the rest, and their scores may be too good. If that is meant, name "

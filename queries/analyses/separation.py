@@ -9,11 +9,11 @@ from actstore.queries.analyses.resampling import FOLDS, interval, leaving_out
 from actstore.queries.engine.reductions import Histogram, Sums
 from actstore.queries.engine.row_job import Units
 from actstore.queries.engine.unit_job import UnitJob
-from actstore.queries.selection.rows import SelectedRows
+from actstore.queries.selection.rows import Rows
 
 
-def mean_difference(source: Units, rows: Array, folds: Array, codes: Array, count: int) -> UnitJob:
-    selected = SelectedRows.of(rows, folds * count + codes)
+def mean_difference(source: Units, selected: Rows, count: int) -> UnitJob:
+    """The groups of `selected` count through the `count` classes of each fold in turn."""
     wanted = {"total", "count"}
     return UnitJob(
         *source, selected, FOLDS * count, Sums(), statistics=wanted, summary=_differences
@@ -68,12 +68,11 @@ def quantile_edges(sample: Array, bins: int) -> Array:
 
 
 def against_the_rest(
-    source: Units, rows: Array, folds: Array, codes: Array, count: int, method: str, edges: Array
+    source: Units, selected: Rows, count: int, method: str, edges: Array
 ) -> UnitJob:
     """`auroc` or `overlap` of each class. `edges` are float32, for every unit of the layer."""
     is_exact = np.pad(edges[:, 1:] == np.nextafter(edges[:, :-1], np.inf), [(0, 0), (1, 1)])
     summary = functools.partial(_from_histograms, method, is_exact)
-    selected = SelectedRows.of(rows, folds * count + codes)
     counting = *source, selected, FOLDS * count, Histogram(edges)
     return UnitJob(*counting, statistics={"counts"}, summary=summary)
 

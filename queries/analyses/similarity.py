@@ -21,13 +21,14 @@ class _Correlations:
     """Correlations between these layers' units, over the tokens that lack no value in any."""
 
     def __init__(self, data: Data, layers: list[Layer], where: str | None) -> None:
-        sources, rows = [*map(Units.every, dict.fromkeys(layers))], data.select(where).rows
-        self._data, self.rows = data, rows[data.complete(sources, rows)]
-        self._sums = {s.layer: scatter(data, s, self.rows, diagonal=True) for s in sources}
+        sources = [*map(Units.every, dict.fromkeys(layers))]
+        self._data, self._rows = data, data.complete(sources, data.select(where)).rows()
+        self._sums = {s.layer: scatter(data, s, self._rows, diagonal=True) for s in sources}
+        self.n = self._sums[layers[0]].n
 
     def spread(self, layer: Layer) -> Array:
         """Each unit's standard deviation."""
-        return np.sqrt(self._sums[layer].xx / len(self.rows))
+        return np.sqrt(self._sums[layer].xx / self.n)
 
     def reduce(self, a: Layer, b: Layer, summary: Callable[[Array], Arrays]) -> Arrays:
         """Apply `summary` to the correlations [unit of a, unit of b], with 0 for constant units."""
@@ -36,10 +37,10 @@ class _Correlations:
         factors = np.concatenate([(s.xx > 0) / s.spread for s in sums]).astype(np.float32)
         job = RowJob(
             [*map(Units.every, dict.fromkeys((a, b)))],
-            SelectedRows.of(self.rows),
+            self._rows,
             functools.partial(_products, origin, factors, a.spec.units, b.spec.units),
             state_bytes=8 * a.spec.units * b.spec.units,
-            summary=functools.partial(_centred, summary, len(self.rows)),
+            summary=functools.partial(_centred, summary, self.n),
         )
         self._data.run(job)
         return job.results
@@ -77,7 +78,7 @@ def cka(data: Data, layers: Names, others: Names | None, where: str | None) -> p
         for a, b in pairs
     ]
     names = {"layer": [a.name for a, _ in pairs], "other": [b.name for _, b in pairs]}
-    return table_of({**names, "cka": np.minimum(scores, 1), "n": len(correlations.rows)})
+    return table_of({**names, "cka": np.minimum(scores, 1), "n": correlations.n})
 
 
 def _squares(a: Array, b: Array, r: Array) -> Arrays:
@@ -91,7 +92,7 @@ def match_units(data: Data, layer: str, other: str, where: str | None) -> pa.Tab
     match, r = correlations.reduce(a, b, best)
     undefined = (correlations.spread(a) == 0) | np.isnan(r)
     found = {"match": pa.array(match, mask=undefined), "r": pa.array(r, mask=undefined)}
-    return table_of({"unit": np.arange(len(r)), **found, "n": len(correlations.rows)})
+    return table_of({"unit": np.arange(len(r)), **found, "n": correlations.n})
 
 
 def _best(varies: Array, is_same_layer: bool, r: Array) -> Arrays:

@@ -1,7 +1,7 @@
 """Finding single tokens, and showing them in context."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -10,12 +10,14 @@ from actstore.common.aliases import Names, UnitNumbers
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, whole_number
 from actstore.queries.analyses.tables import stacked, table_of
-from actstore.queries.data import Data, require_some
+from actstore.queries.analyses.tally import Tally
+from actstore.queries.data import Data
 from actstore.queries.engine.executor import on_rows
 from actstore.queries.engine.reductions import Top
-from actstore.queries.engine.row_job import Arrays, RowJob
+from actstore.queries.engine.row_job import Arrays
 from actstore.queries.engine.unit_job import UnitJob
-from actstore.queries.selection.rows import SelectedRows
+from actstore.queries.selection.rows import Rows, SelectedRows
+from actstore.queries.selection.tokens import Block
 from actstore.queries.sql.parse.arguments import listed
 
 MAX_K = 10_000
@@ -31,8 +33,7 @@ def top_tokens(
     width: int,
 ) -> pa.Table:
     source, top = data.units(layer, units), Top(whole_number("k", k, 1, MAX_K), not smallest)
-    rows = data.select(where).rows
-    selected = SelectedRows.of(rows, targets=rows.astype(np.float64))
+    selected = data.select(where).rows(_with_ids)
     job = UnitJob(*source, selected, 1, top, statistics={"values", "ids"})
     data.run(job)
     found, ids = job.result("values")[0], job.result("ids")[0]
@@ -44,16 +45,25 @@ def top_tokens(
 
 def outliers(data: Data, layers: Names, k: int, where: str | None, width: int) -> pa.Table:
     sources, k = data.sources(layers), whole_number("k", k, 1, MAX_K)
-    selected, tables = SelectedRows.of(data.select(where).rows), []
-    for source in sources:
-        job = RowJob([source], selected, lambda block, _: (_norms(block),), collect=True)
-        data.run(job)
-        rows, (norms,) = selected.rows[require_some(job)], job.results
-        order = np.argsort(-norms, kind="stable")[:k]
-        columns = {"layer": source.layer.name, "token_id": rows[order], "norm": norms[order]}
-        columns["ratio"] = norms[order] / (np.median(norms) or np.nan)
-        tables.append(table_of(columns | on_rows(source, rows[order], _peaks)))
-    return _in_context(data, stacked(tables), width)
+    rows = data.select(where).rows()
+    return _in_context(
+        data, stacked([_outliers(data, source, rows, k) for source in sources]), width
+    )
+
+
+def _outliers(data: Data, source: Units, rows: Rows, k: int) -> pa.Table:
+    best: Arrays = np.empty(0), np.empty(0, np.int64)
+
+    def every_norm() -> Iterator[Array]:
+        nonlocal best
+        for found in data.collect(source, rows, _norms_and_ids):
+            best = _merged(best, found, k)
+            yield found[0]
+
+    (median,) = Tally(every_norm(), data.resources).quantiles([0.5])
+    norms, ids = best
+    columns = {"layer": source.layer.name, "token_id": ids, "norm": norms}
+    return table_of(columns | {"ratio": norms / (median or np.nan)} | on_rows(source, ids, _peaks))
 
 
 def nearest_tokens(
@@ -69,13 +79,23 @@ def nearest_tokens(
             "with any other. Choose another token."
         )
     step = functools.partial(_nearest, asked, vectors / _norms(vectors)[:, None], k)
-    job = RowJob([source], SelectedRows.of(data.select(where).rows), step, collect=True)
-    data.run(job)
-    cosines, ids = (found.T for found in _largest(job.results[0], job.results[1], k))
+    parts = data.collect(source, data.select(where).rows(), step)
+    nothing: Arrays = np.empty((0, len(asked))), np.empty((0, len(asked)), np.int64)
+    cosines, ids = (
+        found.T for found in functools.reduce(functools.partial(_merged, k=k), parts, nothing)
+    )
     filled = cosines > -np.inf
     columns = {"query": asked[filled.nonzero()[0]], "token_id": ids[filled]}
     columns["cosine"] = np.clip(cosines[filled], -1, 1)
     return _in_context(data, table_of(columns), width)
+
+
+def _with_ids(block: Block) -> SelectedRows:
+    return SelectedRows.of(block.rows, targets=block.rows.astype(np.float64))
+
+
+def _norms_and_ids(block: Array, selected: SelectedRows) -> Arrays:
+    return _norms(block), selected.rows
 
 
 def _peaks(vectors: Array) -> dict[str, Array]:
@@ -100,6 +120,11 @@ def _largest(scores: Array, ids: Array, k: int) -> Arrays:
     """The k largest scores of each column, and their ids. Earlier rows win ties."""
     order = np.argsort(-scores, axis=0, kind="stable")[:k]
     return np.take_along_axis(scores, order, 0), np.take_along_axis(ids, order, 0)
+
+
+def _merged(earlier: Arrays, later: Arrays, k: int) -> Arrays:
+    scores, ids = map(np.concatenate, zip(earlier, later, strict=True))
+    return _largest(scores, ids, k)
 
 
 def _in_context(data: Data, table: pa.Table, width: int) -> pa.Table:

@@ -1,5 +1,7 @@
 """Expressions over whole sentences, to be looked at word by word."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 
@@ -23,14 +25,25 @@ def trace(
         raise ActstoreError(
             "Give something to show, such as c[17], and a store with the column sentence_id."
         )
-    rows, _, codes, found = data.select(None, keys={key: key for key in keys})
-    fitting, firsts = np.unique(codes[data.select(where).rows], return_index=True)
-    rows = rows[np.isin(codes, fitting[np.argsort(firsts)[:count]])]
-    word = data.word() or "token_id::VARCHAR"
-    within = f"token_id BETWEEN {rows[0]} AND {rows[-1]}"
-    columns = data.select(within, {"word": word, **wanted}).values
-    columns = {name: column.take(rows - rows[0]) for name, column in columns.items()}
+    first: dict[tuple[Any, ...], None] = {}
+    for block in data.select(where, {key: key for key in keys}):
+        first |= dict.fromkeys(zip(*(block.values[key].to_pylist() for key in keys), strict=True))
+        if len(first) >= count:
+            break
+    columns = zip(keys, zip(*list(first)[:count], strict=True), strict=True)
+    chosen = pa.table({key: pa.array(found, block.values[key].type) for key, found in columns})
+    same = " AND ".join(f"tokens.{key} IS NOT DISTINCT FROM chosen.{key}" for key in keys)
+    table = data.sql(
+        f"SELECT {', '.join(keys)}, token_id FROM tokens SEMI JOIN chosen ON {same} ORDER BY token_id",
+        {"chosen": chosen},
+    )
+    rows, word = np.asarray(table["token_id"]), data.word() or "token_id::VARCHAR"
+    within = data.select(f"token_id BETWEEN {rows[0]} AND {rows[-1]}", {"word": word, **wanted})
+    values = within.take(rows - rows[0]).values
     for name in wanted:
-        as_numbers(columns[name], name, rows)
-    table = {key: found[key].take(codes[rows]) for key in keys} | {"token_id": rows} | columns
-    return table_of(table), keys, list(wanted)
+        as_numbers(values[name], name, rows)
+    return (
+        table_of(dict(zip(table.column_names, table.columns, strict=True)) | values),
+        keys,
+        list(wanted),
+    )

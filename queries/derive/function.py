@@ -36,7 +36,7 @@ def derive(
     store, rows = data.store, data.store.manifest.rows
     provenance = {"derived_from": [source.layer.name for source in recipe.sources]}
     provenance |= as_json(recipe.provenance)
-    outputs, head = _outputs(recipe, name, rows), []
+    outputs, head = _outputs(recipe, name, rows, data.resources.memory), []
     for output, whole in outputs:
         head.append((output, whole))
         if output is not None:
@@ -52,7 +52,9 @@ def derive(
             add_columns(store, [(name, column)], provenance, overwrite, progress)
 
 
-def _outputs(recipe: Recipe, name: str, rows: int) -> Iterator[tuple[Array | None, Array]]:
+def _outputs(
+    recipe: Recipe, name: str, rows: int, memory: int
+) -> Iterator[tuple[Array | None, Array]]:
     """The function's values, and which rows they are for. It sees no row that lacks a value."""
     cuts = np.cumsum([len(source.units) for source in recipe.sources])[:-1]
     start, size, shape = 0, FIRST_ROWS, None
@@ -90,7 +92,7 @@ def _outputs(recipe: Recipe, name: str, rows: int) -> Iterator[tuple[Array | Non
                         "tokens. It gets them in blocks, so it must treat each alone: work out "
                         "means beforehand, and compare neighbours in SQL, with lag or lead."
                     )
-                size = max(OUTPUT_VALUES // max(output[:1].size, 64), 1)
+                size = max(min(OUTPUT_VALUES, memory // 32) // max(output[:1].size, 64), 1)
             yield output, whole
             start += len(whole)
 

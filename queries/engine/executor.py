@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from actstore.common import settings
-from actstore.common.arrays import Array, ceil_div
+from actstore.common.arrays import Array
 from actstore.common.resources import CORES, Resources
 from actstore.queries.engine import tasks
 from actstore.queries.engine.dask_graph import Graph
 from actstore.queries.engine.row_job import RowJob, Units
 from actstore.queries.engine.unit_job import Partition, UnitJob, partition
+from actstore.queries.selection.rows import DescribedRows, RowRange, Rows
 
 # Runs that were interrupted. dask cannot stop a task that has started, so tasks look here.
 _abandoned: set[uuid.UUID] = set()
@@ -110,13 +111,14 @@ def _add_scan(
     most = max(settings.sizes.task_bytes, settings.sizes.read_per_state * _state_bytes(scan))
     size = max(most // (len(scan) * layer.layout.tile_bytes), 1)
     subjobs, selections = tasks.subjobs_of(scan)
+    _expect_pass(selections)
     rows_per_band = sum(rows.size for rows in selections) // max(len(bands), 1) + 1
     at_once = min(resources.rows_per_task // rows_per_band + 1, settings.sizes.bands_at_once)
     states = []
     for start in range(0, max(len(bands), 1), size):
         chosen = bands[start : start + size]
         ends = np.array([chosen[0], chosen[-1] + 1] if len(chosen) else [0, 0])
-        ranges = [tasks.RowRange(rows, *ends * layer.spec.tile_rows) for rows in selections]
+        ranges = [RowRange(rows, *(ends * layer.spec.tile_rows).tolist()) for rows in selections]
         arguments = layer, chosen, subjobs, ranges, at_once, is_abandoned
         states.append(graph.add(functools.partial(tasks.scan, *arguments)))
     # Large states are merged in pairs, so that few wait in memory.
@@ -125,26 +127,26 @@ def _add_scan(
     return graph.add(functools.partial(tasks.finish, subjobs), merged)
 
 
+def _expect_pass(selections: Iterable[Rows]) -> None:
+    for selection in selections:
+        if isinstance(selection, DescribedRows):
+            selection.expect_pass()
+
+
 def _run_rows(jobs: list[RowJob], resources: Resources, is_abandoned: Callable[[], bool]) -> None:
-    graph = Graph()
-    keys = [_add_row_job(graph, job, is_abandoned) for job in jobs]
+    _expect_pass(job.selection for job in jobs if job.within is None)
+    graph, cuts = Graph(), [job.cut(resources.range_rows) for job in jobs]
+    keys = [_add_row_job(graph, *pair, is_abandoned) for pair in zip(jobs, cuts, strict=True)]
     at_once = min(resources.tasks_at_once(job.state_bytes) for job in jobs)
-    blas_threads = CORES // min(at_once, sum(map(_row_tasks, jobs)))
+    blas_threads = CORES // min(at_once, sum(map(len, cuts)))
     for job, output in zip(jobs, graph.compute(keys, at_once, blas_threads), strict=True):
         job.accept(output)
 
 
-def _row_tasks(job: RowJob) -> int:
-    """The number of tasks for a job: an even one, unless there is too little to divide."""
-    size = 4 * job.width * job.selection.size
-    most = max(settings.sizes.task_bytes, settings.sizes.read_per_state * job.state_bytes)
-    return 2 * ceil_div(size, 2 * most) if size > most // 8 else 1
-
-
-def _add_row_job(graph: Graph, job: RowJob, is_abandoned: Callable[[], bool]) -> str:
-    cuts = np.linspace(0, job.selection.size, _row_tasks(job) + 1).astype(int)
-    parts = [job.part(slice(*ends)) for ends in itertools.pairwise(cuts)]
-    states = [graph.add(functools.partial(RowJob.scan, part, is_abandoned)) for part in parts]
-    idle = job.part(slice(0))
-    merged = graph.reduce(functools.partial(RowJob.merge, idle), states, 2)
-    return graph.add(functools.partial(RowJob.finish, idle), merged)
+def _add_row_job(
+    graph: Graph, job: RowJob, cuts: list[list[RowRange]], is_abandoned: Callable[[], bool]
+) -> str:
+    bare = job.without_selection()
+    states = [graph.add(functools.partial(RowJob.scan, bare, cut, is_abandoned)) for cut in cuts]
+    merged = graph.reduce(functools.partial(RowJob.merge, bare), states, 2)
+    return graph.add(functools.partial(RowJob.finish, bare), merged)

@@ -3,19 +3,22 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from actstore.common import settings
-from actstore.common.arrays import Array
-from actstore.queries.selection.rows import SelectedRows
+from actstore.common.arrays import Array, ceil_div
+from actstore.queries.selection.rows import RowRange, Rows, SelectedRows, ranges_of
 from actstore.store.layers.layer import Layer
 
 BLOCK_VALUES = 1 << 22
+PLACES_TO_CUT = 4096  # at which the rows may be divided among tasks
 
 Arrays = Sequence[Array]
+
+_NO_ROWS = SelectedRows.of(np.empty(0, np.int64))
 
 
 class Units(NamedTuple):
@@ -49,7 +52,7 @@ def blocks(sources: Sequence[Units], rows: Array) -> Iterator[tuple[slice, Array
 
 class _State(NamedTuple):
     outputs: list[Any]  # sums, or lists of pieces
-    whole: list[Array]
+    used: int
 
 
 @dataclass
@@ -58,49 +61,67 @@ class RowJob:
     `collect` put end to end. A row that lacks any value is left out."""
 
     sources: Sequence[Units]
-    selection: SelectedRows
+    selection: Rows
     step: Callable[[Array, SelectedRows], Arrays]
     collect: bool = False
     state_bytes: int = 0
     summary: Callable[[Arrays], Arrays] | None = None  # runs where the state lies
-    # Filled in by the executor: the arrays, and which rows of the selection were used.
+    within: range | None = None  # the rows to keep to, which start and end at a `range_rows`
+    # Filled in by the executor: the arrays, and how many rows of the selection were used.
     results: Arrays = ()
-    whole: Array = field(default_factory=lambda: np.empty(0, bool))
+    used: int = 0
 
     @property
     def width(self) -> int:
         return sum(len(source.units) for source in self.sources)
 
-    def part(self, index: slice) -> Self:
-        return dataclasses.replace(self, selection=self.selection.part(index))
+    def cut(self, most_rows: int) -> list[list[RowRange]]:
+        """The ranges for each task: an even number of those, unless there is little to divide."""
+        every_row = self.sources[0].layer.spec.rows
+        rows = self.within or range(every_row)
+        step = min(1 << (every_row // PLACES_TO_CUT).bit_length(), most_rows)
+        every = self.selection.bands(step)
+        bands = every[slice(*every.searchsorted([rows.start // step, ceil_div(rows.stop, step)]))]
+        size = 4 * self.width * self.selection.size * len(bands) // max(len(every), 1)
+        most = max(settings.sizes.task_bytes, settings.sizes.read_per_state * self.state_bytes)
+        tasks = min(2 * ceil_div(size, 2 * most), len(bands)) if size > most // 8 else 1
+        return [
+            [RowRange(self.selection, r.start, r.stop) for r in ranges_of(some, step, most_rows)]
+            for some in np.array_split(bands, tasks)
+        ]
 
-    def scan(self, is_abandoned: Callable[[], bool]) -> _State | None:
+    def without_selection(self) -> Self:
+        return dataclasses.replace(self, selection=_NO_ROWS)
+
+    def scan(self, ranges: Sequence[RowRange], is_abandoned: Callable[[], bool]) -> _State | None:
         state = None
-        for place, whole, block in blocks(self.sources, self.selection.rows):
-            if is_abandoned():
-                break
-            selection = self.selection.part(place)
-            outputs = self.step(block, selection if whole.all() else selection.part(whole))
-            latest = _State([[output] if self.collect else output for output in outputs], [whole])
-            state = self._absorb(state, latest)
+        for rows in ranges or [RowRange(_NO_ROWS, 0, 0)]:
+            selection = rows.selection.between(rows.first, rows.stop)
+            for place, whole, block in blocks(self.sources, selection.rows):
+                if is_abandoned():
+                    return state
+                if len(block) or state is None:
+                    selected = selection.part(place)
+                    outputs = self.step(block, selected if whole.all() else selected.part(whole))
+                    pieces = [[output] if self.collect else output for output in outputs]
+                    state = self._absorb(state, _State(pieces, len(block)))
         return state
 
     def _absorb(self, state: _State | None, later: _State) -> _State:
         """Changes `state`, but never `later`, which the scheduler may use again."""
         if state is None:
             start = list if self.collect else functools.partial(np.array, dtype=np.float64)
-            return _State([start(output) for output in later.outputs], list(later.whole))
+            return _State([start(output) for output in later.outputs], later.used)
         for total, output in zip(state.outputs, later.outputs, strict=True):
             total += output
-        state.whole.extend(later.whole)
-        return state
+        return _State(state.outputs, state.used + later.used)
 
     def merge(self, *states: _State) -> _State | None:
         return functools.reduce(self._absorb, states, None)
 
-    def finish(self, state: _State) -> tuple[Arrays, Array]:
+    def finish(self, state: _State) -> tuple[Arrays, int]:
         outputs = [np.concatenate(o) for o in state.outputs] if self.collect else state.outputs
-        return self.summary(outputs) if self.summary else outputs, np.concatenate(state.whole)
+        return self.summary(outputs) if self.summary else outputs, state.used
 
-    def accept(self, finished: tuple[Arrays, Array]) -> None:
-        self.results, self.whole = finished
+    def accept(self, finished: tuple[Arrays, int]) -> None:
+        self.results, self.used = finished

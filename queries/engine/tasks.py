@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from actstore.common.arrays import Array
 from actstore.queries.engine.reductions import Reduction
 from actstore.queries.engine.unit_job import Partition, Summary
-from actstore.queries.selection.rows import SelectedRows, SpilledRows
+from actstore.queries.selection.rows import Description, RowRange, Rows, SelectedRows
 from actstore.queries.vectors.program import Program
 from actstore.store.layers.layer import Layer
 
@@ -31,31 +30,9 @@ class Subjob(NamedTuple):
     summary: Summary | None
 
 
-@dataclass
-class RowRange:
-    """Some rows of a selection. They are read when they are needed, or sent to another process."""
-
-    selection: SelectedRows | SpilledRows
-    first: int
-    stop: int
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        rows, *others = self.selection.between(self.first, self.stop)
-        return _received, (
-            self.first,
-            self.stop,
-            rows,
-            *(o if o.ndim > 1 or o.any() else None for o in others),
-        )
-
-
-def _received(first: int, stop: int, *columns: Any) -> RowRange:
-    return RowRange(SelectedRows.of(*columns), first, stop)
-
-
 def subjobs_of(
     partitions: Sequence[Partition],
-) -> tuple[list[Subjob], list[SelectedRows | SpilledRows]]:
+) -> tuple[list[Subjob], list[Rows]]:
     """A subjob for each member of each partition, and the selections that they name."""
     selections = {
         id(job.selection): job.selection for part in partitions for job, _ in part.members
@@ -122,17 +99,13 @@ def stepper(subjob: Subjob, state: Any) -> Step:
     return functools.partial(reduction.step_program, state, evaluator)
 
 
-def by_band(
-    selection: SelectedRows | SpilledRows, bands: Array, tile_rows: int
-) -> list[SelectedRows]:
+def by_band(selection: Rows | Description, bands: Array, tile_rows: int) -> list[SelectedRows]:
     """The part of a selection in each of these bands, with rows counted from the band's top."""
     tops = bands * tile_rows
-    rows, groups, targets = selection.between(tops[0], tops[-1] + tile_rows)
-    cuts = map(
-        slice, rows.searchsorted(tops).tolist(), rows.searchsorted(tops + tile_rows).tolist()
-    )
+    ids, groups, targets = selection.between(int(tops[0]), int(tops[-1]) + tile_rows)
+    cuts = map(slice, ids.searchsorted(tops).tolist(), ids.searchsorted(tops + tile_rows).tolist())
     return [
-        SelectedRows(rows[cut] - top, groups[cut], targets[cut])
+        SelectedRows(ids[cut] - top, groups[cut], targets[cut])
         for cut, top in zip(cuts, tops.tolist(), strict=True)
     ]
 

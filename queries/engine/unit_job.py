@@ -10,7 +10,7 @@ from actstore.common.arrays import Array
 from actstore.common.resources import Resources
 from actstore.common.spill import Kept, Scratch
 from actstore.queries.engine.reductions import Reduction
-from actstore.queries.selection.rows import SelectedRows, SpilledRows
+from actstore.queries.selection.rows import Rows
 from actstore.queries.vectors.program import Program
 from actstore.store.layers.layer import Layer
 
@@ -24,7 +24,7 @@ class UnitJob:
 
     layer: Layer
     units: Array
-    selection: SelectedRows | SpilledRows
+    selection: Rows
     groups: int
     reduction: Reduction
     # It is applied to the values first. If it has columns, they follow the target in `targets`.

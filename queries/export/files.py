@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from actstore.common import settings
 from actstore.common.aliases import Advance, Names, UnitsArgument
 from actstore.common.arrays import Array
 from actstore.common.disk import write_errors
@@ -19,9 +20,10 @@ from actstore.common.errors import ActstoreError, unknown, warn
 from actstore.common.files import sync
 from actstore.common.progress import progress_bar
 from actstore.queries.data import Data
+from actstore.queries.export.token_ids import TokenIds
 from actstore.queries.sql.parse.arguments import listed
 from actstore.queries.vectors.sources import LayerSource
-from actstore.store.copy.subset import chosen_rows
+from actstore.store.tables.table import TableRange
 
 BLOCK_VALUES = 1 << 22
 
@@ -54,7 +56,7 @@ def write_file(
     for given in units.values() if isinstance(units, Mapping) else [units]:
         if not isinstance(given, slice) and listed(given) != sorted(set(listed(given))):
             warn("The units are written in ascending order, each once.")
-    rows = data.subset(where)
+    rows = None if where is None else TokenIds(data.select(where))
     with write_errors(path), progress_bar("Exporting", 1, progress) as advance:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
@@ -68,7 +70,7 @@ def write_file(
 class _Export:
     data: Data
     units: dict[str, Array]
-    rows: Array | None
+    rows: TokenIds | None
     advance: Advance  # by a fraction of the whole
 
     @property
@@ -81,18 +83,27 @@ class _Export:
 
     def tokens(self) -> Iterator[pa.Table]:
         """The chosen tokens in blocks, after an empty table that gives the schema."""
-        store, step = self.data.store, max(BLOCK_VALUES // max(self.width, 1), 1)
-        tables = chosen_rows(store, store.schema("tokens").names, self.rows)
-        yield next(tables)
-        for table in tables:
-            yield from (table.slice(start, step) for start in range(0, len(table), step))
-            self.advance(len(table) / max(self.count, 1))
+        table, step = self.data.store.table("tokens"), self._block_rows(self.width)
+        yield table.schema.empty_table()
+        for rows in self.ids(1):
+            for some in np.split(
+                rows, np.flatnonzero(np.diff(rows // settings.sizes.row_group_rows)) + 1
+            ):
+                found = TableRange(table, range(some[0], some[-1] + 1)).read(table.schema.names)
+                found = found.take(some - some[0]) if len(some) < len(found) else found
+                yield from (found.slice(start, step) for start in range(0, len(found), step))
+            self.advance(len(rows) / self.count)
 
     def ids(self, width: int) -> Iterator[Array]:
-        step = max(BLOCK_VALUES // width, 1)
+        """The chosen tokens in blocks, for rows of this width."""
+        step = self._block_rows(width)
         for start in range(0, self.count, step):
-            stop = min(start + step, self.count)
-            yield np.arange(start, stop) if self.rows is None else self.rows[start:stop]
+            positions = np.arange(start, min(start + step, self.count))
+            yield positions if self.rows is None else self.rows.take(positions)
+
+    def _block_rows(self, width: int) -> int:
+        values = min(BLOCK_VALUES, self.data.resources.memory // 32)
+        return max(min(values // max(width, 1), self.data.resources.range_rows), 1)
 
     def write_layer(self, file: IO[bytes], name: str) -> None:
         layer, units = self.data.store.layers[name], self.units[name]

@@ -43,6 +43,12 @@ def declare_groups(
     return GroupTables(tokens, groups, query)
 
 
+def group_keys(connection: Connection, selection: Selection, tables: GroupTables) -> pa.Table:
+    """The keys of each group, in order, once the table of groups is filled."""
+    keys = ", ".join(f"__key{number}" for number in range(len(selection.keys)))
+    return connection.fetch(f"SELECT {keys} FROM {tables.groups} ORDER BY {GROUP}")
+
+
 def evaluate(
     connection: Connection, selection: Selection, tables: GroupTables | None, columns: Sequence[str]
 ) -> Generator[pa.RecordBatch]:

@@ -1,11 +1,17 @@
-"""An evaluated selection, as the engine reads it: in memory, or in sorted runs that may spill."""
+"""A selection as the engine reads it: in memory, in sorted runs that may spill, or described."""
 
-from typing import NamedTuple, Self
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from actstore.common.arrays import Array
+from actstore.common.cluster import current_client
 from actstore.common.spill import Kept, Scratch
+from actstore.queries.selection.range_query import Coverage
+
+FEW_PASSES = 2
 
 
 class SelectedRows(NamedTuple):
@@ -64,8 +70,10 @@ class SpilledRows:
             return
         order = _order(rows)
         columns = [
-            np.broadcast_to(zero, len(rows)) if given is None else self._scratch.keep(given[order])
-            for given, zero in ((rows, 0), (groups, np.int64(0)), (targets, 0.0))
+            np.broadcast_to(zero, len(rows))
+            if given is None or (zero is not None and given.ndim == 1 and not given.any())
+            else self._scratch.keep(given[order])
+            for given, zero in ((rows, None), (groups, np.int64(0)), (targets, 0.0))
         ]
         self._runs.append(_Run(rows.min(), rows.max(), columns))
         self.size += len(rows)
@@ -85,6 +93,81 @@ class SpilledRows:
             return parts[0]
         joined = SelectedRows(*map(np.concatenate, zip(*parts, strict=True)))
         return joined.part(_order(joined.rows))
+
+
+class DescribedRows:
+    """A selection that each task evaluates for its own rows, with `read(first, stop)`.
+
+    `size` and `bands` are upper bounds.
+    """
+
+    def __init__(
+        self,
+        read: Callable[[int, int], SelectedRows],
+        coverage: Coverage,
+        block_rows: int,
+        scratch: Scratch,
+    ) -> None:
+        self.read, self.size, self.bands = read, coverage.size, coverage.bands
+        self._block_rows, self._scratch = block_rows, scratch
+        self._passes = 0
+        self._kept: SpilledRows | None = None
+
+    def expect_pass(self) -> None:
+        """Say that it will be read once more. On one machine, what is often read is kept."""
+        self._passes += 1
+        if self._passes > FEW_PASSES and self._kept is None and current_client() is None:
+            kept = SpilledRows(self._scratch)
+            for piece in pieces(self, self._block_rows):
+                kept.add(*piece)
+            self._kept = kept
+
+    def between(self, first: int, stop: int) -> SelectedRows:
+        return self._kept.between(first, stop) if self._kept else self.read(first, stop)
+
+
+Rows = SelectedRows | SpilledRows | DescribedRows
+
+
+class Description(NamedTuple):
+    """What a worker gets of DescribedRows."""
+
+    between: Callable[[int, int], SelectedRows]
+
+
+@dataclass
+class RowRange:
+    """Some rows of a selection. They are read when they are needed, or sent to another process."""
+
+    selection: Rows | Description
+    first: int
+    stop: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if isinstance(selection := self.selection, DescribedRows):
+            selection = Description(selection.read)
+        if isinstance(selection, Description):
+            return RowRange, (selection, self.first, self.stop)
+        rows, *others = selection.between(self.first, self.stop)
+        columns = (column if column.ndim > 1 or column.any() else None for column in others)
+        return _received, (self.first, self.stop, rows, *columns)
+
+
+def _received(first: int, stop: int, *columns: Any) -> RowRange:
+    return RowRange(SelectedRows.of(*columns), first, stop)
+
+
+def ranges_of(bands: Array, band_rows: int, most: int = 0) -> Iterator[range]:
+    """Ranges of rows that cover these bands. Each is one band, or several within `most` rows."""
+    for run in np.split(bands, np.flatnonzero(np.diff(bands // max(most // band_rows, 1))) + 1):
+        if len(run):
+            yield range(int(run[0]) * band_rows, (int(run[-1]) + 1) * band_rows)
+
+
+def pieces(selection: Rows, block_rows: int) -> Iterator[SelectedRows]:
+    """A whole selection, in order, for `block_rows` tokens of the store at a time."""
+    for rows in ranges_of(selection.bands(block_rows), block_rows):
+        yield selection.between(rows.start, rows.stop)
 
 
 def _order(rows: Array) -> Array | slice:

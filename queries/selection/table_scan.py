@@ -1,27 +1,34 @@
 """A store's table in the guise of an Arrow dataset, which DuckDB scans with pushdown."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
+from typing import Protocol
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.dataset import InMemoryDataset
 
 from actstore.common.errors import ActstoreError
-from actstore.queries.sql.run.unit_table import UnitTable
-from actstore.store.tables.table import Table
+
+
+class Readable(Protocol):
+    schema: pa.Schema
+
+    def batches(
+        self, columns: Sequence[str], where: pc.Expression | None = None
+    ) -> Iterator[pa.RecordBatch]: ...
 
 
 class TableScan(InMemoryDataset):  # type: ignore[misc]
     """It is read only as fast as DuckDB asks, which keeps only the text of `failures`."""
 
-    def __init__(self, table: Table | UnitTable, failures: list[BaseException]) -> None:
+    def __init__(self, table: Readable, failures: list[BaseException]) -> None:
         super().__init__(table.schema.empty_table())
         self._table, self._failures = table, failures
 
     def scanner(self, columns: list[str] | None, filter: pc.Expression | None) -> SimpleNamespace:
         names = self.schema.names if columns is None else columns
-        schema = self._table.schema_of(names)
+        schema = pa.schema(map(self.schema.field, names))
         return SimpleNamespace(
             to_reader=lambda: pa.RecordBatchReader.from_batches(
                 schema, self._batches(names, filter)

@@ -1,5 +1,6 @@
 """One Parquet file of a table, checked against the manifest before its rows are used."""
 
+import bisect
 import functools
 import itertools
 import tempfile
@@ -11,6 +12,7 @@ import crc32c
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 from pyarrow.dataset import ParquetFileFormat, ParquetFileFragment
 from pyarrow.fs import LocalFileSystem
 
@@ -79,6 +81,28 @@ class PartFile:
         if where is None and len(table) != group.row_groups[0].num_rows:
             raise damaged(self.name, "has fewer rows than it claims")
         return table
+
+    def read_rows(self, rows: range, columns: Sequence[str], encoded: Sequence[str]) -> pa.Table:
+        """Read those of some rows of the table that lie here, with `encoded` as dictionaries."""
+        content = self._content()
+        first, stop = max(rows.start - self.rows.start, 0), rows.stop - self.rows.start
+        starts = content.starts[:-1]
+        numbers = range(bisect.bisect_right(starts, first) - 1, bisect.bisect_left(starts, stop))
+        try:
+            with parquet_errors(self.name):
+                for key in set(itertools.product(numbers, columns)) - content.checked:
+                    column = content.schema.get_field_index(key[1])
+                    check_chunk(content.source, content.metadata, key[0], column, self.name)
+                    content.checked.add(key)
+                with pq.ParquetFile(
+                    content.source, metadata=content.metadata, read_dictionary=encoded
+                ) as file:
+                    table = file.read_row_groups(numbers, columns, use_threads=False)
+        finally:
+            self._content()
+        if len(table) != content.starts[numbers.stop] - starts[numbers.start]:
+            raise damaged(self.name, "has fewer rows than it claims")
+        return table.slice(first - starts[numbers.start], stop - first)
 
     def tables(self) -> Iterator[pa.Table]:
         """Read all columns, one row group at a time."""

@@ -1,14 +1,18 @@
 """Reading a table whose columns lie in several row-aligned sets of Parquet files."""
 
 import bisect
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.dataset import ParquetFileFragment
 
+from actstore.common import settings
 from actstore.store.tables.part import PartFile
+
+_DICTIONARY = pa.dictionary(pa.int32(), pa.string())
 
 
 class Files(NamedTuple):
@@ -33,6 +37,7 @@ class Table:
 
     def __init__(self, first: Files, added: Sequence[Files] = ()) -> None:
         self._first, self._added = first, added
+        self.files = first, *added
         self.schema = pa.schema([field for files in (first, *added) for field in files.schema])
 
     def read(self, columns: Sequence[str], where: pc.Expression | None = None) -> pa.Table:
@@ -45,8 +50,7 @@ class Table:
         self, columns: Sequence[str], where: pc.Expression | None = None
     ) -> Iterator[pa.RecordBatch]:
         """Read these columns in row order, skipping the row groups that `where` rules out."""
-        # An expression does not list its columns, so this takes all that its text could name.
-        tested = [name for name in self.schema.names if where is not None and name in str(where)]
+        tested = _tested(self.schema, where)
         needed = {*columns, *tested}
         others = [Cursor(files, needed) for files in self._added if needed & {*files.schema.names}]
         in_first = [name for name in self._first.schema.names if name in needed]
@@ -61,6 +65,51 @@ class Table:
                 table = pa.table(arrays)
                 table = (table if where is None else table.filter(where)).select(columns)
             yield from table.to_batches()
+
+
+class TableRange:
+    """Some consecutive rows of `tokens`. The text columns among `encoded` come as dictionaries."""
+
+    def __init__(self, table: Table, rows: range, encoded: Collection[str] = ()) -> None:
+        total = sum(len(part.rows) for part in table.files[0].parts)
+        self._table, self._rows = table, range(total)[rows.start : rows.stop]
+        self._encoded = {name for name in encoded if table.schema.field(name).type == pa.string()}
+        self.schema = pa.schema(
+            field.with_type(_DICTIONARY) if field.name in self._encoded else field
+            for field in table.schema
+        )
+
+    def read(self, columns: Sequence[str]) -> pa.Table:
+        rows, schema = self._rows, pa.schema(map(self.schema.field, columns))
+        if not rows:
+            return schema.empty_table()
+        arrays = {"token_id": pa.array(np.arange(rows.start, rows.stop))}
+        for files in self._table.files:
+            if names := [name for name in files.schema.names if name in {*columns} - {*arrays}]:
+                encoded, tables = [name for name in names if name in self._encoded], []
+                for part in files.parts:
+                    if max(part.rows.start, rows.start) < min(part.rows.stop, rows.stop):
+                        part.check_schema(files.stored)
+                        tables.append(part.read_rows(rows, names, encoded))
+                arrays |= {name: pa.concat_tables(tables)[name] for name in names}
+        return pa.table(arrays).select(columns).cast(schema)
+
+    def batches(
+        self, columns: Sequence[str], where: pc.Expression | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        needed = list(dict.fromkeys(["token_id", *columns, *_tested(self.schema, where)]))
+        step = settings.sizes.range_rows
+        for start in range(0, len(self._rows), step):
+            rows = self._rows[start : start + step]
+            table = TableRange(self._table, rows, self._encoded).read(needed)
+            yield from (
+                (table if where is None else table.filter(where)).select(columns).to_batches()
+            )
+
+
+def _tested(schema: pa.Schema, where: pc.Expression | None) -> list[str]:
+    """An expression does not list its columns, so this takes all that its text could name."""
+    return [name for name in schema.names if where is not None and name in str(where)]
 
 
 class Cursor:

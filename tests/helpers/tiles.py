@@ -15,6 +15,7 @@ TINY = settings.Sizes(
     row_group_rows=50,
     row_groups_per_part=2,
     selection_batch_rows=60,
+    range_rows=128,
     scratch_fraction=1e-6,
     task_bytes=600,
     read_per_state=0,

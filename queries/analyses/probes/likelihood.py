@@ -11,7 +11,7 @@ from actstore.queries.analyses.resampling import uniform
 from actstore.queries.analyses.scatter import Scatter
 from actstore.queries.data import Data
 from actstore.queries.engine.row_job import Arrays, RowJob, Units
-from actstore.queries.selection.rows import SelectedRows
+from actstore.queries.selection.rows import Rows, SelectedRows
 
 # A Hessian comes from about this many rows for each unit, drawn by how much they bend the loss.
 ROWS_PER_UNIT = 12
@@ -31,16 +31,17 @@ class Point(NamedTuple):
 
 
 class Likelihood:
-    def __init__(self, data: Data, source: Units, rows: Array, codes: Array, sums: Scatter) -> None:
-        self._data, self._source = data, source
-        self._selected = SelectedRows.of(rows, codes, uniform(rows))
-        dtype = np.float64 if len(rows) * len(source.units) < ALWAYS_DOUBLE else np.float32
+    def __init__(self, data: Data, source: Units, rows: Rows, codes: Array, sums: Scatter) -> None:
+        """The groups of `rows` are places in `codes`, which gives the class of each."""
+        self._data, self._source, self._rows, self._codes = data, source, rows, codes
+        self._n = sums.n
+        dtype = np.float64 if sums.n * len(source.units) < ALWAYS_DOUBLE else np.float32
         self.origin = sums.mean.astype(dtype)
         # A constant unit is left out.
         self.factors = np.append((sums.xx > 0) / sums.spread, 1)
 
     def at(self, weights: Array) -> Point:
-        step = functools.partial(_loss, self.origin, weights * self.factors)
+        step = functools.partial(_loss, self._codes, self.origin, weights * self.factors)
         (loss, accuracy), slope, bends = self._means(step, 16 * weights.size)
         return Point(weights, loss, slope * self.factors, bends, accuracy)
 
@@ -49,15 +50,15 @@ class Likelihood:
         outputs, width = point.weights.shape
         shared |= 8 * outputs * width**2 * COPIES > self._data.resources.memory
         bends = np.maximum(point.bends.mean(keepdims=True) if shared else point.bends, 1e-12)
-        rate = ROWS_PER_UNIT * width / len(self._selected.rows)
+        rate = ROWS_PER_UNIT * width / self._n
         weights = point.weights * self.factors
         step = functools.partial(_hessians, self.origin, self.factors, weights, bends, rate)
         return self._means(step, 8 * len(bends) * width**2)[0]
 
     def _means(self, step: Any, state_bytes: int) -> Arrays:
-        job = RowJob([self._source], self._selected, step, state_bytes=state_bytes)
+        job = RowJob([self._source], self._rows, step, state_bytes=state_bytes)
         self._data.run(job)
-        return [np.divide(total, len(job.whole), out=total) for total in job.results]
+        return [np.divide(total, job.used, out=total) for total in job.results]
 
 
 def predicted(logits: Array) -> Array:
@@ -78,9 +79,11 @@ def _forward(origin: Array, weights: Array, block: Array) -> tuple[Array, Array,
     return x, logits, odds / total, (top + np.log(total))[:, 0]
 
 
-def _loss(origin: Array, weights: Array, block: Array, selected: SelectedRows) -> Arrays:
+def _loss(
+    classes: Array, origin: Array, weights: Array, block: Array, selected: SelectedRows
+) -> Arrays:
     x, logits, errors, normaliser = _forward(origin, weights, block)
-    bends, codes = (errors * (1 - errors)).sum(axis=0), selected.groups
+    bends, codes = (errors * (1 - errors)).sum(axis=0), classes[selected.groups]
     true = (codes > 0, 0) if len(weights) == 1 else (np.arange(len(codes)), codes)
     errors[true] -= 1
     totals = [normaliser.sum() - logits[true].sum(), (predicted(logits) == codes).sum()]
@@ -103,10 +106,11 @@ def _hessians(
     z = np.ones((len(x), len(factors)), x.dtype)
     np.multiply(x, factors[:-1].astype(x.dtype), out=z[:, :-1])
     out = np.empty((len(means), len(factors), len(factors)), x.dtype)
+    draws = uniform(selected.rows)
     for bend, mean, hessian in zip(bends.T, means, out, strict=True):
         bend = np.maximum(bend, LEAST_BEND * mean)
         chance = np.minimum(rate * bend / mean, 1)
-        drawn = np.flatnonzero(selected.targets < chance)
+        drawn = np.flatnonzero(draws < chance)
         sample = z[drawn] * np.sqrt(bend[drawn] / chance[drawn]).astype(x.dtype)[:, None]
         np.matmul(sample.T, sample, out=hessian)
     return (out,)

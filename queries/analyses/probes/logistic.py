@@ -16,6 +16,7 @@ from actstore.queries.analyses.scatter import scatter
 from actstore.queries.data import Data
 from actstore.queries.engine.dask_graph import blas_threads
 from actstore.queries.engine.row_job import Units
+from actstore.queries.selection.rows import Rows
 
 REMEMBERED = 12  # steps
 # Until a step promises less than this fraction of the objective, classes share one Hessian. That
@@ -29,15 +30,16 @@ SWEEPS = 300
 INEXACT = 1e-4
 
 
-def classify(data: Data, source: Units, rows: Array, codes: Array, settings: Settings) -> list[Fit]:
-    """Fit a model for each alpha. The rows must lack no value, and every code must occur."""
+def classify(data: Data, source: Units, rows: Rows, counts: Array, settings: Settings) -> list[Fit]:
+    """Fit a model for each alpha. `counts` says how many whole rows are in each group, and the
+    classes are the groups that have some."""
     sums = scatter(data, source, rows, diagonal=True)
-    likelihood = Likelihood(data, source, rows, codes, sums)
-    priors = np.log(np.bincount(codes))
+    likelihood = Likelihood(data, source, rows, (counts > 0).cumsum() - 1, sums)
+    priors = np.log(counts[counts > 0])
     weights = np.zeros((1 if len(priors) == 2 else len(priors), len(source.units) + 1))
     weights[:, -1] = priors[1] - priors[0] if len(priors) == 2 else priors - priors.mean()
     solver = _Solver(likelihood, weights, settings)
-    costs, n = settings.unit_costs(sums), len(rows)
+    costs, n = settings.unit_costs(sums), sums.n
     fits = []
     for alpha in settings.path(n * float(np.abs(solver.point.slope[:, :-1] / costs).max()), n):
         power = 1 if settings.penalty == "l1" else 2

@@ -11,17 +11,18 @@ from actstore.common.aliases import Names, UnitNumbers
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, positive, unknown, warn, whole_number
 from actstore.queries.analyses import resampling
-from actstore.queries.analyses.classes import MAX_CLASSES, check_count, classes
+from actstore.queries.analyses.classes import MAX_CLASSES, check_count
 from actstore.queries.analyses.probes import scoring, splits, unit_choice
 from actstore.queries.analyses.probes.fit import PATH_STEPS, Fit, Settings
 from actstore.queries.analyses.probes.logistic import classify
 from actstore.queries.analyses.probes.regression import regress
-from actstore.queries.analyses.probes.splits import DEV, SPLITS, TEST, TRAIN
+from actstore.queries.analyses.probes.splits import SPLITS, TEST
+from actstore.queries.analyses.probes.task import Task
+from actstore.queries.analyses.scatter import scatter
 from actstore.queries.analyses.tables import stacked, table_of
-from actstore.queries.data import Data
+from actstore.queries.data import Data, without_gaps
 from actstore.queries.engine.row_job import Units
-from actstore.queries.selection.rows import SelectedRows
-from actstore.queries.selection.targets import as_numbers, is_number
+from actstore.queries.selection.targets import is_number
 from actstore.queries.sql.parse.arguments import Expressions, listed
 
 PENALTIES: dict[str, list[str | None]] = {
@@ -55,23 +56,12 @@ class Probes(NamedTuple):
     trained: list[Trained]
 
 
-class _Task(NamedTuple):
-    """The tokens that have a target and a split."""
-
-    name: str
-    rows: Array
-    y: Array  # numbers, or places in `labels`
-    labels: pa.Array | None
-    parts: Array
-    folds: Array
-    words: Array | None
-
-
 class _Outcome(NamedTuple):
     fits: list[Fit]
     labels: pa.Array | None
     columns: dict[str, Any]
-    parts: Array  # -1 where the layer lacks a value
+    counts: list[int]  # of the tokens in each split that lack no value
+    centre: float | None  # the mean target in training, unless it has classes
 
 
 def probe(
@@ -100,19 +90,14 @@ def probe(
     elif control_task:
         raise ActstoreError("A control task labels words. Say which column has them (word=).")
     tokens = data.select(where, chosen)
-    rows, columns = tokens.rows, tokens.values
-    hashes = resampling.hashed(columns[key] for key in keys)
-    model = model or ("ridge" if is_number(columns["target"]) else "logistic")
+    model = model or ("ridge" if is_number(tokens.empty.values["target"]) else "logistic")
     settings = settings_for(model)
     seed = whole_number("seed", seed, 0)
-    task, kept = _task(name, rows, columns, hashes, model, seed)
-    if split is None and not (task.parts == TEST).any():
+    parts = splits.given(data, tokens) if "split" in chosen else splits.drawn(data, tokens, seed)
+    task = Task.of(name, tokens, parts, model == "logistic")
+    if split is None and not task.counts[TEST]:
         warn("None of the selected tokens is in the test split, so there are no test scores.")
-    control = None
-    if control_task:
-        words = resampling.hashed([columns["word"]])[kept]
-        y = scoring.control_task(words, task.y, task.parts == TRAIN, seed)
-        control = task._replace(name=f"the control task for {name}", y=y)
+    control = task.control(data, seed) if control_task else None
     swept = [found for one in sources for found in _sweep(data, one, task, control, settings, k)]
     table = stacked([table for table, _ in swept])
     table = table.append_column("best", [np.arange(len(table)) == best_row(table)])
@@ -160,40 +145,15 @@ def solver_settings(
     )
 
 
-def _task(
-    name: str, rows: Array, columns: dict[Any, pa.Array], hashes: Array, model: str, seed: int
-) -> tuple[_Task, Array]:
-    parts = (
-        splits.given(columns["split"], hashes) if "split" in columns else splits.drawn(hashes, seed)
-    )
-    kept = (parts >= 0) & np.asarray(columns["target"].is_valid())
-    if not (kept & (parts == TRAIN)).any():
-        raise ActstoreError(
-            f"None of the {len(rows):,} selected tokens is in the split 'train' and has a value "
-            f"of {name}. Change the filter, or give a split of your own (split=, --split)."
-        )
-    column, labels = columns["target"].filter(kept), None
-    if model == "logistic":
-        y, labels = classes(column)
-    else:
-        y = as_numbers(column, f"The target {name}", rows[kept])
-    words = classes(columns["word"]).codes[kept] + 1 if "word" in columns else None
-    folds = resampling.folds(hashes[kept])
-    return _Task(name, rows[kept], y, labels, parts[kept], folds, words), kept
-
-
 def _sweep(
-    data: Data, source: Units, task: _Task, control: _Task | None, settings: Settings, k: Any
+    data: Data, source: Units, task: Task, control: Task | None, settings: Settings, k: Any
 ) -> Iterator[tuple[pa.Table, list[Trained]]]:
     """The probes of a layer: on all units, or for each `k` on the best k of the training split."""
     if k is None:
         yield _on_layer(data, source, task, control, settings, source)
         return
-    sizes, train = unit_choice.sizes(k, source), task.parts == TRAIN
-    orders = [
-        unit_choice.best_first(data, source, one.rows[train], one.y[train], one.labels is not None)
-        for one in ([task] if control is None else [task, control])
-    ]
+    sizes = unit_choice.sizes(k, source)
+    orders = [unit_choice.best_first(data, source, one) for one in (task, control) if one]
     for size in sizes:
         best = [Units(source.layer, np.sort(order[:size])) for order in orders]
         table, trained = _on_layer(data, best[0], task, control, settings, best[-1])
@@ -204,12 +164,12 @@ def _sweep(
 def _on_layer(
     data: Data,
     source: Units,
-    task: _Task,
-    control: _Task | None,
+    task: Task,
+    control: Task | None,
     settings: Settings,
     for_control: Units,
 ) -> tuple[pa.Table, list[Trained]]:
-    fits, labels, scores, parts = _outcome(data, source, task, settings)
+    fits, labels, scores, counts, centre = _outcome(data, source, task, settings)
     columns = {
         "layer": source.layer.name,
         "alpha": [fit.alpha for fit in fits],
@@ -217,11 +177,12 @@ def _on_layer(
         "metric": "r2" if labels is None else "accuracy",
         **scores,
     }
-    train, test = parts == TRAIN, parts == TEST
-    centre = float(task.y[train].mean()) if labels is None else None
-    for name, keys in ("majority", np.zeros(len(parts), np.int64)), ("word", task.words):
-        found = np.nan if keys is None else scoring.baseline(keys, task.y, train, test, centre)
-        columns[name] = np.full(len(fits), found)
+    if sum(counts) < task.counts.sum():
+        baselines = scoring.baselines(task, without_gaps([source], task.tokens), centre)
+    else:
+        baselines = task.baselines or scoring.baselines(task, task.tokens, centre)
+        task.baselines.update(baselines)
+    columns |= {name: np.full(len(fits), score) for name, score in baselines.items()}
     converged = np.array([fit.converged for fit in fits])
     if control is not None:
         same = settings._replace(alphas=tuple(columns["alpha"]))
@@ -229,34 +190,30 @@ def _on_layer(
         columns["control"] = other.columns["test"]
         columns["selectivity"] = scores["test"] - other.columns["test"]
         converged &= [fit.converged for fit in other.fits]
-    columns |= {f"n_{name}": int((parts == part).sum()) for part, name in enumerate(SPLITS)}
+    columns |= {f"n_{name}": count for name, count in zip(SPLITS, counts, strict=True)}
     table = table_of({**columns, "converged": converged})
     return table, [Trained(source, fit, labels) for fit in fits]
 
 
-def _outcome(data: Data, source: Units, task: _Task, settings: Settings) -> _Outcome:
-    y, labels, centre = task.y, task.labels, None
-    parts, train = task.parts.copy(), np.flatnonzero(task.parts == TRAIN)
+def _outcome(data: Data, source: Units, task: Task, settings: Settings) -> _Outcome:
+    labels, centre = task.labels, None
     if labels is None:
-        fits, whole = regress(data, source, task.rows[train], y[train], settings)
-        centre = float(y[train[whole]].mean())
+        sums = scatter(data, source, task.train)
+        fits, trained, centre = regress(sums, settings), sums.n, sums.mean_y
+        held = scoring.held_out(data, source, task.held_out, fits, centre)
     else:
-        whole = data.complete([source], task.rows[train])
+        counts = scoring.class_counts(data, source, task.train, len(labels))
         # A class that training lacks is never predicted, and so always counts as wrong.
-        seen = np.unique(y[train[whole]])
-        y = np.where(np.isin(y, seen), np.searchsorted(seen, y), -1)
-        labels = labels.take(seen)
+        labels, trained = labels.filter(counts > 0), int(counts.sum())
         check_count(labels, MAX_CLASSES, f"In training, {task.name}", "a probe")
-        fits = classify(data, source, task.rows[train[whole]], y[train[whole]], settings)
-    parts[train[~whole]] = -1
-    held = np.flatnonzero(parts > TRAIN)
-    groups = (parts[held] - DEV) * resampling.FOLDS + task.folds[held]
-    selected = SelectedRows(task.rows[held], groups, y[held])
-    sums, whole = scoring.held_out(data, source, selected, fits, centre)
-    parts[held[~whole]] = -1
-    dev, test = map(scoring.scores, sums)
+        fits = classify(data, source, task.train, counts, settings)
+        held = scoring.held_out(data, source, task.held_out, fits, np.flatnonzero(counts))
+    dev, test = map(scoring.scores, held)
     columns = {"train": np.array([fit.train for fit in fits]), "dev": dev["score"]}
-    return _Outcome(fits, labels, {**columns, "test": test.pop("score"), **test}, parts)
+    columns |= {"test": test.pop("score"), **test}
+    return _Outcome(
+        fits, labels, columns, [trained, *map(int, held[:, :, 0, 0].sum(axis=1))], centre
+    )
 
 
 def best_row(table: pa.Table) -> int:

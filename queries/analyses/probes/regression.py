@@ -7,22 +7,16 @@ import scipy.linalg
 
 from actstore.common.arrays import Array
 from actstore.queries.analyses.probes.fit import Fit, Settings
-from actstore.queries.analyses.scatter import scatter
-from actstore.queries.data import Data
-from actstore.queries.engine.row_job import Units
+from actstore.queries.analyses.scatter import Scatter
 
 # A mixture of standardised units with less of the largest variance than this is rounding error.
 CUTOFF = 1e-12
 SWEEPS_PER_CHECK = 20
 
 
-def regress(
-    data: Data, source: Units, rows: Array, y: Array, settings: Settings
-) -> tuple[list[Fit], Array]:
-    """The fits, and which of the rows they used."""
-    sums = scatter(data, source, rows, y)
-    spread, n, y = sums.spread, sums.n, y[sums.whole]
-    xx, xy, yy = sums.xx / np.outer(spread, spread) / n, sums.xy / spread / n, float(y.var())
+def regress(sums: Scatter, settings: Settings) -> list[Fit]:
+    spread, n = sums.spread, sums.n
+    xx, xy, yy = sums.xx / np.outer(spread, spread) / n, sums.xy / spread / n, sums.yy / n
     costs = settings.unit_costs(sums)
     alphas = settings.path(float(np.abs(xy / costs).max()), n)
     if settings.penalty == "l1":
@@ -33,8 +27,8 @@ def regress(
     for alpha, (weights, converged) in zip(alphas, solved, strict=True):
         explained = min(weights @ (2 * xy - xx @ weights) / yy, 1) if yy else np.nan
         raw = weights[None] / spread
-        fits.append(Fit(alpha, raw, y.mean() - raw @ sums.mean, explained, converged))
-    return fits, sums.whole
+        fits.append(Fit(alpha, raw, sums.mean_y - raw @ sums.mean, explained, converged))
+    return fits
 
 
 def _least_squares(xx: Array, xy: Array, alpha: float, costs: Array) -> Array:

@@ -6,11 +6,11 @@ import numpy as np
 
 from actstore.common.arrays import Array
 from actstore.common.errors import whole_number
+from actstore.queries.analyses.probes.task import Task
 from actstore.queries.data import Data
 from actstore.queries.engine.reductions import Moments
 from actstore.queries.engine.row_job import Units
 from actstore.queries.engine.unit_job import UnitJob
-from actstore.queries.selection.rows import SelectedRows
 from actstore.queries.sql.parse.arguments import listed
 
 
@@ -20,15 +20,15 @@ def sizes(k: Any, source: Units) -> list[int]:
     return sorted({whole_number(name, size, 1, len(source.units)) for size in listed(k) or [k]})
 
 
-def best_first(data: Data, source: Units, rows: Array, y: Array, is_classes: bool) -> Array:
-    """The units, by the share of their variance that `y` explains. Constant ones come last."""
-    if is_classes:
-        selected, groups = SelectedRows.of(rows, y), int(y.max()) + 1
-        wanted, summary = {"regr_count", "regr_avgx", "regr_sxx"}, _between_classes
+def best_first(data: Data, source: Units, task: Task) -> Array:
+    """The units, by the share of their variance that the target explains in training. Constant
+    ones come last."""
+    if task.labels is None:
+        groups, wanted, summary = 1, {"corr"}, _squared
     else:
-        selected, groups = SelectedRows.of(rows, targets=y), 1
-        wanted, summary = {"corr"}, _squared
-    job = UnitJob(*source, selected, groups, Moments(), statistics=wanted, summary=summary)
+        groups, summary = len(task.labels), _between_classes
+        wanted = {"regr_count", "regr_avgx", "regr_sxx"}
+    job = UnitJob(*source, task.train, groups, Moments(), statistics=wanted, summary=summary)
     data.run(job)
     return source.units[np.argsort(-job.result("explained")[0], kind="stable")]
 

@@ -29,13 +29,7 @@ def build_catalog(session: Session, mentioned: set[str], tables: Mapping[str, An
     """Define what a query with these words may need. They are in lower case; "f(" is a call."""
     store = session.store
     session.add_table(TableScan(store.table("tokens"), session.failures), METADATA)
-    columns = ["*"]
-    for source, (name, layer) in enumerate(store.layers.items()):
-        vector = Stored(session, source, "token_id", range(layer.spec.units))
-        columns.append(f"{vector.packed()} AS {quote(name)}")
-    session.execute(
-        f"CREATE OR REPLACE TEMP VIEW tokens AS SELECT {', '.join(columns)} FROM {METADATA}"
-    )
+    session.execute(tokens_view(session))
     for name in store.manifest.tables.keys() - {"tokens"}:
         session.add_table(TableScan(store.table(name), session.failures), name)
     if mentioned & {"activations", "show"}:
@@ -69,6 +63,15 @@ def define_units(session: Session, draft: Draft, needs: Needs) -> None:
 def _define_activations(session: Session) -> None:
     query = activations_query(session, every_unit(session))
     session.execute(f"CREATE OR REPLACE TEMP VIEW activations AS {query}")
+
+
+def tokens_view(session: Session) -> str:
+    """The statement that defines `tokens`: the metadata, and a vector for each layer."""
+    columns = ["*"]
+    for source, (name, layer) in enumerate(session.store.layers.items()):
+        vector = Stored(session, source, "token_id", range(layer.spec.units))
+        columns.append(f"{vector.packed()} AS {quote(name)}")
+    return f"CREATE OR REPLACE TEMP VIEW tokens AS SELECT {', '.join(columns)} FROM {METADATA}"
 
 
 def _add_user_table(session: Session, name: str, table: Any) -> None:

@@ -16,7 +16,7 @@ from actstore.queries.sql.plan import Pass, Plan, TopK, UnitFilter, needed
 from actstore.queries.sql.rewrite.activations import every_unit
 from actstore.queries.sql.rewrite.vectors import Stored
 from actstore.queries.sql.run.answer import output_vectors
-from actstore.queries.sql.run.steps import distinct, input_rows, make_jobs
+from actstore.queries.sql.run.steps import distinct, make_jobs, stored_inputs
 from actstore.queries.sql.session import Session
 from actstore.store.layers.layer import Layer
 
@@ -51,7 +51,7 @@ def _pushed(session: Session, plan: Plan, step: Pass) -> Iterator[Row]:
     query = step.selection.query()
     if not (step.unit_filter or needed(plan.steps, query) or session.units_read(query)):
         with suppress(NotFinite):  # running the query will say what follows from that
-            selected = input_rows(session, step, grouped=False)
+            selected = stored_inputs(session, step, grouped=False)
             jobs = distinct(make_jobs(session, step, selected, 1, None))
     layers = list(session.store.layers.values())
     for source in dict.fromkeys(source for each in step.aggregates for source in each.units):

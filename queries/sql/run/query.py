@@ -6,15 +6,16 @@ from contextlib import ExitStack, closing
 from typing import Any
 
 import duckdb
-import numpy as np
 import pyarrow as pa
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
 from actstore.common.errors import ActstoreError
 from actstore.common.resources import Resources
-from actstore.queries.selection.evaluate import GROUP, declare_groups, evaluate
+from actstore.queries.selection.evaluate import declare_groups, evaluate, group_keys
+from actstore.queries.selection.range_query import Coverage, RangeQuery
 from actstore.queries.selection.selection import Selection
+from actstore.queries.selection.stored import StoredQuery
 from actstore.queries.sql.parse import dialect, functions
 from actstore.queries.sql.plan import Draft, Plan, Step
 from actstore.queries.sql.planner import plan
@@ -22,6 +23,7 @@ from actstore.queries.sql.rewrite.scope import Scope
 from actstore.queries.sql.rewrite.units import everything, unit_needs
 from actstore.queries.sql.run import answer
 from actstore.queries.sql.run.catalog import build_catalog, define_units
+from actstore.queries.sql.run.describe import describe
 from actstore.queries.sql.run.errors import translated
 from actstore.queries.sql.run.explain import explain
 from actstore.queries.sql.run.steps import StepRunner
@@ -59,23 +61,29 @@ def run(
     return answer.batches(session, sql, query)
 
 
-def select(store: Store, selection: Selection, resources: Resources) -> tuple[pa.Table, pa.Table]:
-    """Evaluate a selection whose expressions may use anything that a query may.
+def select(
+    store: Store, selection: Selection, resources: Resources
+) -> tuple[RangeQuery | StoredQuery, Coverage, pa.Table]:
+    """Describe or evaluate a selection, whose expressions may use anything that a query may.
 
-    Gives its columns, with the number of each token's group last, and the keys of each group.
+    Its first column is token_id. Gives it, where its tokens lie, and the keys of each group.
     """
     with closing(Session(store, resources, {})) as session, translated(session, selection.query()):
         session.shown.update(selection.shown)
         sql = _run_steps(session, selection.query())
         answer.output_vectors(session, sql)  # which refuses what Arrow cannot hold
-        plain = selection.stored_in(f"({sql})")
+        plain, columns = selection.stored_in(f"({sql})"), list(selection.columns)
         tables = declare_groups(session, plain) if plain.keys else None
-        tokens = pa.Table.from_batches(evaluate(session, plain, tables, list(plain.columns)))
-        if tables is None:
-            return tokens.append_column(GROUP, [np.zeros(len(tokens), np.int64)]), pa.table({})
-        return tokens, session.fetch(
-            f"SELECT * EXCLUDE ({GROUP}) FROM {tables.groups} ORDER BY {GROUP}"
-        )
+        query: RangeQuery | StoredQuery
+        if description := describe(session, plain, columns):
+            if tables:
+                description.find_groups(plain, tables)
+            query, coverage = description.query, description.coverage(columns[0])
+        else:
+            with closing(evaluate(session, plain, tables, columns)) as batches:
+                query = StoredQuery(batches, store.manifest.rows, session.scratch)
+            coverage = query.coverage
+        return query, coverage, group_keys(session, plain, tables) if tables else pa.table({})
 
 
 def make_plan(

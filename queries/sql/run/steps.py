@@ -1,5 +1,6 @@
 """Running the steps of a plan."""
 
+import functools
 from collections.abc import Sequence
 from contextlib import closing
 
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 from actstore.queries.engine import executor
 from actstore.queries.engine.unit_job import UnitJob
 from actstore.queries.selection.evaluate import GROUP, evaluate
-from actstore.queries.selection.inputs import InputRows
+from actstore.queries.selection.inputs import DescribedInputs, StoredInputs
 from actstore.queries.selection.targets import NotFinite
 from actstore.queries.sql.plan import (
     Constant,
@@ -28,6 +29,7 @@ from actstore.queries.sql.rewrite.activations import (
     fetch_units,
     unit_table,
 )
+from actstore.queries.sql.run.describe import describe
 from actstore.queries.sql.session import Session
 from actstore.queries.vectors.program import Irregular
 from actstore.queries.vectors.sources import Labels, ResultSource
@@ -67,29 +69,43 @@ class StepRunner:
     def _run_pass(self, step: Pass) -> list[ResultSource]:
         session = self._session
         try:
-            selected = input_rows(session, step, grouped=True)
+            selected = self._select(step)
+            count = max(session.scalar(f"count(*) FROM {step.name}"), 1) if step.tables else 1
+            units = self._units[step.unit_filter] if step.unit_filter else None
+            jobs = make_jobs(session, step, selected, count, units)
+            executor.run(distinct(jobs), session.resources)
         except (NotFinite, duckdb.Error, pa.ArrowException, OSError):
             if any(aggregate.program for aggregate in step.aggregates):
                 raise Irregular from None  # the program may not use that value at that token
             raise
-        if step.tables is None:
-            groups = range(1 if selected.size or not step.needs_token else 0)
-            session.add_table(pa.table({GROUP: np.array(groups, np.int64)}), step.name)
-        count = max(session.scalar(f"count(*) FROM {step.name}"), 1) if step.tables else 1
-        units = self._units[step.unit_filter] if step.unit_filter else None
-        jobs = make_jobs(session, step, selected, count, units)
-        executor.run(distinct(jobs), session.resources)
         results = []
         for aggregate, its_jobs in zip(step.aggregates, jobs, strict=True):
             result, label = session.sources[aggregate.result], aggregate.inputs.label
             assert isinstance(result, ResultSource)
             pieces = [piece for job in its_jobs for piece in job.results[aggregate.statistic]]
             is_label = aggregate.statistic == "ids"
-            result.fill(
-                pieces, Labels(*selected.labels(label, pieces)) if label and is_label else None
-            )
+            labels = selected.labels(aggregate.inputs, pieces) if label and is_label else None
+            result.fill(pieces, labels and Labels(*labels))
             results.append(result)
         return results
+
+    def _select(self, step: Pass) -> StoredInputs | DescribedInputs:
+        """Describe or evaluate the selection of a pass, and fill its table of groups."""
+        session = self._session
+        selected: StoredInputs | DescribedInputs
+        if (description := describe(session, step.selection, _columns(step))) is None:
+            selected = stored_inputs(session, step, grouped=True)
+            is_empty = step.needs_token and selected.is_empty
+        else:
+            if step.tables:
+                description.find_groups(step.selection, step.tables)
+            coverage = functools.cache(description.coverage)
+            wanted = {a.inputs: coverage(a.inputs.row, a.inputs.filter) for a in step.aggregates}
+            selected = DescribedInputs(description.query, wanted, session.scratch)
+            is_empty = step.needs_token and not session.scalar(f"EXISTS ({description.query.sql})")
+        if step.tables is None:
+            session.add_table(pa.table({GROUP: np.arange(0 if is_empty else 1)}), step.name)
+        return selected
 
     def _run_top_k(self, step: TopK) -> None:
         """A unit with too few values, or with a tie at the cut that matters, is streamed whole."""
@@ -117,19 +133,25 @@ class StepRunner:
         self._session.execute(f"CREATE OR REPLACE TEMP VIEW {view} AS {query}")
 
 
-def input_rows(session: Session, step: Pass, grouped: bool) -> InputRows:
-    """Evaluate the selection of a pass."""
-    wanted = [aggregate.inputs for aggregate in step.aggregates]
-    columns = list(
-        dict.fromkeys(name for inputs in wanted for name in (*inputs.required, *inputs.numbers))
-    )
+def stored_inputs(session: Session, step: Pass, grouped: bool) -> StoredInputs:
+    """Evaluate the selection of a pass as a whole."""
     tables = step.tables if grouped else None
-    with closing(evaluate(session, step.selection, tables, columns)) as batches:
-        return InputRows(batches, wanted, session.scratch)
+    with closing(evaluate(session, step.selection, tables, _columns(step))) as batches:
+        return StoredInputs(batches, [each.inputs for each in step.aggregates], session.scratch)
+
+
+def _columns(step: Pass) -> list[str]:
+    """The columns of the selection that the aggregates read."""
+    wanted = [aggregate.inputs for aggregate in step.aggregates]
+    return list(dict.fromkeys(name for each in wanted for name in (*each.required, *each.numbers)))
 
 
 def make_jobs(
-    session: Session, step: Pass, selected: InputRows, groups: int, units: UnitsByLayer | None
+    session: Session,
+    step: Pass,
+    selected: StoredInputs | DescribedInputs,
+    groups: int,
+    units: UnitsByLayer | None,
 ) -> list[list[UnitJob]]:
     """For each aggregate, a job for each layer. Aggregates with the same state share their jobs."""
     layers = list(session.store.layers.values())

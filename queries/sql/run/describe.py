@@ -1,0 +1,139 @@
+"""Finding out whether a selection treats each token alone, so that tasks can evaluate it."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+from sqlglot import exp
+from sqlglot.errors import SqlglotError
+
+from actstore.common import settings
+from actstore.common.arrays import ceil_div
+from actstore.queries.selection.evaluate import GroupTables, group_keys
+from actstore.queries.selection.labels import GroupNumbers
+from actstore.queries.selection.range_query import Coverage, RangeQuery
+from actstore.queries.selection.selection import Selection
+from actstore.queries.selection.table_scan import TableScan
+from actstore.queries.sql.parse import dialect, functions
+from actstore.queries.sql.parse.dialect import Node
+from actstore.queries.sql.rewrite.activations import METADATA
+from actstore.queries.sql.rewrite.vectors import MARK
+from actstore.queries.sql.run.catalog import tokens_view
+from actstore.queries.sql.session import Session
+from actstore.store.tables.table import TableRange
+
+# What may differ from task to task: the clock, the time zone, and text under a collation.
+UNSTABLE = functions.VOLATILE | {
+    *("age", "collate", "current_date", "current_time", "current_timestamp", "get_current_time"),
+    *("get_current_timestamp", "localtime", "localtimestamp", "now", "timestamptz", "today"),
+    *("to_timestamp", "transaction_timestamp", "zone"),
+}
+
+
+class Description:
+    """A selection as a `query` for any range of tokens."""
+
+    def __init__(self, session: Session, query: RangeQuery, has_filter: bool) -> None:
+        self._session, self.query, self._has_filter = session, query, has_filter
+
+    def find_groups(self, selection: Selection, tables: GroupTables) -> None:
+        """Fill the table of groups in one scan, which stores no token."""
+        session, query = self._session, self.query
+        every = TableRange(query.table, range(session.store.manifest.rows), query.encoded)
+        tokens = f"WITH {tables.tokens} AS NOT MATERIALIZED ({selection.query()})"
+        session.add_table(
+            TableScan(every if query.encoded else query.table, session.failures), METADATA
+        )
+        session.execute(f"INSERT INTO {tables.groups} {tokens} FROM ({tables.query})")
+        session.add_table(TableScan(query.table, session.failures), METADATA)
+        if query.keys:
+            query.groups = GroupNumbers(group_keys(session, selection, tables).columns)
+
+    def coverage(self, row: str, condition: str | None = None) -> Coverage:
+        """Where the tokens in the column `row` lie. With no filter at all, it counts every one."""
+        rows, step = self._session.store.manifest.rows, settings.sizes.tile_rows
+        if not self._has_filter and condition is None:
+            return Coverage.whole(rows)
+        bands, found = self._session.fetch(
+            f"SELECT {row} // {step}, count(*) FROM ({self.query.sql}) "
+            f"WHERE {row} IS NOT NULL AND {condition or 'true'} GROUP BY 1"
+        ).columns
+        counts = np.zeros(ceil_div(rows, step), np.int64)
+        counts[np.asarray(bands)] = found
+        return Coverage(rows, step, counts)
+
+
+def describe(session: Session, selection: Selection, columns: Sequence[str]) -> Description | None:
+    """Describe these columns and the keys. None if the selection must be evaluated as a whole,
+    or if the store is so small that this is quicker."""
+    table, names = session.store.table("tokens"), [*columns, *selection.keys]
+    if session.store.manifest.rows < settings.sizes.described_rows:
+        return None
+    sql = f"SELECT {', '.join(names)} FROM ({selection.query()})"
+    zoned = {field.name.lower() for field in table.schema if getattr(field.type, "tz", None)}
+    if dialect.words(sql) & (UNSTABLE | zoned):
+        return None
+    views, params = tokens_view(session), session.params_of(sql)
+    query = RangeQuery(table, METADATA, views, sql, params, session.resources)
+    try:  # it cannot bind if it reads another table, or calls a function of the session
+        with query.connected(TableRange(table, range(0)), enable_optimizer=False) as connection:
+            schema = connection.sql(sql, params=params).to_arrow_table().schema
+            plan = connection.execute(f"EXPLAIN (FORMAT json) {sql}", params).fetchall()[0][1]
+    except (duckdb.Error, pa.ArrowException):
+        return None
+    operators = [name for name in _operators(json.loads(plan)) if name != "PROJECTION"]
+    if [name for name in operators if name != "FILTER"] != ["PYTHON_ARROW_SCAN"]:
+        return None
+    if not all(GroupNumbers.can_compare(schema.field(key).type) for key in selection.keys):
+        return None
+    query.keys = list(selection.keys)
+    if "FILTER" not in operators:
+        query.renames = _renames(session, sql, schema)
+    return Description(session, query, "FILTER" in operators)
+
+
+def _operators(nodes: list[dict[str, Any]]) -> Iterator[str]:
+    for node in nodes:
+        yield node["name"].strip()
+        yield from _operators(node["children"])
+
+
+def _renames(session: Session, sql: str, schema: pa.Schema) -> dict[str, str] | None:
+    """The stored column for each that `sql` selects, if it does nothing to any of them."""
+    fields = {field.name.lower(): field for field in session.store.schema("tokens")}
+    fields |= dict.fromkeys(map(str.lower, session.store.layers), fields["token_id"])
+    with suppress(SqlglotError):
+        select = dialect.parse(sql)
+        found = [fields.get(_origin(item, select) or "") for item in select.expressions]
+        if [field and field.type for field in found] == schema.types:
+            return {name: field.name for name, field in zip(schema.names, found, strict=True)}
+    return None
+
+
+def _origin(node: Node, select: Node) -> str | None:
+    """The column of `tokens` that an expression is. A stored vector is the same as its row."""
+    node = node.unalias().unnest()
+    if isinstance(node, exp.StructExtract) and node.expression.name.startswith(MARK):
+        return _origin(node.this, select)
+    if isinstance(node, exp.Struct) and [
+        item.name.startswith(MARK) for item in node.expressions
+    ] == [True]:
+        return _origin(node.expressions[0].expression, select)
+    if not isinstance(node, exp.Column) or node.db or select.args.get("with_"):
+        return None
+    source, name = select.args["from_"].this, node.name.lower()
+    if source.alias_column_names or node.table.lower() not in ("", source.alias_or_name.lower()):
+        return None
+    if isinstance(source, exp.Table):
+        return name
+    if not isinstance(inner := source.this, exp.Select):
+        return None
+    if inner.expressions == [exp.Star()]:
+        return _origin(exp.column(name), inner)
+    items = [item for item in inner.expressions if item.alias_or_name.lower() == name]
+    is_plain = not any(item.find(exp.Star, exp.Columns) for item in inner.expressions)
+    return _origin(items[0], inner) if items and is_plain else None
