@@ -62,7 +62,7 @@ class _Target(NamedTuple):
 
     def selected(self, side: int, block: Block) -> SelectedRows:
         block = self.on_side(side, block)
-        folds, y = resampling.folds(block), self.values(block)
+        folds, y = resampling.folds_of(block), self.values(block)
         if self.method == "pearson":
             return SelectedRows(block.rows, folds, y)
         return SelectedRows.of(block.rows, folds * len(self.labels or ()) + y)
@@ -84,7 +84,7 @@ class _Controls(NamedTuple):
         table = np.column_stack(codes or [np.zeros(len(block.rows), np.int64)])
         values = np.column_stack([target.values(block), *numbers])
         return correlation.Predictors(
-            block.rows, resampling.folds(block), values, table[:, 1:], table[:, 0]
+            block.rows, resampling.folds_of(block), values, table[:, 1:], table[:, 0]
         )
 
 

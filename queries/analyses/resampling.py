@@ -66,8 +66,12 @@ def uniform(keys: Array, seed: int = 0) -> Array:
     return (scrambled(keys, seed) >> 11) * 2.0**-53
 
 
-def folds(block: Block) -> Array:
-    return (group_hashes(block) % FOLDS).astype(np.int64)
+def folds(hashes: Array) -> Array:
+    return (hashes % FOLDS).astype(np.int64)
+
+
+def folds_of(block: Block) -> Array:
+    return folds(group_hashes(block))
 
 
 def warn_if_cut(data: Data, tokens: Tokens, side: Callable[[Block], Array]) -> None:

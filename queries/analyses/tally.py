@@ -47,7 +47,7 @@ class Tally:
                 yield values, counts
 
     def at(self, ranks: Array, distinct: bool = False) -> Array:
-        """The numbers at these places in sorted order, from 0. With `distinct`, each counts once."""
+        """The numbers at these places in sorted order, from 0. If `distinct`, each has one."""
         found, start = None, 0
         for values, counts in self:
             ends = start + (np.arange(len(values)) + 1 if distinct else counts.cumsum())

@@ -14,7 +14,7 @@ from actstore.queries.analyses.tally import Tally
 from actstore.queries.data import Data
 from actstore.queries.engine.executor import on_rows
 from actstore.queries.engine.reductions import Top
-from actstore.queries.engine.row_job import Arrays
+from actstore.queries.engine.row_job import Arrays, Units
 from actstore.queries.engine.unit_job import UnitJob
 from actstore.queries.selection.rows import Rows, SelectedRows
 from actstore.queries.selection.tokens import Block

@@ -34,7 +34,8 @@ def trace(
     chosen = pa.table({key: pa.array(found, block.values[key].type) for key, found in columns})
     same = " AND ".join(f"tokens.{key} IS NOT DISTINCT FROM chosen.{key}" for key in keys)
     table = data.sql(
-        f"SELECT {', '.join(keys)}, token_id FROM tokens SEMI JOIN chosen ON {same} ORDER BY token_id",
+        f"SELECT {', '.join(keys)}, token_id FROM tokens SEMI JOIN chosen ON {same} "
+        "ORDER BY token_id",
         {"chosen": chosen},
     )
     rows, word = np.asarray(table["token_id"]), data.word() or "token_id::VARCHAR"

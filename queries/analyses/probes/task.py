@@ -43,7 +43,8 @@ class Task:
         if not counts[TRAIN]:
             raise ActstoreError(
                 f"None of the {tokens.size:,} selected tokens is in the split 'train' and has a "
-                f"value of {name}. Change the filter, or give a split of your own (split=, --split)."
+                f"value of {name}. Change the filter, or give a split of your own (split=, "
+                "--split)."
             )
         labels = labels_of(kept, "target") if has_classes else None
         return cls(name, kept, split, functools.partial(_encoded, name, labels), labels, counts)
@@ -103,5 +104,5 @@ def _training_rows(split: Split, target: Target, has_classes: bool, block: Block
 def _held_out_rows(split: Split, target: Target, block: Block) -> SelectedRows:
     parts = split(block)
     block = block.part(parts > TRAIN)
-    groups = (parts[parts > TRAIN] - DEV) * resampling.FOLDS + resampling.folds(block)
+    groups = (parts[parts > TRAIN] - DEV) * resampling.FOLDS + resampling.folds_of(block)
     return SelectedRows(block.rows, groups, target(block).astype(np.float64))
