@@ -50,7 +50,7 @@ class Table:
         self, columns: Sequence[str], where: pc.Expression | None = None
     ) -> Iterator[pa.RecordBatch]:
         """Read these columns in row order, skipping the row groups that `where` rules out."""
-        tested = _tested(self.schema, where)
+        tested = tested_columns(self.schema, where)
         needed = {*columns, *tested}
         others = [Cursor(files, needed) for files in self._added if needed & {*files.schema.names}]
         in_first = [name for name in self._first.schema.names if name in needed]
@@ -97,7 +97,7 @@ class TableRange:
     def batches(
         self, columns: Sequence[str], where: pc.Expression | None = None
     ) -> Iterator[pa.RecordBatch]:
-        needed = list(dict.fromkeys(["token_id", *columns, *_tested(self.schema, where)]))
+        needed = list(dict.fromkeys(["token_id", *columns, *tested_columns(self.schema, where)]))
         step = settings.sizes.range_rows
         for start in range(0, len(self._rows), step):
             rows = self._rows[start : start + step]
@@ -107,7 +107,7 @@ class TableRange:
             )
 
 
-def _tested(schema: pa.Schema, where: pc.Expression | None) -> list[str]:
+def tested_columns(schema: pa.Schema, where: pc.Expression | None) -> list[str]:
     """An expression does not list its columns, so this takes all that its text could name."""
     return [name for name in schema.names if where is not None and name in str(where)]
 

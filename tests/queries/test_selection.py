@@ -95,7 +95,7 @@ ANALYSES = {
     "auroc": lambda ds: ds.rank("c", "word", method="auroc", held_out="sentence_id > 40"),
     "histogram": lambda ds: ds.histogram("c", by="word", bins=3),
     "outliers": lambda ds: ds.outliers("c", k=3),
-    "pca": lambda ds: ds.pca("c", 2, by="pos").project(colour="word"),
+    "pca": lambda ds: ds.pca("c", 2, by="pos").points(colour="word"),
 }
 
 

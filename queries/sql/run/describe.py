@@ -117,11 +117,11 @@ def _renames(session: Session, sql: str, schema: pa.Schema) -> dict[str, str] | 
 def _origin(node: Node, select: Node) -> str | None:
     """The column of `tokens` that an expression is. A stored vector is the same as its row."""
     node = node.unalias().unnest()
-    if isinstance(node, exp.StructExtract) and node.expression.name.startswith(MARK):
-        return _origin(node.this, select)
-    if isinstance(node, exp.Struct) and [
-        item.name.startswith(MARK) for item in node.expressions
-    ] == [True]:
+    if dialect.function_name(node) == "struct_extract" and node.expressions[1].name.startswith(
+        MARK
+    ):
+        return _origin(node.expressions[0], select)
+    if isinstance(node, exp.Struct) and node.expressions[0].name.startswith(MARK):
         return _origin(node.expressions[0].expression, select)
     if not isinstance(node, exp.Column) or node.db or select.args.get("with_"):
         return None

@@ -13,7 +13,7 @@ from actstore.queries.sql.parse.dialect import literal
 from actstore.queries.sql.rewrite.units import Needs
 from actstore.store.layers.layer import Layer
 from actstore.store.reader import Store
-from actstore.store.tables.table import Cursor
+from actstore.store.tables.table import Cursor, tested_columns
 
 REMEMBERED_BYTES = 256 << 20
 
@@ -102,8 +102,7 @@ class UnitTable:
         self, columns: Sequence[str], where: pc.Expression | None = None
     ) -> Iterator[pa.RecordBatch]:
         """Read these columns. Stored ones are read only for the batches that `where` leaves."""
-        # An expression does not list its columns, so this takes all that its text could name.
-        tested = [name for name in self.schema.names if where is not None and name in str(where)]
+        tested = tested_columns(self.schema, where)
         size = settings.sizes.row_group_rows
         for layer in self._statistics:
             spec = self._store.layers[layer].spec
