@@ -129,7 +129,7 @@ class Encoders:
 
     def take(self, name: str, missing: Array) -> Any:
         """The sparse rows of all that was added since the last call."""
-        return sparse_rows(self._entries.pop(name, []), missing, self.saes[name].d_sae)
+        return sparse_rows(name, self._entries.pop(name, []), missing, self.saes[name].d_sae)
 
     def note(self) -> bytes:
         """The sums of all fits, to be kept with a segment."""

@@ -39,7 +39,7 @@ def derive_features(
                 target = None if sae.config.is_transcoder else x
                 fit.add(sae, x, active, target, torch.from_numpy(positions[whole]))
             places = torch.from_numpy(np.flatnonzero(whole))[active.rows.cpu()]
-            yield sparse_rows([active._replace(rows=places)], ~whole, sae.d_sae)
+            yield sparse_rows(name, [active._replace(rows=places)], ~whole, sae.d_sae)
         provenance["sae"] |= fit.measures()  # in time for the commit
 
     add_layer(store, name, batches(), dtype, provenance, progress)

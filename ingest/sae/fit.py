@@ -49,7 +49,7 @@ class Fit:
         is_known = variance > 1e-12 * sums[_SQUARES] and np.isfinite(sums[_ERROR])
         return {
             "measured_tokens": tokens,
-            "active_per_token": float(sums[_ACTIVE] / tokens) if tokens else None,
+            "active_features": float(sums[_ACTIVE] / tokens) if tokens else None,
             "variance_explained": float(1 - sums[_ERROR] / variance) if is_known else None,
         }
 
@@ -78,10 +78,11 @@ class Fit:
 
 
 def _implausible(sae: SAE, active: float, explained: float | None) -> list[str]:
-    config, faults = sae.config, []
-    if config.active and not 1 / ACTIVE_RATIO <= active / config.active <= ACTIVE_RATIO:
-        faults.append(f"{active:,.1f} are active per token, where {config.active} are published")
-    elif active < 0.5 or (config.k is None and active > sae.d_in / 2 and not config.active):
+    published, faults = sae.config.published_active, []
+    if published:
+        if not 1 / ACTIVE_RATIO <= active / published <= ACTIVE_RATIO:
+            faults.append(f"{active:,.1f} are active per token, where {published} are published")
+    elif active < 0.5 or (sae.config.k is None and active > sae.d_in / 2):
         faults.append(f"{active:,.1f} are active per token, where some dozens are usual")
     if explained is not None and explained < LEAST_EXPLAINED:
         faults.append(f"they explain {explained:.0%} of the variance, where 60% to 95% is usual")

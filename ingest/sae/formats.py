@@ -209,7 +209,7 @@ def read_gemma_scope(files: Files, hook: str | None) -> tuple[Config, Tensors]:
         model=cfg.model_name,
         context=1024,
         bos=True,
-        active=active and int(active[1]),
+        published_active=active and int(active[1]),
     )
     return _with_hook(config, hook), tensors
 

@@ -35,7 +35,7 @@ class Config:
     model: str | None = None
     context: int | None = None
     bos: bool | None = None
-    active: float | None = None  # features per token, as published
+    published_active: float | None = None  # features per token
 
 
 class Active(NamedTuple):

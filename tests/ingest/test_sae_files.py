@@ -57,7 +57,7 @@ def test_gemma_scope(tmp_path):
     sae, features = load_sae(first / "params.npz"), jumprelu(X, WEIGHTS)
     assert_close(sae.encode(X).numpy(), features)
     assert_close(sae.decode(features).numpy(), features @ WEIGHTS["W_dec"] + WEIGHTS["b_dec"])
-    assert (sae.config.hook, sae.config.active, sae.config.bos) == ("mlp_out20", 71, True)
+    assert (sae.config.hook, sae.config.published_active, sae.config.bos) == ("mlp_out20", 71, True)
 
     tensors = {name.lower(): values for name, values in WEIGHTS.items()}
     tensors["affine_skip_connection"] = skip = random_weights(4, 4)["W_enc"]
