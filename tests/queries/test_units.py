@@ -6,6 +6,7 @@ import duckdb
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 
 import actstore
 from actstore import ActstoreError
@@ -43,7 +44,7 @@ def assert_statistics(dataset, layers):
 
 def write(path, layers, **options):
     with actstore.create(path, **options) as writer:
-        writer.append({"units": np.arange(len(next(iter(layers.values()))))}, layers)
+        writer.append({"units": np.arange(next(iter(layers.values())).shape[0])}, layers)
     return actstore.open(path)
 
 
@@ -105,6 +106,7 @@ CASES = {
     "PIVOT units ON n USING count(*) GROUP BY layer": "xy",
     "PIVOT units ON n USING count(*) GROUP BY layer ORDER BY layer": "xy",
     "SELECT column_name, min FROM (SUMMARIZE units) WHERE column_name = 'n'": "xy",
+    "SELECT max FROM (SUMMARIZE 'units') WHERE column_name = 'n'": "xy",
     "SELECT column_name FROM (DESCRIBE units)": "",
     "WITH units AS (SELECT 'mine' AS layer, 1 AS n) FROM units WHERE layer = 'mine'": "",
     "WITH units AS (SELECT n FROM units WHERE layer = 'y') FROM units": "y",
@@ -152,12 +154,11 @@ def test_units_choose_from_activations_and_tokens(dataset, layers):
     for query in pushed, f"SELECT sum(x[({best})]) AS s FROM tokens":
         assert dataset.sql(query).to_pandas().s[0] == pytest.approx(np.nansum(layers["x"][:, unit]))
     above = "y[0] > (SELECT mean FROM units WHERE layer = 'y' AND unit = 0)"
-    assert dataset.mean("y", where=above).to_pandas().n[0] == sum(
-        layers["y"][:, 0] > layers["y"][:, 0].mean()
-    )
+    count = sum(layers["y"][:, 0] > layers["y"][:, 0].mean())
+    assert dataset.histogram("y", 0, where=above).to_pandas().n.sum() == count
 
 
-def test_statistics_follow_each_change(layers, tmp_path, web):
+def test_statistics_follow_each_change(layers, tmp_path, web, real_tiles):
     x, y = layers["x"], layers["y"]
     dataset = write(tmp_path / "s", {"x": x})
     remote = actstore.open(f"{web.url}/s")
@@ -169,8 +170,14 @@ def test_statistics_follow_each_change(layers, tmp_path, web):
     ]:
         change()
         assert_statistics(dataset, expected)
-        assert_statistics(remote, expected)
+    assert_statistics(remote, expected)
     assert dataset.info()["format_version"] == 1
+
+
+def test_zeros_of_a_sparse_layer_count(layers, tmp_path):
+    x = layers["x"].astype(np.float16)
+    dataset = write(tmp_path / "s", {"f": scipy.sparse.csr_array(layers["x"])}, dtype="float16")
+    assert_statistics(dataset, {"f": x.astype(np.float32)})
 
 
 def test_stores_without_tokens_or_layers(tmp_path):

@@ -28,6 +28,8 @@ def unit_table(store: Store, source: Any, layer: str | None) -> pa.Table:
         raise ActstoreError(
             f"The files in {source} are not one table ({error}). Add them one by one."
         ) from None
+    if not len(table):
+        raise ActstoreError("The table of units has no rows. Give it one for each unit to label.")
     is_neuronpedia = "unit" not in table.column_names
     table = table.rename_columns({"index": "unit", "description": LABEL} if is_neuronpedia else {})
     for name, type in {"layer": pa.string(), "unit": pa.int64(), LABEL: pa.string()}.items():

@@ -25,6 +25,8 @@ def unit_needs(query: Node, session: Session) -> Needs | None:
     `SELECT mean FROM units WHERE layer = 'c'` needs {"c": {"mean"}}. In doubt, more is needed.
     """
     uses = [_needs(table, session) for table in query.find_all(exp.Table) if _is_units(table)]
+    quoted = (node.this for node in query.find_all(exp.Summarize) if node.this.is_string)
+    uses += [everything(session) for name in quoted if name.name.lower() == UNITS]
     if query.find(exp.Show) and session.store.manifest.unit_groups:
         uses.append({})  # only its name and its columns
     needs: Needs = {}
@@ -128,7 +130,7 @@ def _passing(condition: Node, alias: str, session: Session) -> set[str]:
 
 def _named_statistics(select: exp.Select, table: exp.Table) -> set[str]:
     alias, named = table.alias_or_name.lower(), set()
-    for node in _nodes_that_see(select, table):
+    for node in _nodes_that_see(select):
         if isinstance(node, exp.Column) and node.name.lower() == alias:  # the row as one value
             return set(UNIT_STATISTICS)
         if isinstance(node, exp.Join) and node.method == "NATURAL":
@@ -140,11 +142,10 @@ def _named_statistics(select: exp.Select, table: exp.Table) -> set[str]:
     return named & set(UNIT_STATISTICS)
 
 
-def _nodes_that_see(select: exp.Select, table: exp.Table) -> Iterator[Node]:
-    """The parts of a SELECT that can refer to its table: all but its CTEs and an earlier FROM."""
-    blind = [select.args.get("with_"), select.args["from_"].this]
-    if blind[-1].args.get("joins"):
-        blind.pop()
+def _nodes_that_see(select: exp.Select) -> Iterator[Node]:
+    """The parts of a SELECT that can refer to its tables: all but its CTEs and its first table."""
+    first = select.args["from_"].this
+    blind = [select.args.get("with_"), None if first.args.get("joins") else first]
     return select.walk(prune=lambda node: any(node is other for other in blind))
 
 
@@ -162,7 +163,7 @@ def _names_another(name: exp.Identifier, select: exp.Select, alias: str) -> bool
         return name.arg_key == "this" and parent.table.lower() != alias
     if isinstance(parent, exp.Alias):
         return name.arg_key == "alias"
-    keys = [ordered.this for ordered in (select.args.get("order") or exp.Order()).expressions]
+    keys = [key.this for order in dialect.clauses(select, ("order",)) for key in order.expressions]
     aliases = [item.alias.lower() for item in select.expressions if isinstance(item, exp.Alias)]
     is_key = isinstance(parent, exp.Column) and any(key is parent for key in keys)
     return is_key and name.name.lower() in aliases

@@ -14,6 +14,7 @@ from actstore.common.sql_fragments import missing_column, quotes_hint
 from actstore.queries.sql.rewrite.vectors import MARK
 from actstore.queries.sql.run.catalog import TABLES
 from actstore.queries.sql.session import Session
+from actstore.store.format.manifest import UNITS
 from actstore.store.format.names import RESERVED
 
 _INTERNAL = re.compile(r"\b__[a-z]+\d*\b")
@@ -79,7 +80,9 @@ def _explained(message: str, session: Session, query: str) -> str:
             message = f"{first.rstrip('!.')}.{guess}"
         message += quotes_hint(first, query)
     elif table := re.search(r'Table with name "?(\w+)"? does not exist', first):
-        has = [name for name in TABLES if name in (*session.store.manifest.tables, "activations")]
+        has = [
+            name for name in TABLES if name in (*session.store.manifest.tables, "activations")
+        ] + [UNITS]
         message = f"{first}{did_you_mean(table[1], has)} This store has: {', '.join(has)}."
     elif "Could not convert string" in first and "DOUBLE" in first:
         message = f"{first}\nTo use text as a target, test it: pos = 'NN'."
