@@ -19,8 +19,11 @@ from actstore.queries.engine.unit_job import UnitJob
 from actstore.queries.selection.rows import Rows, SelectedRows
 from actstore.queries.selection.tokens import Block
 from actstore.queries.sql.parse.arguments import listed
+from actstore.queries.vectors.sparse_source import are_few, best_of_units
+from actstore.store.layers.sparse.layer import SparseLayer
 
 MAX_K = 10_000
+MAX_LISTED = 500
 
 
 def top_tokens(
@@ -33,6 +36,7 @@ def top_tokens(
     width: int,
 ) -> pa.Table:
     source, top = data.units(layer, units), Top(whole_number("k", k, 1, MAX_K), not smallest)
+    where = _among_the_best(source, top) if where is None else where
     selected = data.select(where).rows(_with_ids)
     job = UnitJob(*source, selected, 1, top, statistics={"values", "ids"})
     data.run(job)
@@ -41,6 +45,15 @@ def top_tokens(
     columns = {"unit": source.units[filled.nonzero()[0]], "token_id": ids[filled].astype(np.int64)}
     columns["value"] = found[filled].astype(np.float32)
     return _in_context(data, table_of(columns), width)
+
+
+def _among_the_best(source: Units, top: Top) -> str | None:
+    """A short condition that each unit's best tokens meet, if a sparse layer's index gives one."""
+    layer, units = source
+    if not (isinstance(layer, SparseLayer) and are_few(layer, units)):
+        return None
+    rows = best_of_units(layer, units, top.k, top.largest).tolist()
+    return f"token_id IN ({str(rows)[1:-1]})" if 0 < len(rows) <= MAX_LISTED else None
 
 
 def outliers(data: Data, layers: Names, k: int, where: str | None, width: int) -> pa.Table:

@@ -10,12 +10,15 @@ import numpy as np
 
 from actstore.common import settings
 from actstore.common.arrays import Array
+from actstore.common.errors import ActstoreError
 from actstore.common.resources import CORES, Resources
-from actstore.queries.engine import tasks
+from actstore.queries.engine import sparse_tasks, tasks
 from actstore.queries.engine.dask_graph import Graph
 from actstore.queries.engine.row_job import RowJob, Units
 from actstore.queries.engine.unit_job import Partition, UnitJob, partition
 from actstore.queries.selection.rows import DescribedRows, RowRange, Rows
+
+SPARSE_WORK = 4  # a byte of entries takes about as long as so many of dense values
 
 # Runs that were interrupted. dask cannot stop a task that has started, so tasks look here.
 _abandoned: set[uuid.UUID] = set()
@@ -25,6 +28,8 @@ Scan = list[Partition]  # partitions that the same tasks read
 
 def run(jobs: Sequence[UnitJob | RowJob], resources: Resources) -> None:
     """Fill in the results of these jobs."""
+    for job in jobs:
+        job.check_size(resources) if isinstance(job, UnitJob) else _check_size(job, resources)
     token = uuid.uuid4()
     is_abandoned = functools.partial(_is_abandoned, token)
     try:
@@ -44,9 +49,32 @@ def on_rows(source: Units, rows: Array, function: Callable[[Array], Any]) -> Any
     return graph.compute([graph.add(functools.partial(_on_rows, source, rows, function))])[0]
 
 
-def count_tiles(jobs: Sequence[UnitJob], resources: Resources) -> int:
-    """How many tiles `run` would read."""
-    return sum(len(part.bands) for part in partition(jobs, resources))
+def count_reads(jobs: Sequence[UnitJob], resources: Resources) -> tuple[int, int]:
+    """How many tiles, or blocks of an index, `run` would read, and their bytes."""
+    tiles = size = 0
+    for part in partition(jobs, resources):
+        if part.layer.is_sparse:
+            sizes = sparse_tasks.chunk_sizes(part)
+            tiles, size = tiles + len(sizes), size + int(sizes.sum())
+        else:
+            tiles += len(part.bands)
+            size += len(part.bands) * part.layer.layout.tile_bytes
+    return tiles, size
+
+
+def _check_size(job: RowJob, resources: Resources) -> None:
+    """Refuse a table of unit by unit that is too large, with what to ask of a sparse layer."""
+    sparse = [source.layer.name for source in job.sources if source.layer.is_sparse]
+    try:
+        resources.tasks_at_once(job.state_bytes)
+    except ActstoreError as error:
+        if not sparse:
+            raise
+        raise ActstoreError(
+            f"{error} As {sparse[0]} is sparse, rank finds the units that matter, and this counts "
+            f"those that fire with unit 0: SELECT count_if({sparse[0]} > 0) FROM tokens WHERE "
+            f"{sparse[0]}[0] > 0"
+        ) from None
 
 
 def _on_rows(source: Units, rows: Array, function: Callable[[Array], Any]) -> Any:
@@ -109,7 +137,8 @@ def _add_scan(
     # The cuts do not depend on the number of cores, so neither does the rounding.
     layer, bands = scan[0].layer, scan[0].bands
     most = max(settings.sizes.task_bytes, settings.sizes.read_per_state * _state_bytes(scan))
-    size = max(most // (len(scan) * layer.layout.tile_bytes), 1)
+    work = len(scan) * layer.layout.tile_bytes * (SPARSE_WORK if layer.is_sparse else 1)
+    size, task = max(most // work, 1), sparse_tasks.scan if layer.is_sparse else tasks.scan
     subjobs, selections = tasks.subjobs_of(scan)
     _expect_pass(selections)
     rows_per_band = sum(rows.size for rows in selections) // max(len(bands), 1) + 1
@@ -120,7 +149,7 @@ def _add_scan(
         ends = np.array([chosen[0], chosen[-1] + 1] if len(chosen) else [0, 0])
         ranges = [RowRange(rows, *(ends * layer.spec.tile_rows).tolist()) for rows in selections]
         arguments = layer, chosen, subjobs, ranges, at_once, is_abandoned
-        states.append(graph.add(functools.partial(tasks.scan, *arguments)))
+        states.append(graph.add(functools.partial(task, *arguments)))
     # Large states are merged in pairs, so that few wait in memory.
     fan_in = settings.sizes.merge_fan_in if most == settings.sizes.task_bytes else 2
     merged = graph.reduce(functools.partial(tasks.merge, subjobs), states, fan_in)

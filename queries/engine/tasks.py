@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from actstore.common.arrays import Array
-from actstore.queries.engine.reductions import Reduction
 from actstore.queries.engine.unit_job import Partition, Summary
 from actstore.queries.selection.rows import Description, RowRange, Rows, SelectedRows
 from actstore.queries.vectors.program import Program
@@ -24,7 +23,7 @@ class Subjob(NamedTuple):
     columns: Array | None  # None if they are the tile's first
     selection: int  # its place among those of the scan
     groups: int
-    reduction: Reduction
+    reduction: Any  # a Reduction, or for a sparse layer perhaps a SparseReduction
     program: Program | None
     statistics: set[str]
     summary: Summary | None
@@ -44,7 +43,7 @@ def subjobs_of(
             None if columns[-1] == len(columns) - 1 else columns,
             list(selections).index(id(job.selection)),
             job.groups,
-            job.reduction,
+            job.method,
             job.program,
             job.statistics,
             job.summary,

@@ -1,5 +1,6 @@
 """Jobs that reduce each unit on its own, and their partitioning by unit."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -7,12 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from actstore.common.arrays import Array
+from actstore.common.errors import ActstoreError
 from actstore.common.resources import Resources
 from actstore.common.spill import Kept, Scratch
 from actstore.queries.engine.reductions import Reduction
+from actstore.queries.engine.sparse_reductions import SparseQuantiles, SparseReduction, sparse_form
 from actstore.queries.selection.rows import Rows
 from actstore.queries.vectors.program import Program
 from actstore.store.layers.layer import Layer
+from actstore.store.layers.sparse.layer import SparseLayer
+
+LARGE_RESULT = 1 << 30  # bytes, from which a sparse layer's dense results must fit in memory
 
 # From statistics and their units to smaller arrays [row, unit]. It runs on the worker.
 Summary = Callable[[dict[str, Array], Array], dict[str, Array]]
@@ -34,6 +40,34 @@ class UnitJob:
     scratch: Scratch | None = None  # for results that may not fit in memory
     # Filled in by the executor: each statistic or summary, in pieces that cover `units` in order.
     results: dict[str, list[Kept]] = field(default_factory=dict)
+
+    @functools.cached_property
+    def method(self) -> Reduction | SparseReduction:
+        """The reduction, in the form for entries if the layer is sparse and it has one."""
+        sparse = sparse_form(self.reduction, self.program) if self.layer.is_sparse else None
+        return sparse or self.reduction
+
+    def bytes_per_unit(self, columns: Array) -> Array | int:
+        """The memory that the state takes for each of these columns of a tile."""
+        layer, rows = self.layer, self.selection.size
+        if isinstance(self.method, SparseQuantiles) and isinstance(layer, SparseLayer):
+            repeats = rows // max(layer.spec.rows, 1) + (rows > layer.spec.rows)  # after a join
+            entries = np.minimum(layer.unit_counts()[columns] * max(repeats, 1), rows)
+            return self.method.bytes_per_unit(self.groups, entries)
+        return self.method.bytes_per_unit(self.groups, rows)
+
+    def check_size(self, resources: Resources) -> None:
+        """Refuse to spell out a sparse layer's zeros for very many groups."""
+        size, name = 8 * self.groups * len(self.units), self.layer.name
+        if self.layer.is_sparse and not self.summary and size > max(resources.memory, LARGE_RESULT):
+            raise ActstoreError(
+                f"A value for each of {self.groups:,} groups and {len(self.units):,} units of the "
+                f"sparse layer {name} would take {size:,} bytes, over the memory limit of "
+                f"{resources.memory:,}. Ask only for what is not zero, as in: SELECT word, unit, "
+                f"sum(value) FROM activations WHERE layer = '{name}' AND value <> 0 GROUP BY ALL "
+                "(for a mean, divide by the group's tokens). Or choose fewer groups or units, or "
+                "raise --memory-limit (memory_limit= in actstore.open)."
+            )
 
     def accept(self, statistics: dict[str, Array]) -> None:
         for name, piece in statistics.items():
@@ -71,21 +105,23 @@ def partition(jobs: Sequence[UnitJob], resources: Resources) -> Iterator[Partiti
             by_layer.setdefault(job.layer, {}).setdefault(strip, []).append((job, wanted))
     for layer, by_strip in by_layer.items():
         for strip, members in sorted(by_strip.items()):
-            per_unit = sum(
-                j.reduction.bytes_per_unit(j.groups, j.selection.size) for j, _ in members
-            )
-            for some, width in _split(members, resources.units_per_task(per_unit)):
+            for some, size in _split(members, resources):
                 bands = _union([touched[id(j.selection), layer.spec.tile_rows] for j, _ in some])
-                yield Partition(layer, strip, bands, some, per_unit * width)
+                yield Partition(layer, strip, bands, some, size)
 
 
-def _split(members: list[Member], width: int) -> Iterator[tuple[list[Member], int]]:
-    """The members' parts in each run of `width` wanted columns, and that run's real width."""
-    wanted = _union([columns for _, columns in members])
-    for start in range(0, len(wanted), width):
-        chosen = wanted[start : start + width]
-        parts = [(job, c[(chosen[0] <= c) & (c <= chosen[-1])]) for job, c in members]
-        yield [(job, columns) for job, columns in parts if len(columns)], len(chosen)
+def _split(members: list[Member], resources: Resources) -> Iterator[tuple[list[Member], int]]:
+    """The members' parts in each run of columns that a task can hold, and their states' bytes."""
+    sizes = np.zeros(max(columns[-1] for _, columns in members) + 1, np.int64)
+    for job, columns in members:
+        sizes[columns] += job.bytes_per_unit(columns)
+    largest, ends = int(sizes.max()), np.append(0, sizes.cumsum())
+    room, first = largest * resources.units_per_task(largest), 0
+    while first < len(sizes):
+        stop = int(ends.searchsorted(ends[first] + room, side="right")) - 1
+        parts = [(job, c[slice(*c.searchsorted([first, stop]))]) for job, c in members]
+        yield [(job, c) for job, c in parts if len(c)], int(ends[stop] - ends[first])
+        first = stop
 
 
 def _union(sets: list[Array]) -> Array:

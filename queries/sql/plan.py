@@ -4,7 +4,7 @@ Each step defines a `name` that later SQL uses. While planning, the name stands 
 or a NULL of the right type, so that DuckDB can check that SQL before anything has run.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -15,8 +15,13 @@ from actstore.queries.selection.evaluate import GroupTables
 from actstore.queries.selection.inputs import Inputs
 from actstore.queries.selection.selection import Selection
 from actstore.queries.vectors.program import Program
+from actstore.queries.vectors.sparse_source import RowChoice
 
 UnitsByLayer = Mapping[int, Array]  # ascending units, by the number of their layer in the store
+
+
+class TooManyGroups(Exception):
+    """A pass has more pairs of a group and a unit than entries, which DuckDB then groups."""
 
 
 @dataclass(frozen=True)
@@ -38,10 +43,20 @@ class UnitFilter:
     query: str
     candidates: UnitsByLayer
     reads_values: bool
+    skips_zeros: bool
 
     @property
     def rows(self) -> str:
         return f"{self.name}rows"
+
+
+@dataclass(frozen=True, eq=False)
+class SomeTokens:
+    """Makes the table `name`: the metadata of the tokens that a sparse layer's index gives."""
+
+    name: str
+    rows: RowChoice
+    query = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +82,7 @@ class Pass:
     aggregates: Sequence[Aggregate]
     unit_filter: UnitFilter | None  # if any, its units replace those of the aggregates
     description: str
+    skips_zeros: bool  # whether its layers are sparse, and WHERE leaves out their zeros
 
     @property
     def query(self) -> str:
@@ -105,7 +121,7 @@ class UnitStatistics:
         return "; ".join(self.queries)
 
 
-Step = Constant | UnitFilter | Pass | TopK | UnitStatistics
+Step = Constant | UnitFilter | SomeTokens | Pass | TopK | UnitStatistics
 
 
 @dataclass(frozen=True)
@@ -114,6 +130,7 @@ class Plan:
     sql: str
     not_pushed: Sequence[str]  # why some aggregates and functions are left to DuckDB
     fallbacks: Sequence[str]  # the parts of the SQL that run only where compiled code gives up
+    dense_folds: Sequence[str]  # those of them whose compiled code visits sparse layers' zeros
 
 
 @dataclass
@@ -121,20 +138,21 @@ class Draft:
     """A plan while it is being made."""
 
     pushdown: bool  # whether anything is compiled or pushed down
-    compiles_aggregates: bool  # whether a pass may have programs
+    avoids: Collection[type[Exception]]  # what the steps of earlier plans for the query raised
     has_collation: bool  # whether the query has a COLLATE anywhere
     # DuckDB finds the columns of a PIVOT by running its source, so those steps cannot wait.
     run_early: Callable[[Sequence[Step]], None]
     steps: list[Step] = field(default_factory=list)
     not_pushed: list[str] = field(default_factory=list)
     fallbacks: list[str] = field(default_factory=list)
+    dense_folds: list[str] = field(default_factory=list)
 
     def survives_copy(self, type: str) -> bool:
         """Whether values mean the same after leaving DuckDB. DESCRIBE does not show collations."""
         return not (self.has_collation and "VARCHAR" in type)
 
     def finish(self, sql: str) -> Plan:
-        return Plan(needed(self.steps, sql), sql, self.not_pushed, self.fallbacks)
+        return Plan(needed(self.steps, sql), sql, self.not_pushed, self.fallbacks, self.dense_folds)
 
 
 def needed(steps: Sequence[Step], sql: str) -> list[Step]:

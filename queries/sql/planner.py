@@ -9,13 +9,19 @@ from actstore.queries.sql.parse.dialect import Node, raw
 from actstore.queries.sql.pushdown.aggregates import push_down
 from actstore.queries.sql.pushdown.group_by import NotPushed
 from actstore.queries.sql.pushdown.top_k import best_rows
-from actstore.queries.sql.rewrite.activations import UnitChoice, choose_units, narrow
+from actstore.queries.sql.rewrite.activations import (
+    UnitChoice,
+    choose_units,
+    is_filtered_first,
+    narrow,
+)
 from actstore.queries.sql.rewrite.expressions import Rewriter
 from actstore.queries.sql.rewrite.from_clause import add_tables, rewrite_conditions, rewrite_pivot
 from actstore.queries.sql.rewrite.programs import NotCompiled
 from actstore.queries.sql.rewrite.projections import rewrite_outputs
 from actstore.queries.sql.rewrite.scope import Scope
 from actstore.queries.sql.rewrite.vectors import shown_type, unpack
+from actstore.queries.sql.rewrite.zeros import narrow_tokens
 
 
 def plan(node: Node, outer: Scope, by_value: bool = False) -> Node:
@@ -107,7 +113,12 @@ def _plan_select(select: exp.Select, scope: Scope, by_value: bool) -> Node:
     joins = add_tables(source.this, select.args.get("joins") or [], scope, plan) if source else []
     rewriter = Rewriter(scope, plan)
     texts = [dialect.sql(item) for item in select.expressions]
-    uses = [choose_units(select, r, scope, rewriter) for r in scope.relations if r.is_activations]
+    uses = []
+    for relation in scope.relations:
+        if relation.table == "activations":
+            uses.append(choose_units(select, relation, scope, rewriter))
+        elif relation.table == "tokens" and is_filtered_first(select, relation):
+            narrow_tokens(select, relation, scope, rewriter)
     rest, best = _reduce(select, scope, rewriter, uses)
     if rest is not None:
         select, scope = select.replace(rest), replace(scope, relations=[])

@@ -1,18 +1,31 @@
 """What one query has declared to DuckDB: parameters, sources, and functions that read them."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from actstore.common.arrays import Array
 from actstore.common.resources import Resources
 from actstore.common.spill import Scratch
 from actstore.queries.connection import Connection
 from actstore.queries.sql.parse.dialect import parameters
 from actstore.queries.vectors.sources import LayerSource, Source
+from actstore.queries.vectors.sparse_source import ENTRIES, SparseSource
+from actstore.store.layers.sparse.layer import SparseLayer
 from actstore.store.reader import Store
+
+METADATA = "__tokens"  # `tokens` without its vectors
+
+
+class Read(NamedTuple):
+    """What a function or a table reads of a source."""
+
+    source: int
+    units: Collection[int]
+    has_zeros: bool = True  # False if it reads only a sparse layer's entries
 
 
 class Session(Connection):
@@ -24,10 +37,13 @@ class Session(Connection):
         self.scratch = Scratch(resources.scratch_room)
         cache = resources.memory // 8 // max(len(store.layers), 1)
         # The layers in order, and then the results of reductions.
-        self.sources: list[Source] = [LayerSource(layer, cache) for layer in store.layers.values()]
+        self.sources: list[Source] = [
+            (SparseSource if layer.is_sparse else LayerSource)(layer, cache)
+            for layer in store.layers.values()
+        ]
         self.deferred: list[Any] = []  # the vectors that leave a subquery unevaluated
         self._names: dict[object, str] = {}
-        self._readers: dict[str, tuple[int, set[int]]] = {}  # function: its source and units
+        self._reads: list[tuple[str, Read]] = []
 
     def params_of(self, sql: str) -> dict[str, Any] | None:
         return {name: self.params[name] for name in parameters(sql)} if self.params else None
@@ -36,11 +52,11 @@ class Session(Connection):
         self.sources.append(source)
         return len(self.sources) - 1
 
-    def element_reader(self, source: int, units: Iterable[int]) -> str:
+    def element_reader(self, source: int, units: Collection[int]) -> str:
         """The name of an SQL function (row, unit) -> value, to be called for these units."""
         array = self.sources[source]
         name = self.shared_function(source, array.values, ["BIGINT"] * 2, array.type)
-        self._readers.setdefault(name, (source, set()))[1].update(units)
+        self.note_read(name, source, units)
         return name
 
     def list_reader(self, source: int, units: Sequence[int]) -> str:
@@ -50,8 +66,25 @@ class Session(Connection):
             array = self.sources[source]
             read = functools.partial(array.lists, units=np.array(units, np.int64))
             self._names[key] = self.add_function(read, ["BIGINT"], f"{array.type}[]")
-            self._readers[self._names[key]] = source, set(units)
+            self.note_read(self._names[key], source, units)
         return self._names[key]
+
+    def entry_reader(self, source: int, units: Array, has_zeros: bool) -> str:
+        """The name of an SQL function that lists a sparse layer's units with their values.
+
+        It takes a row and, if it `has_zeros`, the place in `units` at which a slice starts.
+        """
+        array = self.sources[source]
+        assert isinstance(array, SparseSource)
+        read = functools.partial(array.slices if has_zeros else array.entries, units=units)
+        key = source, units.tobytes(), has_zeros
+        name = self.shared_function(key, read, ["BIGINT"] * (1 + has_zeros), ENTRIES)
+        self.note_read(name, source, units, has_zeros)
+        return name
+
+    def sparse_layer(self, source: int) -> SparseLayer | None:
+        array = self.sources[source]
+        return array.layer if isinstance(array, SparseSource) else None
 
     def shared_function(
         self, key: object, function: Callable[..., pa.Array], parameters: Sequence[str], type: str
@@ -61,6 +94,12 @@ class Session(Connection):
             self._names[key] = self.add_function(function, parameters, type)
         return self._names[key]
 
-    def units_read(self, sql: str) -> list[tuple[int, set[int]]]:
-        """The source and the units of each reader that `sql` calls."""
-        return [read for name, read in self._readers.items() if name in sql]
+    def note_read(
+        self, name: str, source: int, units: Collection[int], has_zeros: bool = True
+    ) -> None:
+        self._reads.append((name, Read(source, units, has_zeros)))
+
+    def units_read(self, sql: str) -> list[Read]:
+        """What the functions and tables that `sql` names read."""
+        named = {name for name in dict(self._reads) if name in sql}
+        return [read for name, read in self._reads if name in named]

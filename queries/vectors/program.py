@@ -7,6 +7,7 @@ import numpy as np
 
 from actstore.common.arrays import Array
 from actstore.queries.vectors.expression import Expression
+from actstore.store.layers.layer import Layer
 
 
 class Irregular(Exception):
@@ -19,6 +20,10 @@ class VectorInput(NamedTuple):
     array: Any  # a Layer, or anything with its `read`. None stands for the tile of a reduction.
     units: range
     row: int | None  # the column that has each token's row, with NaN for NULL; None for row 0
+
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.array, Layer) and self.array.is_sparse
 
 
 EVERY_UNIT = VectorInput(None, range(1 << 31), None)  # of whichever layer is reduced
@@ -51,3 +56,10 @@ class Program:
         """The narrowest that holds every output exactly."""
         is_double = any(output.type == "DOUBLE" for output in self.outputs)
         return np.dtype(np.float64 if is_double else np.float32)
+
+    def folds_entries(self, folds: tuple[str, ...]) -> bool:
+        """Whether these folds can skip the zeros of sparse vectors.
+
+        Beside a dense vector, the largest element may lie at any of them.
+        """
+        return all(v.is_sparse for v in self.vectors) or set(folds) <= {"sum", "count"}

@@ -122,15 +122,20 @@ class RowNumbers:
         return pa.array(self._compute(inputs)[1])
 
     def _compute(self, inputs: pa.Array) -> tuple[Array, Array]:
-        from actstore.queries.vectors.evaluator import Evaluator  # which loads LLVM
-
+        columns = as_columns(inputs.flatten())
         if (thread := threading.get_ident()) not in self._evaluators:
-            self._evaluators[thread] = Evaluator(
-                self._program, np.arange(self._program.width), self._folds
-            )
-        out, irregular = self._evaluators[thread].folds(as_columns(inputs.flatten()))
+            self._evaluators[thread] = self._evaluator(len(columns))
+        out, irregular = self._evaluators[thread].folds(columns)
         values, counts = out[:, 0], out[:, 1]
         with np.errstate(all="ignore"):
             numbers = self._function.finish(values, counts, self._program.width)
         overflows = (~np.isfinite(values) & (counts > 0)).any(axis=0)
         return numbers, irregular | overflows | (np.abs(numbers) > self._limit)
+
+    def _evaluator(self, columns: int) -> Any:
+        from actstore.queries.vectors.evaluator import Evaluator  # which loads LLVM
+        from actstore.queries.vectors.sparse_folds import SparseFolds
+
+        if any(vector.is_sparse for vector in self._program.vectors):
+            return SparseFolds(self._program, self._folds, columns)
+        return Evaluator(self._program, np.arange(self._program.width), self._folds)

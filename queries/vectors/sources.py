@@ -64,12 +64,12 @@ class LayerSource(Source):
         return self.layer
 
     def block(self, rows: Array, units: Array) -> pa.Array:
-        return _nan_as_null(self.layer.read(rows, units))
+        return nan_as_null(self.layer.read(rows, units))
 
     def elements(self, rows: Array, units: Array) -> pa.Array:
         if len(rows) and units.min() == units.max() and self._can_cache(int(units[0])):
-            return _nan_as_null(self._cached(rows, int(units[0])))
-        return _nan_as_null(self.layer.elements(rows, units))
+            return nan_as_null(self._cached(rows, int(units[0])))
+        return nan_as_null(self.layer.elements(rows, units))
 
     def _can_cache(self, unit: int) -> bool:
         room = self._cache_bytes // (4 * self.layer.spec.rows)
@@ -81,13 +81,18 @@ class LayerSource(Source):
         empty = np.empty(spec.rows, np.float32), np.zeros(spec.rows // spec.tile_rows + 1, bool)
         column, loaded = self._columns.setdefault(unit, empty)
         bands = rows // spec.tile_rows
-        bands = np.unique(bands[~loaded[bands]])
+        if len(bands := np.unique(bands[~loaded[bands]])):
+            loaded[self._load(column, bands, unit)] = True
+        return column[rows]
+
+    def _load(self, column: Array, bands: Array, unit: int) -> Array:
+        """Copy at least these bands of a unit into `column`, and return those that were."""
+        spec = self.layer.spec
         strip, within = divmod(unit, spec.tile_units)
         for band, tile in zip(bands.tolist(), self.layer.tiles(bands, strip), strict=True):
             piece = column[band * spec.tile_rows : (band + 1) * spec.tile_rows]
             piece[:] = tile[: len(piece), within]
-            loaded[band] = True
-        return column[rows]
+        return bands
 
 
 class Labels(NamedTuple):
@@ -145,7 +150,7 @@ class ResultSource(Source):
 
     def _to_arrow(self, values: Array) -> pa.Array:
         if self._labels is None:
-            items = _nan_as_null(values)
+            items = nan_as_null(values)
         else:
             places = self._labels.numbers.searchsorted(values.reshape(-1))
             items = self._labels.values.take(pa.array(places, mask=np.isnan(values.reshape(-1))))
@@ -169,7 +174,7 @@ def scatter(values: pa.Array, places: pa.Array) -> pa.Array:
     return values.take(pa.array(np.cumsum(~_nulls(places)) - 1, mask=_nulls(places)))
 
 
-def _nan_as_null(values: Array) -> pa.Array:
+def nan_as_null(values: Array) -> pa.Array:
     flat = values.reshape(-1)
     return pa.array(flat, mask=np.isnan(flat) if len(flat) and np.isnan(flat.max()) else None)
 

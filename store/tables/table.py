@@ -1,7 +1,7 @@
 """Reading a table whose columns lie in several row-aligned sets of Parquet files."""
 
 import bisect
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from pyarrow.dataset import ParquetFileFragment
 
 from actstore.common import settings
+from actstore.common.arrays import Array
 from actstore.store.tables.part import PartFile
 
 _DICTIONARY = pa.dictionary(pa.int32(), pa.string())
@@ -105,6 +106,26 @@ class TableRange:
             yield from (
                 (table if where is None else table.filter(where)).select(columns).to_batches()
             )
+
+
+class ChosenRows:
+    """Some rows of `tokens`. `choose` gives those of a range that are wanted, ascending."""
+
+    def __init__(self, table: Table, choose: Callable[[range], Array]) -> None:
+        self._table, self._choose, self.schema = table, choose, table.schema
+
+    def batches(
+        self, columns: Sequence[str], where: pc.Expression | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        needed = list(dict.fromkeys(["token_id", *columns, *tested_columns(self.schema, where)]))
+        step = settings.sizes.row_group_rows
+        for part in self._table.files[0].parts:
+            for start in range(0, len(part.rows), step):
+                if len(chosen := self._choose(part.rows[start : start + step])):
+                    rows = range(chosen[0], chosen[-1] + 1)
+                    table = TableRange(self._table, rows).read(needed).take(chosen - rows.start)
+                    table = table if where is None else table.filter(where)
+                    yield from table.select(columns).to_batches()
 
 
 def tested_columns(schema: pa.Schema, where: pc.Expression | None) -> list[str]:

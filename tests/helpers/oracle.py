@@ -7,6 +7,7 @@ from decimal import Decimal
 import duckdb
 import numpy as np
 import pyarrow as pa
+import scipy.sparse
 
 import actstore
 from actstore.common.resources import Resources
@@ -20,10 +21,11 @@ WIDTHS = {"c": 7, "h": 7, "u": 4}
 class Fixture:
     """In c, unit 2 is constant, 4 has many ties, 5 has gaps and 6 is nearly all missing.
 
-    Tokens 13 and 77 have no vectors at all; word, pos and score have NULLs.
+    Tokens 13 and 77 have no vectors at all; word, pos and score have NULLs. The share `zeros`
+    of the values are 0, and the layers named in `sparse` are stored so.
     """
 
-    def __init__(self, path, dtype="float32", seed=0):
+    def __init__(self, path, dtype="float32", seed=0, zeros=0, sparse=""):
         rng = np.random.default_rng(seed)
         sentence = np.arange(ROWS) // 6
         words = np.array(["the", "cat", "sat", "The", "a", "=SUM(A1)", "it's", None], object)
@@ -39,6 +41,8 @@ class Fixture:
             }
         )
         self.layers = {n: rng.normal(size=(ROWS, w)).astype(dtype) for n, w in WIDTHS.items()}
+        for values in self.layers.values() if zeros else ():
+            values[rng.random(values.shape) < zeros] = 0
         c = self.layers["c"]
         c[:, 2] = 0.1
         c[:, 4] = c[:, 4].round()
@@ -61,7 +65,8 @@ class Fixture:
             }
         )
         with actstore.create(path, dtype=dtype) as writer:
-            writer.append(self.tokens, self.layers, sentences=sentences, spans=spans)
+            layers = {n: as_sparse(v) if n in sparse else v for n, v in self.layers.items()}
+            writer.append(self.tokens, layers, sentences=sentences, spans=spans)
         self.dataset = actstore.open(path)
         self.duckdb = self._materialise(sentences, spans)
 
@@ -96,6 +101,10 @@ class Fixture:
             assert_same(actual, expected, ordered, f"{query} ({pushdown=})")
             assert not same_names or actual.column_names == expected.column_names
         return expected
+
+
+def as_sparse(values):
+    return scipy.sparse.csr_array(values.astype(np.float32))  # SciPy has no float16
 
 
 def run_query(path, query, pushdown):

@@ -40,6 +40,15 @@ def test_streamed(data, case):
     assert "streamed" in steps(data, check(data, case))
 
 
+@pytest.mark.parametrize("case", cases("sparse"))
+def test_sparse(sparse_data, large_tasks, case):
+    case, expected = case.split("\n~~ ")
+    step, how = expected.split(": ")
+    plan = sparse_data.ours(f"EXPLAIN {check(sparse_data, case)}").to_pylist()
+    found = [row["detail"] for row in plan if row["step"] == step and row["layer"] != "h"]
+    assert found and all(how in detail for detail in found)
+
+
 @pytest.mark.parametrize("case", cases("metadata"))
 def test_metadata_only(data, case, tiles_read):
     assert steps(data, check(data, case)) == {"metadata only"}

@@ -50,6 +50,10 @@ def test_random_queries(data, half_data, large_tasks, first):
     assert sum(compare(half_data if seed % 3 == 0 else data, seed) for seed in seeds) > 3
 
 
+def test_random_queries_of_sparse_layers(sparse_data, large_tasks):
+    assert sum(compare(sparse_data, seed) for seed in range(10)) > 3
+
+
 @pytest.fixture
 def wide(tmp_path, real_tiles):
     """Two strips, which end in the middle of the processor's vectors."""

@@ -78,6 +78,11 @@ def test_aggregates(data, half_data, seed):
     (half_data if seed % 3 == 0 else data).check(*generate(random.Random(seed)))
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_aggregates_of_sparse_layers(sparse_data, large_tasks, seed):
+    sparse_data.check(*generate(random.Random(seed)))
+
+
 @pytest.mark.parametrize("seed", range(24))
 def test_top_k_per_unit(data, half_data, seed):
     rng = random.Random(seed)

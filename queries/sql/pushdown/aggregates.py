@@ -11,6 +11,7 @@ from sqlglot import exp
 
 from actstore.queries.sql.parse import dialect
 from actstore.queries.sql.parse.dialect import Node
+from actstore.queries.sql.plan import TooManyGroups
 from actstore.queries.sql.pushdown.aggregate_calls import Recogniser, Request
 from actstore.queries.sql.pushdown.group_by import Grouping, NotPushed
 from actstore.queries.sql.pushdown.pass_builder import PassBuilder
@@ -40,6 +41,9 @@ def push_down(
         return None
     keys = grouping.keys()
     token_keys = keys if choice is None else _token_keys(keys, choice, scope)
+    skips_zeros = choice is not None and choice.reads_entries(session)
+    if skips_zeros and token_keys and TooManyGroups in scope.draft.avoids:
+        raise NotPushed("its groups and units make more pairs than there are values")
     columns = [(key, f"__key{number}") for number, key in enumerate(token_keys)]
     columns += [(key, f"__{key.name.lower()}") for key in keys if key not in token_keys]
     rest = grouping.rest(columns)

@@ -4,9 +4,9 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 from sqlglot import exp
 
+from actstore.common.arrays import as_array
 from actstore.queries.sql.parse import dialect, functions, operators
 from actstore.queries.sql.parse.dialect import Node, columns_in
 from actstore.queries.sql.plan import UnitsByLayer
@@ -15,7 +15,7 @@ from actstore.queries.sql.rewrite.programs import NotCompiled, ProgramBuilder
 from actstore.queries.sql.rewrite.subscripts import indices
 from actstore.queries.sql.rewrite.vectors import Literal, Mapped, Operand, Stored, Vector, leaves
 from actstore.queries.vectors.expression import Element, cast, needs
-from actstore.queries.vectors.program import EVERY_UNIT, Program
+from actstore.queries.vectors.program import EVERY_UNIT, Irregular, Program
 
 
 @dataclass(frozen=True)
@@ -92,11 +92,11 @@ class Arguments:
                 break
         else:
             raise NotCompiled("it may have a value where no layer has one")
-        units = self._choice.units if self._choice else {tile.source: np.array(tile.units)}
+        units = self._choice.units if self._choice else {tile.source: as_array(tile.units)}
         types = [output.type for output in outputs]
         if outputs in ([Element(0, "FLOAT")], [cast(Element(0, "FLOAT"), "DOUBLE")]):
             return Input(tile.row, units, shape, types)
-        if not self._scope.draft.compiles_aggregates:
+        if Irregular in self._scope.draft.avoids:
             raise NotCompiled("it gives an infinity, a NaN or an error")
         return Input(tile.row, units, shape, types, builder.program(outputs), builder.columns)
 

@@ -15,10 +15,9 @@ from actstore.queries.sql.plan import Aggregate, Pass
 from actstore.queries.sql.pushdown.aggregate_calls import Request
 from actstore.queries.sql.pushdown.group_by import NotPushed
 from actstore.queries.sql.pushdown.per_token import PerToken
-from actstore.queries.sql.rewrite.activations import (
-    METADATA,
-)
 from actstore.queries.sql.rewrite.vectors import Stored
+from actstore.queries.sql.rewrite.zeros import firing_tokens
+from actstore.queries.sql.session import METADATA
 from actstore.queries.vectors.sources import ResultSource
 from actstore.store.format.names import RESERVED
 
@@ -27,16 +26,27 @@ class PassBuilder:
     """Collects the selection's columns and the aggregates. Any method may raise NotPushed."""
 
     def __init__(
-        self, select: exp.Select, per_token: PerToken, skipped: Sequence[Node] = ()
+        self,
+        select: exp.Select,
+        per_token: PerToken,
+        skipped: Sequence[Node] = (),
+        tokens: str = METADATA,
     ) -> None:
-        """`skipped` are the conditions of WHERE that the aggregates apply themselves."""
+        """`skipped` are the conditions of WHERE that the aggregates apply themselves.
+
+        `tokens` is a table with the metadata of all tokens of `activations` that can matter.
+        """
         if not per_token.scope.detachable:
             raise NotPushed("it is in a recursive query, or shares a random CTE")
         self._scope, self._choice = per_token.scope, per_token.choice
         self._session, self._per_token = self._scope.session, per_token
         self._columns: dict[tuple[str, str], str] = {}  # (expression, draw): name
         self._aggregates: list[Aggregate] = []
-        self._selection = self._from_and_where(select, skipped)
+        choice = self._choice
+        self._skips_zeros = choice is not None and choice.reads_entries(self._session)
+        if choice is not None and self._skips_zeros and len(choice.units) == 1:
+            tokens = firing_tokens(self._scope, *next(iter(choice.units.items())))
+        self._selection = self._from_and_where(select, skipped, tokens)
 
     def add(self, request: Request, type: str, text: str = "") -> Stored:
         """Add an aggregate of this DuckDB type, and return its results for the row `__group`."""
@@ -112,10 +122,19 @@ class PassBuilder:
             tables, name = None, session.add_table(pa.table({GROUP: [0]}))
         unit_filter = self._choice.unit_filter if self._choice else None
         return Pass(
-            name, selection, tables, needs_token, self._aggregates, unit_filter, description
+            name,
+            selection,
+            tables,
+            needs_token,
+            self._aggregates,
+            unit_filter,
+            description,
+            self._skips_zeros,
         )
 
-    def _from_and_where(self, select: exp.Select, skipped: Sequence[Node]) -> Selection:
+    def _from_and_where(
+        self, select: exp.Select, skipped: Sequence[Node], tokens: str
+    ) -> Selection:
         """In these, the metadata of `tokens` stands in for `activations`."""
         choice = self._choice
         conditions = dialect.conjuncts(select.args.get("where"))
@@ -130,7 +149,7 @@ class PassBuilder:
             conditions = [c for c in choice.other_conditions if id(c) not in map(id, skipped)]
             originals = clauses(select, ("from_", "joins"))
             place = next(n for n, t in enumerate(originals) if t.this is choice.relation.node)
-            tables[place].set("this", raw(f"{METADATA} AS {dialect.quote(choice.relation.name)}"))
+            tables[place].set("this", raw(f"{tokens} AS {dialect.quote(choice.relation.name)}"))
         for table in tables:
             for node in list(table.walk(prune=lambda node: node.arg_key == "on")):
                 if node.arg_key == "on":

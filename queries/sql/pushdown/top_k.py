@@ -1,5 +1,6 @@
 """Top k per unit: when a query keeps only each unit's best rows, only those are made."""
 
+import functools
 import re
 from typing import NamedTuple
 
@@ -11,12 +12,15 @@ from actstore.queries.sql.parse.dialect import Node, clauses
 from actstore.queries.sql.plan import TopK
 from actstore.queries.sql.pushdown.aggregate_calls import MAX_TOP, Request
 from actstore.queries.sql.pushdown.group_by import NotPushed, aggregates_of
-from actstore.queries.sql.pushdown.operands import Input
+from actstore.queries.sql.pushdown.operands import Arguments, Input
 from actstore.queries.sql.pushdown.pass_builder import PassBuilder
 from actstore.queries.sql.pushdown.per_token import PerToken
 from actstore.queries.sql.rewrite.activations import UNIT_COLUMNS, UnitChoice, activations_query
 from actstore.queries.sql.rewrite.expressions import Rewriter
 from actstore.queries.sql.rewrite.scope import Relation, Scope
+from actstore.queries.sql.rewrite.zeros import some_tokens
+from actstore.queries.sql.session import METADATA
+from actstore.queries.vectors.sparse_source import among, are_few, best_of_units
 
 
 class _Ranking(NamedTuple):
@@ -39,10 +43,16 @@ def best_rows(
     if scope.sees_random_cte and any(part.find(exp.Query) for part in choice.other_conditions):
         raise NotPushed("its filter may read a random CTE")
     session, k = scope.session, ranking.k
-    builder = PassBuilder(select, PerToken(select, scope, rewriter, choice))
+    per_token = PerToken(select, scope, rewriter, choice)
+    top = Top(k + 1, largest=bool(first.args.get("desc")))
+    reads_entries = choice.reads_entries(session)
+    masks = list(filter(per_token.reads_value, choice.other_conditions)) if reads_entries else []
+    builder = PassBuilder(select, per_token, masks, _candidates(scope, choice, top))
     row = f"{dialect.quote(choice.relation.name)}.token_id"
     source = Input(row, choice.units, "activations")
-    top = Top(k + 1, largest=bool(first.args.get("desc")))
+    if masks:
+        arguments = Arguments(per_token)
+        source = arguments.compile(arguments.masked(arguments.of_activations(first.this), masks))
     for statistic in ("values", "ids"):
         builder.add(
             Request(source, top, statistic, first, label=dialect.raw(row), as_list=True), ""
@@ -54,6 +64,16 @@ def best_rows(
     session.execute(f"CREATE TEMP VIEW {step.name} AS {activations_query(session, {})}")
     scope.draft.steps.append(step)
     return step.name
+
+
+def _candidates(scope: Scope, choice: UnitChoice, top: Top) -> str:
+    """A table of metadata that has each unit's best tokens. An index tells those of a few units."""
+    (source, units), *others = choice.units.items()
+    layer = scope.session.sparse_layer(source)
+    if layer is None or others or choice.other_conditions or not are_few(layer, units):
+        return METADATA
+    rows = functools.partial(best_of_units, layer, units, top.k, top.largest)
+    return some_tokens(scope, source, units, among(rows))
 
 
 def _find_ranking(select: exp.Select, scope: Scope) -> _Ranking | None:

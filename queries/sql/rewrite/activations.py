@@ -1,22 +1,25 @@
 """Narrowing `activations` to the layers and units that a SELECT needs."""
 
-from collections.abc import Iterable, Mapping
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 from sqlglot import exp
 
+from actstore.common.arrays import Array
 from actstore.common.errors import unknown, warn
 from actstore.queries.sql.parse import dialect, functions
 from actstore.queries.sql.parse.dialect import Node, columns_in, literal
 from actstore.queries.sql.plan import UnitFilter, UnitsByLayer
 from actstore.queries.sql.rewrite.expressions import Rewriter
 from actstore.queries.sql.rewrite.scope import Relation, Scope
-from actstore.queries.sql.session import Session
+from actstore.queries.sql.rewrite.zeros import excludes_zeros, firing_tokens
+from actstore.queries.sql.session import METADATA, Session
+from actstore.queries.vectors.sparse_source import slice_units
 from actstore.store.format.names import RESERVED
 
-METADATA = "__tokens"  # `tokens` without its vectors
 UNIT_COLUMNS = frozenset({"layer", "unit"})
 
 
@@ -30,6 +33,11 @@ class UnitChoice:
     filtered_first: bool = True  # False if a join or a sample sees the rows before WHERE does
     unit_filter: UnitFilter | None = None  # for the conditions that hold a subquery
     fixed: frozenset[str] = frozenset()  # those of `layer` and `unit` that it sets to one value
+    skips_zeros: bool = False  # whether a layer is sparse, and no zero or NULL meets WHERE
+
+    def reads_entries(self, session: Session) -> bool:
+        """Whether all of its rows are entries of sparse layers."""
+        return self.skips_zeros and all(map(session.sparse_layer, self.units))
 
 
 def choose_units(
@@ -39,7 +47,7 @@ def choose_units(
     session = scope.session
     units = every_unit(session)
     conditions = dialect.conjuncts(select.args.get("where"))
-    if not _is_filtered_first(select, relation):
+    if not is_filtered_first(select, relation):
         return UnitChoice(relation, units, conditions, filtered_first=False)
     table = session.add_table(unit_table(session, units))
     query = f"SELECT __source, unit FROM {table} AS {dialect.quote(relation.name)} WHERE "
@@ -58,14 +66,22 @@ def choose_units(
             now.append(dialect.sql(holder))
     if now:
         units = fetch_units(session, query + " AND ".join(now), " AND ".join(now))
+
+    def value(column: Node) -> Node | None:
+        return column if reserved_columns(column, relation, scope) == {"value"} else None
+
+    skips_zeros = any(map(session.sparse_layer, units)) and any(
+        excludes_zeros(condition, scope, rewriter, value) for condition in others
+    )
     if not later or not units:
-        return UnitChoice(relation, units, others)
+        return UnitChoice(relation, units, others, skips_zeros=skips_zeros)
     query = scope.enclose(query + " AND ".join(now + later))
-    step = UnitFilter(session.fresh_name("units"), query, units, _may_read_values(select, relation))
+    reads_values = _may_read_values(select, relation)
+    step = UnitFilter(session.fresh_name("units"), query, units, reads_values, skips_zeros)
     session.add_table(unit_table(session, {}), step.name)
     session.execute(f"CREATE TEMP VIEW {step.rows} AS {activations_query(session, {})}")
     scope.draft.steps.append(step)
-    return UnitChoice(relation, units, others, True, step, frozenset(fixed))
+    return UnitChoice(relation, units, others, True, step, frozenset(fixed), skips_zeros)
 
 
 def every_unit(session: Session) -> UnitsByLayer:
@@ -82,40 +98,61 @@ def fetch_units(session: Session, query: str, condition: str) -> UnitsByLayer:
 
 
 def activations_query(
-    session: Session, wanted: Mapping[int, Iterable[int]], read: bool = True
+    session: Session,
+    wanted: Mapping[int, Sequence[int] | Array],
+    read: bool = True,
+    firing: Callable[[int, Array], str] | None = None,
 ) -> str:
-    """A query for the rows of `activations` with these units of these layers."""
+    """A query for the rows of `activations` with these units of these layers.
+
+    With `firing`, sparse layers have no rows for zeros. It names a table of metadata that has at
+    least the tokens at which some units of a layer are not 0.
+    """
     names = list(session.store.layers)
     branches = []
     for source, chosen in wanted.items():
-        units = [int(unit) for unit in chosen]
-        every = units == list(range(len(units)))
-        listed = f"range({len(units)})" if every else f"{units}::BIGINT[]"
-        values = (
-            f"unnest({session.list_reader(source, units)}(token_id))" if read else "NULL::FLOAT"
+        units, layer = np.asarray(chosen, np.int64), f"{literal(names[source])} AS layer"
+        if read and session.sparse_layer(source) and (firing or len(units) > slice_units()):
+            entries = _entries(session, source, units, firing and firing(source, units))
+            columns = f"{layer}, __entry.unit AS unit, __entry.value AS value"
+            branches.append(f"SELECT * EXCLUDE (__entry), {columns} FROM ({entries})")
+            continue
+        every = np.array_equal(units, np.arange(len(units)))
+        listed = f"range({len(units)})" if every else f"{units.tolist()}::BIGINT[]"
+        reader = read and session.list_reader(
+            source, range(len(units)) if every else units.tolist()
         )
+        values = f"unnest({reader}(token_id))" if read else "NULL::FLOAT"
         branches.append(
-            f"SELECT *, {literal(names[source])} AS layer, "
-            f"unnest({listed}) AS unit, {values} AS value FROM {METADATA}"
+            f"SELECT *, {layer}, unnest({listed}) AS unit, {values} AS value FROM {METADATA}"
         )
     nothing = "NULL::VARCHAR AS layer, NULL::BIGINT AS unit, NULL::FLOAT AS value"
     return " UNION ALL ".join(branches) or f"SELECT *, {nothing} FROM {METADATA} WHERE false"
 
 
+def _entries(session: Session, source: int, units: Array, tokens: str | None) -> str:
+    """A query for the entries of these `tokens`, or else for all values, a slice at a time."""
+    reader = session.entry_reader(source, units, has_zeros=tokens is None)
+    if tokens is not None:
+        return f"SELECT *, unnest({reader}(token_id)) AS __entry FROM {tokens}"
+    slices = f"SELECT *, unnest(range(0, {len(units)}, {slice_units()})) AS __from FROM {METADATA}"
+    return (
+        f"SELECT * EXCLUDE (__from), unnest({reader}(token_id, __from)) AS __entry FROM ({slices})"
+    )
+
+
 def narrow(select: exp.Select, uses: list[UnitChoice], scope: Scope, view: str | None) -> None:
     """Put a query for just the chosen units, or else `view`, in the place of `activations`."""
-    queries = [
-        f"FROM {name}"
-        if (name := view or (use.unit_filter and use.unit_filter.rows))
-        else activations_query(scope.session, use.units, _may_read_values(select, use.relation))
-        for use in uses
-    ]
-    for use, query in zip(uses, queries, strict=True):
-        node = use.relation.node
-        node.set("alias", exp.TableAlias(this=exp.to_identifier(node.alias_or_name, quoted=True)))
-        node.set("catalog", None)
-        node.set("db", None)
-        node.set("this", dialect.raw(f"({query})"))
+
+    def query(use: UnitChoice) -> str:
+        if name := view or (use.unit_filter and use.unit_filter.rows):
+            return f"FROM {name}"
+        firing = functools.partial(firing_tokens, scope) if use.skips_zeros else None
+        read = _may_read_values(select, use.relation)
+        return activations_query(scope.session, use.units, read, firing)
+
+    for use, text in zip(uses, list(map(query, uses)), strict=True):
+        use.relation.read_from(text)
     if uses:  # a condition that chose units is not evaluated again, as it may read a sample
         unused = set.intersection(*(set(map(id, use.other_conditions)) for use in uses))
         left = [condition for condition in uses[0].other_conditions if id(condition) in unused]
@@ -184,7 +221,8 @@ def reads_whole_row(node: Node, relation: Relation) -> bool:
     )
 
 
-def _is_filtered_first(select: exp.Select, relation: Relation) -> bool:
+def is_filtered_first(select: exp.Select, relation: Relation) -> bool:
+    """Whether WHERE may be applied to a table before any join or sample sees its rows."""
     if select.args.get("sample") or relation.node.args.get("sample"):
         return False
     if relation.node.parent is None or relation.node.parent.parent is not select:

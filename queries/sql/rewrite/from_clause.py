@@ -79,12 +79,10 @@ def _add_table(node: Node, scope: Scope, plan: Plan) -> list[exp.Join]:
     name = pivots[-1].alias if pivots else node.alias_or_name
     if not name and isinstance(node.this, exp.Anonymous):
         name = node.this.name
-    is_activations = (
-        isinstance(node, exp.Table)
-        and node.name.lower() == "activations"
-        and not (pivots or node.alias_column_names or scope.is_cte("activations"))
-    )
-    scope.relations.append(Relation(name.lower(), dialect.sql(node), node, visible, is_activations))
+    is_plain = isinstance(node, exp.Table) and not (pivots or node.alias_column_names)
+    is_named = is_plain and not isinstance(node.this, exp.Anonymous)
+    table = node.name.lower() if is_named and not scope.is_cte(node.name.lower()) else ""
+    scope.relations.append(Relation(name.lower(), dialect.sql(node), node, visible, table))
     return []
 
 

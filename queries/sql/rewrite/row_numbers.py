@@ -29,6 +29,8 @@ def row_number_sql(
     numbers = RowNumbers(function, program, kinds, LIMITS[type])
     key = plain, outputs, program.constants
     scope.draft.fallbacks.append(plain)
+    if not program.folds_entries(kinds):
+        scope.draft.dense_folds.append(plain)
     fields = [f"i{number}" for number in range(len(builder.columns))]
     parameters = [f"STRUCT({', '.join(f'{field} DOUBLE' for field in fields)})"]
     values = session.shared_function((key, "values"), numbers.values, parameters, type)

@@ -22,13 +22,21 @@ class Relation:
     sql: str
     node: Node
     scope: "Scope"  # what the item itself can see
-    is_activations: bool = False
+    table: str = ""  # its name in lower case, if it is a table as it stands and no CTE
     only_filters: bool = False  # after SEMI or ANTI JOIN, so that only its ON sees its columns
 
     @functools.cached_property
     def columns(self) -> dict[str, str]:
         described = self.scope.describe(f"SELECT * FROM {self.sql}")
         return {column.name.lower(): column.type for column in reversed(described)}
+
+    def read_from(self, query: str) -> None:
+        """Put a query in the place of a table, under its name."""
+        node = self.node
+        node.set("alias", exp.TableAlias(this=exp.to_identifier(node.alias_or_name, quoted=True)))
+        node.set("catalog", None)
+        node.set("db", None)
+        node.set("this", dialect.raw(f"({query})"))
 
 
 @dataclass

@@ -12,13 +12,14 @@ from actstore.queries.selection.table_scan import TableScan
 from actstore.queries.sql.parse.dialect import parse, quote, sql
 from actstore.queries.sql.plan import Draft, UnitStatistics
 from actstore.queries.sql.planner import plan
-from actstore.queries.sql.rewrite.activations import METADATA, activations_query, every_unit
+from actstore.queries.sql.rewrite.activations import activations_query, every_unit
 from actstore.queries.sql.rewrite.scope import Scope
 from actstore.queries.sql.rewrite.units import Needs
-from actstore.queries.sql.rewrite.vectors import Computed, Stored, labelled_width
+from actstore.queries.sql.rewrite.vectors import Computed, labelled_width
+from actstore.queries.sql.rewrite.zeros import tokens_query
 from actstore.queries.sql.run.lookups import Context, SpanDepth
 from actstore.queries.sql.run.unit_table import UnitTable
-from actstore.queries.sql.session import Session
+from actstore.queries.sql.session import METADATA, Session
 from actstore.store.format.manifest import UNITS
 from actstore.store.tables.columns import with_named_index
 
@@ -67,11 +68,7 @@ def _define_activations(session: Session) -> None:
 
 def tokens_view(session: Session) -> str:
     """The statement that defines `tokens`: the metadata, and a vector for each layer."""
-    columns = ["*"]
-    for source, (name, layer) in enumerate(session.store.layers.items()):
-        vector = Stored(session, source, "token_id", range(layer.spec.units))
-        columns.append(f"{vector.packed()} AS {quote(name)}")
-    return f"CREATE OR REPLACE TEMP VIEW tokens AS SELECT {', '.join(columns)} FROM {METADATA}"
+    return f"CREATE OR REPLACE TEMP VIEW tokens AS {tokens_query(session)}"
 
 
 def _add_user_table(session: Session, name: str, table: Any) -> None:

@@ -20,10 +20,9 @@ from actstore.queries.selection.selection import Selection
 from actstore.queries.selection.table_scan import TableScan
 from actstore.queries.sql.parse import dialect, functions
 from actstore.queries.sql.parse.dialect import Node
-from actstore.queries.sql.rewrite.activations import METADATA
 from actstore.queries.sql.rewrite.vectors import MARK
 from actstore.queries.sql.run.catalog import tokens_view
-from actstore.queries.sql.session import Session
+from actstore.queries.sql.session import METADATA, Session
 from actstore.store.tables.table import TableRange
 
 # What may differ from task to task: the clock, the time zone, and text under a collation.

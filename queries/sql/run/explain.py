@@ -2,25 +2,31 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 
-from actstore.common.arrays import ceil_div
-from actstore.queries.engine.executor import count_tiles
+from actstore.common.arrays import Array, as_array, ceil_div
+from actstore.queries.engine.executor import count_reads
+from actstore.queries.engine.sparse_reductions import sparse_form
 from actstore.queries.selection.targets import NotFinite
 from actstore.queries.sql.parse.dialect import tokenize
 from actstore.queries.sql.plan import Pass, Plan, TopK, UnitFilter, needed
 from actstore.queries.sql.rewrite.activations import every_unit
 from actstore.queries.sql.rewrite.vectors import Stored
 from actstore.queries.sql.run.answer import output_vectors
-from actstore.queries.sql.run.steps import distinct, make_jobs, stored_inputs
-from actstore.queries.sql.session import Session
+from actstore.queries.sql.run.steps import check_groups, distinct, make_jobs, stored_inputs
+from actstore.queries.sql.session import Read, Session
+from actstore.queries.vectors.sparse_source import are_few
 from actstore.store.layers.layer import Layer
+from actstore.store.layers.sparse.layer import SparseLayer
 
 COMPILED = "compiled, and run as DuckDB asks for rows"
+# How a sparse layer is read
+BY_ROW, BY_UNIT = "only the non-zeros are read", "the index by unit is read"
+DENSELY = "the zeros are filled in, in dense blocks"
 
 Row = dict[str, object]
 SCHEMA = pa.schema(
@@ -52,21 +58,30 @@ def _pushed(session: Session, plan: Plan, step: Pass) -> Iterator[Row]:
     if not (step.unit_filter or needed(plan.steps, query) or session.units_read(query)):
         with suppress(NotFinite):  # running the query will say what follows from that
             selected = stored_inputs(session, step, grouped=False)
+            if step.skips_zeros and (keys := ", ".join(step.selection.keys)):
+                groups = session.scalar(f"count(*) FROM (SELECT DISTINCT {keys} FROM ({query}))")
+                check_groups(session, step, groups, selected)
             jobs = distinct(make_jobs(session, step, selected, 1, None))
     layers = list(session.store.layers.values())
     for source in dict.fromkeys(source for each in step.aggregates for source in each.units):
         layer = layers[source]
-        units = {unit for each in step.aggregates for unit in each.units.get(source, ())}
+        reads = [
+            Read(source, each.units[source], not sparse_form(each.reduction, each.program))
+            if layer.is_sparse
+            else Read(source, each.units[source])
+            for each in step.aggregates
+            if source in each.units
+        ]
         its_jobs = [job for job in jobs or [] if job.layer is layer]
-        tiles = None if jobs is None else count_tiles(its_jobs, session.resources)
-        yield _row("pushed down", layer, units, tiles, step.description)
-    others: defaultdict[Layer, set[int]] = defaultdict(set)
+        counts = None if jobs is None else count_reads(its_jobs, session.resources)
+        yield _row("pushed down", layer, reads, counts, step.description)
+    others: defaultdict[Layer, list[Read]] = defaultdict(list)
     for program in filter(None, (each.program for each in step.aggregates)):
         for vector in program.vectors:
             if isinstance(vector.array, Layer):
-                others[vector.array].update(vector.units)
-    for layer, units in others.items():
-        yield _row("pushed down", layer, units, None, step.description)
+                others[vector.array].append(Read(layers.index(vector.array), vector.units))
+    for layer, reads in others.items():
+        yield _row("pushed down", layer, reads, None, step.description)
 
 
 def _streamed(session: Session, plan: Plan) -> Iterator[Row]:
@@ -76,20 +91,21 @@ def _streamed(session: Session, plan: Plan) -> Iterator[Row]:
         plain = plain.replace(f"THEN {fallback} END", "")
     uncompiled = session.units_read(plain)
     vectors = output_vectors(session, plan.sql)
-    uncompiled += [(v.source, set(v.units)) for v in vectors if isinstance(v, Stored)]
+    uncompiled += [Read(v.source, v.units) for v in vectors if isinstance(v, Stored)]
     for step in plan.steps:
         if isinstance(step, UnitFilter) and step.reads_values and step.rows in sql:
-            uncompiled += [(source, set(units)) for source, units in step.candidates.items()]
+            uncompiled += [Read(*pair, not step.skips_zeros) for pair in step.candidates.items()]
     if _names_activations(plan.sql):
-        uncompiled += [(source, set(units)) for source, units in every_unit(session).items()]
-    reads = uncompiled + session.units_read(sql)
+        uncompiled += itertools.starmap(Read, every_unit(session).items())
+    reads = uncompiled + [read._replace(has_zeros=False) for read in session.units_read(sql)]
+    reads += [read for fold in plan.dense_folds if fold in sql for read in session.units_read(fold)]
     detail = "read as DuckDB asks for rows"
     if plan.not_pushed:
         detail = "left to DuckDB, as " + "; ".join(dict.fromkeys(plan.not_pushed))
     for number, layer in enumerate(session.store.layers.values()):
-        if units := {unit for source, some in reads if source == number for unit in some}:
-            is_compiled = all(source != number for source, _ in uncompiled)
-            yield _row("streamed", layer, units, None, COMPILED if is_compiled else detail)
+        if its_reads := [read for read in reads if read.source == number and len(read.units)]:
+            is_compiled = all(read.source != number for read in uncompiled)
+            yield _row("streamed", layer, its_reads, None, COMPILED if is_compiled else detail)
 
 
 def _names_activations(sql: str) -> bool:
@@ -100,16 +116,36 @@ def _names_activations(sql: str) -> bool:
     )
 
 
-def _row(kind: str, layer: Layer, units: Collection[int], tiles: int | None, detail: str) -> Row:
-    spec = layer.spec
-    strips = len(np.unique(np.array(list(units)) // spec.tile_units))
-    count = strips * ceil_div(spec.rows, spec.tile_rows) if tiles is None else tiles
+def _row(
+    kind: str, layer: Layer, reads: list[Read], counts: tuple[int, int] | None, detail: str
+) -> Row:
+    """`counts` are the tiles and their bytes, if they are known."""
+    units = _union(read.units for read in reads)
+    tiles, size = counts or _all_tokens(layer, units)
+    if isinstance(layer, SparseLayer):
+        wide = [read for read in reads if not are_few(layer, read.units)]
+        how = DENSELY if any(read.has_zeros for read in wide) else BY_ROW if wide else BY_UNIT
+        detail = f"{detail}; {how}"
     return {
         "step": kind,
         "layer": layer.name,
         "units": len(units),
-        "tiles": count,
-        "bytes": count * layer.layout.tile_bytes,
-        "exact": tiles is not None,
+        "tiles": tiles,
+        "bytes": size,
+        "exact": counts is not None,
         "detail": detail,
     }
+
+
+def _all_tokens(layer: Layer, units: Array) -> tuple[int, int]:
+    """The tiles that hold these units, and their bytes."""
+    bands = ceil_div(layer.spec.rows, layer.spec.tile_rows)
+    if isinstance(layer, SparseLayer):
+        sizes = layer.chunk_sizes(np.arange(bands), units)
+        return len(sizes), int(sizes.sum())
+    tiles = bands * len(np.unique(units // layer.spec.tile_units))
+    return tiles, tiles * layer.layout.tile_bytes
+
+
+def _union(sets: Iterable[Collection[int]]) -> Array:
+    return np.unique(np.concatenate([as_array(s) if isinstance(s, range) else s for s in sets]))

@@ -1,9 +1,10 @@
 """Running a query: check it, plan it, and stream its answer."""
 
+import functools
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from typing import Any
+from typing import Any, TypeVar
 
 import duckdb
 import pyarrow as pa
@@ -17,7 +18,7 @@ from actstore.queries.selection.range_query import Coverage, RangeQuery
 from actstore.queries.selection.selection import Selection
 from actstore.queries.selection.stored import StoredQuery
 from actstore.queries.sql.parse import dialect, functions
-from actstore.queries.sql.plan import Draft, Plan, Step
+from actstore.queries.sql.plan import Draft, Plan, Step, TooManyGroups
 from actstore.queries.sql.planner import plan
 from actstore.queries.sql.rewrite.scope import Scope
 from actstore.queries.sql.rewrite.units import everything, unit_needs
@@ -33,6 +34,8 @@ from actstore.store.format.manifest import UNITS
 from actstore.store.reader import Store
 
 Params = Sequence[Any] | Mapping[str, Any] | None
+Avoided = Collection[type[Exception]]
+T = TypeVar("T")
 
 
 def run(
@@ -55,7 +58,8 @@ def run(
         with translated(session, query):
             text, is_explain = _one_query(session, query)
             if is_explain:
-                return iter([explain(session, make_plan(session, text, tables, pushdown))])
+                planned = functools.partial(make_plan, session, text, tables, pushdown)
+                return iter([_retried(lambda avoids: explain(session, planned(avoids=avoids)))])
             sql = _run_steps(session, text, tables, pushdown)
         stack.pop_all()
     return answer.batches(session, sql, query)
@@ -92,14 +96,14 @@ def make_plan(
     tables: Mapping[str, Any] | None = None,
     pushdown: bool = True,
     run_early: Callable[[Sequence[Step]], None] = lambda steps: None,
-    compiles_aggregates: bool = True,
+    avoids: Avoided = (),
 ) -> Plan:
     """Plan one SELECT. DuckDB is asked about names, types and constants, and reads nothing."""
     if not isinstance(tables, Mapping | None):
         raise ActstoreError("`tables` must be a dict, such as {'lexicon': frame}.")
     words = _mentioned(query)
     build_catalog(session, words, tables or {})
-    draft = Draft(pushdown, compiles_aggregates, "collate" in words, run_early)
+    draft = Draft(pushdown, avoids, "collate" in words, run_early)
     has_vectors = bool(tables or words & {"tokens", "activations"})
     has_units = UNITS not in map(str.lower, tables or {})  # a user's table takes precedence
     try:
@@ -128,16 +132,24 @@ def _run_steps(
 ) -> str:
     """Plan a query, run the steps, and return the SQL that is left."""
 
-    def attempt(compiles_aggregates: bool) -> str:
+    def attempt(avoids: Avoided) -> str:
         runner = StepRunner(session)
-        planned = make_plan(session, query, tables, pushdown, runner.run, compiles_aggregates)
+        planned = make_plan(session, query, tables, pushdown, runner.run, avoids)
         runner.run(planned.steps)
         return planned.sql
 
+    return _retried(attempt)
+
+
+def _retried(attempt: Callable[[Avoided], T], avoids: Avoided = ()) -> T:
+    """Plan anew if a step finds work for DuckDB, such as an aggregate that meets a NaN."""
     try:
-        return attempt(True)
-    except Irregular:  # what an aggregate makes of a NaN or an error is for DuckDB to say
-        return attempt(False)
+        return attempt(avoids)
+    except (Irregular, TooManyGroups) as reason:
+        if type(reason) in avoids:
+            raise
+        avoids = [*avoids, type(reason)]
+    return _retried(attempt, avoids)
 
 
 def _mentioned(text: str) -> set[str]:

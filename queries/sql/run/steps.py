@@ -9,30 +9,37 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from actstore.common.arrays import Array
 from actstore.queries.engine import executor
-from actstore.queries.engine.unit_job import UnitJob
+from actstore.queries.engine.unit_job import LARGE_RESULT, UnitJob
 from actstore.queries.selection.evaluate import GROUP, evaluate
 from actstore.queries.selection.inputs import DescribedInputs, StoredInputs
+from actstore.queries.selection.table_scan import TableScan
 from actstore.queries.selection.targets import NotFinite
 from actstore.queries.sql.plan import (
     Constant,
     Pass,
+    SomeTokens,
     Step,
+    TooManyGroups,
     TopK,
     UnitFilter,
     UnitsByLayer,
     UnitStatistics,
 )
 from actstore.queries.sql.rewrite.activations import (
-    METADATA,
     activations_query,
     fetch_units,
     unit_table,
 )
 from actstore.queries.sql.run.describe import describe
-from actstore.queries.sql.session import Session
+from actstore.queries.sql.session import METADATA, Session
 from actstore.queries.vectors.program import Irregular
 from actstore.queries.vectors.sources import Labels, ResultSource
+from actstore.queries.vectors.sparse_source import RowChoice, among, are_few, firing_rows
+from actstore.store.tables.table import ChosenRows
+
+FEW_PAIRS = 1 << 22  # of a group and a unit
 
 
 class StepRunner:
@@ -57,7 +64,12 @@ class StepRunner:
             case UnitFilter():
                 self._units[step] = units = fetch_units(session, step.query, "the subquery")
                 session.add_table(unit_table(session, units), step.name)
-                self._define(step.rows, activations_query(session, units, step.reads_values))
+                firing = self._firing if step.skips_zeros else None
+                self._define(
+                    step.rows, activations_query(session, units, step.reads_values, firing)
+                )
+            case SomeTokens():
+                self._some_tokens(step.rows, step.name)
             case Pass():
                 self._run_pass(step)
             case TopK():
@@ -72,6 +84,7 @@ class StepRunner:
             selected = self._select(step)
             count = max(session.scalar(f"count(*) FROM {step.name}"), 1) if step.tables else 1
             units = self._units[step.unit_filter] if step.unit_filter else None
+            check_groups(session, step, count, selected, units)
             jobs = make_jobs(session, step, selected, count, units)
             executor.run(distinct(jobs), session.resources)
         except (NotFinite, duckdb.Error, pa.ArrowException, OSError):
@@ -116,21 +129,54 @@ class StepRunner:
         table = unit_table(session, units)
         results = self._run_pass(step.best)
         best, ids = (result.block(np.zeros(1, int), np.arange(len(table))) for result in results)
-        settled = np.asarray(pc.list_value_length(best).fill_null(0)) > k
+        is_full = np.asarray(pc.list_value_length(best).fill_null(0)) > k
+        settled = is_full | step.best.skips_zeros  # which leaves no NULL to follow the values
         if step.breaks_ties_otherwise:
-            grid = np.asarray(best.filter(settled).flatten()).reshape(-1, k + 1)
-            settled[settled] = grid[:, -1] != grid[:, -2]
+            grid = np.asarray(best.filter(is_full).flatten()).reshape(-1, k + 1)
+            settled[is_full] = grid[:, -1] != grid[:, -2]
         best, ids = best.filter(settled), ids.filter(settled)
         found = table.filter(settled).select(["layer", "unit"]).take(pc.list_parent_indices(best))
         found = found.append_column("value", best.flatten().cast(pa.float32()))
         found = found.append_column("token_id", ids.flatten())
         whole = table.filter(~settled).group_by("__source").aggregate([("unit", "list")])
-        streamed = activations_query(session, dict(zip(*whole.to_pydict().values(), strict=True)))
-        kept = f"SELECT * FROM {METADATA} JOIN {session.add_table(found)} USING (token_id)"
+        rest = {n: np.sort(some) for n, some in zip(*whole.to_pydict().values(), strict=True)}
+        firing = self._firing if step.best.skips_zeros else None
+        streamed = activations_query(session, rest, firing=firing)
+        tokens = self._some_tokens(among(lambda: np.unique(found["token_id"])))
+        kept = f"SELECT * FROM {tokens} JOIN {session.add_table(found)} USING (token_id)"
         self._define(step.name, f"{kept} UNION ALL {streamed}")
+
+    def _some_tokens(self, rows: RowChoice, name: str | None = None) -> str:
+        """Make a table with the metadata of these tokens."""
+        session = self._session
+        scan = TableScan(ChosenRows(session.store.table("tokens"), rows), session.failures)
+        return session.add_table(scan, name)
+
+    def _firing(self, source: int, units: Array) -> str:
+        layer = self._session.sparse_layer(source)
+        is_indexed = layer is not None and are_few(layer, units)
+        return self._some_tokens(firing_rows(layer, units)) if layer and is_indexed else METADATA
 
     def _define(self, view: str, query: str) -> None:
         self._session.execute(f"CREATE OR REPLACE TEMP VIEW {view} AS {query}")
+
+
+def check_groups(
+    session: Session,
+    step: Pass,
+    groups: int,
+    selected: StoredInputs | DescribedInputs,
+    units: UnitsByLayer | None = None,
+) -> None:
+    """Raise TooManyGroups if a pass over sparse layers would leave mostly empty results."""
+    if step.skips_zeros and step.selection.keys:
+        units = step.aggregates[0].units if units is None else units
+        tokens = max(rows.size for rows in selected.rows.values())
+        specs = [layer.spec for layer in map(session.sparse_layer, units) if layer]
+        entries = sum((spec.nonzeros or 0) * tokens // max(spec.rows, 1) for spec in specs)
+        pairs = groups * sum(map(len, units.values()))
+        if pairs > min(max(entries, FEW_PAIRS), LARGE_RESULT // 8):
+            raise TooManyGroups
 
 
 def stored_inputs(session: Session, step: Pass, grouped: bool) -> StoredInputs:

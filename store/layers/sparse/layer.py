@@ -95,23 +95,29 @@ class SparseLayer(Layer):
 
         return np.concatenate([nothing, *self._from_shards(list(spans), lambda *_: nothing, read)])
 
-    def tile_sizes(self, bands: Array) -> tuple[Array, Array]:
-        """The entries and the stored bytes of each of these tiles. This reads only directories."""
-        numbers, within = np.divmod(bands, self.spec.tile_rows_per_shard)
-        sizes = np.zeros((2, len(bands)), np.int64)
+    def chunk_sizes(self, bands: Array, units: Array | None = None) -> Array:
+        """The bytes of each tile or block of the index that `read_sparse` needs for these bands."""
+        spec, sizes = self.spec, [np.zeros(0, np.int64)]
+        numbers, within = np.divmod(bands, spec.tile_rows_per_shard)
         for number, places in _runs(numbers):
-            contents = self._shard(number).contents
-            sizes[:, places] = [
-                a[within[places]] for a in (contents.entries, np.diff(contents.offsets))
-            ]
-        return sizes[0], sizes[1]
+            ends = within[places, None] * spec.tile_rows + [0, spec.tile_rows - 1]
+            shard = self._shard(number)
+            some = None if units is None or len(units) == spec.units else units
+            chunks = _Read(self.layout, ends.ravel(), some).chunks(shard)
+            sizes.append(np.diff(shard.contents.offsets)[chunks])
+        return np.concatenate(sizes)
 
-    def column_bytes(self, units: Array) -> int:
-        """The stored bytes of the index that has these units. This reads only directories."""
-        tops, total = np.asarray(units, np.int64) * self.layout.shard_rows, 0
-        for shard in map(self._shard, range(self.layout.shards)):
-            total += np.diff(shard.contents.offsets)[shard.blocks_of(tops, tops + shard.rows)].sum()
-        return int(total)
+    def unit_counts(self) -> Array:
+        """About how many entries each unit has, by the sizes of the index's blocks."""
+        layout, before = self.layout, np.zeros(self.spec.units + 1)
+        for number in range(layout.shards):
+            contents = self._shard(number).contents
+            sizes = np.append(0, contents.sizes[contents.bands :].cumsum())
+            tops = np.arange(len(before)) * layout.shard_rows
+            before += np.interp(
+                tops, contents.bounds, sizes * contents.nonzeros / max(sizes[-1], 1)
+            )
+        return np.ceil(np.diff(before)).astype(np.int64)
 
     def read(self, rows: Array, units: Array) -> Array:
         units, order = _distinct(units)

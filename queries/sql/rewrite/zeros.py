@@ -1,0 +1,95 @@
+"""Finding the conditions that no zero meets, so that a sparse layer's zeros are never made."""
+
+from collections.abc import Callable
+
+import duckdb
+import numpy as np
+from sqlglot import exp
+
+from actstore.common.arrays import Array
+from actstore.queries.sql.parse import dialect, functions
+from actstore.queries.sql.parse.dialect import Node, columns_in
+from actstore.queries.sql.plan import SomeTokens
+from actstore.queries.sql.rewrite.expressions import Rewriter
+from actstore.queries.sql.rewrite.scope import Relation, Scope
+from actstore.queries.sql.rewrite.subscripts import indices
+from actstore.queries.sql.rewrite.vectors import Stored
+from actstore.queries.sql.session import METADATA, Session
+from actstore.queries.vectors.sparse_source import RowChoice, are_few, firing_rows
+
+
+def tokens_query(session: Session, metadata: str = METADATA) -> str:
+    """A query for `tokens`, or for the part of it that another table of metadata has."""
+    columns = ["*"]
+    for source, (name, layer) in enumerate(session.store.layers.items()):
+        vector = Stored(session, source, "token_id", range(layer.spec.units))
+        columns.append(f"{vector.packed()} AS {dialect.quote(name)}")
+    return f"SELECT {', '.join(columns)} FROM {metadata}"
+
+
+def some_tokens(scope: Scope, source: int, units: Array, rows: RowChoice) -> str:
+    """Plan a table with the metadata of the tokens that `rows` finds from these units."""
+    session = scope.session
+    name = session.add_table(session.store.schema("tokens").empty_table())
+    session.note_read(name, source, units, has_zeros=False)
+    scope.draft.steps.append(SomeTokens(name, rows))
+    return name
+
+
+def firing_tokens(scope: Scope, source: int, units: Array) -> str:
+    """A table of metadata that has at least the tokens at which any of these units is not 0."""
+    layer = scope.session.sparse_layer(source)
+    if layer is None or not are_few(layer, units):
+        return METADATA
+    return some_tokens(scope, source, units, firing_rows(layer, units))
+
+
+def excludes_zeros(
+    condition: Node, scope: Scope, rewriter: Rewriter, activation: Callable[[Node], Node | None]
+) -> bool:
+    """Whether a condition reads only activations, and fails if they are all 0, or all NULL.
+
+    `activation` gives the node that reads one by way of a column, or None for any other column.
+    """
+    holder = exp.Paren(this=condition.copy())
+    nodes = [activation(column) for column in columns_in(holder)]
+    if (
+        not (scope.draft.pushdown and nodes and all(nodes))
+        or holder.find(exp.Query, exp.Window)
+        or any(map(functions.hides_columns, holder.walk()))
+        or functions.is_volatile(holder)
+        or functions.expands(holder)
+    ):
+        return False
+    for node in filter(None, nodes):
+        node.replace(dialect.raw("__zero"))
+    rewriter.scalar(holder.this)
+    zeros = "(VALUES (0::FLOAT), (NULL)) AS __zeros(__zero)"
+    try:
+        return not scope.session.scalar(f"count(*) FROM {zeros} WHERE {dialect.sql(holder)}")
+    except duckdb.Error:
+        return False
+
+
+def narrow_tokens(select: exp.Select, relation: Relation, scope: Scope, rewriter: Rewriter) -> None:
+    """If WHERE needs a sparse unit to fire, as `f[17] > 0` does, read only its tokens."""
+    session = scope.session
+
+    def unit(column: Node) -> Stored | None:
+        assert isinstance(column, exp.Column)
+        bracket, vector = column.parent, scope.owner(column) is relation and scope.vector(column)
+        if not (isinstance(vector, Stored) and isinstance(bracket, exp.Bracket)):
+            return None
+        index, *more = bracket.expressions
+        if more or isinstance(index, exp.Slice) or not functions.is_constant(index):
+            return None
+        return vector.slice(indices(session, index, vector.width))
+
+    for condition in dialect.conjuncts(select.args.get("where")):
+        read = list(filter(None, map(unit, columns_in(condition))))
+        if len({one.source for one in read}) != 1 or not session.sparse_layer(read[0].source):
+            continue
+        if excludes_zeros(condition, scope, rewriter, lambda c: unit(c) and c.parent):
+            units = np.unique([one.units[0] for one in read])
+            relation.read_from(tokens_query(session, firing_tokens(scope, read[0].source, units)))
+            return
