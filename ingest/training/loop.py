@@ -13,7 +13,14 @@ from torch import Tensor
 
 from actstore.common.errors import ActstoreError
 from actstore.ingest.models.network import Network
-from actstore.ingest.training.training_data import Example, TrainingData, judge, score, shuffled
+from actstore.ingest.training.training_data import (
+    Example,
+    TrainingData,
+    losses,
+    predict,
+    score,
+    shuffled,
+)
 
 VALIDATION_SYMBOLS = 20_000
 
@@ -103,7 +110,7 @@ class Fitting:
         # Each step is seeded anew, so that a resumed run draws the same numbers.
         random = np.random.default_rng([self._schedule.seed, self.progress.step])
         torch.default_generator.manual_seed(int(random.integers(2**63)))
-        loss = judge(self.network, batch, self._schedule.dropout)[0].mean()
+        loss = losses(*predict(self.network, batch, self._schedule.dropout)).mean()
         loss.backward()
         if not (loss + torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1.0)).isfinite():
             raise ActstoreError(
@@ -123,8 +130,8 @@ class Fitting:
 
     def _since_best(self) -> int:
         """How many validations have followed the best one."""
-        losses = [entry["dev_loss"] for entry in self.progress.history]
-        return len(losses) - 1 - int(np.argmin(losses)) if self._schedule.patience else 0
+        history = [entry["dev_loss"] for entry in self.progress.history]
+        return len(history) - 1 - int(np.argmin(history)) if self._schedule.patience else 0
 
 
 def _pace(name: str, weights: Tensor) -> float:

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow.compute as pc
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, unknown, warn
@@ -20,7 +19,6 @@ from actstore.ingest.models.network import Network
 from actstore.ingest.models.vocabulary import END, START, Vocabulary
 
 MAX_CLASSES = 1000
-_PADDING = -100
 
 
 class Example(NamedTuple):
@@ -103,21 +101,27 @@ def shuffled(examples: list[Example], size: int, seed: int) -> Iterator[list[Exa
         yield from (epoch[number] for number in rng.permutation(len(epoch)))
 
 
-def judge(network: Network, batch: list[Example], dropout: float = 0.0) -> tuple[Tensor, Tensor]:
-    """The loss in nats, and whether the guess is right: for each label, or each symbol and end."""
-    sentences = [ids for ids, _ in batch]
-    inputs = [torch.from_numpy(np.append(START, ids)) for ids in sentences]
-    states = network.states(pad_sequence(inputs, padding_value=END))
+def predict(network: Network, batch: list[Example], dropout: float = 0.0) -> tuple[Tensor, Tensor]:
+    """The logits and the right answers: for each label, or for each symbol and sentence end."""
+    lengths = np.array([len(ids) for ids, _ in batch])
+    symbols = np.full((lengths.max() + 2, len(batch)), END)  # [time, sentence]
+    symbols[0] = START
+    for column, (ids, _) in enumerate(batch):
+        symbols[1 : len(ids) + 1, column] = ids
+    states = network.states(torch.from_numpy(symbols[:-1]))
     if batch[0].label is None:
-        rows = [torch.from_numpy(np.append(ids, END)) for ids in sentences]
-        targets = pad_sequence(rows, padding_value=_PADDING)
-        states, targets = states[targets != _PADDING], targets[targets != _PADDING]
+        rows = np.flatnonzero(np.arange(len(states))[:, None] <= lengths)
+        targets = symbols[1:].ravel()[rows]
     else:
-        targets = torch.tensor([label for _, label in batch])
-        states = states[[*map(len, sentences)], range(len(batch))]
-    logits = network.output(nn.functional.dropout(states, dropout))
-    losses = nn.functional.cross_entropy(logits, targets, reduction="none")
-    return losses, torch.from_numpy(logits.detach().numpy().argmax(axis=1)) == targets
+        rows = lengths * len(batch) + np.arange(len(batch))
+        targets = np.array([label for _, label in batch])
+    states = states.flatten(0, 1).index_select(0, torch.from_numpy(rows))
+    return network.output(nn.functional.dropout(states, dropout)), torch.from_numpy(targets)
+
+
+def losses(logits: Tensor, targets: Tensor) -> Tensor:
+    """The loss of each prediction, in nats."""
+    return nn.functional.cross_entropy(logits, targets, reduction="none")
 
 
 @torch.no_grad()
@@ -125,6 +129,9 @@ def score(network: Network, examples: list[Example]) -> tuple[float | None, floa
     """The mean loss and the accuracy."""
     if not examples:
         return None, None
-    judged = zip(*(judge(network, batch) for batch in batches(examples, 4096)), strict=True)
-    loss, accuracy = (float(torch.cat(parts).double().mean()) for parts in judged)
-    return loss, accuracy
+    loss, right = [], []
+    for batch in batches(examples, 4096):
+        logits, targets = predict(network, batch)
+        loss.append(losses(logits, targets))
+        right.append(torch.from_numpy(logits.numpy().argmax(axis=1)) == targets)
+    return float(torch.cat(loss).double().mean()), float(torch.cat(right).double().mean())
