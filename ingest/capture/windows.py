@@ -1,6 +1,5 @@
 """Cutting text into the overlapping windows that a model reads, and those into chunks of rows."""
 
-import sys
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -39,8 +38,8 @@ class Windows:
     def _finish(self) -> Aligned:
         """Emit a text's last window, with all links that are left, even those to an end token."""
         assert self._held is not None
-        window = self._emit(len(self._held.ids), sys.maxsize, len(self._held.ids))
-        self._held = None
+        window, self._held = self._held, None
+        self._completed += len(window.status)
         return window
 
     def _emit(self, size: int, served: int, stride: int) -> Aligned:
