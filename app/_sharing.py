@@ -121,7 +121,7 @@ def export(
 
     .parquet: `tokens`, with a list for each layer. .duckdb: the tables, without layers. .npy: one
     layer [token, unit]. .npz: the layers and `token_id`. `layers`, `units` and `where` are as in
-    `copy`, but token ids stay as they are.
+    `copy`, but token ids stay as they are. Of a sparse layer, .parquet and .npz hold the non-zeros.
     """
     from actstore.queries.export.files import write_file
 

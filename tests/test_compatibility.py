@@ -1,4 +1,4 @@
-"""Files in format version 1, which every later release must read. Never write them anew."""
+"""Files in format versions 1 and 2, which every later release must read. Never write them anew."""
 
 import json
 import shutil
@@ -37,6 +37,21 @@ def test_it_can_be_appended_to(dataset):
         tokens = {"sentence_id": [3], "word": ["go"], "letters": [2]}
         writer.append(tokens, {"x": VALUES[:1], "half": VALUES[:1, :2]})
     np.testing.assert_array_equal(layer(dataset, "x"), VALUES[[*range(10), 0]])
+
+
+def test_a_store_of_version_2(tmp_path):
+    dataset = actstore.open(shutil.copytree(FIXTURES / "store2", tmp_path / "s"))
+    features = np.where(np.arange(40).reshape(10, 4) % 3 == 1, VALUES, 0)
+    features[6] = np.nan
+    np.testing.assert_array_equal(layer(dataset, "f"), features)
+    np.testing.assert_array_equal(layer(dataset, "wide")[:, 69_996:], -features)
+    assert column(dataset, "wide[69997]")[:6] == [-0.25, 0, 0, None, 0, 0]
+    labels = dataset.sql("SELECT label FROM units WHERE layer = 'f' ORDER BY unit").to_arrow()
+    assert labels["label"].to_pylist() == [None, "verbs", None, None]
+    assert actstore.verify(dataset, progress=False)  # which also reads the index by unit
+    with actstore.create(dataset.path, append=True) as writer:
+        writer.append({"word": ["go"]}, {"f": features[:1], "wide": np.zeros((1, 70_000))})
+    np.testing.assert_array_equal(layer(dataset, "f"), features[[*range(10), 0]])
 
 
 def test_a_saved_model(dataset, tmp_path):

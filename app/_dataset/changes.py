@@ -59,7 +59,8 @@ class Changes:
         """Store an array [token, unit] as a layer, and return the store.
 
         `values` is a NumPy, torch, HDF5 or Zarr array with a row for each token, or an iterable of
-        such arrays that cover the tokens in order. NaN marks a missing activation.
+        such arrays that cover the tokens in order. NaN marks a missing activation. A SciPy sparse
+        array or a sparse tensor gives a sparse layer.
         """
         from actstore.store.write.add_layer import add_layer
 

@@ -103,7 +103,8 @@ class Dataset(Analyses, Changes):
         """A torch IterableDataset of shuffled batches: dicts of token_id and each layer.
 
         Each token that fits `where` and lacks no value comes once an epoch, also across the
-        workers of a DataLoader(batch_size=None). Call its `set_epoch` for another order.
+        workers of a DataLoader(batch_size=None). Call its `set_epoch` for another order. A sparse
+        layer comes as a sparse COO tensor.
         """
         from actstore.queries.export.batches import Batches
         from actstore.queries.export.token_ids import TokenIds

@@ -59,7 +59,7 @@ def format_info(info: dict[str, Any]) -> str:
         {
             "layer": name,
             "units": layer["units"],
-            "dtype": layer["dtype"],
+            "dtype": f"sparse {layer['dtype']}" if layer["sparse"] else layer["dtype"],
             "MB": round(layer["bytes"] / 1e6, 1),
             "model": str(layer["provenance"].get("model", "")),
         }

@@ -1,6 +1,8 @@
 """Storing a function of some layers, as a new layer or column."""
 
+import copy
 import itertools
+import math
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
@@ -16,10 +18,14 @@ from actstore.queries.derive.annotate import add_columns
 from actstore.queries.derive.rowwise import draw_sample, is_rowwise
 from actstore.queries.engine.row_job import Units, blocks
 from actstore.store.format.manifest import as_json
+from actstore.store.layers.activations import SparseActivations, is_sparse
 from actstore.store.write.add_layer import add_layer
 
 FIRST_ROWS = 64  # until the width of the output is known
 OUTPUT_VALUES = 1 << 23
+COMPARED_UNITS = 4096
+
+Output = Array | SparseActivations
 
 
 class Recipe(NamedTuple):
@@ -44,8 +50,8 @@ def derive(
     else:
         raise ActstoreError(f"No token has a whole vector to make {name!r} from.")
     pieces = itertools.chain(head, outputs)
-    if output.ndim == 2:
-        batches = (_padded(values, whole, output.shape[1]) for values, whole in pieces)
+    if len(output.shape) == 2:
+        batches = (_padded(values, whole, output) for values, whole in pieces)
         add_layer(store, name, batches, dtype, provenance, progress)
     else:
         with closing(_column(pieces, pa.array(output).type, rows, progress)) as column:
@@ -54,21 +60,27 @@ def derive(
 
 def _outputs(
     recipe: Recipe, name: str, rows: int, memory: int
-) -> Iterator[tuple[Array | None, Array]]:
+) -> Iterator[tuple[Output | None, Array]]:
     """The function's values, and which rows they are for. It sees no row that lacks a value."""
     cuts = np.cumsum([len(source.units) for source in recipe.sources])[:-1]
     start, size, shape = 0, FIRST_ROWS, None
 
-    def apply(block: Array) -> Array:
+    def apply(block: Array) -> Output:
         try:
+            values = recipe.function(*np.split(block, cuts, axis=1))
             # Copied, as the function may write its next output in the same buffer.
-            return as_array(recipe.function(*np.split(block, cuts, axis=1))).copy()
+            if is_sparse(values):
+                return copy.deepcopy(SparseActivations.of(name, values))
+            return as_array(values).copy()
         except Exception as error:
             names = ", ".join(source.layer.name for source in recipe.sources)
             raise ActstoreError(
                 f"The function for {name!r} failed from token {start:,} on: {error!r}. It gets one "
                 f"array [token, unit] for each of {names}."
             ) from error
+
+    def compared(block: Array) -> Array:
+        return _comparable(apply(block))
 
     while start < rows:
         for _, whole, block in blocks(recipe.sources, np.arange(start, min(start + size, rows))):
@@ -86,13 +98,13 @@ def _outputs(
                         f"{output.dtype} for {len(block):,} tokens from {start:,} on. It must "
                         "always return one array, with a value or a vector for each token."
                     )
-                if is_tried and not is_rowwise(apply, sample, output[chosen]):
+                if is_tried and not is_rowwise(compared, sample, _comparable(output, chosen)):
                     raise ActstoreError(
                         f"The function for {name!r} gives a token other values beside other "
                         "tokens. It gets them in blocks, so it must treat each alone: work out "
                         "means beforehand, and compare neighbours in SQL, with lag or lead."
                     )
-                size = max(min(OUTPUT_VALUES, memory // 32) // max(output[:1].size, 64), 1)
+                size = max(min(OUTPUT_VALUES, memory // 32) // max(math.prod(shape), 64), 1)
             yield output, whole
             start += len(whole)
 
@@ -108,17 +120,32 @@ def as_array(values: Any) -> Array:
         return np.array(None)
 
 
-def _padded(output: Array | None, whole: Array, width: int) -> Array:
+def _comparable(output: Output, rows: Array | None = None) -> Array:
+    """Some rows as an array. The units of a wide sparse output are added up in a few thousand."""
+    if not isinstance(output, SparseActivations):
+        return output if rows is None else output[rows]
+    tile = output.tile if rows is None else output.tile.take(rows)
+    folded = np.zeros((tile.rows, min(output.units, COMPARED_UNITS)))
+    np.add.at(folded, (tile.entry_rows(), tile.units % COMPARED_UNITS), tile.values)
+    return folded
+
+
+def _padded(output: Output | None, whole: Array, first: Output) -> Output:
+    """The output with missing rows for the tokens that are not `whole`, of the `first`'s kind."""
+    if output is None and isinstance(first, SparseActivations):
+        output = first[:0]
+    if isinstance(output, SparseActivations):
+        return SparseActivations(output.name, output.tile.spread(whole), output.units)
     if output is not None and whole.all():
         return output
-    padded = np.full((len(whole), width), np.nan)
+    padded = np.full((len(whole), first.shape[1]), np.nan)
     if output is not None:
         padded[whole] = output
     return padded
 
 
 def _column(
-    pieces: Iterator[tuple[Array | None, Array]], type: pa.DataType, rows: int, progress: bool
+    pieces: Iterator[tuple[Output | None, Array]], type: pa.DataType, rows: int, progress: bool
 ) -> Generator[pa.Array]:
     with progress_bar("Writing", rows, progress) as advance:
         for output, whole in pieces:

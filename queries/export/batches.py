@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +15,9 @@ from actstore.common.background import look_ahead
 from actstore.common.errors import whole_number
 from actstore.queries.export.token_ids import TokenIds
 from actstore.queries.selection.shuffle import Shuffle
+from actstore.store.layers.activations import SparseActivations
 from actstore.store.layers.layer import Layer
+from actstore.store.layers.sparse.layer import SparseLayer
 
 RUN_ROWS = 16  # neighbours that are read together, since a disk is slow at single rows
 BUFFER_BYTES = 256 << 20
@@ -30,7 +33,7 @@ class Batches(IterableDataset[dict[str, Tensor]]):
     ) -> None:
         self._layers, self._rows = layers, rows
         self._size, self._seed = whole_number("batch_size", size, 1), whole_number("seed", seed, 0)
-        row_bytes = 4 * sum(layer.spec.units for layer in layers)
+        row_bytes = 4 * sum(layer.row_values(layer.spec.units) for layer in layers)
         room = memory // (BUFFERS_AHEAD + 2)
         most = min(min(BUFFER_BYTES, room) // row_bytes, room // INDEX_BYTES)
         self._buffered = max(most // self._size, 1) * self._size
@@ -70,11 +73,25 @@ class Batches(IterableDataset[dict[str, Tensor]]):
         if len(held):
             yield held
 
-    def _read(self, rows: Array) -> dict[str, Array]:
-        values = {x.name: x.read(rows, np.arange(x.spec.units)) for x in self._layers}
-        return {"token_id": rows, **values}
+    def _read(self, rows: Array) -> dict[str, Any]:
+        buffer: dict[str, Any] = {"token_id": rows}
+        for layer in self._layers:
+            read = layer.batch if isinstance(layer, SparseLayer) else layer.read
+            buffer[layer.name] = read(rows, np.arange(layer.spec.units))
+        return buffer
 
-    def _cut(self, buffer: dict[str, Array]) -> Iterator[dict[str, Tensor]]:
-        """Cut a shuffled buffer into batches, which are views of it."""
+    def _cut(self, buffer: dict[str, Any]) -> Iterator[dict[str, Tensor]]:
+        """Cut a shuffled buffer into batches. The dense ones are views of it."""
         for start in range(0, len(buffer["token_id"]), self._size):
-            yield {n: torch.from_numpy(x[start : start + self._size]) for n, x in buffer.items()}
+            yield {n: _tensor(x[start : start + self._size]) for n, x in buffer.items()}
+
+
+def _tensor(values: Array | SparseActivations) -> Tensor:
+    if not isinstance(values, SparseActivations):
+        return torch.from_numpy(values)
+    tile = values.tile
+    indices = torch.from_numpy(np.stack([tile.entry_rows(), tile.units], dtype=np.int64))
+    entries = torch.from_numpy(tile.values.astype(np.float32))
+    return torch.sparse_coo_tensor(
+        indices, entries, values.shape, is_coalesced=True, check_invariants=False
+    )

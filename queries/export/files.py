@@ -1,5 +1,6 @@
 """Writing a store's data in formats that need no actstore, a block of rows at a time."""
 
+import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -15,17 +16,23 @@ import pyarrow.parquet as pq
 from actstore.common import settings
 from actstore.common.aliases import Advance, Names, UnitsArgument
 from actstore.common.arrays import Array
-from actstore.common.disk import write_errors
+from actstore.common.disk import format_size, write_errors
 from actstore.common.errors import ActstoreError, unknown, warn
 from actstore.common.files import sync
 from actstore.common.progress import progress_bar
 from actstore.queries.data import Data
+from actstore.queries.export.sparse import CSR_NAMES, csr_header, csr_members, entry_lists
 from actstore.queries.export.token_ids import TokenIds
 from actstore.queries.sql.parse.arguments import listed
 from actstore.queries.vectors.sources import LayerSource
+from actstore.store.layers.sparse.layer import SparseLayer
+from actstore.store.layers.sparse_tile import SparseTile
 from actstore.store.tables.table import TableRange
 
 BLOCK_VALUES = 1 << 22
+MOST_DENSE_BYTES = (
+    4 * 10**9
+)  # of a sparse layer in a .npy file, unless it is hardly smaller as it is
 
 
 def write_file(
@@ -79,7 +86,14 @@ class _Export:
 
     @property
     def width(self) -> int:
-        return sum(map(len, self.units.values()))
+        """About how many numbers the layers have for a token."""
+        layers = self.data.store.layers
+        return sum(layers[name].row_values(len(units)) for name, units in self.units.items())
+
+    @property
+    def sparse(self) -> dict[str, SparseLayer]:
+        layers = (self.data.store.layers[name] for name in self.units)
+        return {layer.name: layer for layer in layers if isinstance(layer, SparseLayer)}
 
     def tokens(self) -> Iterator[pa.Table]:
         """The chosen tokens in blocks, after an empty table that gives the schema."""
@@ -111,7 +125,19 @@ class _Export:
         for rows in self.ids(len(units)):
             block = layer.read(rows, units).astype(layer.layout.dtype, copy=False)
             file.write(block.reshape(-1).view(np.uint8).data)
-            self.advance(block.size / (self.count * self.width))
+            self.advance(len(rows) * layer.row_values(len(units)) / (self.count * self.width))
+
+    def sparse_tiles(self, layer: SparseLayer) -> Iterator[SparseTile]:
+        units, missing = self.units[layer.name], 0
+        for rows in self.ids(width := layer.row_values(len(units))):
+            yield (tile := layer.read_sparse(rows, units))
+            missing += int(tile.missing.sum())
+            self.advance(len(rows) * width / (self.count * self.width))
+        if missing:
+            warn(
+                f"{missing:,} tokens have no values in {layer.name}. SciPy reads their rows as "
+                "zeros, so leave them out by the file's array `missing`."
+            )
 
 
 def _header(file: IO[bytes], dtype: np.dtype, *shape: int) -> None:
@@ -121,11 +147,16 @@ def _header(file: IO[bytes], dtype: np.dtype, *shape: int) -> None:
 
 def _parquet(export: _Export, draft: Path) -> None:
     sources = {name: LayerSource(export.data.store.layers[name], 0) for name in export.units}
+    sparse = export.sparse
 
     def with_layers(table: pa.Table) -> pa.Table:
         ids = table["token_id"].combine_chunks()
         for name, units in export.units.items():
-            table = table.append_column(name, sources[name].lists(ids, units))
+            if name in sparse:
+                lists = entry_lists(sparse[name].read_sparse(np.asarray(ids), units), units)
+            else:
+                lists = sources[name].lists(ids, units)
+            table = table.append_column(name, lists)
         return table
 
     tables = export.tokens()
@@ -155,19 +186,43 @@ def _duckdb(export: _Export, draft: Path) -> None:
 
 
 def _npy(export: _Export, draft: Path) -> None:
+    for name, layer in export.sparse.items():
+        size = export.count * len(export.units[name]) * layer.layout.dtype.itemsize
+        if size > max(MOST_DENSE_BYTES, 2 * layer.nbytes):
+            raise ActstoreError(
+                f"{name} is sparse, and with all its zeros the .npy file would take "
+                f"{format_size(size)}. Export to .npz or .parquet, which keep only the non-zeros, "
+                "or choose fewer units or tokens."
+            )
     with draft.open("wb") as file:
         export.write_layer(file, *export.units)
 
 
 def _npz(export: _Export, draft: Path) -> None:
+    sparse = export.sparse
+    dense = [name for name in export.units if name not in sparse]
+    if sparse and (others := [*list(sparse)[1:], *(name for name in dense if name in CSR_NAMES)]):
+        raise ActstoreError(
+            f"A .npz file holds a sparse layer under SciPy's names, so {next(iter(sparse))} and "
+            f"{others[0]} cannot share one. Choose with --layers (layers= in Python), or export "
+            "to .parquet."
+        )
     with zipfile.ZipFile(draft, "w") as archive:
         with archive.open("token_id.npy", "w", force_zip64=True) as file:
             _header(file, np.dtype(np.int64), export.count)
             for rows in export.ids(1):
                 file.write(rows.tobytes())
-        for name in export.units:
+        for name in dense:
             with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
                 export.write_layer(file, name)
+        for layer in sparse.values():
+            for name, array in csr_header(export.count, len(export.units[layer.name])).items():
+                with archive.open(f"{name}.npy", "w") as file:
+                    np.save(file, array)
+            for member in csr_members(export.sparse_tiles(layer), draft.parent):
+                with archive.open(f"{member.name}.npy", "w", force_zip64=True) as file:
+                    _header(file, member.dtype, member.length)
+                    shutil.copyfileobj(member.content, file)
 
 
 _WRITERS = {".parquet": _parquet, ".duckdb": _duckdb, ".npy": _npy, ".npz": _npz}

@@ -12,6 +12,8 @@ from actstore.common.errors import unknown
 from actstore.store.layers.layer import Layer
 from actstore.store.reader import Store
 
+CHUNK_UNITS = 128  # at most; the tiles of a sparse layer span all its units
+
 
 def to_xarray(
     store: Store, layers: Sequence[Layer], columns: Sequence[str] | None
@@ -35,7 +37,7 @@ def _lazy(layer: Layer) -> dask.array.Array:
     """The layer as a dask array, always of float32, since sums of float16 overflow."""
     spec = layer.spec
     chunks = dask.array.core.normalize_chunks(
-        (layer.layout.shard_rows, spec.tile_units), (spec.rows, spec.units)
+        (layer.layout.shard_rows, min(spec.tile_units, CHUNK_UNITS)), (spec.rows, spec.units)
     )
     return dask.array.map_blocks(
         functools.partial(_read_block, layer),

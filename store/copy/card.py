@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from actstore.common.errors import printable
-from actstore.store.format.manifest import Manifest
+from actstore.store.format.manifest import LayerSpec, Manifest
 
 
 def card(manifest: Manifest, columns: Mapping[str, Sequence[str]], address: str) -> str:
@@ -58,7 +58,7 @@ def _layers(manifest: Manifest) -> Iterator[str]:
         [
             _code(name),
             f"{spec.units:,}",
-            f"{spec.dtype}, zstd" if spec.compression else spec.dtype,
+            _stored_as(spec),
             *(_code(spec.provenance.get(key, "")) for key in ("model", "revision")),
         ]
         for name, spec in manifest.layers.items()
@@ -69,6 +69,11 @@ def _layers(manifest: Manifest) -> Iterator[str]:
             "",
             "Units count from 0 here. `original_units` below has their earlier numbers.",
         ]
+
+
+def _stored_as(spec: LayerSpec) -> str:
+    sparse = [f"sparse with {spec.nonzeros or 0:,} non-zeros"] if spec.kind == "sparse" else []
+    return ", ".join([spec.dtype, *sparse, *([spec.compression] if spec.compression else [])])
 
 
 def _provenance(manifest: Manifest, notes: dict[str, Any]) -> Iterator[str]:

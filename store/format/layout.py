@@ -83,7 +83,7 @@ class Layout(ABC):
 
     def key(self, shard: int) -> str:
         """A shard's path within the store."""
-        return self.path(shard).relative_to(self.root).as_posix()
+        return f"{LAYERS}/{self.spec.folder}/c/{shard}/0"
 
     @property
     def shards(self) -> int:

@@ -120,7 +120,7 @@ class SparseActivations(Activations):
 
     def __init__(self, name: str, tile: SparseTile, units: int) -> None:
         super().__init__(name, (tile.rows, units))
-        self.tile = tile
+        self.tile, self.dtype = tile, tile.values.dtype
 
     @classmethod
     def of(cls, name: str, values: Any, missing: Array | None = None) -> "SparseActivations":

@@ -12,6 +12,8 @@ from actstore.store.io import locate
 from actstore.store.io.place import Place
 from actstore.store.layers.activations import Activations
 
+BATCH_VALUES = 1 << 20
+
 
 class ShardDraft(Protocol):
     """One shard that is being written."""
@@ -68,9 +70,13 @@ class Layer(ABC):
     def batch(self, rows: Array, units: Array) -> Activations:
         """Some rows and ascending, distinct units, in the form that this kind writes fastest."""
 
-    @abstractmethod
+    def row_values(self, units: int) -> int:
+        """About how many numbers a `batch` holds for each row of so many units."""
+        return units
+
     def batch_rows(self, units: int) -> int:
         """How many rows of so many units make a `batch` of a few megabytes."""
+        return max(BATCH_VALUES // self.row_values(units), 1)
 
     @abstractmethod
     def draft_shard(self, number: int, draft: Path) -> ShardDraft:

@@ -61,6 +61,12 @@ class SparseTile(NamedTuple):
             return self.between(int(rows[0]), int(rows[-1]) + 1)
         return self._ranges(self.starts[rows], self.starts[rows + 1], self.missing[rows])
 
+    def spread(self, present: Array) -> "SparseTile":
+        """These rows where the mask `present` is set, and missing rows elsewhere."""
+        counts, missing = np.zeros(len(present), np.int64), ~present
+        counts[present], missing[present] = np.diff(self.starts), self.missing
+        return SparseTile(_starts(counts), self.units, self.values, missing)
+
     def keep(self, entries: Array) -> "SparseTile":
         """Only the entries that a mask marks."""
         kept = np.flatnonzero(entries)

@@ -106,9 +106,9 @@ class Writer:
         """Add a batch of tokens, with one array [rows, units] per layer.
 
         `tokens`, `sentences` and `spans` are dicts of columns, pandas frames or Arrow tables.
-        Arrays are NumPy or torch, with NaN for a missing activation. The first batch fixes the
-        columns, layers and widths. Each sentence needs a distinct id. A refused batch changes
-        nothing, and the writer goes on.
+        Arrays are NumPy, SciPy sparse or torch, with NaN for a missing activation. The first batch
+        fixes the columns, the layers, their widths and which are sparse. Each sentence needs a
+        distinct id. A refused batch changes nothing, and the writer goes on.
         """
         with self._turn():
             self._appender.append(

@@ -12,8 +12,10 @@ import pytest
 import zarr
 
 from actstore.store.layers.dense.writer import ShardWriter
+from actstore.store.layers.sparse.writer import SparseShardWriter
 from actstore.store.reader import Store
 from actstore.store.write.destination import holds_nothing
+from helpers.sparse_store import by_the_recipe
 
 TAKING_ROOM = [
     (os, "mkdir"),
@@ -23,6 +25,7 @@ TAKING_ROOM = [
     (shutil, "copyfile"),
     (Path, "write_bytes"),
     (ShardWriter, "_put"),
+    (SparseShardWriter, "_put"),
     (pq.ParquetWriter, "write_table"),
     (pq.ParquetWriter, "write_batch"),
 ]
@@ -118,4 +121,5 @@ def assert_zarr_agrees(root):
     arrays = dict(zarr.open_group(root / "layers.zarr", mode="r").arrays())
     assert arrays.keys() == Store(root).layers.keys()
     for name, array in arrays.items():
-        assert array[:].astype(np.float32).tobytes() == contents(root)[name]
+        values = by_the_recipe(root, name) if Store(root).layer(name).is_sparse else array[:]
+        assert values.astype(np.float32).tobytes() == contents(root)[name]

@@ -1,5 +1,8 @@
 """A small sparse layer with known values: common and rare units, empty and missing rows, NaNs."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 from scipy import sparse
 
@@ -27,3 +30,12 @@ def dense(tile, units=VALUES.shape[1]):
     values = sparse.csr_array(arrays, (len(tile.missing), units)).toarray()
     values[tile.missing] = np.nan
     return values
+
+
+def by_the_recipe(store, name="f"):
+    """A sparse layer as an array, read by the code in docs/format.md."""
+    page = (Path(__file__).parents[2] / "docs" / "format.md").read_text()
+    (code,) = (b for b in re.findall(r"(?s)```python\n(.*?)```", page) if "def read_sparse" in b)
+    exec(code, names := {})
+    matrix, missing = names["read_sparse"](store, name)
+    return np.where(missing[:, None], np.float32(np.nan), matrix.toarray())

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from scipy import sparse
 
 import actstore
 from actstore import ActstoreError, ActstoreWarning
@@ -51,6 +52,16 @@ def small(root):
     write(root, [10])
 
 
+def write_sparse(root, end, **options):
+    with actstore.create(root, **options) as writer:
+        if rows := range(writer.rows, end):
+            writer.append({"word": rows}, {"h": sparse.csr_array(VALUES[rows].clip(0))})
+
+
+def small_sparse(root):
+    write_sparse(root, 5)
+
+
 def annotate(root):
     spans = {"first_token": [0], "last_token": [1], "label": ["A"]}
     actstore.open(root).annotate({"a": range(10)}, spans=spans, overwrite=True, progress=False)
@@ -62,6 +73,7 @@ CHANGES = {
     "append": (small, lambda root: write(root, [12, 14], append=True)),
     "overwrite": (small, lambda root: write(root, [6], -1, overwrite=True)),
     "add": (small, unless_there("x", lambda ds: ds.add_layer("x", VALUES[:10], progress=False))),
+    "append sparse": (small_sparse, lambda root: write_sparse(root, 7, append=True)),
     "annotate": (small, annotate),
     "rename": (small, unless_there("x", lambda ds: ds.rename("h", "x"))),
     "drop": (small, drop),
@@ -131,7 +143,7 @@ def test_death_before_each_operation(tmp_path, name):
     steps = [state for state, _ in itertools.groupby([*seen, trial.end])]
     rows = [len(state.get("tokens", {}).get("word", [])) for state in steps]
     expected = {"create": [0, 5, 10], "append": [10, 12, 14], "ingest": [0, 9, 9]}
-    expected |= {"overwrite": [10, 6], "ingest over": [10, 5]}
+    expected |= {"overwrite": [10, 6], "ingest over": [10, 5], "append sparse": [5, 7]}
     assert rows == expected.get(name, [10, 10])
     if name in ("create", "append"):
         assert steps[1]["h"] == VALUES[: rows[1]].tobytes()

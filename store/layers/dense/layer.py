@@ -28,7 +28,6 @@ from actstore.store.layers.shards import BAD_CHECKSUM, bad_tile, check_stamp
 
 AHEAD_BYTES = 32 << 20
 AHEAD_BANDS = 16
-BATCH_VALUES = 1 << 20
 COPY_BYTES = 256 << 10  # what is gathered at once stays in the processor's cache
 MANY_ELEMENTS = 1024
 MAX_HELD = 4  # each mapped shard is an open file
@@ -207,9 +206,6 @@ class DenseLayer(Layer):
 
     def batch(self, rows: Array, units: Array) -> Activations:
         return DenseActivations(self.name, self.read(rows, units))
-
-    def batch_rows(self, units: int) -> int:
-        return max(BATCH_VALUES // units, 1)
 
     def draft_shard(self, number: int, draft: Path) -> ShardWriter:
         return ShardWriter(self.layout, number, draft)

@@ -24,6 +24,7 @@ from actstore.store.layers.sparse.writer import SparseShardWriter
 from actstore.store.layers.sparse_tile import SparseTile
 
 AHEAD_BYTES = 32 << 20
+LEAST_ROW_VALUES = 256  # to allow for rows with more entries than the mean
 FEW_UNITS = 8  # `elements` reads so many as columns
 
 T = TypeVar("T")
@@ -119,6 +120,15 @@ class SparseLayer(Layer):
             )
         return np.ceil(np.diff(before)).astype(np.int64)
 
+    def is_whole(self, rows: Array, units: Array) -> Array:
+        """Which of these rows lack no value in these ascending, distinct units."""
+        whole, step = np.empty(len(rows), bool), self.batch_rows(len(units))
+        for start in range(0, len(rows), step):
+            tile = self.read_sparse(rows[start : start + step], units)
+            gaps = np.diff(tile.keep(np.isnan(tile.values)).starts)
+            whole[start : start + step] = (gaps == 0) & ~tile.missing
+        return whole
+
     def read(self, rows: Array, units: Array) -> Array:
         units, order = _distinct(units)
         out = self.read_sparse(rows, units).fill(np.zeros((len(rows), len(units)), np.float32))
@@ -151,8 +161,9 @@ class SparseLayer(Layer):
     def batch(self, rows: Array, units: Array) -> SparseActivations:
         return SparseActivations(self.name, self.read_sparse(rows, units), len(units))
 
-    def batch_rows(self, units: int) -> int:
-        return self.spec.tile_rows
+    def row_values(self, units: int) -> int:
+        mean = (self.spec.nonzeros or 0) // max(self.spec.rows, 1)
+        return min(max(2 * mean, LEAST_ROW_VALUES), units)
 
     def draft_shard(self, number: int, draft: Path) -> SparseShardWriter:
         return SparseShardWriter(self.layout, number, draft)
