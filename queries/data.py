@@ -161,10 +161,14 @@ class Data:
 
     def complete(self, sources: Sequence[Units], tokens: Tokens) -> Tokens:
         """Those of the tokens that lack no value. It is an error if all do."""
-        job = RowJob(sources, tokens.rows(), _nothing)
-        self.run(job)
-        require_some(sources, job.used, tokens.size)
-        return tokens if job.used == tokens.size else without_gaps(sources, tokens)
+        whole = without_gaps(sources, tokens)
+        if all(map(_is_all_of_sparse, sources)):
+            used = whole.size
+        else:
+            self.run(job := RowJob(sources, tokens.rows(), _nothing))
+            used = job.used
+        require_some(sources, used, tokens.size)
+        return tokens if used == tokens.size else whole
 
     def collect(
         self, source: Units, rows: Rows, step: Callable[[Array, SelectedRows], Arrays]
@@ -193,7 +197,22 @@ def without_gaps(sources: Sequence[Units], tokens: Tokens) -> Tokens:
 
 
 def _is_whole(sources: Sequence[Units], block: Block) -> Array:
+    if all(map(_is_all_of_sparse, sources)):
+        gaps = [rows for layer, _ in sources for rows in _sparse_gaps(layer, block.rows)]
+        return ~np.isin(block.rows, np.concatenate([np.empty(0, np.int64), *gaps]))
     return np.concatenate([whole for _, whole, _ in blocks(sources, block.rows)])
+
+
+def _is_all_of_sparse(source: Units) -> bool:
+    return source.layer.is_sparse and len(source.units) == source.layer.spec.units
+
+
+def _sparse_gaps(layer: Any, rows: Array) -> Iterator[Array]:
+    """The rows that lack a value, in each tile of a sparse layer that holds any of `rows`."""
+    bands = SelectedRows.of(rows).bands(layer.spec.tile_rows)
+    for band, tile in zip(bands, layer.sparse_tiles(bands), strict=True):
+        with_nan = tile.starts.searchsorted(np.flatnonzero(np.isnan(tile.values)), "right") - 1
+        yield np.append(np.flatnonzero(tile.missing), with_nan) + band * layer.spec.tile_rows
 
 
 def _collated(name: str, sql: str) -> str:

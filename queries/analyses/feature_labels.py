@@ -108,26 +108,24 @@ def _has_spans(data: Data) -> bool:
 
 def _count_spans(data: Data, fires: str, where: str | None, k: int) -> Iterator[pa.Table]:
     """The counts of the best `k` labels of spans that hold a token, start at it or end at it."""
-    selection = data.selection(where, {"token_id": "token_id", "__fires": fires}, {})
-    tokens = data.sql(f"SELECT * FROM ({selection.query()}) WHERE __fires IS NOT NULL")
-    size = data.store.manifest.rows
-    before = np.zeros((2, size + 1), np.int64)  # how many tokens fire, and how many count
-    before[0, np.asarray(tokens[0].filter(tokens[1])) + 1] = 1
-    before[1, np.asarray(tokens[0]) + 1] = 1
-    before.cumsum(axis=1, out=before)
+    firing, counted = [], []
+    for block in data.select(where, {"fires": fires}):
+        firing.append(_runs(block.rows[np.asarray(block.values["fires"].fill_null(False))]))
+        counted.append(_runs(block.rows[block.is_known("fires")]))
+    runs, size = [np.hstack(firing), np.hstack(counted)], data.store.manifest.rows
     spans = data.sql(
         "SELECT label::VARCHAR, first_token::BIGINT, last_token::BIGINT + 1 FROM spans "
         "WHERE label IS NOT NULL AND first_token IS NOT NULL AND last_token IS NOT NULL"
     )
     codes, labels = classes(spans[0].combine_chunks())
     first, stop = np.asarray(spans[1]), np.asarray(spans[2])
-    fired, n = before[:, -1]
+    fired, n = (int((stops - starts).sum()) for starts, stops in runs)
     ranges = (first, stop), (first, first + 1), (stop - 1, stop)
     for (source, target), ends in zip(SPAN_TARGETS.items(), ranges, strict=True):
         owners, low, high = _disjoint(codes, *np.clip(ends, 0, size), size)
         both, labelled = (
-            np.bincount(owners, sums[high] - sums[low], len(labels)).astype(np.int64)
-            for sums in before
+            np.bincount(owners, _before(high, *ids) - _before(low, *ids), len(labels)).astype(int)
+            for ids in runs
         )
         best = np.argsort(-both / np.maximum(fired + labelled, 1), kind="stable")[:k]
         best = best[both[best] > 0]
@@ -136,6 +134,19 @@ def _count_spans(data: Data, fires: str, where: str | None, k: int) -> Iterator[
             {"source": source, "label": labels.take(best), "target": pa.array(targets, pa.string())}
             | {"both": both[best], "labelled": labelled[best], "fired": fired, "n": n}
         )
+
+
+def _runs(rows: Array) -> Array:
+    """The starts and the stops of the runs of consecutive ids."""
+    starts, ends = np.diff(rows, prepend=-2) > 1, np.diff(rows, append=rows[-1:] + 2) > 1
+    return np.array([rows[starts], rows[ends] + 1])
+
+
+def _before(places: Array, starts: Array, stops: Array) -> Array:
+    """How many ids of these runs lie before each place."""
+    begun = starts.searchsorted(places)
+    overshoot = np.maximum(np.append(0, stops)[begun] - places, 0)
+    return np.append(0, np.cumsum(stops - starts))[begun] - overshoot
 
 
 def _disjoint(codes: Array, first: Array, stop: Array, size: int) -> tuple[Array, Array, Array]:

@@ -238,6 +238,10 @@ class _Scorer:
                 read = functools.partial(controls.predictors, target, side)
                 sizes = [*map(len, controls.categorical.values())] or [1]
                 self._designs[design] = correlation.design(tokens, read, sizes)
+            if source.layer.is_sparse:
+                from actstore.queries.analyses import sparse_correlation  # it loads numba
+
+                return sparse_correlation.partial(source, self._designs[design])
             return correlation.partial(self._data, source, self._designs[design])
         if (key := (id(target), side)) not in self._selections:  # layers share them
             self._selections[key] = self._tokens.rows(functools.partial(target.selected, side))

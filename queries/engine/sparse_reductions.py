@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -53,6 +53,7 @@ class SparseReduction(ABC):
 
     dense: Any
     fill: float
+    keeps_entries: ClassVar[bool] = False  # whether its state grows with them
 
     @abstractmethod
     def bytes_per_unit(self, groups: int, entries: Array | int) -> Array | int:
@@ -177,6 +178,8 @@ class _Gathered(NamedTuple):
 
 
 class SparseQuantiles(SparseReduction):
+    keeps_entries = True
+
     def bytes_per_unit(self, groups: int, entries: Array | int) -> Array | int:
         size = 20 + 3 * np.dtype(self.dense.dtype).itemsize
         return size * entries + (48 + 64 * len(self.dense.levels)) * groups

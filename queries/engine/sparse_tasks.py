@@ -124,4 +124,6 @@ class _Scanner:
             filled = ~np.isnan(self._program([zeros], numbers)[0])
             values = self._program([values], [np.repeat(n, np.diff(starts)) for n in numbers])[0]
         entries = Entries(starts, readable(tile.units), readable(values), filled)
-        self._reduction.step(self.state, entries, selected.groups, target)
+        has_several = selected.targets.ndim > 1 and not self._program
+        targets = selected.targets if has_several else target
+        self._reduction.step(self.state, entries, selected.groups, targets)

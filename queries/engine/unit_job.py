@@ -12,7 +12,7 @@ from actstore.common.errors import ActstoreError
 from actstore.common.resources import Resources
 from actstore.common.spill import Kept, Scratch
 from actstore.queries.engine.reductions import Reduction
-from actstore.queries.engine.sparse_reductions import SparseQuantiles, SparseReduction, sparse_form
+from actstore.queries.engine.sparse_reductions import SparseReduction, sparse_form
 from actstore.queries.selection.rows import Rows
 from actstore.queries.vectors.program import Program
 from actstore.store.layers.layer import Layer
@@ -49,12 +49,16 @@ class UnitJob:
 
     def bytes_per_unit(self, columns: Array) -> Array | int:
         """The memory that the state takes for each of these columns of a tile."""
-        layer, rows = self.layer, self.selection.size
-        if isinstance(self.method, SparseQuantiles) and isinstance(layer, SparseLayer):
+        layer, rows, method = self.layer, self.selection.size, self.method
+        if (
+            isinstance(layer, SparseLayer)
+            and isinstance(method, SparseReduction)
+            and method.keeps_entries
+        ):
             repeats = rows // max(layer.spec.rows, 1) + (rows > layer.spec.rows)  # after a join
             entries = np.minimum(layer.unit_counts()[columns] * max(repeats, 1), rows)
-            return self.method.bytes_per_unit(self.groups, entries)
-        return self.method.bytes_per_unit(self.groups, rows)
+            return method.bytes_per_unit(self.groups, entries)
+        return method.bytes_per_unit(self.groups, rows)
 
     def check_size(self, resources: Resources) -> None:
         """Refuse to spell out a sparse layer's zeros for very many groups."""

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose
 from scipy import stats
 from sklearn import feature_selection, linear_model, metrics
@@ -62,6 +63,38 @@ def test_the_interval_of_f1_holds_the_jackknifes_and_wilsons(planted):
 
 def without(folds):
     return (folds != fold for fold in np.unique(folds))
+
+
+@pytest.mark.parametrize(
+    "control", [["word"], ["position", "word", "depth % 2 || ''"], ["position"]]
+)
+def test_partial_correlations_of_a_sparse_layer_are_those_of_its_dense_twin(twins, control):
+    assert_twins(twins.rank("f,x", "pos = 'NN'", held_out="split = 'test'", control=control))
+
+
+def test_a_sparse_layer_fires_and_is_probed_as_its_dense_twin(twins):
+    assert_twins(twins.rank("f,x", "pos = 'NN'", method="f1", threshold=-0.5))
+    sparse, dense = twins.probe("f,x", "depth", k=2).to_pandas().itertuples()
+    assert sparse.chosen.tolist() == dense.chosen.tolist()
+    assert sparse.test == pytest.approx(dense.test)
+
+
+@pytest.fixture(scope="module")
+def twins(planted, tmp_path_factory):
+    """The same values as the sparse layer f and the dense layer x, and some rare words."""
+    values = planted.layers["a"][:150] * (np.random.default_rng(0).random((150, 8)) < 0.4)
+    values[:, CONSTANT], values[:, 6], values[20, 7], values[40] = 0.1, 0, np.nan, np.nan
+    tokens = planted.tokens[:150].assign(word=["one", "two", "two", *planted.tokens.word[3:150]])
+    with actstore.create(path := tmp_path_factory.mktemp("twins") / "s") as writer:
+        writer.append(tokens, {"f": scipy.sparse.csr_array(values), "x": values})
+    return actstore.open(path)
+
+
+def assert_twins(ranking):
+    by_layer = ranking.to_pandas().set_index("unit").sort_index().groupby("layer")
+    sparse, dense = (rows.drop(columns="layer") for _, rows in by_layer)
+    assert dense.low.count() > 4
+    pd.testing.assert_frame_equal(sparse, dense, atol=1e-7)
 
 
 @pytest.fixture(scope="module")

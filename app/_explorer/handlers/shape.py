@@ -35,7 +35,7 @@ class Shape:
         self.dataset, self.info = dataset, dataset.info()
         self.tokens: int = self.info["tables"]["tokens"]["rows"]
         self.layers = {name: layer["units"] for name, layer in self.info["layers"].items()}
-        self.sparse = [name for name, layer in self.info["layers"].items() if layer.get("sparse")]
+        self.sparse = [name for name, layer in self.info["layers"].items() if layer["sparse"]]
         self.keys = self.having(*SENTENCE_KEYS) if self.having("sentence_id") else []
 
     def columns(self, table: str = "tokens") -> dict[str, str]:
