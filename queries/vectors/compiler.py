@@ -69,23 +69,26 @@ def reads_half() -> bool:
     )
 
 
-@functools.lru_cache(256)
 def compile_kernel(signature: Signature) -> Callable[..., None]:
     """A function of `Arguments`, which runs without Python's lock."""
-    source = str(_Kernel(signature).module)
-    with _lock:
-        binding.initialize_native_target()
-        binding.initialize_native_asmprinter()
-        machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
-            binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten(), jit=True
-        )
-        # In the global context: the garbage collector might free another before its engine.
-        module = binding.parse_assembly(source)
-        module.verify()
-        passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(1))
-        passes.getModulePassManager().run(module, passes)
-        engine = binding.create_mcjit_compiler(module, machine)
-        engine.finalize_object()
+    with _lock:  # the threads of a query ask at once, and only the first should compile
+        return cached_kernel(signature)
+
+
+@functools.lru_cache(256)
+def cached_kernel(signature: Signature) -> Callable[..., None]:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
+        binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten(), jit=True
+    )
+    # In the global context: the garbage collector might free another before its engine.
+    module = binding.parse_assembly(str(_Kernel(signature).module))
+    module.verify()
+    passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(1))
+    passes.getModulePassManager().run(module, passes)
+    engine = binding.create_mcjit_compiler(module, machine)
+    engine.finalize_object()
     type = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(Arguments._fields))
     kernel: Any = type(engine.get_function_address("kernel"))
     kernel.engine = engine  # which owns the code

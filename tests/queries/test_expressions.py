@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 
 import actstore
 from actstore import ActstoreError
-from actstore.queries.vectors.compiler import compile_kernel
+from actstore.queries.vectors.compiler import cached_kernel
 from helpers import expressions
 from helpers.oracle import assert_same
 
@@ -113,10 +113,10 @@ def test_aggregates_of_wide_rows(wide):
 def test_other_constants_use_the_same_code(wide):
     ds, _, h = wide
     ds.sql("SELECT max(list_sum(h * ?)) FROM tokens", [0.5])
-    compiled = compile_kernel.cache_info().misses
+    compiled = cached_kernel.cache_info().misses
     found = ds.sql("SELECT max(list_sum(h * ?)) FROM tokens", [3.0]).to_pandas().iloc[0, 0]
     assert found == pytest.approx(3 * h.sum(axis=1, dtype=float).max())
-    assert compile_kernel.cache_info().misses == compiled
+    assert cached_kernel.cache_info().misses == compiled
 
 
 @pytest.mark.parametrize("function", ["exp", "tanh"])
@@ -127,9 +127,9 @@ def test_our_exponential_is_as_exact_as_the_c_librarys(tmp_path, real_tiles, fun
         writer.append({}, {"c": values[None]})
     ds, query = actstore.open(tmp_path / "s"), f"SELECT max({function}(c)) FROM tokens"
     expected = [getattr(math, function)(value) for value in values.tolist()]
-    before = compile_kernel.cache_info()
+    before = cached_kernel.cache_info()
     assert_allclose(ds.sql(query).to_pandas().iloc[0, 0], expected, rtol=7e-16)
-    assert compile_kernel.cache_info() != before
+    assert cached_kernel.cache_info() != before
 
 
 def test_a_program_reads_a_compressed_store_over_http(data, web, tmp_path):
@@ -174,6 +174,6 @@ def test_a_constant_list_times_a_null_vector_is_null(data):
 def test_machine_code_is_freed_safely(data):
     query = "SELECT avg(u * 3), max(list_sum(u)) FROM tokens"
     before = data.ours(query)
-    compile_kernel.cache_clear()
+    cached_kernel.cache_clear()
     gc.collect()
     assert data.ours(query) == before
