@@ -200,5 +200,8 @@ def _possible_sites(tap: Tap, tensors: list[Tensor], trials: list[_Trial]) -> li
 
 def rows_agree(a: Tensor, b: Tensor, tolerance: float) -> bool:
     """Whether each row agrees relative to its size, so that no huge row hides a fault."""
+    if a.equal(b):
+        return True
     a, b = (x.nan_to_num(0, 0, 0).reshape(len(x), -1) for x in (a, b))
-    return bool(((a - b).norm(dim=1) <= tolerance * a.norm(dim=1) + 1e-6).all())
+    error, size = (torch.linalg.vector_norm(x, dim=1) for x in (a - b, a))
+    return bool((error <= tolerance * size + 1e-6).all())
