@@ -42,7 +42,7 @@ bench: $(INSTALLED)
 	done
 
 $(INSTALLED): pyproject.toml constraints.txt
-	$(PYTHON) -m venv $(VENV)
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	@echo "Installing actstore and its dependencies into $(VENV); this takes a few minutes."
 	$(INSTALL) --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@

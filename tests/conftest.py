@@ -22,6 +22,7 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(10_000)  # as the program does
         gc.enable()
 
 
