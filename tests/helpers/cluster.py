@@ -39,7 +39,8 @@ class Cluster:
 def running(folder, workers=2):
     options = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
     with (
-        dask.config.set(UNWATCHED),
+        # A worker that a test is to kill must keep its tasks, however slowly it starts.
+        dask.config.set(UNWATCHED | {"distributed.scheduler.work-stealing": False}),
         distributed.LocalCluster(n_workers=0, silence_logs=50, **options) as local,
     ):
         cluster = Cluster(folder, local.scheduler_address)
