@@ -20,7 +20,7 @@ from actstore.ingest.models.survey import Site, Survey
 from actstore.ingest.sae.fit import Fit
 from actstore.ingest.sae.load import as_sae
 from actstore.ingest.sae.sae import SAE, Active
-from actstore.ingest.sae.sparse_rows import sparse_rows
+from actstore.ingest.sae.sparse_rows import MOST_ENTRIES, sparse_rows
 
 TARGET = " target"  # after the name of a transcoder's layer, it names the site that is predicted
 _IN_STREAM = re.compile(r"embed|(block|attn|resid_mid|mlp_out)\d+")
@@ -120,7 +120,7 @@ class Encoders:
             x = x.unflatten(1, (-1, sae.d_in))[:, sae.config.head]
         x = x.to(sae.W_enc.device)
         target = predicted[0].values if predicted else None if sae.config.is_transcoder else x
-        active = sae.active(x)
+        active = sae.active(x, MOST_ENTRIES - sum(len(part.rows) for part in self._entries[name]))
         self.fits[name].add(sae, x, active, target, picked.positions)
         pieces, units, values = (part.cpu() for part in active)
         self._entries[name].append(

@@ -1,5 +1,6 @@
 """Cutting sentences into a model's pieces, and finding the pieces of each word."""
 
+import functools
 import hashlib
 import json
 import operator
@@ -114,6 +115,16 @@ def _as_ids(item: Any) -> list[int]:
     return [operator.index(item)]
 
 
+@functools.lru_cache(2)
+def _read_rules(saved: str) -> tuple[str, re.Pattern[str]]:
+    """A tokenizer's fingerprint, and the pattern of its special tokens, from its JSON."""
+    rules = json.loads(saved)
+    cutting = [rules[key] for key in ("normalizer", "pre_tokenizer", "model", "added_tokens")]
+    spellings = [token["content"] for token in rules["added_tokens"] if token["special"]]
+    pattern = re.compile("|".join(map(re.escape, spellings)) or "(?!)")
+    return hashlib.sha256(json.dumps(cutting).encode()).hexdigest(), pattern
+
+
 class TextTokeniser(Tokeniser):
     """A Hugging Face tokenizer. It reads the text, and pieces meet words by their offsets."""
 
@@ -146,13 +157,9 @@ class TextTokeniser(Tokeniser):
         self.padding = tokenizer.pad_token_id or 0
         if tokenizer.model_max_length < _NO_LIMIT:
             self.max_length = tokenizer.model_max_length
-        rules = json.loads(tokenizer.backend_tokenizer.to_str())
-        cutting = [rules[key] for key in ("normalizer", "pre_tokenizer", "model", "added_tokens")]
-        self.fingerprint = hashlib.sha256(json.dumps(cutting).encode()).hexdigest()
+        self.fingerprint, self._spelling = _read_rules(tokenizer.backend_tokenizer.to_str())
         self.reads_special_tokens = options.special_tokens
         self._normalises = options.normalise_spaces
-        spellings = [token["content"] for token in rules["added_tokens"] if token["special"]]
-        self._spelling = re.compile("|".join(map(re.escape, spellings)) or "(?!)")
 
     def encode(self, sentences: Sequence[Sentence]) -> list[Pieces]:
         texts = [_with_neighbours(sentence) for sentence in sentences]
@@ -173,7 +180,8 @@ class TextTokeniser(Tokeniser):
         """The text of each piece, with any space before it. Part of a character is spelled."""
         before = self._cut(["a"])["input_ids"][0]  # alone, a piece may lose its space
         decode = self._tokenizer.backend_tokenizer.decode
-        texts = (decode([*before, id], False).removeprefix(decode(before)) for id in ids.tolist())
+        start = decode(before, False)
+        texts = (decode([*before, id], False).removeprefix(start) for id in ids.tolist())
         return [
             spelled or "" if "\ufffd" in text else text
             for text, spelled in zip(texts, self.spell(ids), strict=True)

@@ -12,7 +12,7 @@ from actstore.ingest.models.precision import full_precision
 from actstore.ingest.sae.fit import Fit, check_start_token
 from actstore.ingest.sae.hooks import may_be_taken_at
 from actstore.ingest.sae.sae import SAE
-from actstore.ingest.sae.sparse_rows import sparse_rows
+from actstore.ingest.sae.sparse_rows import MOST_ENTRIES, sparse_rows
 from actstore.store.layers.layer import Layer
 from actstore.store.reader import Store
 from actstore.store.write.add_layer import add_layer
@@ -35,7 +35,7 @@ def derive_features(
             whole = np.asarray(np.isfinite(block).all(axis=1))
             x = torch.from_numpy(block[whole]).to(device)
             with torch.no_grad(), full_precision(device):
-                active = sae.active(x)
+                active = sae.active(x, MOST_ENTRIES)
                 target = None if sae.config.is_transcoder else x
                 fit.add(sae, x, active, target, torch.from_numpy(positions[whole]))
             places = torch.from_numpy(np.flatnonzero(whole))[active.rows.cpu()]

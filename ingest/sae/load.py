@@ -1,6 +1,7 @@
 """Loading an SAE from a folder or the Hugging Face Hub. Nothing is unpickled."""
 
 import dataclasses
+import json
 import os
 import re
 import zipfile
@@ -52,7 +53,7 @@ def load_sae(
         settings = format.settings and find(format.settings)
         if settings is None and format.settings == "cfg.json":
             raise ValueError("it has no cfg.json")
-        given = msgspec.json.decode(settings.read_bytes(), type=dict) if settings else {}
+        given = msgspec.convert(json.loads(settings.read_bytes()), dict) if settings else {}
         config, tensors = format.read(Files(place, given, _read_tensors(weights)), hook)
         _check_k(config, len(tensors["W_dec"]))
     except (*_UNREADABLE, safetensors.SafetensorError) as error:

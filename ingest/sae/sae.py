@@ -1,6 +1,7 @@
 """One torch module for the sparse autoencoders and transcoders of every format."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -84,12 +85,24 @@ class SAE(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return self.decode(self.encode(x), x)
 
-    def active(self, x: Tensor) -> Active:
-        """The features of [row, d_in] that are not zero. Only a block of rows is ever dense."""
+    def active(self, x: Tensor, room: float = math.inf) -> Active:
+        """The features of [row, d_in] that are not zero, unless there are more than `room`.
+
+        Only a block of rows is ever dense.
+        """
         size = max(BLOCK_VALUES // self.d_sae, FEWEST_ROWS)
         inputs, _, _ = self._normalized(self._as_input(x))
         inputs = inputs - self.b_dec if self.config.subtracts_bias else inputs
-        blocks = [self._activate(block) for block in inputs.split(size)]
+        blocks = []
+        for block in inputs.split(size):
+            blocks.append(found := self._activate(block))
+            if (room := room - len(found.rows)) < 0:
+                raise ActstoreError(
+                    f"The SAE {self.name} has {len(found.rows) // len(block):,} active features "
+                    "per token, which is too many to hold. Check that the model and the layer are "
+                    "those that it was trained on, and whether it needs --sae-hook, --sae-center "
+                    "or --sae-scale (options of load_sae in Python)."
+                )
         rows = torch.cat([block.rows + number * size for number, block in enumerate(blocks)])
         units, values = (torch.cat(parts) for parts in [*zip(*blocks, strict=True)][1:])
         return Active(rows, units, values)

@@ -10,6 +10,8 @@ from actstore.common.arrays import Array
 from actstore.ingest.sae.sae import Active
 from actstore.store.layers.activations import SparseActivations
 
+MOST_ENTRIES = 1 << 26  # held at once; only an SAE that is far from sparse gives more
+
 
 def sparse_rows(
     name: str, parts: Sequence[Active], missing: Array, units: int

@@ -16,7 +16,7 @@ from actstore.ingest.models.precision import full_precision
 from actstore.ingest.models.taps import Tap, evaluating, listening
 from actstore.ingest.models.tokenisers import TextTokeniser
 
-BLOCK_VALUES, FEWEST_ROWS = 1 << 24, 64  # logits held at once
+BLOCK_VALUES, FEWEST_ROWS, MOST_ROWS = 1 << 24, 64, 4096  # of the logits held at once
 
 
 def top_tokens(model: Model, directions: Tensor, count: int, progress: bool) -> pa.Table | None:
@@ -28,31 +28,31 @@ def top_tokens(model: Model, directions: Tensor, count: int, progress: bool) -> 
     to_logits = _unembedding(model, directions.shape[1])
     if to_logits is None or not isinstance(model.tokeniser, TextTokeniser):
         return None
-    size, ends = model.tokeniser.size, []
+    size, blocks = model.tokeniser.size, []
+    texts = pa.array(model.tokeniser.texts(np.arange(size)), pa.string())
     with (
         evaluating(model.module),
         full_precision(model.device),
         progress_bar("Top tokens", len(directions), progress) as advance,
     ):
-        for block in directions.split(max(BLOCK_VALUES // size, FEWEST_ROWS)):
+        for block in directions.split(min(max(BLOCK_VALUES // size, FEWEST_ROWS), MOST_ROWS)):
             # At a root mean square of 1, the norm's epsilon does not matter.
             block = nn.functional.normalize(block.float()) * block.shape[1] ** 0.5
-            logits = to_logits(block)[:, :size].float()
-            mean, k = logits.mean(dim=1, keepdim=True), min(count, logits.shape[1])
-            tops = (logits.topk(k, largest=largest) for largest in (True, False))
-            ends.append([part.cpu() for top in tops for part in (top.indices, top.values - mean)])
+            blocks.append(_both_ends(to_logits(block)[:, :size].float(), count, texts))
             advance(len(block))
-    columns = [torch.cat(parts).numpy() for parts in zip(*ends, strict=True)]
-    starts = pa.array(np.arange(len(directions) + 1) * k, pa.int32())
-    table = {}
-    for name, ids, weights in zip(
-        ("promotes", "suppresses"), columns[::2], columns[1::2], strict=True
-    ):
-        known, places = np.unique(ids.ravel(), return_inverse=True)
-        texts = pa.array(model.tokeniser.texts(known), pa.string()).take(places)
-        table[name] = pa.ListArray.from_arrays(starts, texts)
-        table[f"{name}_weights"] = pa.ListArray.from_arrays(starts, pa.array(weights.ravel()))
-    return pa.table(table)
+    return pa.concat_tables(blocks)
+
+
+def _both_ends(logits: Tensor, count: int, texts: pa.Array) -> pa.Table:
+    """The texts and weights of the largest and the smallest logits in each row."""
+    mean, k, columns = logits.mean(dim=1, keepdim=True), min(count, logits.shape[1]), {}
+    starts = pa.array(np.arange(len(logits) + 1) * k, pa.int32())
+    for name, largest in (("promotes", True), ("suppresses", False)):
+        values, indices = logits.topk(k, largest=largest)
+        ids, weights = (part.flatten().cpu().numpy() for part in (indices, values - mean))
+        columns[name] = pa.ListArray.from_arrays(starts, texts.take(ids))
+        columns[f"{name}_weights"] = pa.ListArray.from_arrays(starts, pa.array(weights))
+    return pa.table(columns)
 
 
 def _unembedding(model: Model, width: int) -> Callable[[Tensor], Tensor] | None:

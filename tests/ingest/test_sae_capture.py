@@ -10,6 +10,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 import actstore
 from actstore import ActstoreError, ActstoreWarning
 from actstore._cli import main
+from actstore.ingest.capture import features
 from actstore.ingest.capture.forward import Forward
 from actstore.store.write import segments
 from helpers.faults import files
@@ -84,11 +85,11 @@ def last(words):
 
 
 def assert_fit(dataset, x, target, weights=WEIGHTS):
-    features = jumprelu(x, weights)
-    error = np.square(features @ weights["W_dec"] + weights["b_dec"] - target).sum()
+    values = jumprelu(x, weights)
+    error = np.square(values @ weights["W_dec"] + weights["b_dec"] - target).sum()
     found = dataset.info()["layers"]["f"]["provenance"]["sae"]
     assert found["measured_tokens"] == len(x)
-    assert found["active_features"] == pytest.approx((features > 0).sum(1).mean())
+    assert found["active_features"] == pytest.approx((values > 0).sum(1).mean())
     variance = np.square(target - target.mean(0)).sum()
     assert found["variance_explained"] == pytest.approx(1 - error / variance, rel=1e-4)
 
@@ -189,6 +190,12 @@ def test_an_sae_that_does_not_fit_writes_nothing(dataset, tmp_path, settings, me
     with pytest.raises(ActstoreError, match=message):
         capture(dataset, save(tmp_path / "a", WEIGHTS, **settings))
     assert files(dataset.path) == before
+
+
+def test_features_that_would_fill_the_memory_are_refused(dataset, folder, monkeypatch):
+    monkeypatch.setattr(features, "MOST_ENTRIES", 100)
+    with pytest.raises(ActstoreError, match="active features per token, which is too many"):
+        capture(dataset, folder, batch_tokens=1)
 
 
 def test_resumed_on_a_cluster_it_measures_all_tokens(dataset, folder, tmp_path, monkeypatch):

@@ -77,7 +77,7 @@ def test_older_files_and_what_they_do_not_say(tmp_path):
     old = {"d_in": 4, "hook_point": "blocks.0.hook_resid_pre", "normalize_activations": True}
     old |= {"activation_fn_str": "topk", "activation_fn_kwargs": {"k": 2}}
     folder = save(tmp_path / "GPT2-Small-SAEs-Reformatted" / "a", weights)
-    (folder / "cfg.json").write_text(json.dumps(old))
+    (folder / "cfg.json").write_text(json.dumps(old | {"limit": np.inf}), "utf-8-sig")
     with pytest.raises(ActstoreError, match=r"not in its files .* --sae-scale"):
         load_sae(folder)
     for center, x in ((None, X - X.mean(1, keepdims=True)), (False, X)):
