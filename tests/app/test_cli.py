@@ -188,6 +188,7 @@ def test_the_prompt(run, tmp_path):
         stdout=theirs,
         stderr=theirs,
         env={**os.environ, "XDG_STATE_HOME": str(tmp_path)},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # if run as a job
     )
 
     def exchange(typed, expected):
