@@ -162,7 +162,7 @@ class Data:
     def complete(self, sources: Sequence[Units], tokens: Tokens) -> Tokens:
         """Those of the tokens that lack no value. It is an error if all do."""
         whole = without_gaps(sources, tokens)
-        if all(map(_is_all_of_sparse, sources)):
+        if any(map(_is_all_of_sparse, sources)):  # which a job would make dense
             used = whole.size
         else:
             self.run(job := RowJob(sources, tokens.rows(), _nothing))
@@ -197,10 +197,14 @@ def without_gaps(sources: Sequence[Units], tokens: Tokens) -> Tokens:
 
 
 def _is_whole(sources: Sequence[Units], block: Block) -> Array:
-    if all(map(_is_all_of_sparse, sources)):
-        gaps = [rows for layer, _ in sources for rows in _sparse_gaps(layer, block.rows)]
-        return ~np.isin(block.rows, np.concatenate([np.empty(0, np.int64), *gaps]))
-    return np.concatenate([whole for _, whole, _ in blocks(sources, block.rows)])
+    found = np.ones(len(block.rows), bool)
+    for source in sources:
+        if _is_all_of_sparse(source):
+            gaps = [np.empty(0, np.int64), *_sparse_gaps(source.layer, block.rows)]
+            found &= ~np.isin(block.rows, np.concatenate(gaps))
+        else:
+            found &= np.concatenate([whole for _, whole, _ in blocks([source], block.rows)])
+    return found
 
 
 def _is_all_of_sparse(source: Units) -> bool:

@@ -51,8 +51,8 @@ def csr_members(tiles: Iterable[SparseTile], folder: Path) -> Iterator[Member]:
         entries = 0
         for starts, units, values, missing in tiles:
             arrays = starts[1:].astype(np.int64) + entries, units, values, missing
-            for (name, dtype), array in zip(dtypes.items(), arrays, strict=True):
-                files[name].write(array.astype(dtype).tobytes())
+            for name, array in zip(dtypes, arrays, strict=True):
+                files[name].write(array.astype(dtypes[name]).tobytes())
             entries += len(values)
         for name, file in files.items():
             dtype, size = np.dtype(dtypes[name]), file.tell()

@@ -18,6 +18,7 @@ UNITS = "units"  # a table in SQL; the folders of its stored columns in TABLES b
 UNFINISHED = "unfinished"  # in TABLES: the columns of an unfinished capture
 
 MAX_MANIFEST_BYTES = 64 << 20
+MAX_UNITS = 1 << 22
 MAX_NESTING = 100
 MAX_PROVENANCE_NESTING = MAX_NESTING - 4  # the deepest lies in capture.layers.<name>
 

@@ -17,6 +17,7 @@ from actstore.store.format.manifest import (
     MANIFEST,
     MAX_MANIFEST_BYTES,
     MAX_NESTING,
+    MAX_UNITS,
     UNITS,
     Header,
     LayerSpec,
@@ -142,12 +143,12 @@ def _excesses(spec: LayerSpec) -> Iterator[str]:
     """The sizes that are far beyond what the writer makes, and would take too much memory."""
     layout = layout_of(Path(), spec)
     for what, count, most in [
-        ("units", spec.units, 1 << 22),
+        ("units", spec.units, MAX_UNITS),
         ("units in a tile", spec.tile_units, spec.units),
-        ("rows in a tile", spec.tile_rows, 1 << 16),
         ("tiles in a shard", layout.strips * spec.tile_rows_per_shard, 1 << 20),
-        ("rows of tiles", ceil_div(spec.rows, spec.tile_rows), 1 << 24),
         *layout.limits(),
+        ("rows in a tile", spec.tile_rows, 1 << 16),
+        ("rows of tiles", ceil_div(spec.rows, spec.tile_rows), 1 << 24),
     ]:
         if count > most:
             yield f"{count:,} {what}, and the most is {most:,}"

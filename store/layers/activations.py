@@ -9,6 +9,7 @@ import numpy as np
 
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError
+from actstore.store.format.manifest import MAX_UNITS
 from actstore.store.layers.sparse_tile import SparseTile
 
 CHUNK_VALUES = 1 << 18
@@ -129,6 +130,11 @@ class SparseActivations(Activations):
         The rows that `missing` marks are NULL as a whole, whatever they hold.
         """
         _check_shape(name, tuple(values.shape))
+        if values.shape[1] > MAX_UNITS:
+            raise ActstoreError(
+                f"Layer {name!r} has {values.shape[1]:,} units, and the most is {MAX_UNITS:,}. "
+                "Split it into several layers."
+            )
         try:
             matrix = _to_csr(values)
         except (TypeError, ValueError, RuntimeError, IndexError) as error:

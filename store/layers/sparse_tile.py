@@ -28,7 +28,7 @@ class SparseTile(NamedTuple):
     @classmethod
     def of_array(cls, array: Array) -> Self:
         """From [row, unit]."""
-        missing = np.isnan(array).all(axis=1)
+        missing = np.asarray(np.isnan(array).all(axis=1))
         rows, units = np.nonzero((array != 0) & ~missing[:, None])
         return cls.of_entries(rows, units, array[rows, units], missing)
 

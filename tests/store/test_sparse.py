@@ -107,6 +107,7 @@ def test_bad_batches_are_refused_and_change_nothing(tmp_path):
             (torch.ones(2, UNITS).to_sparse(1), "only one of its dimensions"),
             (torch.ones(2, 2, UNITS).to_sparse(), r"must be \[rows, units\]"),
             (sparse.csr_array((2, 3)), "3 units in this batch"),
+            (sparse.csr_array((2, 10**9)), "the most is 4,194,304"),
         ]:
             with pytest.raises(actstore.ActstoreError, match=message):
                 writer.append(layers={"f": batch})

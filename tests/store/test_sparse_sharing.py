@@ -175,10 +175,10 @@ def test_exports_that_make_no_sense_are_refused(tmp_path, real_tiles):
 
 
 def test_batches_are_sparse_tensors(source):
-    batches = list(actstore.open(source).batches("f", 16))
+    batches = list(actstore.open(source).batches("f,x", 16))
     ids = torch.cat([batch["token_id"] for batch in batches]).numpy()
     assert sorted(ids) == [*np.flatnonzero(~np.isnan(VALUES).any(axis=1))]
-    assert all(batch["f"].is_sparse for batch in batches)
+    assert all(batch["f"].is_sparse and not batch["x"].is_sparse for batch in batches)
     assert_equal(torch.cat([batch["f"].to_dense() for batch in batches]), VALUES[ids])
 
 

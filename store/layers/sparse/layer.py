@@ -120,15 +120,6 @@ class SparseLayer(Layer):
             )
         return np.ceil(np.diff(before)).astype(np.int64)
 
-    def is_whole(self, rows: Array, units: Array) -> Array:
-        """Which of these rows lack no value in these ascending, distinct units."""
-        whole, step = np.empty(len(rows), bool), self.batch_rows(len(units))
-        for start in range(0, len(rows), step):
-            tile = self.read_sparse(rows[start : start + step], units)
-            gaps = np.diff(tile.keep(np.isnan(tile.values)).starts)
-            whole[start : start + step] = (gaps == 0) & ~tile.missing
-        return whole
-
     def read(self, rows: Array, units: Array) -> Array:
         units, order = _distinct(units)
         out = self.read_sparse(rows, units).fill(np.zeros((len(rows), len(units)), np.float32))
