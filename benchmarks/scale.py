@@ -4,12 +4,14 @@ import argparse
 import shutil
 import tempfile
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from generated import PLANTED, Shape, in_memory, write_store
+from generated import PLANTED, Shape, batches, in_memory, write_store
 from measuring import SLOW_SECONDS, Process, Run, in_turns, show, target
 
 import actstore
@@ -19,8 +21,8 @@ SHAPES = {
     "32,768 units": Shape(16_384, 32_768, 100),
     "50 layers": Shape(40_000, 256, 1000, layers=50),
     "a million word types": Shape(4_000_000, 128, 1_000_000),
-    "100 million rows": Shape(100_000_000, 4),
 }
+NARROW = Shape(100_000_000, 4)
 LIMITS = {"256MiB": 1 << 28, "1GiB": 1 << 30}
 OUTSIDE_THE_LIMIT = 1 << 30  # libraries, mapped tiles and the head of an answer
 MOST_MEMORY = 1.5e9
@@ -54,6 +56,27 @@ class Work:
 
     def ridge(self) -> float:
         return self.open().probe("c", "depth").to_sklearn().coef_[PLANTED]
+
+    def parquet_correlate(self) -> float:
+        items = ", ".join(f"corr(u{unit}, depth)" for unit in range(NARROW.units))
+        return duckdb.sql(f"SELECT {items} FROM '{self.path}.parquet'").fetchall()[0][PLANTED]
+
+    def parquet_mean(self) -> float:
+        items = ", ".join(f"avg(u{unit})" for unit in range(NARROW.units))
+        query = f"SELECT word, {items} FROM '{self.path}.parquet' GROUP BY word"
+        means = duckdb.sql(query).to_arrow_table()
+        return _weights(means[0].combine_chunks()) @ means[1 + PLANTED].to_numpy()
+
+    def write_parquet(self, shape: Shape) -> None:
+        """As DuckDB itself would write it."""
+        units = [f"u{unit}" for unit in range(shape.units)]
+        tables = (
+            pa.table([*t.columns, *x.T], [*t.column_names, *units]) for t, x in batches(shape)
+        )
+        first = next(tables)
+        stream = (batch for table in chain([first], tables) for batch in table.to_batches())
+        reader = pa.RecordBatchReader.from_batches(first.schema, stream)
+        duckdb.from_arrow(reader).write_parquet(f"{self.path}.parquet")
 
 
 def _weights(words: pa.Array) -> np.ndarray:
@@ -104,15 +127,37 @@ def ten_times(path: Path) -> None:
         target(f"{name}: GB of memory", run.peak / 1e9, MOST_MEMORY / 1e9)
 
 
+def narrow(path: Path) -> None:
+    """So many rows of so few units that the tables cost more than the layer."""
+    with Process(Work, path) as ours, Process(Work, path) as theirs:
+        ours.run("write", NARROW), theirs.run("write_parquet", NARROW)
+        runners = {}
+        for task in LONG_TASKS[:2]:
+            ours.run(task), theirs.run(f"parquet_{task}")
+            runners[task] = partial(ours.run, task)
+            runners[f"{task}, DuckDB"] = partial(theirs.run, f"parquet_{task}")
+        runs = in_turns(runners, 3)
+    with Process(Work, path) as process:
+        runs["ridge"] = process.run("ridge")
+    shutil.rmtree(path)
+    show(f"{NARROW.rows:,} x {NARROW.units}", runs)
+    check(NARROW, runs)
+    for task in LONG_TASKS[:2]:
+        target(f"{task}: times DuckDB", runs[task].seconds / runs[f"{task}, DuckDB"].seconds, 2)
+    target("ridge: GB of memory", runs["ridge"].peak / 1e9, MOST_MEMORY / 1e9)
+
+
+OTHERS = {"ten times": ten_times, "narrow": narrow}
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["ten times", *SHAPES], nargs="+")
-    chosen = parser.parse_args().only or ["ten times", *SHAPES]
+    parser.add_argument("--only", choices=[*OTHERS, *SHAPES], nargs="+")
+    chosen = parser.parse_args().only or [*OTHERS, *SHAPES]
     tasks = {f"{task}, {limit}": (task, limit) for task in LONG_TASKS[:2] for limit in LIMITS}
     with tempfile.TemporaryDirectory() as folder:
         for title in chosen:
             if (shape := SHAPES.get(title)) is None:
-                ten_times(Path(folder, "s"))
+                OTHERS[title](Path(folder, "s"))
             else:
                 runs = measure(Path(folder, "s"), shape, tasks)
                 show(f"{title}: {shape.rows:,} x {shape.units}", runs)
