@@ -23,6 +23,7 @@ _HAS_HALF = platform.machine() in ("arm64", "aarch64") or (
 
 AHEAD = 32
 CACHE_LINE = 64
+NARROW = 8  # units, so few that preparing a row for vector instructions costs more than it saves
 
 # The rows of a group's state in `add_moments`; x is the activation and y the target.
 N, MEAN_X, MEAN_Y, XX, YY, XY = range(6)
@@ -89,6 +90,18 @@ def add_sums(
 ) -> bool:
     """Add to sums [group, unit], counts [group] and missing [group, unit]; True if any was."""
     any_missing = False
+    if sums.shape[1] <= NARROW < len(rows):
+        for i in range(len(rows)):
+            row, group = rows[i], groups[i]
+            counts[group] += 1
+            for unit in range(sums.shape[1]):
+                x = load(tile[row, unit])
+                if x == x:
+                    sums[group, unit] += x
+                else:
+                    missing[group, unit] += 1
+                    any_missing = True
+        return any_missing
     for i in range(len(rows)):
         values, total = tile[rows[i]], sums[groups[i]]
         _expect(tile, rows, i)

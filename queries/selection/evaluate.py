@@ -18,6 +18,7 @@ class GroupTables(NamedTuple):
     tokens: str  # a row for each token, stored so that a random key or filter is drawn only once
     groups: str  # a row for each group: GROUP, `__key0`, `__key1`, ... and any aggregates
     query: str  # which makes `groups` from `tokens`
+    has_aggregates: bool
 
 
 def declare_groups(
@@ -40,7 +41,7 @@ def declare_groups(
     ending = f"GROUP BY {keys}" if keys else "HAVING count(*) > 0" if needs_token else ""
     query = rewrite(f"SELECT {', '.join([*items, *aggregates])} FROM {tokens} {ending}")
     connection.execute(f"CREATE TEMP TABLE {groups} AS {query} LIMIT 0")
-    return GroupTables(tokens, groups, query)
+    return GroupTables(tokens, groups, query, bool(aggregates))
 
 
 def group_keys(connection: Connection, selection: Selection, tables: GroupTables) -> pa.Table:

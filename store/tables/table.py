@@ -1,7 +1,9 @@
 """Reading a table whose columns lie in several row-aligned sets of Parquet files."""
 
 import bisect
+import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +13,10 @@ from pyarrow.dataset import ParquetFileFragment
 
 from actstore.common import settings
 from actstore.common.arrays import Array
+from actstore.common.background import look_ahead
 from actstore.store.tables.part import PartFile
+
+READ_AHEAD = 2
 
 _DICTIONARY = pa.dictionary(pa.int32(), pa.string())
 
@@ -100,12 +105,18 @@ class TableRange:
     ) -> Iterator[pa.RecordBatch]:
         needed = list(dict.fromkeys(["token_id", *columns, *tested_columns(self.schema, where)]))
         step = settings.sizes.range_rows
-        for start in range(0, len(self._rows), step):
+
+        def part(start: int) -> list[pa.RecordBatch]:
             rows = self._rows[start : start + step]
             table = TableRange(self._table, rows, self._encoded).read(needed)
-            yield from (
-                (table if where is None else table.filter(where)).select(columns).to_batches()
-            )
+            return (table if where is None else table.filter(where)).select(columns).to_batches()
+
+        if len(self._rows) <= step:
+            yield from part(0)
+            return
+        with ThreadPoolExecutor(READ_AHEAD) as pool:
+            reads = (pool.submit(part, start) for start in range(0, len(self._rows), step))
+            yield from itertools.chain.from_iterable(look_ahead(reads, READ_AHEAD))
 
 
 class ChosenRows:

@@ -120,6 +120,8 @@ def test_a_task_does_not_grow_with_its_tokens(tmp_path, real_tiles, monkeypatch)
     ds = write(tmp_path / "s", 100_000)
     ds.sql("SELECT word, corr(c, y) FROM tokens WHERE n > -3 GROUP BY word").to_arrow()
     ds.probe("c", "y"), ds.rank("c", "pos")
+    query = "SELECT word, avg(c), count(c) FROM tokens GROUP BY word"
+    assert_same(ds.sql(query).to_arrow(), run_query(ds.path, query, pushdown=False), ordered=False)
     assert len(sent) > 3 and max(sent) < 20_000  # the ids alone would take 800,000
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
@@ -33,6 +34,21 @@ UNSTABLE = functions.VOLATILE | {
 }
 
 
+class _FewerRepeats(TableRange):
+    """For finding the values that occur: a lone dictionary gives each only once in a batch."""
+
+    def batches(
+        self, columns: Sequence[str], where: pc.Expression | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        for batch in super().batches(columns, where):
+            if batch.num_columns == 1 and pa.types.is_dictionary((keys := batch[0]).type):
+                used = np.flatnonzero(np.bincount(keys.indices.fill_null(-1).to_numpy() + 1))
+                indices = pa.array(used - 1, keys.indices.type, mask=used == 0)
+                keys = pa.DictionaryArray.from_arrays(indices, keys.dictionary, safe=False)
+                batch = pa.record_batch([keys], batch.schema)
+            yield batch
+
+
 class Description:
     """A selection as a `query` for any range of tokens."""
 
@@ -42,7 +58,8 @@ class Description:
     def find_groups(self, selection: Selection, tables: GroupTables) -> None:
         """Fill the table of groups in one scan, which stores no token."""
         session, query = self._session, self.query
-        every = TableRange(query.table, range(session.store.manifest.rows), query.encoded)
+        kind = TableRange if tables.has_aggregates else _FewerRepeats
+        every = kind(query.table, range(session.store.manifest.rows), query.encoded)
         tokens = f"WITH {tables.tokens} AS NOT MATERIALIZED ({selection.query()})"
         session.add_table(
             TableScan(every if query.encoded else query.table, session.failures), METADATA
