@@ -47,10 +47,15 @@ class Scratch:
     def __reduce__(self) -> tuple[Any, ...]:
         return Scratch, (self._room,)
 
+    def reserve(self, size: int) -> bool:
+        """Take `size` bytes of the room, if it has them."""
+        if fits := size <= self._room:
+            self._room -= size
+        return fits
+
     def keep(self, array: Array) -> Kept:
         held = _held(array)
-        if held.nbytes <= self._room:
-            self._room -= held.nbytes
+        if self.reserve(held.nbytes):
             return array
         check_temporary_room(held.nbytes)
         with temporary_errors():

@@ -17,7 +17,7 @@ from actstore.common.spill import Scratch
 from actstore.queries.engine import executor
 from actstore.queries.engine.row_job import Arrays, RowJob, Units, blocks
 from actstore.queries.engine.unit_job import UnitJob
-from actstore.queries.selection.rows import Rows, SelectedRows, pieces, ranges_of
+from actstore.queries.selection.rows import Rows, SelectedRows, joined, pieces, ranges_of
 from actstore.queries.selection.selection import Selection
 from actstore.queries.selection.tokens import Block, Tokens
 from actstore.queries.sql.parse.arguments import expression, listed
@@ -188,7 +188,7 @@ class Data:
             found = [*(part for part in found if part.size), piece]
             if sum(part.size for part in found) >= HEAD_ROWS:
                 break
-        return SelectedRows(*map(np.concatenate, zip(*found, strict=True))).part(slice(HEAD_ROWS))
+        return joined(found).part(slice(HEAD_ROWS))
 
 
 def without_gaps(sources: Sequence[Units], tokens: Tokens) -> Tokens:

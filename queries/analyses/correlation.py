@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import scipy.sparse
 
 from actstore.common.arrays import Array
@@ -14,6 +16,7 @@ from actstore.queries.data import Data, typical
 from actstore.queries.engine.reductions import Moments, Products
 from actstore.queries.engine.row_job import Units
 from actstore.queries.engine.unit_job import UnitJob
+from actstore.queries.selection.labels import places
 from actstore.queries.selection.rows import Rows, SelectedRows
 from actstore.queries.selection.tokens import Block, Tokens
 
@@ -79,13 +82,13 @@ class _Encoding(NamedTuple):
     origin: Array  # of the numbers
     starts: Array  # the first item of each small control
     width: int  # the number of categories
-    strata: Array  # fold * width + category, for those that occur
+    strata: pa.Array  # fold * width + category, for those that occur
 
     def __call__(self, block: Block) -> SelectedRows:
         rows, folds, numbers, small, categories = self.read(block)
         targets = np.column_stack([numbers - self.origin, small + self.starts])
         return SelectedRows(
-            rows, self.strata.searchsorted(folds * self.width + categories), targets
+            rows, places(pa.array(folds * self.width + categories), self.strata), targets
         )
 
 
@@ -104,9 +107,9 @@ def design(tokens: Tokens, read: Callable[[Block], Predictors], sizes: Sequence[
     for found in map(read, tokens):
         if len(found.rows) and not len(keys):
             origin = np.median(found.numbers[:: len(found.rows) // 1000 + 1], axis=0)
-        keys = np.union1d(keys, found.folds * width + found.categories)
+        keys = np.union1d(keys, pc.unique(found.folds * width + found.categories))
     *starts, items = np.cumsum([numeric, *sizes[1:]])
-    encoding = _Encoding(read, origin, np.array(starts, np.int64), width, keys)
+    encoding = _Encoding(read, origin, np.array(starts, np.int64), width, pa.array(keys))
     folds, counts = keys // width, np.zeros(len(keys), np.int64)
     sums = scipy.sparse.csr_array((max(len(keys), 1), items))
     products = np.zeros((FOLDS, items, items))
@@ -127,10 +130,10 @@ def design(tokens: Tokens, read: Callable[[Block], Predictors], sizes: Sequence[
 
 def _matrix(targets: Array, numeric: int, items: int) -> Any:
     """Encoded rows as a sparse array [row, item]."""
-    places, values = targets.copy(), targets.copy()
-    places[:, :numeric], values[:, numeric:] = np.arange(numeric), 1
+    columns, values = targets.copy(), targets.copy()
+    columns[:, :numeric], values[:, numeric:] = np.arange(numeric), 1
     ends = np.arange(len(targets) + 1) * targets.shape[1]
-    entries = values.ravel(), places.ravel().astype(np.int64), ends
+    entries = values.ravel(), columns.ravel().astype(np.int64), ends
     return scipy.sparse.csr_array(entries, (len(targets), items))
 
 

@@ -21,6 +21,8 @@ from actstore.store.tokens.sentences import key_columns
 FOLDS = 50
 CONFIDENCE = 0.95
 
+_HASHES = "hash", "group"
+
 
 def group_keys(data: Data, group: Expressions) -> dict[tuple[str, str], str]:
     """The expressions that say which tokens belong together, to pass to `Data.select`."""
@@ -51,9 +53,12 @@ def hashed(keys: Iterable[pa.Array]) -> Array:
 
 
 def group_hashes(block: Block) -> Array:
-    """The hash of each token's `group_keys`."""
-    is_key = (isinstance(name, tuple) and name[0] == "group" for name in block.values)
-    return hashed(itertools.compress(block.values.values(), is_key))
+    """The hash of each token's `group_keys`. The block keeps it, as a further column."""
+    if _HASHES not in block.values:
+        is_key = (isinstance(name, tuple) and name[0] == "group" for name in block.values)
+        keys = itertools.compress(block.values.values(), is_key)
+        block.values[_HASHES] = pa.array(hashed(keys))
+    return np.asarray(block.values[_HASHES])
 
 
 def scrambled(keys: Array, seed: int = 0) -> Array:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
+from actstore.common import settings
 from actstore.common.arrays import Array
 from actstore.common.resources import Resources
 from actstore.common.spill import Kept, Scratch
@@ -72,12 +73,12 @@ def totals(tables: Iterable[pa.Table], keys: Sequence[str]) -> pa.Table:
         groups = pa.concat_tables(parts).group_by(keys, use_threads=False)
         sums = groups.aggregate([(name, "sum") for name in others])
         return sums.rename_columns({f"{name}_sum": name for name in others}).select(
-            [*keys, *others]
+            parts[0].column_names
         )
 
     held: list[pa.Table] = []
     for table in tables:
         held.append(table)
-        if sum(map(len, held)) > max(2 * len(held[0]), 1 << 16):
+        if sum(map(len, held)) > max(2 * len(held[0]), settings.sizes.range_rows):
             held = [summed(held)]
     return summed(held)

@@ -12,6 +12,7 @@ from typing import Any
 from actstore.common.cluster import cluster_errors, current_client, sending_much, warn_if_empty
 from actstore.common.errors import ActstoreError
 from actstore.common.resources import CORES
+from actstore.queries.selection.targets import SelectionError
 from actstore.store.io.rate_limits import cancel_waits
 
 QUIET_SECONDS = 1.0  # before a cluster's progress is shown
@@ -91,6 +92,8 @@ def _on_cluster(client: Any, tasks: dict[Any, tuple[Any, ...]], keys: list[str])
                     with redirect_stdout(sys.stderr):
                         distributed.progress(futures, notebook=False)
             return client.gather(futures)
+        except SelectionError:
+            raise
         except ActstoreError as error:
             raise ActstoreError(
                 f"{error} A worker found this. Each must see the store at the same path or URL."

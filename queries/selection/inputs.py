@@ -11,7 +11,13 @@ from actstore.common.arrays import Array
 from actstore.common.spill import Kept, Scratch
 from actstore.queries.selection.evaluate import GROUP
 from actstore.queries.selection.range_query import Coverage, RangeQuery
-from actstore.queries.selection.rows import DescribedRows, SelectedRows, SpilledRows, ranges_of
+from actstore.queries.selection.rows import (
+    DescribedRows,
+    Description,
+    SelectedRows,
+    SpilledRows,
+    ranges_of,
+)
 from actstore.queries.selection.stored import deserialise, serialise
 from actstore.queries.selection.targets import as_columns, as_numbers
 
@@ -72,11 +78,10 @@ class DescribedInputs:
     def __init__(
         self, query: RangeQuery, wanted: Mapping[Inputs, Coverage], scratch: Scratch
     ) -> None:
-        self._query, step = query, query.resources.range_rows
-        self.rows = {
-            inputs: DescribedRows(functools.partial(_read, query, inputs), coverage, step, scratch)
-            for inputs, coverage in wanted.items()
-        }
+        self._query, self.rows = query, dict[Inputs, DescribedRows]()
+        for inputs, coverage in wanted.items():
+            read = Description(functools.partial(_read, query, inputs), query.resources.range_rows)
+            self.rows[inputs] = DescribedRows(read, coverage, scratch)
 
     def labels(self, inputs: Inputs, results: Sequence[Kept]) -> tuple[Array, pa.Array]:
         ids, step = _occurring(results), self._query.resources.range_rows

@@ -16,6 +16,7 @@ from actstore.queries.connection import connect
 from actstore.queries.selection.evaluate import GROUP
 from actstore.queries.selection.labels import GroupNumbers
 from actstore.queries.selection.table_scan import TableScan
+from actstore.queries.selection.targets import EvaluationError
 from actstore.store.tables.table import Table, TableRange
 
 # What each thread evaluated last. The aggregates of one pass ask for the same range in turn.
@@ -61,10 +62,9 @@ class RangeQuery:
             connection.execute(self.views)
             try:
                 yield connection
-            except Exception:
-                if failures:
-                    raise failures[0] from None
-                raise
+            except (duckdb.Error, pa.ArrowException, OSError) as error:
+                cause = str(error).partition("\n\nLINE ")[0]
+                raise (failures[0] if failures else EvaluationError(cause)) from None
 
     def _evaluate(self, rows: TableRange) -> pa.Table:
         if self.renames is None:

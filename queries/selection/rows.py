@@ -1,6 +1,6 @@
 """A selection as the engine reads it: in memory, in sorted runs that may spill, or described."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -48,6 +48,10 @@ class SelectedRows(NamedTuple):
         return self.part(slice(*self.rows.searchsorted([first, stop])))
 
 
+def joined(parts: Sequence[SelectedRows]) -> SelectedRows:
+    return SelectedRows(*map(np.concatenate, zip(*parts, strict=True))) if parts[1:] else parts[0]
+
+
 class _Run(NamedTuple):
     least: int
     greatest: int
@@ -64,6 +68,13 @@ class SpilledRows:
         self.size = 0
         self._scratch = scratch
         self._runs: list[_Run] = []
+
+    @classmethod
+    def of(cls, parts: Iterable[SelectedRows], scratch: Scratch) -> Self:
+        rows = cls(scratch)
+        for part in parts:
+            rows.add(*part)
+        return rows
 
     def add(self, rows: Array, groups: Array | None, targets: Array | None) -> None:
         if not len(rows):
@@ -89,50 +100,46 @@ class SpilledRows:
             for run in self._runs
             if first <= run.greatest and run.least < stop
         ] or [SelectedRows.of(np.empty(0, np.int64))]
-        if len(parts) == 1:
-            return parts[0]
-        joined = SelectedRows(*map(np.concatenate, zip(*parts, strict=True)))
-        return joined.part(_order(joined.rows))
+        whole = joined(parts)
+        return whole.part(_order(whole.rows)) if parts[1:] else whole
+
+
+class Description(NamedTuple):
+    """All that a worker gets of a described selection."""
+
+    read: Callable[[int, int], SelectedRows]  # the tokens from a row, up to another
+    most_rows: int  # of the store, for one call of `read`
+
+    def between(self, first: int, stop: int) -> SelectedRows:
+        starts = range(first, stop, self.most_rows) or [first]
+        parts = [self.read(start, min(start + self.most_rows, stop)) for start in starts]
+        return joined(parts)
 
 
 class DescribedRows:
-    """A selection that each task evaluates for its own rows, with `read(first, stop)`.
+    """A selection that each task evaluates for its rows. `size` and `bands` are upper bounds."""
 
-    `size` and `bands` are upper bounds.
-    """
-
-    def __init__(
-        self,
-        read: Callable[[int, int], SelectedRows],
-        coverage: Coverage,
-        block_rows: int,
-        scratch: Scratch,
-    ) -> None:
-        self.read, self.size, self.bands = read, coverage.size, coverage.bands
-        self._block_rows, self._scratch = block_rows, scratch
-        self._passes = 0
+    def __init__(self, description: Description, coverage: Coverage, scratch: Scratch) -> None:
+        self.description, self.size, self.bands = description, coverage.size, coverage.bands
+        self._scratch, self._passes = scratch, 0
         self._kept: SpilledRows | None = None
 
     def expect_pass(self) -> None:
         """Say that it will be read once more. On one machine, what is often read is kept."""
         self._passes += 1
-        if self._passes > FEW_PASSES and self._kept is None and current_client() is None:
-            kept = SpilledRows(self._scratch)
-            for piece in pieces(self, self._block_rows):
-                kept.add(*piece)
-            self._kept = kept
+        if self._passes > FEW_PASSES:
+            self.keep(pieces(self, self.description.most_rows))
+
+    def keep(self, parts: Iterable[SelectedRows]) -> None:
+        """Keep all of its rows, unless it has them already or workers are to find them."""
+        if self._kept is None and current_client() is None:
+            self._kept = SpilledRows.of(parts, self._scratch)
 
     def between(self, first: int, stop: int) -> SelectedRows:
-        return self._kept.between(first, stop) if self._kept else self.read(first, stop)
+        return (self._kept or self.description).between(first, stop)
 
 
 Rows = SelectedRows | SpilledRows | DescribedRows
-
-
-class Description(NamedTuple):
-    """What a worker gets of DescribedRows."""
-
-    between: Callable[[int, int], SelectedRows]
 
 
 @dataclass
@@ -145,7 +152,7 @@ class RowRange:
 
     def __reduce__(self) -> tuple[Any, ...]:
         if isinstance(selection := self.selection, DescribedRows):
-            selection = Description(selection.read)
+            selection = selection.description
         if isinstance(selection, Description):
             return RowRange, (selection, self.first, self.stop)
         rows, *others = selection.between(self.first, self.stop)

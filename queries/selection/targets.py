@@ -9,7 +9,15 @@ from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError
 
 
-class NotFinite(ActstoreError):
+class SelectionError(ActstoreError):
+    """A fault in a selection's expressions, which any process would have found alike."""
+
+
+class EvaluationError(SelectionError):
+    """DuckDB's error for a range of tokens."""
+
+
+class NotFinite(SelectionError):
     """A target is infinite or NaN."""
 
 
@@ -25,7 +33,7 @@ def is_quantity(column: pa.Array) -> bool:
 def as_numbers(column: pa.Array, name: str, rows: Array) -> Array:
     """float64, with NaN for NULL. An error names the column, and the token from `rows`."""
     if not is_quantity(column) and column.null_count < len(column):
-        raise ActstoreError(
+        raise SelectionError(
             f"{name} is {column.type}, and a number is needed here. Test it, as in pos = 'NN'."
         )
     values = np.array(column.cast(pa.float64(), safe=False), np.float64)

@@ -15,6 +15,7 @@ from actstore.queries.selection.evaluate import GROUP
 from actstore.queries.selection.range_query import Coverage, RangeQuery
 from actstore.queries.selection.rows import (
     DescribedRows,
+    Description,
     Rows,
     SelectedRows,
     SpilledRows,
@@ -22,6 +23,8 @@ from actstore.queries.selection.rows import (
 )
 from actstore.queries.selection.stored import StoredQuery
 from actstore.store.tables.columns import without_decimals
+
+BYTES_PER_VALUE = 24  # about, in a block
 
 
 class Block(NamedTuple):
@@ -65,6 +68,7 @@ class Tokens:
     block_rows: int
     scratch: Scratch
     tests: tuple[Callable[[Block], Array], ...] = ()
+    parent: "Tokens | None" = None  # the tokens before the last test
 
     @functools.cached_property
     def size(self) -> int:
@@ -80,25 +84,37 @@ class Tokens:
         return self.between(0, 0)
 
     def __iter__(self) -> Iterator[Block]:
-        for rows in ranges_of(self.coverage.bands(self.block_rows), self.block_rows):
-            if len((block := self.between(rows.start, rows.stop)).rows):
-                yield block
+        return self._blocks() if self._held is None else iter(self._held)
+
+    @functools.cached_property
+    def _held(self) -> list[Block] | None:
+        """The blocks, if there is room for them. Most analyses go through them several times."""
+        size = self.coverage.size * BYTES_PER_VALUE * (len(self.names) + 1)
+        return list(self._blocks()) if self.scratch.reserve(size) else None
+
+    def _blocks(self) -> Iterator[Block]:
+        if self.parent is None:
+            ranges = ranges_of(self.coverage.bands(self.block_rows), self.block_rows)
+            blocks = (self.between(rows.start, rows.stop) for rows in ranges)
+        else:
+            blocks = (block.part(self.tests[-1](block)) for block in self.parent)
+        return (block for block in blocks if len(block.rows))
 
     def between(self, first: int, stop: int) -> Block:
         return _read(self.query, self.names, self.tests, first, stop)
 
     def where(self, test: Callable[[Block], Array]) -> Self:
         """Those for which `test` is true."""
-        return replace(self, tests=(*self.tests, test))
+        return replace(self, tests=(*self.tests, test), parent=self)
 
     def rows(self, convert: Callable[[Block], SelectedRows] = _grouped) -> Rows:
         """What a job reads: for each block, what `convert` makes of it, or else its groups."""
-        if isinstance(self.query, RangeQuery):
-            read = functools.partial(_converted, convert, self.query, self.names, self.tests)
-            return DescribedRows(read, self.coverage, self.block_rows, self.scratch)
-        rows = SpilledRows(self.scratch)
-        for block in self:
-            rows.add(*convert(block))
+        if isinstance(self.query, StoredQuery):
+            return SpilledRows.of(map(convert, self), self.scratch)
+        read = functools.partial(_converted, convert, self.query, self.names, self.tests)
+        rows = DescribedRows(Description(read, self.block_rows), self.coverage, self.scratch)
+        if vars(self).get("_held"):
+            rows.keep(map(convert, self))
         return rows
 
     def take(self, positions: Array) -> Block:

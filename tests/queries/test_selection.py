@@ -107,6 +107,16 @@ def test_a_described_analysis_equals_the_stored_one(ds, evaluated, monkeypatch, 
     pd.testing.assert_frame_equal(found, ANALYSES[name](ds).to_pandas())
 
 
+def test_an_error_in_a_task_is_the_users(ds, evaluated):
+    with pytest.raises(actstore.ActstoreError, match="To use text as a target, test it"):
+        ds.sql("SELECT corr(c, word::DOUBLE) FROM tokens")
+    with pytest.raises(actstore.ActstoreError, match="Could not convert string"):
+        ds.probe("c", "word::INT")
+    with pytest.raises(actstore.ActstoreError, match=r"is -?inf at token"):
+        ds.rank("c", "1 / n")
+    assert evaluated == {"sql"}
+
+
 def test_a_task_does_not_grow_with_its_tokens(tmp_path, real_tiles, monkeypatch):
     sent, compute = [], Graph.compute
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,6 +18,7 @@ from actstore.queries.selection.labels import GroupNumbers
 from actstore.queries.selection.range_query import Coverage, RangeQuery
 from actstore.queries.selection.selection import Selection
 from actstore.queries.selection.table_scan import TableScan
+from actstore.queries.selection.targets import EvaluationError
 from actstore.queries.sql.parse import dialect, functions
 from actstore.queries.sql.parse.dialect import Node
 from actstore.queries.sql.rewrite.vectors import MARK
@@ -99,10 +99,12 @@ def describe(session: Session, selection: Selection, columns: Sequence[str]) -> 
         with query.connected(TableRange(table, range(0)), enable_optimizer=False) as connection:
             schema = connection.sql(sql, params=params).to_arrow_table().schema
             plan = connection.execute(f"EXPLAIN (FORMAT json) {sql}", params).fetchall()[0][1]
-    except (duckdb.Error, pa.ArrowException):
+    except EvaluationError:
         return None
     operators = [name for name in _operators(json.loads(plan)) if name != "PROJECTION"]
     if [name for name in operators if name != "FILTER"] != ["PYTHON_ARROW_SCAN"]:
+        return None
+    if any(map(pa.types.is_nested, schema.types)):
         return None
     if not all(GroupNumbers.can_compare(schema.field(key).type) for key in selection.keys):
         return None

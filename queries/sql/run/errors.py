@@ -11,12 +11,14 @@ from sqlglot.errors import TokenError
 from actstore.common.errors import ActstoreError, did_you_mean
 from actstore.common.resources import REMEDY
 from actstore.common.sql_fragments import missing_column, quotes_hint
+from actstore.queries.selection.targets import EvaluationError
 from actstore.queries.sql.rewrite.vectors import MARK
 from actstore.queries.sql.run.catalog import TABLES
 from actstore.queries.sql.session import Session
 from actstore.store.format.manifest import UNITS
 from actstore.store.format.names import RESERVED
 
+_UNEXPLAINED = duckdb.Error, EvaluationError, TokenError, pa.ArrowException, OSError
 _INTERNAL = re.compile(r"\b__[a-z]+\d*\b")
 
 
@@ -24,7 +26,7 @@ _INTERNAL = re.compile(r"\b__[a-z]+\d*\b")
 def translated(session: Session, query: str) -> Iterator[None]:
     try:
         yield
-    except (duckdb.Error, TokenError, pa.ArrowException, OSError, RecursionError) as error:
+    except (*_UNEXPLAINED, RecursionError) as error:
         if isinstance(error, RecursionError):
             raise ActstoreError("The query is nested too deeply. Split it with CTEs.") from None
         message = _explained(str(error), session, query)

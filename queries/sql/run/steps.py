@@ -15,7 +15,7 @@ from actstore.queries.engine.unit_job import LARGE_RESULT, UnitJob
 from actstore.queries.selection.evaluate import GROUP, evaluate
 from actstore.queries.selection.inputs import DescribedInputs, StoredInputs
 from actstore.queries.selection.table_scan import TableScan
-from actstore.queries.selection.targets import NotFinite
+from actstore.queries.selection.targets import SelectionError
 from actstore.queries.sql.plan import (
     Constant,
     Pass,
@@ -87,7 +87,7 @@ class StepRunner:
             check_groups(session, step, count, selected, units)
             jobs = make_jobs(session, step, selected, count, units)
             executor.run(distinct(jobs), session.resources)
-        except (NotFinite, duckdb.Error, pa.ArrowException, OSError):
+        except (SelectionError, duckdb.Error, pa.ArrowException, OSError):
             if any(aggregate.program for aggregate in step.aggregates):
                 raise Irregular from None  # the program may not use that value at that token
             raise
