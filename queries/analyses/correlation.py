@@ -84,7 +84,7 @@ class _Encoding(NamedTuple):
     width: int  # the number of categories
     strata: pa.Array  # fold * width + category, for those that occur
 
-    def __call__(self, block: Block) -> SelectedRows:
+    def rows(self, block: Block) -> SelectedRows:
         rows, folds, numbers, small, categories = self.read(block)
         targets = np.column_stack([numbers - self.origin, small + self.starts])
         return SelectedRows(
@@ -113,7 +113,7 @@ def design(tokens: Tokens, read: Callable[[Block], Predictors], sizes: Sequence[
     folds, counts = keys // width, np.zeros(len(keys), np.int64)
     sums = scipy.sparse.csr_array((max(len(keys), 1), items))
     products = np.zeros((FOLDS, items, items))
-    for _, stratum, targets in map(encoding, tokens):
+    for _, stratum, targets in map(encoding.rows, tokens):
         matrix = _matrix(targets, numeric, items)
         counts += np.bincount(stratum, minlength=len(keys))
         sums += add_up(matrix, stratum, len(keys) or 1)
@@ -124,7 +124,7 @@ def design(tokens: Tokens, read: Callable[[Block], Predictors], sizes: Sequence[
     norms = np.where(norms > 0, norms, 1)
     scaled = sums @ scipy.sparse.diags_array(1 / norms), products / np.outer(norms, norms)
     return Design(
-        tokens.rows(encoding), numeric, Strata(folds, keys % width, counts, *scaled, norms)
+        tokens.rows(encoding.rows), numeric, Strata(folds, keys % width, counts, *scaled, norms)
     )
 
 

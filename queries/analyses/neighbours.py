@@ -28,7 +28,7 @@ def neighbours(
     k, min_count = whole_number("k", k, 1), whole_number("min_count", min_count, 0)
     by = f"{data.word() or 'word'} AS word" if by is None else by
     ((name, key),) = named(data.store, [by], "by", ("query", "cosine", "n")).items()
-    data.select(where, {name: key})  # which refuses all but one plain value for each token
+    next(iter(data.select(where, {name: key})))  # refuses all but one plain value for each token
     means = _Means(data, layer, key, where, threshold)
     asked = _places(words, means.labels, name)
     vectors = means.of(asked)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -31,7 +32,9 @@ class Tally:
             samples.append(values[::step].copy())
             self.size += len(block)
         every = resources.range_rows // step
-        self._cuts = np.unique(np.sort(np.concatenate(samples))[every::every]) if samples else []
+        self._cuts: Any = (
+            np.unique(np.sort(np.concatenate(samples))[every::every]) if samples else []
+        )
 
     def __iter__(self) -> Iterator[tuple[Array, Array]]:
         edges = [[0, *np.searchsorted(values, self._cuts), None] for values, _ in self._runs]

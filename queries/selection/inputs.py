@@ -118,7 +118,7 @@ def _rows_of(
 
     rows = np.asarray(column(inputs.row), np.int64)
     groups = np.asarray(column(GROUP), np.int64) if GROUP in batch.schema.names else None
-    targets = None
+    targets: Array | None = None
     if inputs.label and position is None:
         targets = rows.astype(np.float64)
     elif inputs.label and position is not None:

@@ -80,12 +80,12 @@ class SpilledRows:
         if not len(rows):
             return
         order = _order(rows)
-        columns = [
-            np.broadcast_to(zero, len(rows))
-            if given is None or (zero is not None and given.ndim == 1 and not given.any())
-            else self._scratch.keep(given[order])
-            for given, zero in ((rows, None), (groups, np.int64(0)), (targets, 0.0))
-        ]
+        columns = [self._scratch.keep(rows[order])]
+        for given, zero in (groups, np.int64(0)), (targets, np.float64(0)):
+            if given is None or (given.ndim == 1 and not given.any()):
+                columns.append(np.broadcast_to(zero, len(rows)))
+            else:
+                columns.append(self._scratch.keep(given[order]))
         self._runs.append(_Run(rows.min(), rows.max(), columns))
         self.size += len(rows)
 

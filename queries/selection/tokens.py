@@ -126,11 +126,11 @@ class Tokens:
             start += len(block.rows)
             if stop == len(positions):
                 break
-        return _joined(parts)
+        return _joined(parts, self.names)
 
     def all(self) -> Block:
         """Every token at once, for an answer that has a row for each."""
-        return _joined([self.empty, *self])
+        return _joined([self.empty, *self], self.names)
 
 
 def _read(
@@ -156,7 +156,7 @@ def _converted(convert: Callable[[Block], SelectedRows], *arguments: Any) -> Sel
     return convert(_read(*arguments))
 
 
-def _joined(blocks: list[Block]) -> Block:
+def _joined(blocks: list[Block], names: Sequence[Any]) -> Block:
     rows, values, groups = zip(*blocks, strict=True)
-    columns = {name: pa.concat_arrays([part[name] for part in values]) for name in values[0]}
+    columns = {name: pa.concat_arrays([part[name] for part in values]) for name in names}
     return Block(np.concatenate(rows), columns, np.concatenate(groups))

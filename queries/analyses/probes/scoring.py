@@ -131,5 +131,5 @@ def _mean_baseline(
     return _score(test.sum(), max(yy - 2 * gy + gg, 0), test_y.sum(), yy, test @ g, gg, gy)
 
 
-def _score(*sums: float) -> float:
+def _score(*sums: float | Array) -> float:
     return float(scores(np.array([[sums]], np.float64))["score"][0])

@@ -126,8 +126,9 @@ def _renames(session: Session, sql: str, schema: pa.Schema) -> dict[str, str] | 
     fields |= dict.fromkeys(map(str.lower, session.store.layers), fields["token_id"])
     with suppress(SqlglotError):
         select = dialect.parse(sql)
-        found = [fields.get(_origin(item, select) or "") for item in select.expressions]
-        if [field and field.type for field in found] == schema.types:
+        origins = (_origin(item, select) for item in select.expressions)
+        found = [fields[name] for name in origins if name in fields]
+        if [field.type for field in found] == schema.types:
             return {name: field.name for name, field in zip(schema.names, found, strict=True)}
     return None
 
