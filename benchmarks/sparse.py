@@ -228,8 +228,8 @@ def scans(contenders: dict[str, Process], repeats: int) -> None:
         for name, run in runs.items():  # SciPy adds up in float32
             close = {"rtol": 1e-3, "atol": 1e-5} if name == SCIPY else {"rtol": 1e-6, "atol": 1e-8}
             np.testing.assert_allclose(ours.answer, run.answer, **close, err_msg=name)
-            times = 5 if name == DUCKDB else 1
-            target(f"{times} times as fast as {name}", ours.seconds, run.seconds / times)
+            claim = "a fifth of DuckDB's time" if name == DUCKDB else "less time than SciPy"
+            target(claim, ours.seconds, run.seconds / (5 if name == DUCKDB else 1))
         target("GB of memory", max(ours.peak, first[OURS].peak) / 1e9, MOST_BYTES / 1e9)
     run = contenders[OURS].run("rank")
     show("Ranking, with intervals", {OURS: run})

@@ -21,9 +21,9 @@ from actstore.queries.selection.tokens import Block
 from actstore.queries.sql.parse.arguments import listed
 from actstore.queries.vectors.sparse_source import are_few, best_of_units
 from actstore.store.layers.sparse.layer import SparseLayer
+from actstore.store.tables.table import ChosenRows
 
 MAX_K = 10_000
-MAX_LISTED = 500
 
 
 def top_tokens(
@@ -36,24 +36,22 @@ def top_tokens(
     width: int,
 ) -> pa.Table:
     source, top = data.units(layer, units), Top(whole_number("k", k, 1, MAX_K), not smallest)
-    where = _among_the_best(source, top) if where is None else where
-    selected = data.select(where).rows(_with_ids)
-    job = UnitJob(*source, selected, 1, top, statistics={"values", "ids"})
-    data.run(job)
-    found, ids = job.result("values")[0], job.result("ids")[0]
+    found, ids = _best(data, source, top, where)
     filled = ~np.isnan(found)
     columns = {"unit": source.units[filled.nonzero()[0]], "token_id": ids[filled].astype(np.int64)}
     columns["value"] = found[filled].astype(np.float32)
     return _in_context(data, table_of(columns), width)
 
 
-def _among_the_best(source: Units, top: Top) -> str | None:
-    """A short condition that each unit's best tokens meet, if a sparse layer's index gives one."""
+def _best(data: Data, source: Units, top: Top, where: str | None) -> tuple[Array, Array]:
+    """The values and the ids [unit, rank], with NaN where a unit has too few."""
     layer, units = source
-    if not (isinstance(layer, SparseLayer) and are_few(layer, units)):
-        return None
-    rows = best_of_units(layer, units, top.k, top.largest).tolist()
-    return f"token_id IN ({str(rows)[1:-1]})" if 0 < len(rows) <= MAX_LISTED else None
+    if where is None and isinstance(layer, SparseLayer) and are_few(layer, units):
+        return best_of_units(layer, units, top.k, top.largest)
+    selected = data.select(where).rows(_with_ids)
+    job = UnitJob(*source, selected, 1, top, statistics={"values", "ids"})
+    data.run(job)
+    return job.result("values")[0], job.result("ids")[0]
 
 
 def outliers(data: Data, layers: Names, k: int, where: str | None, width: int) -> pa.Table:
@@ -144,10 +142,12 @@ def _in_context(data: Data, table: pa.Table, width: int) -> pa.Table:
     width, word = whole_number("width", width, 0), data.word()
     if word is None:
         return table
+    found = ChosenRows.of(data.store.table("tokens"), np.unique(table["token_id"]))
+    names = [name for name in found.schema.names if name.lower() in ("token_id", "word", "symbol")]
     texts = data.sql(
-        f"SELECT token_id, {word} AS word, context(token_id, {width}) AS context FROM tokens "
-        "WHERE token_id IN (SELECT token_id FROM found) ORDER BY token_id",
-        {"found": table.select(["token_id"])},
+        f"SELECT token_id, {word} AS word, context(token_id, {width}) AS context FROM found "
+        "ORDER BY token_id",
+        {"found": found.read(names)},
     )
     texts = texts.take(np.searchsorted(texts["token_id"], table["token_id"]))
     return table.append_column("word", texts["word"]).append_column("context", texts["context"])

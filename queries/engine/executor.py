@@ -18,7 +18,7 @@ from actstore.queries.engine.row_job import RowJob, Units
 from actstore.queries.engine.unit_job import Partition, UnitJob, partition
 from actstore.queries.selection.rows import DescribedRows, RowRange, Rows
 
-SPARSE_WORK = 4  # a byte of entries takes about as long as so many of dense values
+SPARSE_WORK = 2  # a byte of entries takes about as long as so many of dense values
 
 # Runs that were interrupted. dask cannot stop a task that has started, so tasks look here.
 _abandoned: set[uuid.UUID] = set()

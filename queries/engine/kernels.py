@@ -58,7 +58,7 @@ def load(context: Any, value: Any) -> Any:
 
 
 @intrinsic
-def _prefetch(context: Any, address: Any) -> Any:
+def prefetch(context: Any, address: Any) -> Any:
     def call(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pointer, number = ir.IntType(8).as_pointer(), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
@@ -68,12 +68,27 @@ def _prefetch(context: Any, address: Any) -> Any:
     return numba.void(numba.uintp), call
 
 
+@intrinsic
+def add_four(context: Any, address: Any, numbers: Any) -> Any:
+    """Add four doubles to those at an address, in one instruction."""
+
+    def call(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.VectorType(ir.DoubleType(), 4)
+        pointer, vector = builder.inttoptr(args[0], kind.as_pointer()), ir.Constant(kind, None)
+        for lane in range(4):
+            number = builder.extract_value(args[1], lane)
+            vector = builder.insert_element(vector, number, ir.IntType(32)(lane))
+        builder.store(builder.fadd(builder.load(pointer, align=8), vector), pointer, align=8)
+
+    return numba.void(numba.uintp, numba.types.UniTuple(numba.float64, 4)), call
+
+
 @inline
 def _expect(array: Array, rows: Array, i: int, ahead: int = AHEAD) -> None:
     """Start to fetch a later row. The second-level cache can wait for more lines than the first."""
     start = array.ctypes.data + rows[min(i + ahead, len(rows) - 1)] * array.strides[0]
     for offset in range(0, array.strides[0], CACHE_LINE):
-        _prefetch(start + offset)
+        prefetch(start + offset)
 
 
 @inline

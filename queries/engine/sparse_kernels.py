@@ -6,16 +6,32 @@ The last of those, `filled`, says of each row whether its other units hold the f
 import numpy as np
 
 from actstore.common.arrays import Array
-from actstore.queries.engine.kernels import inline, kernel, load
+from actstore.queries.engine.kernels import add_four, inline, kernel, load, prefetch
 
-# The items of a unit's state in `add_moments`: sums around its first x and y.
-N, X0, Y0, X, Y, XX, YY, XY = range(8)
+AHEAD = 24  # entries, whose states are fetched before their turn
+CANCELLED = 1e-7  # a sum that is a smaller part than this of what it was subtracted from is inexact
+
+# The items of the arrays in `add_moments`: an origin, and sums around it
+X0, X, XX, XY = range(4)
+Y0, N, Y, YY = range(4)
 
 
 @inline
 def _entries(starts: Array, row: int) -> range:
     """The places of a row's entries. numba checks a signed index for being negative."""
     return range(np.uint64(starts[row]), np.uint64(starts[row + 1]))
+
+
+@inline
+def _expect(line: int, stride: int, columns: Array, entry: int) -> None:
+    """Start to fetch the state of a later entry, from the states that begin at an address."""
+    later = min(entry + np.uint64(AHEAD), np.uint64(len(columns) - 1))
+    prefetch(line + np.uint64(columns[later] * stride))
+
+
+@inline
+def _address(states: Array, group: int) -> int:
+    return states.ctypes.data + np.uint64(group) * np.uint64(states.strides[0])
 
 
 @kernel
@@ -52,16 +68,20 @@ def add_sums(
 
     True if `missing` changed.
     """
-    changed = False
+    changed, is_large = False, sums.nbytes > 1 << 19
     for row in range(len(groups)):
-        total, absent, is_filled = sums[groups[row]], missing[groups[row]], filled[row]
-        counts[groups[row]] += is_filled
+        group, is_filled = np.uint64(groups[row]), filled[row]
+        line = _address(sums, groups[min(row + 1, len(groups) - 1)])
+        counts[group] += is_filled
         for entry in _entries(starts, row):
-            x = load(values[entry])
-            if x == x:
-                total[columns[entry]] += x
-            if is_filled != (x == x):
-                absent[columns[entry]] += 1 if is_filled else -1
+            if is_large:
+                _expect(line, 8, columns, entry)
+            x, unit = load(values[entry]), columns[entry]
+            if is_filled and x == x:
+                sums[group, unit] += x
+            elif is_filled or x == x:
+                sums[group, unit] += 0.0 if is_filled else x
+                missing[group, unit] += 1 if is_filled else -1
                 changed = True
     return changed
 
@@ -86,51 +106,57 @@ def add_moments(
     filled: Array,
     groups: Array,
     y: Array,
-    entries: Array,
+    fill: float,
+    xs: Array,
+    ys: Array,
     totals: Array,
     gaps: Array,
 ) -> None:
-    """Add to the sums of each unit's entries [group, unit, 8], and to those of the target.
+    """Add the entries to sums around each unit's first value, as the dense kernel does.
 
-    `totals` [group, 4] has the count, the sum and the sum of squares of y over the filled rows,
-    around its last item. Less `gaps` [group, unit, 3], they cover the rows where a unit is known.
+    `totals` [group, 4] has the sums of y over the filled rows. Less `gaps` [group, unit, 4], they
+    cover the rows where a unit has a value. Most units begin with the fill value, which adds
+    nothing to `xs` [group, unit, 4]. Only the others need `ys`, the sums of y over their entries.
     """
     for row in range(len(groups)):
-        group, target, is_filled = groups[row], y[row], filled[row]
-        if np.isnan(totals[group, 3]) and (is_filled or starts[row] < starts[row + 1]):
-            totals[group, 3] = target
-        shifted = target - totals[group, 3]
+        group, is_filled = np.uint64(groups[row]), filled[row]
+        line = _address(xs, groups[min(row + 1, len(groups) - 1)])
+        if np.isnan(totals[group, Y0]) and (is_filled or starts[row] < starts[row + 1]):
+            totals[group, Y0] = y[row]
+            for other in range(xs.shape[1]):  # NaN stands for a first value yet to come
+                xs[group, other, X0] = fill if is_filled else np.nan
+            for entry in _entries(starts, row):
+                xs[group, columns[entry], X0] = np.nan
+        shifted = y[row] - totals[group, Y0]
         if is_filled:
-            totals[group, 0] += 1
-            totals[group, 1] += shifted
-            totals[group, 2] += shifted * shifted
-        sums = entries[group]
+            add_four(_address(totals, group), (0.0, 1.0, shifted, shifted * shifted))
+        here = _address(xs, group)
         for entry in _entries(starts, row):
-            x, unit = load(values[entry]), columns[entry]
-            if x == x:
-                if sums[unit, N] == 0:
-                    sums[unit, X0], sums[unit, Y0] = x, target
-                dx, dy = x - sums[unit, X0], target - sums[unit, Y0]
-                sums[unit, N] += 1
-                sums[unit, X] += dx
-                sums[unit, Y] += dy
-                sums[unit, XX] += dx * dx
-                sums[unit, YY] += dy * dy
-                sums[unit, XY] += dx * dy
-            if is_filled != (x == x):
-                sign = 1.0 if is_filled else -1.0
-                gaps[group, unit, 0] += sign
-                gaps[group, unit, 1] += sign * shifted
-                gaps[group, unit, 2] += sign * shifted * shifted
+            _expect(line, 32, columns, entry)
+            x, unit, dy = load(values[entry]), columns[entry], shifted
+            x0, offset = xs[group, unit, X0], np.uint64(unit) * np.uint64(32)
+            if not (x0 == fill and is_filled and x == x):
+                if is_filled != (x == x):
+                    sign = 1.0 if is_filled else -1.0
+                    add_four(_address(gaps, group) + offset, (0.0, sign, sign * dy, sign * dy * dy))
+                if x != x:
+                    continue
+                if x0 != x0:
+                    xs[group, unit, X0], ys[group, unit, Y0], x0 = x, y[row], x
+                if x0 != fill:
+                    dy = y[row] - ys[group, unit, Y0]
+                    add_four(_address(ys, group) + offset, (0.0, 1.0, dy, dy * dy))
+            dx = x - x0
+            add_four(here + offset, (0.0, dx, dx * dx, dx * dy))
 
 
 @kernel
 def centre_moments(
-    entries: Array,
+    fill: float,
+    xs: Array,
+    ys: Array,
     totals: Array,
     gaps: Array,
-    fill: float,
-    cancelled: float,
     moments: Array,
     is_inexact: Array,
 ) -> None:
@@ -138,21 +164,33 @@ def centre_moments(
 
     A unit is marked as inexact if its gaps hold nearly all of the target's variance.
     """
-    for group in range(len(entries)):
-        rows, total_y, total_yy, origin = totals[group]
-        for unit in range(entries.shape[1]):
-            count, x0, y0, sx, sy, sxx, syy, sxy = entries[group, unit]
-            dx, dy = sx / max(count, 1.0), sy / max(count, 1.0)
-            n, mean_x, mean_y = rows - gaps[group, unit, 0], x0 + dx, y0 + dy
-            xx, yy, xy = sxx - sx * dx, syy - sy * dy, sxy - sx * dy
-            if n > count:  # the other values are all the fill value
-                shift = (total_y - gaps[group, unit, 1]) / n
+    for group in range(len(xs)):
+        for unit in range(xs.shape[1]):
+            n = totals[group, N] - gaps[group, unit, N]
+            if not n:
+                continue
+            origin, shift = totals[group, Y0], (totals[group, Y] - gaps[group, unit, Y]) / n
+            x0, sx = xs[group, unit, X0], xs[group, unit, X]
+            x0, y0, count, dy = fill if np.isnan(x0) else x0, origin, n, shift
+            if x0 != fill:  # then the sums cover only the entries
+                y0, count = ys[group, unit, Y0], ys[group, unit, N]
+                dy = ys[group, unit, Y] / count
+            dx = sx / count
+            mean_x, mean_y, yy = x0 + dx, y0 + dy, ys[group, unit, YY] - count * dy * dy
+            xx, xy = xs[group, unit, XX] - sx * dx, xs[group, unit, XY] - sx * dy
+            if n > count:
                 step = (x0 - fill) + dx
-                mean_x, mean_y = fill + step * count / n, origin + shift
+                mean_x = fill + step * count / n
                 xx += step * step * count * (n - count) / n
                 xy += step * count * ((y0 - origin) + dy - shift)
-                yy = total_yy - gaps[group, unit, 2] - n * shift * shift
-                is_inexact[unit] |= yy < cancelled * (total_yy + abs(gaps[group, unit, 2]))
+            if n > count or x0 == fill:
+                mean_y, yy = (
+                    origin + shift,
+                    totals[group, YY] - gaps[group, unit, YY] - n * shift**2,
+                )
+                is_inexact[unit] |= yy < CANCELLED * (
+                    totals[group, YY] + abs(gaps[group, unit, YY])
+                )
             for item, value in enumerate((n, mean_x, mean_y, xx, yy, xy)):
                 moments[group, item, unit] = value
 

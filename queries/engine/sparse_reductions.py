@@ -6,6 +6,7 @@ value*, which is 0 or what a program makes of 0.
 
 import functools
 import importlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -26,9 +27,6 @@ from actstore.queries.engine.reductions import (
 )
 from actstore.queries.vectors.entries import fill_value
 from actstore.queries.vectors.program import Program
-
-# A sum of squares that is a smaller part than this of those it was subtracted from is inexact.
-CANCELLED = 1e-7
 
 Rescan = Callable[[Array], Any]  # the dense reduction's state for some columns, from the same rows
 
@@ -120,20 +118,25 @@ class SparseMoments(SparseReduction):
         return 144 * groups
 
     def start(self, groups: int, units: Array) -> tuple[Array, ...]:
-        shape = groups, len(units)
-        totals = np.tile([0, 0, 0, np.nan], (groups, 1))
-        return np.zeros((*shape, 8)), totals, np.zeros((*shape, 3))
+        xs, ys, gaps = (_aligned_zeros((groups, len(units), 4)) for _ in range(3))
+        return xs, ys, np.tile([np.nan, 0, 0, 0], (groups, 1)), gaps
 
     def step(self, state: Any, entries: Entries, groups: Array, targets: Array) -> None:
-        _kernels().add_moments(*entries, groups, targets, *state)
+        _kernels().add_moments(*entries, groups, targets, self.fill, *state)
 
     def settle(self, state: tuple[Array, ...], rescan: Rescan) -> Array:
         groups, units, _ = state[0].shape
         moments, is_inexact = self.dense.start(groups, np.arange(units)), np.zeros(units, bool)
-        _kernels().centre_moments(*state, self.fill, CANCELLED, moments, is_inexact)
+        _kernels().centre_moments(self.fill, *state, moments, is_inexact)
         if is_inexact.any():
             moments[:, :, is_inexact] = rescan(np.flatnonzero(is_inexact))
         return moments
+
+
+def _aligned_zeros(shape: tuple[int, ...]) -> Array:
+    """An array that starts at a cache line, so that no unit's sums lie in two."""
+    zeros = np.zeros(math.prod(shape) + 8)
+    return zeros[-zeros.ctypes.data % 64 // 8 :][: math.prod(shape)].reshape(shape)
 
 
 class SparseTop(SparseReduction):

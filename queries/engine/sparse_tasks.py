@@ -85,6 +85,10 @@ def chunk_sizes(part: Partition) -> Array:
     return np.concatenate([layer.chunk_sizes(part.bands, units) for units in reads.values()])
 
 
+def _are_consecutive(rows: Array) -> bool:
+    return len(rows) == rows[-1] - rows[0] + 1 and not (rows[1:] == rows[:-1]).any()
+
+
 def _is_sparse(subjob: Subjob) -> bool:
     return isinstance(subjob.reduction, SparseReduction)
 
@@ -96,6 +100,7 @@ class _Scanner:
         self._reduction = subjob.reduction
         self.state = subjob.reduction.start(subjob.groups, subjob.units)
         self._program = subjob.program and EntryEvaluator(subjob.program)
+        self._fills: Array | None = None
         self._has_every_unit = len(subjob.units) == layer.spec.units
         self._columns = np.full(layer.spec.units, -1, np.int32)
         self._columns[subjob.units] = np.arange(len(subjob.units))
@@ -105,7 +110,7 @@ class _Scanner:
         from actstore.queries.engine.kernels import readable
         from actstore.queries.engine.sparse_kernels import gather
 
-        if self._has_every_unit and (np.diff(rows) == 1).all():
+        if self._has_every_unit and _are_consecutive(rows):
             return tile.between(rows[0], rows[-1] + 1)
         arrays = map(readable, (tile.starts.astype(np.int64), tile.units, tile.values))
         starts, columns, values = gather(*arrays, rows, self._columns)
@@ -120,10 +125,18 @@ class _Scanner:
         starts, values, filled = tile.starts.astype(np.int64), tile.values, ~tile.missing
         if self._program:
             numbers = [numbers[column] for column in self._program.columns]
-            zeros = np.where(filled, np.float32(0), np.float32(np.nan))
-            filled = ~np.isnan(self._program([zeros], numbers)[0])
+            filled = self._filled(self._program, tile.missing, numbers)
             values = self._program([values], [np.repeat(n, np.diff(starts)) for n in numbers])[0]
         entries = Entries(starts, readable(tile.units), readable(values), filled)
         has_several = selected.targets.ndim > 1 and not self._program
         targets = selected.targets if has_several else target
         self._reduction.step(self.state, entries, selected.groups, targets)
+
+    def _filled(self, program: EntryEvaluator, missing: Array, numbers: list[Array]) -> Array:
+        """In which rows the program makes the fill value of a zero, or of a missing row."""
+        if numbers:
+            zeros = np.where(missing, np.float32(np.nan), np.float32(0))
+            return ~np.isnan(program([zeros], numbers)[0])
+        if self._fills is None:
+            self._fills = ~np.isnan(program([np.array([0, np.nan], np.float32)], [])[0])
+        return self._fills.take(missing.view(np.uint8))

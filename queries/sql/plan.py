@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from actstore.common.arrays import Array
-from actstore.queries.engine.reductions import Reduction
+from actstore.queries.engine.reductions import Reduction, Top
 from actstore.queries.selection.evaluate import GroupTables
 from actstore.queries.selection.inputs import Inputs
 from actstore.queries.selection.selection import Selection
@@ -92,6 +92,18 @@ class Pass:
 
 
 @dataclass(frozen=True, eq=False)
+class IndexedTop:
+    """Stands for a pass that finds the best of all tokens for a few units of one sparse layer."""
+
+    source: int
+    units: Array
+    top: Top
+    description: str
+    query = ""
+    skips_zeros = False
+
+
+@dataclass(frozen=True, eq=False)
 class TopK:
     """Makes the view `name`: the rows of `activations` that may be among each unit's best `k`.
 
@@ -99,7 +111,7 @@ class TopK:
     """
 
     name: str
-    best: Pass
+    best: Pass | IndexedTop
     k: int
     breaks_ties_otherwise: bool
 

@@ -8,7 +8,7 @@ from actstore.queries.sql.parse import dialect, functions
 from actstore.queries.sql.parse.dialect import Node, raw
 from actstore.queries.sql.pushdown.aggregates import push_down
 from actstore.queries.sql.pushdown.group_by import NotPushed
-from actstore.queries.sql.pushdown.top_k import best_rows
+from actstore.queries.sql.pushdown.top_k import best_rows, best_tokens
 from actstore.queries.sql.rewrite.activations import (
     UnitChoice,
     choose_units,
@@ -113,12 +113,14 @@ def _plan_select(select: exp.Select, scope: Scope, by_value: bool) -> Node:
     joins = add_tables(source.this, select.args.get("joins") or [], scope, plan) if source else []
     rewriter = Rewriter(scope, plan)
     texts = [dialect.sql(item) for item in select.expressions]
-    uses = []
+    uses, has_sparse = [], any(layer.is_sparse for layer in scope.session.store.layers.values())
     for relation in scope.relations:
         if relation.table == "activations":
             uses.append(choose_units(select, relation, scope, rewriter))
-        elif relation.table == "tokens" and is_filtered_first(select, relation):
-            narrow_tokens(select, relation, scope, rewriter)
+        elif relation.table == "tokens" and has_sparse and scope.draft.pushdown:
+            if is_filtered_first(select, relation):
+                narrow_tokens(select, relation, scope, rewriter)
+            best_tokens(select, scope)
     rest, best = _reduce(select, scope, rewriter, uses)
     if rest is not None:
         select, scope = select.replace(rest), replace(scope, relations=[])

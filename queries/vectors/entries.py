@@ -1,6 +1,7 @@
 """Running a program on the entries of sparse vectors, and what it makes of the zeros between."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -17,10 +18,11 @@ class EntryEvaluator:
     """Runs a program on flat arrays, which have an item of each input for each entry."""
 
     def __init__(self, program: Program) -> None:
-        self._program = program
+        self._program, self._dtype = program, program.dtype
         self.columns = sorted(set().union(*map(columns_of, program.outputs)))
         self._outputs = tuple(map(self._flatten, program.outputs))
         self._constants = np.array(program.constants, np.float64)
+        self._kernels: dict[tuple[int, ...], Callable[..., None]] = {}
 
     def _flatten(self, node: Expression) -> Expression:
         """The expression with each column as one more vector."""
@@ -38,19 +40,17 @@ class EntryEvaluator:
             np.ascontiguousarray(given, None if given.itemsize > 2 or reads_half() else np.float32)
             for given in (*elements, *numbers)
         ]
-        count = len(inputs[0])
-        out, irregular = (
-            np.empty((len(self._outputs), count), self._program.dtype),
-            np.zeros(1, bool),
-        )
-        sizes = tuple(given.itemsize for given in inputs)
-        kernel = compile_kernel(Signature(self._outputs, sizes, "store", (), out.itemsize))
+        count, irregular = len(inputs[0]), np.zeros(1, bool)
+        out = np.empty((len(self._outputs), count), self._dtype)
+        if (sizes := tuple(given.itemsize for given in inputs)) not in self._kernels:
+            signature = Signature(self._outputs, sizes, "store", (), out.itemsize)
+            self._kernels[sizes] = compile_kernel(signature)
         # To the kernel, the entries are one row with one segment.
         table = np.array([0, count, *[0] * len(inputs)], np.int64)
         addresses = np.array([given.ctypes.data for given in inputs], np.int64)
         arrays = table, addresses, self._constants, irregular, out
         segments, rows, constants, flags, result = (array.ctypes.data for array in arrays)
-        kernel(1, 1, count, segments, rows, 0, constants, 0, flags, result, 0, 0)
+        self._kernels[sizes](1, 1, count, segments, rows, 0, constants, 0, flags, result, 0, 0)
         if irregular[0]:
             raise Irregular
         return out

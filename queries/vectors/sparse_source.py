@@ -78,18 +78,23 @@ def firing_rows(layer: SparseLayer, units: Array) -> RowChoice:
     return choose
 
 
-def best_of_units(layer: SparseLayer, units: Array, k: int, largest: bool) -> Array:
-    """Ascending rows that include each unit's k best, if earlier rows win ties."""
-    found, missing = [], layer.missing_rows()
-    for unit in units.tolist():
+def best_of_units(layer: SparseLayer, units: Array, k: int, largest: bool) -> tuple[Array, Array]:
+    """The `values` and `ids` [unit, rank] that the reduction Top gives for all rows."""
+    best, ids = np.full((2, len(units), k), np.nan)
+    sign, missing = 1 if largest else -1, layer.missing_rows()
+    for place, unit in enumerate(units.tolist()):
         rows, values = layer.column(unit)
-        scores = np.nan_to_num(values.astype(np.float32) * (1 if largest else -1), nan=-np.inf)
-        bar = np.partition(scores, -k)[-k] if len(rows) > k else -np.inf
-        found += [rows[scores > bar], rows[scores == bar][:k]]
+        scores = sign * values.astype(np.float32)
+        bar = np.partition(np.fmax(scores, -np.inf), -k)[-k] if len(rows) > k else -np.inf
+        zeros = np.empty(0, np.int64)
         if bar < 0:  # then the first k zeros may win
             early = np.arange(min(len(rows) + len(missing) + k, layer.spec.rows))
-            found.append(early[~np.isin(early, np.append(rows, missing), kind="table")][:k])
-    return np.unique(np.concatenate(found))
+            zeros = early[~np.isin(early, np.append(rows, missing), kind="table")][:k]
+        kept = np.append(np.flatnonzero(scores > bar), np.flatnonzero(scores == bar)[:k])
+        rows, values = np.append(rows[kept], zeros), np.append(values[kept], np.zeros(len(zeros)))
+        order = np.lexsort((rows, -sign * values))[:k]
+        best[place, : len(order)], ids[place, : len(order)] = values[order], rows[order]
+    return best, ids
 
 
 def among(rows: Callable[[], Array]) -> RowChoice:

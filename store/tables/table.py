@@ -125,6 +125,14 @@ class ChosenRows:
     def __init__(self, table: Table, choose: Callable[[range], Array]) -> None:
         self._table, self._choose, self.schema = table, choose, table.schema
 
+    @classmethod
+    def of(cls, table: Table, rows: Array) -> "ChosenRows":
+        """These ascending, distinct rows."""
+        return cls(table, lambda some: rows[slice(*rows.searchsorted([some.start, some.stop]))])
+
+    def read(self, columns: Sequence[str]) -> pa.Table:
+        return pa.Table.from_batches(self.batches(columns), self._table.schema_of(columns))
+
     def batches(
         self, columns: Sequence[str], where: pc.Expression | None = None
     ) -> Iterator[pa.RecordBatch]:
@@ -134,7 +142,8 @@ class ChosenRows:
             for start in range(0, len(part.rows), step):
                 if len(chosen := self._choose(part.rows[start : start + step])):
                     rows = range(chosen[0], chosen[-1] + 1)
-                    table = TableRange(self._table, rows).read(needed).take(chosen - rows.start)
+                    table = TableRange(self._table, rows, needed).read(needed)
+                    table = table.take(chosen - rows.start).cast(self._table.schema_of(needed))
                     table = table if where is None else table.filter(where)
                     yield from table.select(columns).to_batches()
 

@@ -3,7 +3,6 @@
 import re
 
 import numpy as np
-import pyarrow as pa
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose
@@ -15,6 +14,7 @@ from actstore.store.layers.sparse.layer import SparseLayer
 from actstore.store.layers.sparse.shard import SparseShard
 from helpers import tiles
 from helpers.oracle import as_sparse, assert_same
+from helpers.oracle import rows as rows_of
 
 ROWS, UNITS = 120, 40
 LARGE, CONSTANT, DEAD, GAPS = range(4)
@@ -100,6 +100,7 @@ def test_a_target_that_varies_only_in_a_units_gaps_is_constant_for_it(twins, lar
         ("SELECT corr(f[17], depth) FROM tokens", False),
         ("SELECT word, f[17] FROM tokens WHERE f[17] > 0", False),
         ("SELECT word FROM activations WHERE unit = 17 ORDER BY value DESC LIMIT 3", False),
+        ("SELECT word FROM tokens ORDER BY f[17] DESC LIMIT 3", False),
     ],
 )
 def test_no_zeros_are_made(twins, monkeypatch, query, reads_tiles):
@@ -142,16 +143,14 @@ def test_entries_of_many_groups_are_left_to_duckdb(twins, monkeypatch):
 
 
 def test_answers_that_are_too_large_are_refused_with_a_way_to_ask(tmp_path, real_tiles):
-    rows, units = 200, 1 << 20
-    values = pa.table({"word": np.arange(rows).astype(str)}), scipy.sparse.eye_array(rows, units)
+    rows, units = 5000, 32_768
     with actstore.create(tmp_path / "s") as writer:
-        writer.append(values[0], {"f": values[1].tocsr()})
+        words = np.arange(rows).astype(str)
+        writer.append({"word": words}, {"f": scipy.sparse.eye_array(rows, units, format="csr")})
     ds = actstore.open(tmp_path / "s", memory_limit="1GB")
-    with pytest.raises(ActstoreError, match="200 groups and 1,048,576 units") as raised:
+    with pytest.raises(ActstoreError, match="5,000 groups and 32,768 units") as raised:
         ds.mean("f", by="word")
     found = ds.sql(re.search(r"SELECT .* GROUP BY ALL", str(raised.value))[0]).to_arrow()
-    assert sorted(map(tuple, map(dict.values, found.to_pylist()))) == sorted(
-        (str(row), row, 1) for row in range(rows)
-    )
+    assert sorted(rows_of(found)) == sorted((str(row), row, 1) for row in range(rows))
     with pytest.raises(ActstoreError, match="those that fire with unit 0: SELECT"):
         ds.pca("f")

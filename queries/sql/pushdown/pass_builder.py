@@ -26,23 +26,16 @@ class PassBuilder:
     """Collects the selection's columns and the aggregates. Any method may raise NotPushed."""
 
     def __init__(
-        self,
-        select: exp.Select,
-        per_token: PerToken,
-        skipped: Sequence[Node] = (),
-        tokens: str = METADATA,
+        self, select: exp.Select, per_token: PerToken, skipped: Sequence[Node] = ()
     ) -> None:
-        """`skipped` are the conditions of WHERE that the aggregates apply themselves.
-
-        `tokens` is a table with the metadata of all tokens of `activations` that can matter.
-        """
+        """`skipped` are the conditions of WHERE that the aggregates apply themselves."""
         if not per_token.scope.detachable:
             raise NotPushed("it is in a recursive query, or shares a random CTE")
         self._scope, self._choice = per_token.scope, per_token.choice
         self._session, self._per_token = self._scope.session, per_token
         self._columns: dict[tuple[str, str], str] = {}  # (expression, draw): name
         self._aggregates: list[Aggregate] = []
-        choice = self._choice
+        choice, tokens = self._choice, METADATA
         self._skips_zeros = choice is not None and choice.reads_entries(self._session)
         if choice is not None and self._skips_zeros and len(choice.units) == 1:
             tokens = firing_tokens(self._scope, *next(iter(choice.units.items())))
@@ -135,7 +128,7 @@ class PassBuilder:
     def _from_and_where(
         self, select: exp.Select, skipped: Sequence[Node], tokens: str
     ) -> Selection:
-        """In these, the metadata of `tokens` stands in for `activations`."""
+        """In these, the table of metadata `tokens` stands in for `activations`."""
         choice = self._choice
         conditions = dialect.conjuncts(select.args.get("where"))
         tables = [clause.copy() for clause in clauses(select, ("from_", "joins"))]

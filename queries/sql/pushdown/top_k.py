@@ -1,15 +1,16 @@
 """Top k per unit: when a query keeps only each unit's best rows, only those are made."""
 
-import functools
 import re
 from typing import NamedTuple
 
+import numpy as np
 from sqlglot import exp
 
+from actstore.common.arrays import Array
 from actstore.queries.engine.reductions import Top
 from actstore.queries.sql.parse import dialect, functions
 from actstore.queries.sql.parse.dialect import Node, clauses
-from actstore.queries.sql.plan import TopK
+from actstore.queries.sql.plan import IndexedTop, Pass, TopK
 from actstore.queries.sql.pushdown.aggregate_calls import MAX_TOP, Request
 from actstore.queries.sql.pushdown.group_by import NotPushed, aggregates_of
 from actstore.queries.sql.pushdown.operands import Arguments, Input
@@ -18,8 +19,7 @@ from actstore.queries.sql.pushdown.per_token import PerToken
 from actstore.queries.sql.rewrite.activations import UNIT_COLUMNS, UnitChoice, activations_query
 from actstore.queries.sql.rewrite.expressions import Rewriter
 from actstore.queries.sql.rewrite.scope import Relation, Scope
-from actstore.queries.sql.rewrite.zeros import some_tokens
-from actstore.queries.sql.session import METADATA
+from actstore.queries.sql.rewrite.zeros import single_unit, some_tokens, tokens_query
 from actstore.queries.vectors.sparse_source import among, are_few, best_of_units
 
 
@@ -36,44 +36,82 @@ def best_rows(
     ranking = _find_ranking(select, scope) if len(scope.relations) == 1 and choice.units else None
     if ranking is None or not 1 <= ranking.k < MAX_TOP:
         return None
-    first, *tie_breakers = ranking.order
+    first = ranking.order[0]
     if _source_column(first.this, select, scope) != "value" or first.args.get("nulls_first"):
         return None
     # WHERE is evaluated twice: for the reduction, and on the rows that it finds.
     if scope.sees_random_cte and any(part.find(exp.Query) for part in choice.other_conditions):
         raise NotPushed("its filter may read a random CTE")
-    session, k = scope.session, ranking.k
-    per_token = PerToken(select, scope, rewriter, choice)
+    session, k, description = scope.session, ranking.k, f"the best {ranking.k} tokens of each unit"
     top = Top(k + 1, largest=bool(first.args.get("desc")))
-    reads_entries = choice.reads_entries(session)
-    masks = list(filter(per_token.reads_value, choice.other_conditions)) if reads_entries else []
-    builder = PassBuilder(select, per_token, masks, _candidates(scope, choice, top))
-    row = f"{dialect.quote(choice.relation.name)}.token_id"
-    source = Input(row, choice.units, "activations")
-    if masks:
-        arguments = Arguments(per_token)
-        source = arguments.compile(arguments.masked(arguments.of_activations(first.this), masks))
-    for statistic in ("values", "ids"):
-        builder.add(
-            Request(source, top, statistic, first, label=dialect.raw(row), as_list=True), ""
-        )
-    by_token = tie_breakers and _source_column(tie_breakers[0].this, select, scope) == "token_id"
-    otherwise = bool(tie_breakers) and not (by_token and not tie_breakers[0].args.get("desc"))
-    best = builder.build(f"the best {k} tokens of each unit")
-    step = TopK(session.fresh_name("best"), best, k, ranking.keeps_ties or otherwise)
+    (source, units), *others = choice.units.items()
+    layer = session.sparse_layer(source)
+    is_narrowed = others or choice.other_conditions or choice.unit_filter
+    best: Pass | IndexedTop
+    if layer and are_few(layer, units) and choice.filtered_first and not is_narrowed:
+        best = IndexedTop(source, units, top, description)
+    else:
+        per_token = PerToken(select, scope, rewriter, choice)
+        best = _builder(select, per_token, choice, first, top).build(description)
+    step = TopK(session.fresh_name("best"), best, k, _ties_matter(ranking, select, scope))
     session.execute(f"CREATE TEMP VIEW {step.name} AS {activations_query(session, {})}")
     scope.draft.steps.append(step)
     return step.name
 
 
-def _candidates(scope: Scope, choice: UnitChoice, top: Top) -> str:
-    """A table of metadata that has each unit's best tokens. An index tells those of a few units."""
-    (source, units), *others = choice.units.items()
-    layer = scope.session.sparse_layer(source)
-    if layer is None or others or choice.other_conditions or not are_few(layer, units):
-        return METADATA
-    rows = functools.partial(best_of_units, layer, units, top.k, top.largest)
-    return some_tokens(scope, source, units, among(rows))
+def _builder(
+    select: exp.Select, per_token: PerToken, choice: UnitChoice, key: Node, top: Top
+) -> PassBuilder:
+    """A pass for the values and the ids. On entries, it applies the conditions on `value` too."""
+    reads_entries = choice.reads_entries(per_token.scope.session)
+    masks = list(filter(per_token.reads_value, choice.other_conditions)) if reads_entries else []
+    builder = PassBuilder(select, per_token, masks)
+    row = f"{dialect.quote(choice.relation.name)}.token_id"
+    source = Input(row, choice.units, "activations")
+    if masks:
+        arguments = Arguments(per_token)
+        source = arguments.compile(arguments.masked(arguments.of_activations(key.this), masks))
+    for statistic in ("values", "ids"):
+        builder.add(Request(source, top, statistic, key, label=dialect.raw(row), as_list=True), "")
+    return builder
+
+
+def _ties_matter(ranking: _Ranking, select: exp.Select, scope: Scope) -> bool:
+    """Whether a later token may be needed in place of an earlier one with the same value."""
+    others = ranking.order[1:]
+    by_token = others and _source_column(others[0].this, select, scope) == "token_id"
+    return ranking.keeps_ties or (
+        bool(others) and not (by_token and not others[0].args.get("desc"))
+    )
+
+
+def best_tokens(select: exp.Select, scope: Scope) -> None:
+    """For `FROM tokens ORDER BY f[17] LIMIT k` with a sparse f, read only the tokens that win."""
+    relation, *others = scope.relations
+    if others or clauses(select, ("where", "sample")) or relation.node.args.get("sample"):
+        return
+    ranking = None if select.find(exp.Window) else _find_ranking(select, scope)
+    if ranking is None or not 1 <= ranking.k < MAX_TOP or _ties_matter(ranking, select, scope):
+        return
+    first, key = ranking.order[0], ranking.order[0].this
+    if isinstance(key, exp.Column) and not key.table:
+        named = [item for item in select.expressions if _output_name(item) == key.name.lower()]
+        key = named[0].unalias() if len(named) == 1 and not scope.owner(key) else key
+    elif any(item.alias.lower() in relation.columns for item in select.expressions):
+        return  # the layer's name may mean an output
+    unit = single_unit(key.this, relation, scope) if isinstance(key, exp.Bracket) else None
+    layer = unit and scope.session.sparse_layer(unit.source)
+    if unit is None or layer is None or first.args.get("nulls_first"):
+        return
+    units, largest = np.array(unit.units), bool(first.args.get("desc"))
+
+    def rows() -> Array:
+        ids = best_of_units(layer, units, ranking.k, largest)[1][0]
+        is_short = np.isnan(ids[-1])  # then NULLs follow
+        return np.arange(layer.spec.rows) if is_short else np.sort(ids).astype(np.int64)
+
+    tokens = some_tokens(scope, unit.source, units, among(rows))
+    relation.read_from(tokens_query(scope.session, tokens))
 
 
 def _find_ranking(select: exp.Select, scope: Scope) -> _Ranking | None:

@@ -111,7 +111,10 @@ class Rewriter:
                 return _with_lists(node, found)
             return self._elementwise(Mapped, node, found, [])
         if isinstance(node, exp.Is) and isinstance(node.expression, exp.Null):
-            is_null = f"coalesce(list_count({vector.as_list()}), 0) = 0"
+            count = f"list_count({vector.as_list()})"
+            if isinstance(vector, Stored) and self._session.sparse_layer(vector.source):
+                count = self._number("list_count", [vector], f"list_count({operators.hole(0)})")
+            is_null = f"coalesce({count}, 0) = 0"
             return f"(NOT {is_null})" if node.args.get("negate") else f"({is_null})"
         if isinstance(node, exp.Distance | exp.CosineDistance):
             name = "distance" if isinstance(node, exp.Distance) else "cosine_distance"

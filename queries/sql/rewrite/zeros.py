@@ -1,5 +1,6 @@
 """Finding the conditions that no zero meets, so that a sparse layer's zeros are never made."""
 
+import functools
 from collections.abc import Callable
 
 import duckdb
@@ -71,20 +72,22 @@ def excludes_zeros(
         return False
 
 
+def single_unit(column: Node, relation: Relation, scope: Scope) -> Stored | None:
+    """If `column` is the c of `c[17]` and belongs to this table, that unit as a vector."""
+    if not isinstance(column, exp.Column) or scope.owner(column) is not relation:
+        return None
+    bracket, vector = column.parent, scope.vector(column)
+    if not (isinstance(vector, Stored) and isinstance(bracket, exp.Bracket)):
+        return None
+    index, *more = bracket.expressions
+    if more or isinstance(index, exp.Slice) or not functions.is_constant(index):
+        return None
+    return vector.slice(indices(scope.session, index, vector.width))
+
+
 def narrow_tokens(select: exp.Select, relation: Relation, scope: Scope, rewriter: Rewriter) -> None:
     """If WHERE needs a sparse unit to fire, as `f[17] > 0` does, read only its tokens."""
-    session = scope.session
-
-    def unit(column: Node) -> Stored | None:
-        assert isinstance(column, exp.Column)
-        bracket, vector = column.parent, scope.owner(column) is relation and scope.vector(column)
-        if not (isinstance(vector, Stored) and isinstance(bracket, exp.Bracket)):
-            return None
-        index, *more = bracket.expressions
-        if more or isinstance(index, exp.Slice) or not functions.is_constant(index):
-            return None
-        return vector.slice(indices(session, index, vector.width))
-
+    session, unit = scope.session, functools.partial(single_unit, relation=relation, scope=scope)
     for condition in dialect.conjuncts(select.args.get("where")):
         read = list(filter(None, map(unit, columns_in(condition))))
         if len({one.source for one in read}) != 1 or not session.sparse_layer(read[0].source):

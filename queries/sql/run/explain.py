@@ -13,7 +13,7 @@ from actstore.queries.engine.executor import count_reads
 from actstore.queries.engine.sparse_reductions import sparse_form
 from actstore.queries.selection.targets import NotFinite
 from actstore.queries.sql.parse.dialect import tokenize
-from actstore.queries.sql.plan import Pass, Plan, TopK, UnitFilter, needed
+from actstore.queries.sql.plan import IndexedTop, Pass, Plan, TopK, UnitFilter, needed
 from actstore.queries.sql.rewrite.activations import every_unit
 from actstore.queries.sql.rewrite.vectors import Stored
 from actstore.queries.sql.run.answer import output_vectors
@@ -45,7 +45,13 @@ SCHEMA = pa.schema(
 def explain(session: Session, plan: Plan) -> pa.RecordBatch:
     """Where `exact` is false, tiles and bytes are upper bounds."""
     steps = (step.best if isinstance(step, TopK) else step for step in plan.steps)
-    rows = [row for s in steps if isinstance(s, Pass) for row in _pushed(session, plan, s)]
+    rows: list[Row] = []
+    for step in steps:
+        if isinstance(step, Pass):
+            rows += _pushed(session, plan, step)
+        elif isinstance(step, IndexedTop) and (layer := session.sparse_layer(step.source)):
+            reads, counts = [Read(step.source, step.units)], _all_tokens(layer, step.units)
+            rows.append(_row("pushed down", layer, reads, counts, step.description))
     rows += _streamed(session, plan)
     nothing = {"step": "metadata only", "tiles": 0, "bytes": 0, "exact": True}
     return pa.RecordBatch.from_pylist(rows or [nothing], SCHEMA)

@@ -6,10 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from actstore.common import settings
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, unknown
 from actstore.store.format.names import SENTENCE_KEYS
 from actstore.store.reader import Store
+from actstore.store.tables.table import ChosenRows
 from actstore.store.tokens.sentences import starts_sentence
 
 MAX_CONTEXT = 1000
@@ -20,7 +22,7 @@ class Context:
 
     def __init__(self, store: Store) -> None:
         names = {name.lower(): name for name in store.schema("tokens").names}
-        self._store = store
+        self._store, self._rows_read = store, 0
         self._texts = [names[name] for name in ("word", "symbol") if name in names]
         self._keys = [names[name] for name in SENTENCE_KEYS if name in names]
         if not self._texts:
@@ -28,19 +30,33 @@ class Context:
 
     @functools.cached_property
     def _tokens(self) -> tuple[pa.Array, Array]:
+        return self._sentences(self._store.table("tokens").read(self._texts + self._keys))
+
+    def _sentences(self, table: pa.Table) -> tuple[pa.Array, Array]:
         """Each token's text, and the rows at which sentences start and the last one ends."""
-        table = self._store.table("tokens").read(self._texts + self._keys)
         text = pc.coalesce(*(table[name].cast(pa.large_string()) for name in self._texts))
         later = np.flatnonzero(starts_sentence(table, self._keys))[1:]
         return text.combine_chunks(), np.concatenate([[0], later, [len(table)]])
 
+    def _around(self, centre: Array, width: int) -> tuple[pa.Array, Array, Array]:
+        """`_sentences` of at least the tokens near these, and where these lie among them.
+
+        Only those are read, until that has cost as much as to read and keep all.
+        """
+        rows, step = self._store.manifest.rows, settings.sizes.row_group_rows
+        self._rows_read += len(np.unique(centre // step)) * step
+        if self._rows_read >= rows + step or len(centre) * width > step:
+            return *self._tokens, centre
+        near = np.unique((centre[:, None] + np.arange(-width, width + 1)).clip(0, rows - 1))
+        table = ChosenRows.of(self._store.table("tokens"), near).read(self._texts + self._keys)
+        return *self._sentences(table), near.searchsorted(centre)
+
     def __call__(self, ids: pa.Array, widths: pa.Array) -> pa.Array:
-        text, starts = self._tokens
         centre, width = np.asarray(ids.fill_null(-1)), np.asarray(widths.fill_null(0))
         if not 0 <= width.min() <= width.max() <= MAX_CONTEXT:
             raise ActstoreError(f"The width of context() must be from 0 to {MAX_CONTEXT}.")
-        known = (centre >= 0) & (centre < len(text)) & np.asarray(widths.is_valid())
-        centre = centre * known
+        known = (centre >= 0) & (centre < self._store.manifest.rows) & np.asarray(widths.is_valid())
+        text, starts, centre = self._around(centre * known, int(width.max()))
         sentence = np.minimum(np.searchsorted(starts, centre, side="right"), len(starts) - 1)
         first = np.maximum(centre - width, starts[sentence - 1])
         counts = (np.minimum(centre + width + 1, starts[sentence]) - first) * known

@@ -18,6 +18,7 @@ from actstore.queries.selection.table_scan import TableScan
 from actstore.queries.selection.targets import SelectionError
 from actstore.queries.sql.plan import (
     Constant,
+    IndexedTop,
     Pass,
     SomeTokens,
     Step,
@@ -36,7 +37,13 @@ from actstore.queries.sql.run.describe import describe
 from actstore.queries.sql.session import METADATA, Session
 from actstore.queries.vectors.program import Irregular
 from actstore.queries.vectors.sources import Labels, ResultSource
-from actstore.queries.vectors.sparse_source import RowChoice, among, are_few, firing_rows
+from actstore.queries.vectors.sparse_source import (
+    RowChoice,
+    among,
+    are_few,
+    best_of_units,
+    firing_rows,
+)
 from actstore.store.tables.table import ChosenRows
 
 FEW_PAIRS = 1 << 22  # of a group and a unit
@@ -122,12 +129,17 @@ class StepRunner:
 
     def _run_top_k(self, step: TopK) -> None:
         """A unit with too few values, or with a tie at the cut that matters, is streamed whole."""
-        session, k, unit_filter = self._session, step.k, step.best.unit_filter
-        units = self._units[unit_filter] if unit_filter else step.best.aggregates[0].units
-        if not units:
-            return
+        session, k = self._session, step.k
+        if isinstance(step.best, IndexedTop):
+            units: UnitsByLayer = {step.best.source: step.best.units}
+            results = _from_index(session, step.best)
+        else:
+            unit_filter = step.best.unit_filter
+            units = self._units[unit_filter] if unit_filter else step.best.aggregates[0].units
+            if not units:
+                return
+            results = self._run_pass(step.best)
         table = unit_table(session, units)
-        results = self._run_pass(step.best)
         best, ids = (result.block(np.zeros(1, int), np.arange(len(table))) for result in results)
         is_full = np.asarray(pc.list_value_length(best).fill_null(0)) > k
         settled = is_full | step.best.skips_zeros  # which leaves no NULL to follow the values
@@ -137,7 +149,7 @@ class StepRunner:
         best, ids = best.filter(settled), ids.filter(settled)
         found = table.filter(settled).select(["layer", "unit"]).take(pc.list_parent_indices(best))
         found = found.append_column("value", best.flatten().cast(pa.float32()))
-        found = found.append_column("token_id", ids.flatten())
+        found = found.append_column("token_id", ids.flatten().cast(pa.int64()))
         whole = table.filter(~settled).group_by("__source").aggregate([("unit", "list")])
         rest = {n: np.sort(some) for n, some in zip(*whole.to_pydict().values(), strict=True)}
         firing = self._firing if step.best.skips_zeros else None
@@ -159,6 +171,16 @@ class StepRunner:
 
     def _define(self, view: str, query: str) -> None:
         self._session.execute(f"CREATE OR REPLACE TEMP VIEW {view} AS {query}")
+
+
+def _from_index(session: Session, step: IndexedTop) -> list[ResultSource]:
+    """The values and the ids, as a pass would give them."""
+    layer, results = session.sparse_layer(step.source), []
+    assert layer is not None
+    for found in best_of_units(layer, step.units, step.top.k, step.top.largest):
+        results.append(ResultSource(len(found), "DOUBLE", as_list=True, has_labels=False))
+        results[-1].fill([found[None]], None)
+    return results
 
 
 def check_groups(

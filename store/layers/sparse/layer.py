@@ -58,7 +58,8 @@ class SparseLayer(Layer):
             _check_range(units, self.spec.units, f"{self.name} has no such unit.")
             units = None if len(units) == self.spec.units else units
         rows, order = _distinct(rows)
-        numbers, within = np.divmod(rows, layout.shard_rows)
+        numbers = rows // layout.shard_rows  # divmod takes several times as long
+        within = rows - numbers * layout.shard_rows
         reads = {number: _Read(layout, within[places], units) for number, places in _runs(numbers)}
         pieces = self._from_shards(
             list(reads), lambda n, s: reads[n].chunks(s), lambda n, s: reads[n].run(s)

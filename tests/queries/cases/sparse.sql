@@ -63,6 +63,18 @@ SELECT count(*), count(a.value) FROM sentences s LEFT JOIN activations a ON a.to
 SELECT token_id, word, c[5] FROM tokens t WHERE t.c[5] > 0 AND depth > 0
 ~~ streamed: index
 
+SELECT token_id, c[5] AS x FROM tokens ORDER BY x DESC, token_id LIMIT 30 OFFSET 2
+~~ streamed: index
+
+SELECT token_id FROM tokens ORDER BY c[6], token_id LIMIT 4
+~~ streamed: index
+
+SELECT token_id FROM tokens ORDER BY c[0], word, token_id LIMIT 50
+~~ streamed: index
+
+SELECT token_id FROM tokens WHERE c IS NULL
+~~ streamed: non-zeros
+
 SELECT count(*) FROM tokens WHERE c[5] >= 0 AND NOT u[1] < 0
 ~~ streamed: index
 
