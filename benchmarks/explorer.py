@@ -1,15 +1,19 @@
 """How long the explorer's views take in Chromium, from a change of address to the last panel.
 
-Give it a store with words and a layer. docs/explorer.md has the method and the figures.
+Give it a store with words and a layer, or --features for the store of sparse.py.
+docs/explorer.md has the method and the figures.
 """
 
 import argparse
 import shutil
+import tempfile
 import time
+from pathlib import Path
 from urllib.parse import urlencode
 
 import numpy as np
 import psutil
+import sparse
 from playwright.sync_api import sync_playwright
 
 import actstore
@@ -55,6 +59,21 @@ def views(store: actstore.Dataset, repeats: int) -> dict[str, list[str]]:
     }
 
 
+def feature_views(store: actstore.Dataset, repeats: int) -> dict[str, list[str]]:
+    """The features of sparse.py: some at random, and the commonest, which take longest."""
+    rng = np.random.default_rng(0)
+    chosen = {
+        "feature": rng.choice(sparse.UNITS, repeats, replace=False),
+        "feature, commonest": sparse.BY_RANK[:repeats],
+    }
+    return {
+        **{name: [f"#unit?unit={unit}&by=tag" for unit in units] for name, units in chosen.items()},
+        "list by density": [f"#find?list=1&order=-density&page={n}" for n in range(repeats)],
+        "sentence": [f"#sentence?token={token}" for token in rng.choice(len(store), repeats)],
+        "find by F1": [f"#find?method=f1&target=depth%3E{n % 7}.{n}" for n in range(repeats)],
+    }
+
+
 def processor_seconds() -> np.ndarray:
     """So far, of the workers and of the browser."""
     seconds = np.zeros(2)
@@ -63,14 +82,9 @@ def processor_seconds() -> np.ndarray:
     return seconds
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("store")
-    parser.add_argument("--repeats", type=int, default=9)
-    options = parser.parse_args()
-    store = actstore.open(options.store)
-    addresses = views(store, options.repeats)
-    print(f"{len(store):,} tokens, {store.layers}; seconds over {options.repeats} visits")
+def measure(store: actstore.Dataset, first: str, addresses: dict[str, list[str]]) -> None:
+    visits = next(iter(addresses.values()))
+    print(f"{len(store):,} tokens, {store.layers}; seconds over {len(visits)} visits")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=shutil.which("chromium"), args=["--disable-gpu"]
@@ -81,7 +95,7 @@ if __name__ == "__main__":
             page.goto(explorer.url)
             page.wait_for_selector("h1")
             print(f"  {'the overview':<20}{time.perf_counter() - start:.2f} after the start")
-            page.evaluate(VISIT, "#unit?where=true")
+            page.evaluate(VISIT, first)
             print(f"  {'the first unit':<20}{time.perf_counter() - start:.2f} after the start")
             for name, visits in addresses.items():
                 before = processor_seconds()
@@ -91,3 +105,22 @@ if __name__ == "__main__":
                     f"  {name:<20}median {np.median(seconds):.2f}, slowest {max(seconds):.2f}; "
                     f"processor: workers {workers:.2f}, browser {drawing:.2f}"
                 )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("store", nargs="?", help="With --features, it is written if not given.")
+    parser.add_argument("--features", action="store_true")
+    parser.add_argument("--tokens", type=int, default=sparse.TOKENS, help="Of a written store.")
+    parser.add_argument("--repeats", type=int, default=9)
+    options = parser.parse_args()
+    if not (options.store or options.features):
+        parser.error("Give a store, or --features.")
+    with tempfile.TemporaryDirectory() as folder:
+        if not (path := options.store):
+            sparse.write_store(path := Path(folder, "sparse.acts"), options.tokens)
+        store = actstore.open(path)
+        if options.features:
+            measure(store, "#unit?by=tag", feature_views(store, options.repeats))
+        else:
+            measure(store, "#unit?where=true", views(store, options.repeats))

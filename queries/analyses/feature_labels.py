@@ -1,6 +1,7 @@
 """The labels of tokens, from their columns and their spans, that go with one unit's firing."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,9 @@ from actstore.queries.analyses.firing import bound, metrics
 from actstore.queries.analyses.tables import stacked, table_of
 from actstore.queries.data import Data
 from actstore.queries.sql.parse.arguments import Expressions, named
-from actstore.queries.sql.parse.dialect import literal, quote
+from actstore.queries.sql.parse.dialect import literal, quote, words
+from actstore.store.layers.layer import Layer
+from actstore.store.layers.sparse.layer import SparseLayer
 
 # These and the columns named *_id say where a token is, not what it is.
 NOT_LABELS = ("split", "head", "char_start", "char_end")
@@ -22,6 +25,9 @@ SPAN_TARGETS = {
     "span start": "token_id IN (SELECT first_token FROM spans WHERE label = {})",
     "span end": "token_id IN (SELECT last_token FROM spans WHERE label = {})",
 }
+
+# How many tokens have each label, for the sparse layer and the state of a store asked about last.
+_totals: dict[Hashable, pa.Table] = {}
 
 
 def rank_labels(
@@ -37,11 +43,13 @@ def rank_labels(
     unit = whole_number(f"A unit of {found.name}", unit, 0, found.spec.units - 1)
     fires = f"{quote(found.name)}[{unit}] > {bound(threshold)!r}::FLOAT"
     columns = named(data.store, by, "by")
+    if any("collate" in words(sql) for sql in columns.values()):
+        raise ActstoreError("Labels are told apart by their text. Use lower(...), not COLLATE.")
     tables = []
     if not columns and _has_spans(data):
         tables += _count_spans(data, fires, where, k)
-    if columns := columns or _label_columns(data):
-        tables.insert(0, _count_values(data, fires, where, columns, k))
+    if columns or _label_columns(data):
+        tables.insert(0, _count_values(data, found, unit, fires, where, columns, k))
     if not tables:
         raise ActstoreError(
             f"{data.store.root} has no spans, and no column of text, whole numbers or truth "
@@ -67,29 +75,32 @@ def _label_columns(data: Data) -> dict[str, str]:
 
 
 def _count_values(
-    data: Data, fires: str, where: str | None, columns: dict[str, str], k: int
+    data: Data, layer: Layer, unit: int, fires: str, where: str | None, by: dict[str, str], k: int
 ) -> pa.Table:
-    """The counts of each column's best `k` values, from one scan of the tokens."""
-    keys = {f"__key{number}": sql for number, sql in enumerate(columns.values())}
-    selection = data.selection(where, {"__fires": fires}, keys)
-    place = " ".join(f"WHEN grouping({key}) = 0 THEN {n}" for n, key in enumerate(keys))
-    kind = " ".join(f"WHEN grouping({key}) = 0 THEN typeof({key})" for key in keys)
+    """The counts of the best `k` values of each of `by`, or else of each column of labels."""
+    columns = by or _label_columns(data)
+    condition = "true" if where is None else data.expression(where, "where")[1]
+    count = functools.partial(_tally, data, [*columns.values()])
+    # Without a gap of its own, a sparse unit has a value wherever the others of its layer have.
+    is_shared = isinstance(layer, SparseLayer) and not np.isnan(layer.column(unit)[1]).any()
+    kept = _totals if is_shared and not by and where is None else {}
+    key = data.store.place.identity, repr(data.store.manifest), layer.name
+    if (totals := kept.get(key)) is None:
+        kept.clear()
+        totals = kept[key] = count(f"({fires}) IS NOT NULL AND {condition}")
     counts = data.sql(
-        f"""SELECT * FROM (
-            SELECT *, (sum("both") OVER source)::BIGINT AS fired,
-                   (sum(labelled) OVER source)::BIGINT AS n,
-                   bool_or(label IS NULL) OVER source AS has_nulls
-            FROM (
-                SELECT CASE {place} END AS place, CASE {kind} END AS kind,
-                       coalesce({", ".join(f"{key}::VARCHAR" for key in keys)}) AS label,
-                       sum(__fires::INT)::BIGINT AS "both", count(*) AS labelled
-                FROM ({selection.query()}) WHERE __fires IS NOT NULL
-                GROUP BY GROUPING SETS ({", ".join(f"({key})" for key in keys)})
-            ) WINDOW source AS (PARTITION BY place)
-        ) WHERE label IS NOT NULL AND "both" > 0
+        f"""WITH sizes AS (
+            SELECT place, sum(n)::BIGINT AS n, bool_or(label IS NULL) AS has_nulls
+            FROM totals GROUP BY place
+        ), firings AS (SELECT place, sum(n)::BIGINT AS fired FROM firing GROUP BY place)
+        SELECT place, label, firing.kind, firing.n AS "both", totals.n AS labelled, fired, sizes.n,
+               has_nulls
+        FROM firing JOIN totals USING (place, label) JOIN sizes USING (place)
+             JOIN firings USING (place)
         QUALIFY row_number() OVER (
-            PARTITION BY place ORDER BY "both" / (fired + labelled) DESC, label
-        ) <= {k} ORDER BY place, label"""
+            PARTITION BY place ORDER BY firing.n / (fired + totals.n) DESC, label
+        ) <= {k} ORDER BY place, label""",
+        {"totals": totals, "firing": count(f"{fires} AND {condition}")},
     )
     names, targets = list(columns), []
     for row in counts.to_pylist():
@@ -99,6 +110,19 @@ def _count_values(
         targets.append(f"{columns[names[row['place']]]} {equals} {value}")
     counts = counts.append_column("source", pa.array(names).take(counts["place"]))
     return counts.append_column("target", pa.array(targets, pa.string()))
+
+
+def _tally(data: Data, columns: list[str], where: str) -> pa.Table:
+    """How many tokens have each value, as text, of the column at each `place`."""
+    keys = {f"__key{number}": sql for number, sql in enumerate(columns)}
+    place = " ".join(f"WHEN grouping({key}) = 0 THEN {n}" for n, key in enumerate(keys))
+    kind = " ".join(f"WHEN grouping({key}) = 0 THEN typeof({key})" for key in keys)
+    return data.sql(
+        f"""SELECT CASE {place} END AS place, CASE {kind} END AS kind,
+                   coalesce({", ".join(f"{key}::VARCHAR" for key in keys)}) AS label, count(*) AS n
+        FROM ({data.selection(where, {}, keys).query()})
+        GROUP BY GROUPING SETS ({", ".join(f"({key})" for key in keys)})"""
+    )
 
 
 def _has_spans(data: Data) -> bool:

@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 import actstore
 from actstore._explorer import pool
 from helpers import explored
-from helpers.explored import CHINESE, COUNTER, HEBREW, IMAGE, SCRIPT
+from helpers.explored import CHINESE, COUNTER, FEATURE, HEBREW, IMAGE, SCRIPT
 
 CHROMIUM = next(
     filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), ""
@@ -223,3 +223,36 @@ def test_themes_and_narrow_windows(page):
         expect(page.locator("[aria-busy=true], .failure")).to_have_count(0)
         assert page.evaluate("document.documentElement.scrollWidth") <= 380
     page.set_viewport_size({"width": 1280, "height": 900})
+
+
+@pytest.fixture
+def features(ds):
+    yield explored.add_features(ds)
+    ds.drop("f")
+
+
+def test_from_a_label_to_a_feature_to_a_sentence(features, page, ds):
+    name, label = f"f[{FEATURE}]", f"nouns {IMAGE}"
+    visit(page, "find")
+    page.get_by_role("link", name="By label or statistic").click()
+    page.get_by_label("Label").fill("nouns")
+    page.keyboard.press("Enter")
+    expect(page.locator("td .unit-label")).to_have_text([label])
+    page.get_by_role("link", name=name).click()
+    expect(page.locator(".stack > .unit-label")).to_have_text(label)
+    assert_shows(page, ".highest b", features[FEATURE].nlargest(10))
+    best = ds.rank_labels("f", FEATURE).to_pandas().iloc[0]
+    shown = texts(page, "[data-panel=predictors] tr:first-child td")
+    assert shown[:3] == ["posNN", f"{100 * best.precision:#.3g}%", f"{100 * best.recall:#.3g}%"]
+    assert texts(page, "[data-panel=decoder] td bdi") == [SCRIPT, "␣cat"]
+    expect(page.locator("[data-panel=together]")).to_contain_text("It's 100% Noun")
+    expect(page.locator("[aria-busy=true], .failure, body script, main img")).to_have_count(0)
+
+    page.locator(".highest a").first.click()
+    expect(page.locator(".reading .unit-label")).to_have_text(label)
+    page.locator(".reading .token").nth(2).click()
+    active = features.iloc[2][features.iloc[2] > 0].nlargest(10)
+    page.reload()  # the token is in the address
+    assert texts(page, "[data-panel=active] a.unit") == [f"f[{unit}]" for unit in active.index]
+    page.get_by_role("link", name="Hide").click()
+    expect(page.locator(".reading a.unit")).to_have_count(0)

@@ -13,10 +13,19 @@ import pytest
 
 import actstore
 from actstore._explorer import handlers
-from actstore._explorer.handlers import HANDLERS, overview, queries, sentences, steps, units
+from actstore._explorer.handlers import (
+    HANDLERS,
+    catalogue,
+    overview,
+    queries,
+    ranking,
+    sentences,
+    steps,
+    units,
+)
 from actstore._explorer.worker import answer
 from helpers import explored
-from helpers.explored import COUNTER, MISSING
+from helpers.explored import COUNTER, FEATURE, MISSING
 
 pytestmark = pytest.mark.usefixtures("real_tiles")
 
@@ -244,6 +253,8 @@ def test_a_download_has_all_rows(made):
         ("extremes", {"layer": "c", "unit": 12}, "from 0 to 11"),
         ("extremes", {"layer": "c", "unit": "-1"}, "whole number"),
         ("sentence", {"token": 10**6}, "no token 1,000,000"),
+        ("rank", {"target": "pos", "method": "f1", "threshold": "high"}, "Give a number"),
+        ("catalogue", {"order": "label"}, "Choose an order"),
         ("sentence", {"units": "c3"}, "as in c[17]"),
         ("sentence", {"units": ",".join(f"c[{n}]" for n in range(9))}, "up to 8"),
         ("sentence", {"curve": "c"}, "one plain value"),
@@ -307,3 +318,81 @@ def test_intervals_in_the_sql_view(ds):
 def test_controls_are_cut_only_at_semicolons_outside_text(ds):
     found = ask(ds, "rank", layers="u", target="depth_vp", control="position; word = ';'; -- two")
     assert repr(["position", "word = ';'"]) in found["best"]["python"]
+
+
+@pytest.fixture(scope="module")
+def features(tmp_path_factory):
+    """A store with a sparse layer, and its tokens with the units that are in use."""
+    ds = explored.treebank(tmp_path_factory.mktemp("features"), layers=False)[0]
+    tokens = ds.sql("FROM tokens").to_pandas()
+    return ds, tokens.join(explored.add_features(ds))
+
+
+@pytest.mark.parametrize("where", ["", "lag(pos) OVER (ORDER BY token_id) <> 'VB'"])
+def test_a_feature(features, where):
+    ds, kept = features
+    kept = kept[kept.pos.shift(fill_value="VB") != "VB"] if where else kept
+    asked, values = {"layer": "f", "unit": FEATURE, "where": where}, kept[FEATURE].dropna()
+    fired = values[values > 0].astype(float).sort_values()
+
+    found = ask(ds, "density", **asked)
+    assert found["counts"]["rows"] == [{"n": len(values), "density": (values != 0).mean()}]
+    assert column(found["bins"], "n") == np.histogram(values[values != 0], units.BINS)[0].tolist()
+
+    top, *quantiles = ask(ds, "examples", **asked)["quantiles"]["rows"]
+    assert (top["n"], top["tokens"]) == (len(fired), fired.nlargest(10).index.tolist())
+    for row, ids in zip(quantiles[::-1], np.array_split(fired.index, 5), strict=True):
+        assert [row["min"], row["max"]] == fired[ids[[0, -1]]].tolist()
+        assert len({*row["tokens"]} & {*ids}) == 4
+
+    others = kept[[0, 1, 2, 500]] > 0
+    both, fires = others.loc[fired.index].sum(), kept[FEATURE] > 0
+    jaccard = (both / others.apply(lambda other: (other | fires).sum()))[both > 0].nlargest(10)
+    shown = ask(ds, "together", **asked)["units"]
+    assert column(shown, "unit") == jaccard.index.tolist()
+    assert column(shown, "jaccard") == pytest.approx(jaccard.tolist())
+
+    if not where:
+        groups = ask(ds, "profile", **asked, by="pos", fires=1)["groups"]
+        assert column(groups, "mean") == pytest.approx(fired.groupby(kept.pos).mean().tolist())
+        assert ask(ds, "predictors", **asked)["labels"]["rows"][0]["label"] == "NN"
+
+
+def test_totals_that_are_remembered_follow_the_unit_and_the_store(tmp_path):
+    ds = explored.treebank(tmp_path, layers=False)[0]
+    fires = (used := explored.add_features(ds, least=0)) > 0
+    shown = ask(ds, "together", layer="f", unit=FEATURE)["units"]
+    assert "FROM units" in shown["sql"]
+    assert column(shown, "other") == fires.sum()[column(shown, "unit")].tolist()
+    for unit, tokens in used[[0, FEATURE, 1]].count().items():
+        if unit == 1:
+            ds.annotate({"fires": fires[1].to_numpy()}, progress=False)
+        best = ds.rank_labels("f", unit).to_pandas().iloc[0]
+        assert best.n / best.baseline == pytest.approx(tokens)
+    assert (best.source, best.label, best.f1) == ("fires", "true", 1)
+
+
+def test_a_feature_that_never_fires(features):
+    asked = {"layer": "f", "unit": explored.DEAD}
+    assert "bins" not in ask(features[0], "density", **asked)
+    assert column(ask(features[0], "examples", **asked)["quantiles"], "n") == [0]
+    assert ask(features[0], "together", **asked)["units"]["rows"] == []
+    assert ask(features[0], "profile", **asked, by="pos", fires=1) == {}
+
+
+def test_finding_features(features, monkeypatch):
+    ds, tokens = features
+    used = tokens[[0, 1, 2, 500, FEATURE]]
+    assert column(ask(ds, "catalogue", label="NOUN")["units"], "unit") == [0, FEATURE]
+    assert column(ask(ds, "catalogue", label="'s 100%", layer="f")["units"], "unit") == [0]
+    monkeypatch.setattr(catalogue, "PAGE", 2)
+    found = ask(ds, "catalogue", condition="density > 0 -- alive", order="-max", page=1)
+    assert column(found["units"], "unit") == used.max().nlargest(4).index[2:].tolist()
+    assert found["total"]["rows"] == [{"n": 5}]
+
+    monkeypatch.setattr(ranking, "MOST_UNITS", 100)
+    found = ask(ds, "rank", target="pos = 'NN'", method="f1", threshold="0.5")
+    assert (found["cut"], found["best"]["rows"][0]["unit"]) == (True, FEATURE)
+    assert "threshold=0.5" in found["best"]["python"]
+    at_first = used.iloc[0][used.iloc[0] > 0].nlargest(10)
+    assert column(ask(ds, "active", token=0)["units"], "unit") == at_first.index.tolist()

@@ -1,7 +1,9 @@
 """A small treebank with awkward words, for the explorer."""
 
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.sparse
 
 import actstore
 from actstore._demo import grammar
@@ -26,3 +28,28 @@ def treebank(folder, view="words", layers=True):
         for name, values in {"c": c, "u": u}.items() if layers else ():
             ds.add_layer(name, values, progress=False)
     return ds, {"c": c, "u": u}
+
+
+FEATURE, DEAD, WIDTH = 600, 9, 601
+
+
+def add_features(ds, least=-1):
+    """Add a sparse layer f, whose FEATURE fires on most nouns, and return its units in use."""
+    rng = np.random.default_rng(0)
+    is_noun = ds.sql("SELECT pos = 'NN' AS noun FROM tokens").to_pandas().noun.to_numpy()
+    values = rng.gamma(2, size=(len(ds), 5)) * (
+        rng.random((len(ds), 5)) < [0.5, 0.2, 0.1, 0.1, 0.1]
+    )
+    values[:, 4] += is_noun * (rng.random(len(ds)) < 0.8) * rng.gamma(4, size=len(ds))
+    values[:3, 4], values[MISSING, 4], values[5:8, :2] = [30, least, 20], np.nan, least
+    used = pd.DataFrame(values.astype(np.float32), columns=[0, 1, 2, 500, FEATURE])
+    rows, places = used.to_numpy().nonzero()
+    entries = used.to_numpy()[rows, places], (rows, used.columns[places])
+    with pytest.MonkeyPatch.context() as patch:
+        tiles.use(tiles.REAL, patch)
+        ds.add_layer("f", scipy.sparse.csr_array(entries, (len(ds), WIDTH)), progress=False)
+    columns = {"label": [f"nouns {IMAGE}", "It's 100% Noun", None]}
+    columns |= {"promotes": [[SCRIPT, " cat"], None, None]}
+    columns |= {"promotes_weights": [[2.0, 1.0], None, None]}
+    ds.annotate(units={"layer": ["f"] * 3, "unit": [FEATURE, 0, 1], **columns}, progress=False)
+    return used

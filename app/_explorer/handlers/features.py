@@ -14,11 +14,12 @@ SAMPLED = 4  # examples from each quantile
 def density(shape: Shape, asked: Asked) -> dict[str, Any]:
     """How often a unit is not zero, and the histogram of those values."""
     unit, where = chosen_unit(shape, asked), asked.given("where")
-    counts = query(
-        shape,
-        f"SELECT count({unit}) AS n, avg(({unit} <> 0)::INT) AS density",
-        f"FROM {shape.selection(where)}",
-    )
+    if _is_whole_sparse_layer(shape, asked):
+        source = f"FROM {_rows_of_units(asked)} AND unit = {asked.number('unit')}"
+        counts = query(shape, f"SELECT n, density {source}")
+    else:
+        items = f"count({unit}) AS n, avg(({unit} <> 0)::INT) AS density"
+        counts = query(shape, f"SELECT {items} FROM {shape.selection(where)}")
     found = {"counts": counts.json()}
     if counts.table["density"][0].as_py():
         options = {"where": shape.condition(f"{unit} <> 0", where), "bins": BINS}
@@ -57,16 +58,28 @@ def together(shape: Shape, asked: Asked) -> dict[str, Any]:
     """The units of the same layer whose tokens overlap most with this one's, by Jaccard's index."""
     unit, where = chosen_unit(shape, asked), asked.given("where")
     layer, number = quoted(asked["layer"]), asked.number("unit")
+    width, units = shape.layers[asked["layer"]], _rows_of_units(asked)
+
+    def firings(*conditions: str | None) -> str:
+        return (
+            f"  SELECT unnest(range({width})) AS unit, unnest(n)::BIGINT AS n\n"
+            f"  FROM (SELECT count_if({layer} > 0) AS n FROM {shape.selection(*conditions)})"
+        )
+
+    anywhere = firings(where)
+    if _is_whole_sparse_layer(shape, asked):
+        negative = query(shape, f"SELECT 1 FROM {units} AND min < 0 LIMIT 1")
+        if not len(negative.table):  # so the density is the share of tokens where a unit fires
+            anywhere = f"  SELECT unit, round(n * density)::BIGINT AS n FROM {units}"
     found = query(
         shape,
-        f"WITH here AS (SELECT count_if({layer} > 0) AS n",
-        f"              FROM {shape.selection(f'{unit} > 0', where)}),",
-        f"     anywhere AS (SELECT count_if({layer} > 0) AS n FROM {shape.selection(where)})",
-        "SELECT *, together / (fires + other - together) AS jaccard FROM (",
-        f"  SELECT unnest(range({shape.layers[asked['layer']]})) AS unit,",
-        f"         unnest(here.n)::BIGINT AS together, here.n[{number}]::BIGINT AS fires,",
-        "         unnest(anywhere.n)::BIGINT AS other FROM here, anywhere",
-        f") WHERE together > 0 AND unit <> {number} ORDER BY jaccard DESC, unit LIMIT {LISTED}",
+        f"WITH here AS (\n{firings(f'{unit} > 0', where)}\n), anywhere AS (\n{anywhere}\n)",
+        "SELECT unit, here.n AS together, fires, anywhere.n AS other,",
+        "       together / (fires + other - together) AS jaccard",
+        "FROM here JOIN anywhere USING (unit),",
+        f"     (SELECT n AS fires FROM here WHERE unit = {number})",
+        f"WHERE here.n > 0 AND unit <> {number}",
+        f"ORDER BY jaccard DESC, unit LIMIT {LISTED}",
     )
     return {"units": found.json()}
 
@@ -82,3 +95,12 @@ def active(shape: Shape, asked: Asked) -> dict[str, Any]:
         f"ORDER BY value DESC, layer, unit LIMIT {LISTED}",
     )
     return {"units": found.json()}
+
+
+def _is_whole_sparse_layer(shape: Shape, asked: Asked) -> bool:
+    """Then it is quicker to ask the table `units`, whose statistics a worker remembers."""
+    return asked["layer"] in shape.sparse and not asked.given("where")
+
+
+def _rows_of_units(asked: Asked) -> str:
+    return f"units WHERE layer = {literal(asked['layer'])}"
