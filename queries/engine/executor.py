@@ -138,7 +138,8 @@ def _add_scan(
     layer, bands = scan[0].layer, scan[0].bands
     most = max(settings.sizes.task_bytes, settings.sizes.read_per_state * _state_bytes(scan))
     work = len(scan) * layer.layout.tile_bytes * (SPARSE_WORK if layer.is_sparse else 1)
-    size, task = max(most // work, 1), sparse_tasks.scan if layer.is_sparse else tasks.scan
+    size = max(most // work, 1)
+    task: Callable[..., list[Any]] = sparse_tasks.scan if layer.is_sparse else tasks.scan
     subjobs, selections = tasks.subjobs_of(scan)
     _expect_pass(selections)
     rows_per_band = sum(rows.size for rows in selections) // max(len(bands), 1) + 1

@@ -3,6 +3,8 @@
 The last of those, `filled`, says of each row whether its other units hold the fill value or NULL.
 """
 
+from typing import Any
+
 import numpy as np
 
 from actstore.common.arrays import Array
@@ -30,7 +32,7 @@ def _expect(line: int, stride: int, columns: Array, entry: int) -> None:
 
 
 @inline
-def _address(states: Array, group: int) -> int:
+def _address(states: Array, group: Any) -> Any:
     return states.ctypes.data + np.uint64(group) * np.uint64(states.strides[0])
 
 

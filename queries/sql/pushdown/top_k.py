@@ -100,7 +100,7 @@ def best_tokens(select: exp.Select, scope: Scope) -> None:
     elif any(item.alias.lower() in relation.columns for item in select.expressions):
         return  # the layer's name may mean an output
     unit = single_unit(key.this, relation, scope) if isinstance(key, exp.Bracket) else None
-    layer = unit and scope.session.sparse_layer(unit.source)
+    layer = scope.session.sparse_layer(unit.source) if unit else None
     if unit is None or layer is None or first.args.get("nulls_first"):
         return
     units, largest = np.array(unit.units), bool(first.args.get("desc"))

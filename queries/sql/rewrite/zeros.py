@@ -92,7 +92,7 @@ def narrow_tokens(select: exp.Select, relation: Relation, scope: Scope, rewriter
         read = list(filter(None, map(unit, columns_in(condition))))
         if len({one.source for one in read}) != 1 or not session.sparse_layer(read[0].source):
             continue
-        if excludes_zeros(condition, scope, rewriter, lambda c: unit(c) and c.parent):
+        if excludes_zeros(condition, scope, rewriter, lambda c: c.parent if unit(c) else None):
             units = np.unique([one.units[0] for one in read])
             relation.read_from(tokens_query(session, firing_tokens(scope, read[0].source, units)))
             return

@@ -31,8 +31,8 @@ def build_catalog(session: Session, mentioned: set[str], tables: Mapping[str, An
     store = session.store
     session.add_table(TableScan(store.table("tokens"), session.failures), METADATA)
     session.execute(tokens_view(session))
-    for name in store.manifest.tables.keys() - {"tokens"}:
-        session.add_table(TableScan(store.table(name), session.failures), name)
+    for other in store.manifest.tables.keys() - {"tokens"}:
+        session.add_table(TableScan(store.table(other), session.failures), other)
     if mentioned & {"activations", "show"}:
         _define_activations(session)
     if "context(" in mentioned:
