@@ -27,6 +27,18 @@ LIMITS = {"256MiB": 1 << 28, "1GiB": 1 << 30}
 OUTSIDE_THE_LIMIT = 1 << 30  # libraries, mapped tiles and the head of an answer
 MOST_MEMORY = 1.5e9
 LONG_TASKS = ("correlate", "mean", "pca", "ridge")
+ANALYSES = {
+    "ridge": lambda ds, _: ds.probe("c", "depth", control_task=True),
+    "logistic": lambda ds, _: ds.probe("c", "depth > 3"),
+    "rank": lambda ds, _: ds.rank("c", "depth", held_out="sentence_id % 9 = 0"),
+    "histogram": lambda ds, _: ds.histogram("c", by="depth"),
+    "outliers": lambda ds, _: ds.outliers("c"),
+    "pca": lambda ds, _: ds.pca("c", 2).points(),
+    "profile": lambda ds, _: ds.profile("c[3]", "depth"),
+    "export": lambda ds, to: actstore.export(ds, to / "x.npy", where="depth > 0", overwrite=True),
+    "batches": lambda ds, _: sum(1 for _ in ds.batches("c", 65_536, where="depth > 0")),
+    "derive": lambda ds, _: ds.derive("d", abs, "c"),
+}
 
 
 class Work:
@@ -56,6 +68,9 @@ class Work:
 
     def ridge(self) -> float:
         return self.open().probe("c", "depth").to_sklearn().coef_[PLANTED]
+
+    def analyse(self, name: str) -> None:
+        ANALYSES[name](self.open(), self.path.parent)
 
     def parquet_correlate(self) -> float:
         items = ", ".join(f"corr(u{unit}, depth)" for unit in range(NARROW.units))
@@ -147,7 +162,26 @@ def narrow(path: Path) -> None:
     target("ridge: GB of memory", runs["ridge"].peak / 1e9, MOST_MEMORY / 1e9)
 
 
-OTHERS = {"ten times": ten_times, "narrow": narrow}
+def flat(path: Path) -> None:
+    """Whether an analysis needs more memory for more tokens."""
+    found = []
+    for rows in (4_000_000, 16_000_000):
+        with Process(Work, path) as process:
+            process.run("write", NARROW._replace(rows=rows))
+        found.append(runs := {})
+        for name in ANALYSES:
+            with Process(Work, path, "128MiB") as process:
+                runs[name] = process.run("analyse", name)
+        shutil.rmtree(path)
+        show(f"{rows:,} x {NARROW.units}, with 128MiB", runs)
+    small, large = found
+    for name in ANALYSES:
+        target(
+            f"{name}: bytes for each further token", (large[name].peak - small[name].peak) / 12e6, 4
+        )
+
+
+OTHERS = {"ten times": ten_times, "narrow": narrow, "flat": flat}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
