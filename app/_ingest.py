@@ -16,7 +16,7 @@ from actstore.ingest.pipeline import ingest
 
 
 def from_corpus(
-    corpus: PathLike | Sequence[PathLike],
+    corpus: Any,
     out: PathLike,
     *,
     model: Any = None,
@@ -38,9 +38,12 @@ def from_corpus(
     progress: bool = True,
     **options: Any,
 ) -> Dataset:
-    """Make a store at `out` from corpus files or folders.
+    """Make a store at `out` from corpus files or folders, or from data in memory.
 
-    Their `format` is detected, such as brackets, conllu, columns, text, jsonl or csv.
+    That may be a pandas frame, an Arrow table, a Hugging Face dataset, or any iterable of texts or
+    records. A record with `messages` is a conversation, with a sentence for each message.
+
+    The `format` of files is detected, such as brackets, conllu, columns, text, jsonl or csv.
     `field` names the text or the tokens of a record, and `columns` the columns of a file without
     a header. `where` is an SQL expression that chooses sentences, such as "length < 50".
 
@@ -82,7 +85,7 @@ def from_corpus(
 
 
 def preview_corpus(
-    corpus: PathLike | Sequence[PathLike],
+    corpus: Any,
     *,
     view: str | None = None,
     where: str | None = None,

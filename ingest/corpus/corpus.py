@@ -1,4 +1,4 @@
-"""A corpus: files in one format, parsed once and then read in blocks of sentences."""
+"""A corpus: files in one format or data in memory, parsed once and then read in blocks."""
 
 import functools
 import itertools
@@ -13,15 +13,16 @@ import pyarrow as pa
 
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, warn
-from actstore.common.files import PathLike
 from actstore.common.progress import progress_bar, say
 from actstore.ingest.corpus.checks import Checks, RecordChecks, WordRowChecks
 from actstore.ingest.corpus.discovery import find_files
 from actstore.ingest.corpus.faults import MAX_LISTED, Faults
 from actstore.ingest.corpus.files.column_types import warn_of_mixed
+from actstore.ingest.corpus.files.memory import MEMORY, paths_or_records
 from actstore.ingest.corpus.files.rows import Malformed
 from actstore.ingest.corpus.files.text_file import File
 from actstore.ingest.corpus.readers.formats import FORMATS, check_format
+from actstore.ingest.corpus.readers.memory import Memory
 from actstore.ingest.corpus.readers.reader import Options
 from actstore.ingest.corpus.readers.records.record_reader import RecordReader
 from actstore.ingest.corpus.readers.roles import ROLE_OPTIONS
@@ -44,7 +45,7 @@ class Corpus:
 
     def __init__(
         self,
-        corpus: PathLike | Sequence[PathLike],
+        corpus: Any,
         *,
         format: str | None = None,
         field: str | Sequence[str] | None = None,
@@ -69,11 +70,20 @@ class Corpus:
             pretokenized=bool(pretokenized) or None,
             paragraphs=bool(paragraphs) or None,
         )
-        self._files, self.format = find_files(
-            corpus, format and check_format(format), encoding, options
-        )
-        _check_options(options, self.format)
-        self._reader = FORMATS[self.format](self._files, options)
+        paths, self._files = paths_or_records(corpus)
+        self.format = MEMORY
+        if not self._files:
+            self._files, self.format = find_files(
+                paths, format and check_format(format), encoding, options
+            )
+        elif format or encoding:
+            raise ActstoreError(
+                f"{'format' if format else 'encoding'}= is for files, and this corpus is in "
+                "memory. Leave it out, or check the paths."
+            )
+        reader = FORMATS.get(self.format, Memory)
+        _check_options(options, self.format, reader.OPTIONS)
+        self._reader = reader(self._files, options)
         self._faults = Faults(self.format, self._reader.UNIT, skip_bad)
         self._layout = Layout(self.format, self._reader.HAS_HEADS)
         self._checks = self._choose_checks()
@@ -123,7 +133,8 @@ class Corpus:
         if roles := self._reader.roles:
             guessed = "columns" in self._reader.guesses and not self._options.word
             return WordRowChecks(roles, guessed)
-        return RecordChecks() if isinstance(self._reader, RecordReader) else Checks()
+        has_texts = isinstance(self._reader, RecordReader) and not self._reader.conversations
+        return RecordChecks() if has_texts else Checks()
 
     def _sentences(self) -> Iterator[tuple[File, Sentence]]:
         with progress_bar("Reading", len(self._files), self._progress) as advance:
@@ -147,7 +158,8 @@ class Corpus:
             for file, sentence in members:
                 last, record = record, sentence.labels.get("record_id", -1)
                 if not (self._reader.has_pairs and record == last):  # a pair stays together
-                    split = sentence.split or self._splits.get(file) or hashed_split(sentence.words)
+                    key = sentence.split_key or sentence.words
+                    split = sentence.split or self._splits.get(file) or hashed_split(key)
                 rows.append((sentence, document, split, file.source))
                 weight += max(len(sentence.words), len(sentence.text) // 10) + len(sentence.labels)
                 if weight >= BLOCK_WORDS:
@@ -228,9 +240,9 @@ def _joined(option: str, given: object) -> str | None:
     return given if isinstance(given, str) else ",".join(_names(option, given) or ()) or None
 
 
-def _check_options(options: Options, format: str) -> None:
+def _check_options(options: Options, format: str, allowed: Sequence[str]) -> None:
     for name, value in options._asdict().items():
-        if value is not None and name not in FORMATS[format].OPTIONS:
+        if value is not None and name not in allowed:
             raise ActstoreError(
                 f"--{name} does not apply to this corpus, which is read as {format}. Leave it out, "
                 "or name another format with --format."

@@ -23,15 +23,17 @@ _PAPERWORK = re.compile(r"licen[cs]e|readme|copying|notice|changelog|citation", 
 
 
 def find_files(
-    corpus: PathLike | Sequence[PathLike],
+    names: Sequence[PathLike],
     format: str | None,
     encoding: str | None,
     options: Options,
 ) -> tuple[list[File], str]:
     """The files named and those in the folders named, in sorted order, and their format."""
-    names = [corpus] if isinstance(corpus, str | os.PathLike) else list(corpus)
     if not names:
-        raise ActstoreError("No corpus was given. Name at least one file or folder.")
+        raise ActstoreError(
+            "No corpus was given. Name at least one file or folder, or give some texts or records. "
+            "A generator can be read only once."
+        )
     found: dict[Path, File] = {}
     formats: dict[str, list[File]] = {}
     paths = [local_path(name) for name in names]

@@ -1,6 +1,7 @@
 """Listing what could not be read."""
 
 from actstore.common.errors import ActstoreError, warn
+from actstore.ingest.corpus.files.memory import MEMORY
 from actstore.ingest.corpus.files.rows import Malformed
 from actstore.ingest.corpus.files.text_file import File
 
@@ -40,6 +41,11 @@ class Faults:
             warn(f"Skipped {self._listing()}")
 
     def _refusal(self, listing: str) -> ActstoreError:
+        if self._format == MEMORY:
+            return ActstoreError(
+                f"Found {listing}\nRows count from 1. Correct them, or leave them out with "
+                "skip_bad=True."
+            )
         return ActstoreError(
             f"Found {listing}\nCorrect the file, or leave such {self._unit}s out with --skip-bad "
             f"(skip_bad=True in Python). If it is not {self._format}, name its --format."

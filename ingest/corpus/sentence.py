@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 MAX_WORDS = 100_000
 MAX_NESTING = 10_000
+# The columns of `sentences` that mark them as messages. The last holds their other fields.
+MESSAGE_COLUMNS = ("role", "turn", "message_json")
 TOO_LONG = f"the sentence has over {MAX_WORDS:,} words"
 TOO_DEEP = f"brackets are nested over {MAX_NESTING:,} deep"
 
@@ -43,3 +45,4 @@ class Sentence(NamedTuple):
     tree: Tree | None = None
     document: Hashable = None  # a new document starts wherever this changes
     split: str | None = None
+    split_key: Sequence[str] = ()  # hashed in place of the words, if nothing names the split

@@ -40,8 +40,8 @@ def _without_outer_list(text: str) -> str:
     return text.replace("[", " ", 1).removesuffix("]")
 
 
-def _as_record(value: Any) -> Any:
-    """A record for a text, a list of words, or spaCy's pair of a text and its annotation."""
+def as_record(value: Any) -> Any:
+    """A record for a text, a list of words or messages, or spaCy's pair of a text and its spans."""
     match value:
         case str():
             return {"text": value}
@@ -49,6 +49,8 @@ def _as_record(value: Any) -> Any:
             return {**others, "text": text}
         case list() if all(isinstance(word, str) for word in value):
             return {"tokens": value}
+        case list() if all(isinstance(message, dict) for message in value):
+            return {"messages": value}
     return value
 
 
@@ -69,7 +71,7 @@ def _json_document(text: str, first_line: int, bare: bool = False) -> Records:
         except (RecursionError, ValueError):
             yield Malformed(line, "the JSON is nested too deeply, or has an endless number")
             return
-        record = _as_record(record) if bare else record
+        record = as_record(record) if bare else record
         cause = _flaw(record, text[start:end])
         yield Malformed(line, cause) if cause else (line, record)
 

@@ -19,12 +19,18 @@ from actstore.ingest.corpus.files.text_file import File
 def parquet_records(file: File) -> Records:
     """The rows with their numbers, and with names for the class labels of Hugging Face datasets."""
     with parquet_errors(file.path), pq.ParquetFile(file.path, pre_buffer=False) as parquet:
-        classes = _class_names(parquet.schema_arrow)
         rows = (row for batch in parquet.iter_batches(BATCH_ROWS) for row in batch.to_pylist())
-        for line, record in enumerate(rows, 1):
-            for field, names in classes.items():
-                record[field] = _named(record[field], names)
-            yield line, record
+        yield from enumerate(with_class_names(rows, parquet.schema_arrow), 1)
+
+
+def with_class_names(rows: Iterator[Any], schema: pa.Schema) -> Iterator[Any]:
+    """The rows, with the names that a Hugging Face dataset's schema has for its class labels."""
+    classes = _class_names(schema)
+    for record in rows:
+        named = {
+            field: _named(record[field], classes[field]) for field in classes if field in record
+        }
+        yield record | named if named else record
 
 
 def _class_names(schema: pa.Schema) -> dict[str, dict[int, str]]:
@@ -41,6 +47,7 @@ def _class_names(schema: pa.Schema) -> dict[str, dict[int, str]]:
 
 
 def _named(value: Any, names: dict[int, str]) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, list):
         return [_named(item, names) for item in value]
     return names.get(value) if isinstance(value, int) else value  # -1 means no label

@@ -8,6 +8,7 @@ from actstore.common.errors import ActstoreError, unknown
 
 TEXT_FIELDS = ("text", "sentence", "content", "sent")
 TOKEN_FIELDS = ("tokens", "words")
+CONVERSATION_FIELDS = ("messages", "conversations", "conversation")
 DOCUMENT_FIELDS = ("document_id", "doc_id")
 LABEL_FIELDS = ("label", "type", "tag", "entity", "entity_group", "category", "labels")
 WORD_NAMES = ("word", "token", "form", "words", "tokens")

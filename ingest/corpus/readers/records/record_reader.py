@@ -1,4 +1,4 @@
-"""The reader for formats of records, in which a record is a sentence or a word."""
+"""The reader for formats of records, in which a record is a sentence, a word or a conversation."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -9,6 +9,7 @@ from actstore.ingest.corpus.files.rows import Malformed, Records, by_field, flat
 from actstore.ingest.corpus.files.text_file import File
 from actstore.ingest.corpus.readers.reader import Options, Reader
 from actstore.ingest.corpus.readers.records import fields
+from actstore.ingest.corpus.readers.records.conversations import Conversations, conversation_fields
 from actstore.ingest.corpus.readers.records.field_kinds import FieldKinds
 from actstore.ingest.corpus.readers.records.fields import CharacterSpan, Unreadable
 from actstore.ingest.corpus.readers.records.role_guesses import are_single_words, table_roles
@@ -68,11 +69,18 @@ class RecordReader(Reader):
                 "Several fields each give a whole sentence. Name one in --field, or leave out "
                 "--word and --sentence."
             )
-        self.roles = self.find_roles(columns)
+        chats = conversation_fields(columns, options)
+        self.conversations = Conversations(chats, bool(options.pretokenized)) if chats else None
+        self.roles = None if chats else self.find_roles(columns)
         self._table = self.roles and self._row_table(files, self.roles)
         if self._table:
             return
         self._sorting = Roles("").named(options, columns) if columns else Roles("")
+        if chats:
+            self._learn_splits(files)
+            self.has_pairs = len(chats) > 1
+            self.guesses |= {} if options.field else {"field": chats[0]}
+            return
         wanted: Sequence[str | None] = named or (None,)
         self._mains = [self._main_fields(files[0], first, field) for field in wanted]
         for file, field in itertools.product(files[1:], wanted):
@@ -146,6 +154,13 @@ class RecordReader(Reader):
             raise _empty_column(files[0], empty[0])
         self._fields.settle()
 
+    def _learn_splits(self, files: Sequence[File]) -> None:
+        """Like `_learn_fields`, for records whose other fields cannot belong to words."""
+        for item in (item for file in files for item in self.records(file)):
+            if not isinstance(item, Malformed) and (name := find_field(item[1], ["split"])):
+                self._fields.observe({name: item[1][name]}, "", [])
+        self._fields.settle()
+
     def _sorted_records(self, file: File) -> Records:
         if not self._sorting.gather:
             return self.records(file)
@@ -199,6 +214,10 @@ class RecordReader(Reader):
         self, file: File, line: int, record: dict[str, Any]
     ) -> Sequence[Sentence | Malformed | None]:
         """The sentence of each main field, or None where it has no words."""
+        if self.conversations:
+            others = {k: v for k, v in record.items() if k != self._fields.split}
+            split = named_split(record.get(self._fields.split or ""))
+            return [s._replace(split=split) for s in self.conversations.sentences(line, others)]
         if not self.has_pairs:
             return [self._sentence(file, line, record, self._mains[0])]
         record, number = flatten(record), next(self._record_ids)
