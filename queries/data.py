@@ -99,7 +99,7 @@ class Data:
     def word(self) -> str | None:
         """SQL for the text to show for each token, if the store has any."""
         names = [quote(name) for name in ("word", "symbol") if self.has(name)]
-        return f"coalesce({', '.join(names)})" if names else None
+        return f"coalesce({', '.join(names)})" if names[1:] else next(iter(names), None)
 
     def symbol(self) -> str | None:
         """SQL for what the model read at each token."""

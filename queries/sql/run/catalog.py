@@ -36,7 +36,9 @@ def build_catalog(session: Session, mentioned: set[str], tables: Mapping[str, An
     if mentioned & {"activations", "show"}:
         _define_activations(session)
     if "context(" in mentioned:
-        call = session.add_function(Context(store), ("BIGINT", "BIGINT"), "VARCHAR")
+        call = session.add_function(
+            Context(store, session.resources.memory), ("BIGINT", "BIGINT"), "VARCHAR"
+        )
         session.execute(
             f"CREATE OR REPLACE TEMP MACRO context(token_id, width := 5) AS {call}(token_id, width)"
         )

@@ -15,12 +15,14 @@ from actstore.store.tables.table import ChosenRows
 from actstore.store.tokens.sentences import starts_sentence
 
 MAX_CONTEXT = 1000
+BYTES_PER_WORD = 64  # about, while all are read
 
 
 class Context:
     """context(token_id, width): the token in brackets, among its neighbours in the sentence."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, memory: int) -> None:
+        self._can_keep = store.manifest.rows * BYTES_PER_WORD <= memory
         names = {name.lower(): name for name in store.schema("tokens").names}
         self._store, self._rows_read = store, 0
         self._texts = [names[name] for name in ("word", "symbol") if name in names]
@@ -41,11 +43,11 @@ class Context:
     def _around(self, centre: Array, width: int) -> tuple[pa.Array, Array, Array]:
         """`_sentences` of at least the tokens near these, and where these lie among them.
 
-        Only those are read, until that has cost as much as to read and keep all.
+        Only those are read, until that has cost as much as to keep all, if they fit.
         """
         rows, step = self._store.manifest.rows, settings.sizes.row_group_rows
         self._rows_read += len(np.unique(centre // step)) * step
-        if self._rows_read >= rows + step or len(centre) * width > step:
+        if self._can_keep and (self._rows_read >= rows + step or len(centre) * width > step):
             return *self._tokens, centre
         near = np.unique((centre[:, None] + np.arange(-width, width + 1)).clip(0, rows - 1))
         table = ChosenRows.of(self._store.table("tokens"), near).read(self._texts + self._keys)
