@@ -35,6 +35,7 @@ class RangeQuery:
     resources: Resources
     # If the query only renames columns: the column of the table for each of its own.
     renames: Mapping[str, str] | None = None
+    doubles: list[str] = field(default_factory=list)  # those of its own that are cast to float64
     keys: list[str] = field(default_factory=list)  # GROUP takes the place of these columns
     groups: GroupNumbers | None = None
 
@@ -72,7 +73,9 @@ class RangeQuery:
                 table = connection.sql(self.sql, params=self.params).to_arrow_table()
         else:
             stored = rows.read(list(dict.fromkeys(self.renames.values())))
-            table = pa.table({name: stored[column] for name, column in self.renames.items()})
+            columns = {name: stored[column] for name, column in self.renames.items()}
+            columns |= {name: columns[name].cast(pa.float64(), False) for name in self.doubles}
+            table = pa.table(columns)
         if self.groups is None:
             return table
         numbers = self.groups.of([table[key] for key in self.keys])

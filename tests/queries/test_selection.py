@@ -54,6 +54,11 @@ def evaluated(monkeypatch):
     ("way", "query"),
     [
         ("columns", "SELECT word, avg(c), count(*), sum(y) FROM tokens t GROUP BY t.word"),
+        (
+            "columns",
+            "SELECT n::DOUBLE AS k, corr(c, sentence_id), corr(c, y) FROM tokens GROUP BY k",
+        ),
+        ("sql", "SELECT corr(c, y::FLOAT), corr(c, n::BOOLEAN::DOUBLE) FROM tokens"),
         ("columns", "SELECT pos, n, word, unit, avg(value) FROM activations GROUP BY ALL"),
         (
             "columns",

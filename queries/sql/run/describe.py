@@ -111,6 +111,7 @@ def describe(session: Session, selection: Selection, columns: Sequence[str]) -> 
     query.keys = list(selection.keys)
     if "FILTER" not in operators:
         query.renames = _renames(session, sql, schema)
+        query.doubles = [field.name for field in schema if field.type == pa.float64()]
     return Description(session, query, "FILTER" in operators)
 
 
@@ -121,21 +122,28 @@ def _operators(nodes: list[dict[str, Any]]) -> Iterator[str]:
 
 
 def _renames(session: Session, sql: str, schema: pa.Schema) -> dict[str, str] | None:
-    """The stored column for each that `sql` selects, if it does nothing to any of them."""
+    """The stored column for each that `sql` selects, if at most it casts numbers to DOUBLE."""
     fields = {field.name.lower(): field for field in session.store.schema("tokens")}
     fields |= dict.fromkeys(map(str.lower, session.store.layers), fields["token_id"])
     with suppress(SqlglotError):
         select = dialect.parse(sql)
         origins = (_origin(item, select) for item in select.expressions)
         found = [fields[name] for name in origins if name in fields]
-        if [field.type for field in found] == schema.types:
+        if len(found) == len(schema) and all(map(_converts, found, schema)):
             return {name: field.name for name, field in zip(schema.names, found, strict=True)}
     return None
+
+
+def _converts(stored: pa.Field, selected: pa.Field) -> bool:
+    is_number = pa.types.is_integer(stored.type) or pa.types.is_floating(stored.type)
+    return bool(stored.type == selected.type or (is_number and selected.type == pa.float64()))
 
 
 def _origin(node: Node, select: Node) -> str | None:
     """The column of `tokens` that an expression is. A stored vector is the same as its row."""
     node = node.unalias().unnest()
+    if isinstance(node, exp.Cast) and dialect.sql(node.to) == "DOUBLE":
+        return _origin(node.this, select)
     if dialect.function_name(node) == "struct_extract" and node.expressions[1].name.startswith(
         MARK
     ):
