@@ -15,7 +15,7 @@ from actstore.common.errors import ActstoreError, unknown, warn, whole_number
 from actstore.common.resources import Resources
 from actstore.common.spill import Scratch
 from actstore.queries.engine import executor
-from actstore.queries.engine.row_job import Arrays, RowJob, Units, blocks
+from actstore.queries.engine.row_job import Arrays, RowJob, Units, are_held, blocks
 from actstore.queries.engine.unit_job import UnitJob
 from actstore.queries.selection.rows import Rows, SelectedRows, joined, pieces, ranges_of
 from actstore.queries.selection.selection import Selection
@@ -23,6 +23,7 @@ from actstore.queries.selection.tokens import Block, Tokens
 from actstore.queries.sql.parse.arguments import expression, listed
 from actstore.queries.sql.parse.dialect import quote, words
 from actstore.queries.sql.run.query import run, select
+from actstore.store.format.stale import warn_of_stale
 from actstore.store.layers.layer import Layer
 from actstore.store.reader import Store
 from actstore.store.tables.columns import without_decimals
@@ -55,6 +56,7 @@ class Data:
                 raise unknown("layer", name, store.layers)
             self._warn_of_unfinished(name)
             found += matches
+        warn_of_stale(store.manifest, found)
         return [store.layers[name] for name in dict.fromkeys(found)]
 
     def any_layers(self, names: Names | None) -> list[Layer]:
@@ -62,6 +64,7 @@ class Data:
         if names is not None:
             return self.layers(names) if any(listed(names)) else []
         self._warn_of_unfinished("*")
+        warn_of_stale(self.store.manifest, self.store.layers)
         return list(self.store.layers.values())
 
     def _warn_of_unfinished(self, pattern: str) -> None:
@@ -70,6 +73,7 @@ class Data:
 
     def units(self, layer: Layer | str, units: UnitNumbers = None) -> Units:
         layer = layer if isinstance(layer, Layer) else self.store.layer(layer)
+        warn_of_stale(self.store.manifest, [layer.name])
         width = layer.spec.units
         if units is None:
             return Units.every(layer)
@@ -161,14 +165,14 @@ class Data:
 
     def complete(self, sources: Sequence[Units], tokens: Tokens) -> Tokens:
         """Those of the tokens that lack no value. It is an error if all do."""
-        whole = without_gaps(sources, tokens)
+        held, whole = only_held(sources, tokens), without_gaps(sources, tokens)
         if any(map(_is_all_of_sparse, sources)):  # which a job would make dense
             used = whole.size
         else:
-            self.run(job := RowJob(sources, tokens.rows(), _nothing))
+            self.run(job := RowJob(sources, held.rows(), _nothing))
             used = job.used
         require_some(sources, used, tokens.size)
-        return tokens if used == tokens.size else whole
+        return held if used == held.size else whole
 
     def collect(
         self, source: Units, rows: Rows, step: Callable[[Array, SelectedRows], Arrays]
@@ -191,17 +195,28 @@ class Data:
         return joined(found).part(slice(HEAD_ROWS))
 
 
+def only_held(sources: Sequence[Units], tokens: Tokens) -> Tokens:
+    """Leave out the tokens that any of these layers does not hold, which reads no values."""
+    is_partial = any(layer.is_partial for layer, _ in sources)
+    return tokens.where(functools.partial(_are_held, sources)) if is_partial else tokens
+
+
+def _are_held(sources: Sequence[Units], block: Block) -> Array:
+    return are_held(sources, block.rows)
+
+
 def without_gaps(sources: Sequence[Units], tokens: Tokens) -> Tokens:
     """Leave out the tokens that lack a value, which is found by reading them each time."""
-    return tokens.where(functools.partial(_is_whole, sources))
+    return only_held(sources, tokens).where(functools.partial(_is_whole, sources))
 
 
 def _is_whole(sources: Sequence[Units], block: Block) -> Array:
     found = np.ones(len(block.rows), bool)
     for source in sources:
         if _is_all_of_sparse(source):
-            gaps = [np.empty(0, np.int64), *_sparse_gaps(source.layer, block.rows)]
-            found &= ~np.isin(block.rows, np.concatenate(gaps))
+            _, rows = source.layer.locate(block.rows)
+            gaps = [np.empty(0, np.int64), *_sparse_gaps(source.layer.stored, rows)]
+            found &= ~np.isin(rows, np.concatenate(gaps))
         else:
             found &= np.concatenate([whole for _, whole, _ in blocks([source], block.rows)])
     return found

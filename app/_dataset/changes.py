@@ -61,6 +61,9 @@ class Changes:
         `values` is a NumPy, torch, HDF5 or Zarr array with a row for each token, or an iterable of
         such arrays that cover the tokens in order. NaN marks a missing activation. A SciPy sparse
         array or a sparse tensor gives a sparse layer.
+
+        It may also be a Result, a frame or an Arrow table with `token_id` and a column of vectors.
+        The layer then holds only those tokens, and is NULL at the others.
         """
         from actstore.store.write.add_layer import add_layer
 

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from actstore import _display
 from actstore.common.errors import inert
+from actstore.store.format.stale import remedy, stale_names
 from actstore.store.reader import Store
 
 
@@ -28,6 +29,7 @@ def describe(store: Store) -> dict[str, Any]:
                 "units": layer.spec.units,
                 "dtype": layer.spec.dtype,
                 "sparse": layer.is_sparse,
+                "tokens": layer.stored.spec.rows,
                 "nonzeros": layer.spec.nonzeros,
                 "bytes": layer.nbytes,
                 "provenance": layer.spec.provenance,
@@ -35,6 +37,7 @@ def describe(store: Store) -> dict[str, Any]:
             }
             for name, layer in store.layers.items()
         },
+        "stale": {name: remedy(manifest, name) for name in stale_names(manifest)},
         "unfinished": manifest.capture
         and {
             "names": manifest.unfinished,
@@ -65,8 +68,17 @@ def format_info(info: dict[str, Any]) -> str:
         }
         for name, layer in info["layers"].items()
     ]
+    if any(layer["tokens"] < info["tables"]["tokens"]["rows"] for layer in info["layers"].values()):
+        counts = (layer["tokens"] for layer in info["layers"].values())
+        layers = [
+            {"layer": row["layer"], "tokens": n} | row
+            for row, n in zip(layers, counts, strict=True)
+        ]
     table = _display.as_text(pa.Table.from_pylist(layers), max_rows=len(layers))
     lines += ["", table if layers else "no layers"]
+    for name, advice in info["stale"].items():
+        note = f"STALE: {name} is NULL for appended tokens. To refresh it, {advice}."
+        lines += ["", textwrap.fill(inert(note), 100)]
     if begun := info["unfinished"]:
         note = (
             f"UNFINISHED: {', '.join(begun['names'])}, from {begun['provenance'].get('model')}, "

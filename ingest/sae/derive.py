@@ -42,7 +42,8 @@ def derive_features(
             yield sparse_rows(name, [active._replace(rows=places)], ~whole, sae.d_sae)
         provenance["sae"] |= fit.measures()  # in time for the commit
 
-    add_layer(store, name, batches(), dtype, provenance, progress)
+    held = layer.held() if layer.is_partial else None
+    add_layer(store, name, batches(), dtype, provenance, progress, token_ids=held)
     fit.report(name, sae, progress)
 
 
@@ -68,11 +69,11 @@ def _check_capture(name: str, sae: SAE, layer: Layer) -> None:
             f"The SAE {sae.name} was trained on {config.hook}, and {layer.name} is the "
             f"{made['tap']}. Unless those are the same, the features in {name} are wrong."
         )
-    if made.get("pool") == "mean":
+    if (pool := made.get("pool")) in ("mean", "max"):
         warn(
-            f"{layer.name} holds the mean of each word's pieces. The features of that mean are not "
-            "the mean of the pieces' features, and the SAE was not trained on such means. Capture "
-            "with sae= instead, which encodes each piece."
+            f"{layer.name} holds the {pool} of each {made.get('per', 'word')}'s pieces. The "
+            f"features of that {pool} are not the {pool} of the pieces' features, and the SAE was "
+            "not trained on such vectors. Capture with sae= instead, which encodes each piece."
         )
     if "special_ids" in made:
         check_start_token(name, sae, _has_start(layer))
@@ -92,6 +93,8 @@ def _blocks(store: Store, layer: Layer) -> Iterator[tuple[Array, Array]]:
         if is_known:
             positions = batch["position"].fill_null(1).to_numpy() + _has_start(layer)
             positions = np.minimum(positions, _window(layer) - 1)
+        is_held, _ = layer.locate(rows)
+        rows, positions = rows[is_held], positions[is_held]
         for start in range(0, len(rows), BLOCK_ROWS):
             yield rows[start : start + BLOCK_ROWS], positions[start : start + BLOCK_ROWS]
 

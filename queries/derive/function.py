@@ -3,7 +3,7 @@
 import copy
 import itertools
 import math
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from actstore.common.progress import progress_bar
 from actstore.queries.data import Data
 from actstore.queries.derive.annotate import add_columns
 from actstore.queries.derive.rowwise import draw_sample, is_rowwise
-from actstore.queries.engine.row_job import Units, blocks
+from actstore.queries.engine.row_job import Units, are_held, blocks
 from actstore.store.format.manifest import as_json
 from actstore.store.layers.activations import SparseActivations, is_sparse
 from actstore.store.write.add_layer import add_layer
@@ -26,6 +26,7 @@ OUTPUT_VALUES = 1 << 23
 COMPARED_UNITS = 4096
 
 Output = Array | SparseActivations
+Piece = tuple[Output | None, Array]  # values, and which of the next rows they are for
 
 
 class Recipe(NamedTuple):
@@ -42,28 +43,47 @@ def derive(
     store, rows = data.store, data.store.manifest.rows
     provenance = {"derived_from": [source.layer.name for source in recipe.sources]}
     provenance |= as_json(recipe.provenance)
-    outputs, head = _outputs(recipe, name, rows, data.resources.memory), []
+    held = _held(recipe.sources)
+    outputs, head = _outputs(recipe, name, rows, held, data.resources.memory), []
     for output, whole in outputs:
         head.append((output, whole))
         if output is not None:
             break
     else:
         raise ActstoreError(f"No token has a whole vector to make {name!r} from.")
-    pieces = itertools.chain(head, outputs)
+    pieces: Iterator[Piece] = itertools.chain(head, outputs)
     if len(output.shape) == 2:
         batches = (_padded(values, whole, output) for values, whole in pieces)
-        add_layer(store, name, batches, dtype, provenance, progress)
+        add_layer(store, name, batches, dtype, provenance, progress, token_ids=held)
     else:
+        pieces = pieces if held is None else _for_all_tokens(pieces, held, rows)
         with closing(_column(pieces, pa.array(output).type, rows, progress)) as column:
             add_columns(store, [(name, column)], provenance, overwrite, progress)
 
 
+def _held(sources: Sequence[Units]) -> Array | None:
+    """The tokens that all of the layers hold, or None if none of them is partial."""
+    ids = next((layer.held() for layer, _ in sources if layer.is_partial), None)
+    return None if ids is None else ids[are_held(sources, ids)]
+
+
+def _for_all_tokens(pieces: Iterable[Piece], held: Array, rows: int) -> Iterator[Piece]:
+    """Pieces that cover the `held` tokens, as pieces that cover all `rows`."""
+    first = 0
+    for output, whole in pieces:
+        ids, held = held[: len(whole)], held[len(whole) :]
+        stop = held[0] if len(held) else rows
+        yield output, np.isin(np.arange(first, stop), ids[whole])
+        first = stop
+
+
 def _outputs(
-    recipe: Recipe, name: str, rows: int, memory: int
-) -> Iterator[tuple[Output | None, Array]]:
-    """The function's values, and which rows they are for. It sees no row that lacks a value."""
+    recipe: Recipe, name: str, rows: int, held: Array | None, memory: int
+) -> Iterator[Piece]:
+    """The function's values for all or the `held` tokens. It sees no row that lacks a value."""
+    rows = rows if held is None else len(held)
     cuts = np.cumsum([len(source.units) for source in recipe.sources])[:-1]
-    start, size, shape = 0, FIRST_ROWS, None
+    start, token, size, shape = 0, 0, FIRST_ROWS, None
 
     def apply(block: Array) -> Output:
         try:
@@ -75,7 +95,7 @@ def _outputs(
         except Exception as error:
             names = ", ".join(source.layer.name for source in recipe.sources)
             raise ActstoreError(
-                f"The function for {name!r} failed from token {start:,} on: {error!r}. It gets one "
+                f"The function for {name!r} failed from token {token:,} on: {error!r}. It gets one "
                 f"array [token, unit] for each of {names}."
             ) from error
 
@@ -83,7 +103,9 @@ def _outputs(
         return _comparable(apply(block))
 
     while start < rows:
-        for _, whole, block in blocks(recipe.sources, np.arange(start, min(start + size, rows))):
+        ids = np.arange(start, min(start + size, rows)) if held is None else held[start:][:size]
+        for place, whole, block in blocks(recipe.sources, ids):
+            token = ids[place][0]
             output = None
             if len(block):
                 # In a short block, one value that rounding tips over would be a large fraction.
@@ -95,7 +117,7 @@ def _outputs(
                 if output.shape != (len(block), *shape) or output.dtype.kind == "c":
                     raise ActstoreError(
                         f"The function for {name!r} returned the shape {output.shape} of "
-                        f"{output.dtype} for {len(block):,} tokens from {start:,} on. It must "
+                        f"{output.dtype} for {len(block):,} tokens from {token:,} on. It must "
                         "always return one array, with a value or a vector for each token."
                     )
                 if is_tried and not is_rowwise(compared, sample, _comparable(output, chosen)):
@@ -145,7 +167,7 @@ def _padded(output: Output | None, whole: Array, first: Output) -> Output:
 
 
 def _column(
-    pieces: Iterator[tuple[Output | None, Array]], type: pa.DataType, rows: int, progress: bool
+    pieces: Iterator[Piece], type: pa.DataType, rows: int, progress: bool
 ) -> Generator[pa.Array]:
     with progress_bar("Writing", rows, progress) as advance:
         for output, whole in pieces:

@@ -32,6 +32,12 @@ class Units(NamedTuple):
         return cls(layer, np.arange(layer.spec.units))
 
 
+def are_held(sources: Sequence[Units], rows: Array) -> Array:
+    """Which of these tokens all the layers hold. It reads no values."""
+    layers = {layer.spec.held: layer for layer, _ in sources}
+    return functools.reduce(np.logical_and, (layer.locate(rows)[0] for layer in layers.values()))
+
+
 def blocks(sources: Sequence[Units], rows: Array) -> Iterator[tuple[slice, Array, Array]]:
     """For each run of `rows`: its place, which of its rows lack no value, and their values.
 
@@ -83,6 +89,8 @@ class RowJob:
         every = self.selection.bands(step)
         bands = every[slice(*every.searchsorted([rows.start // step, ceil_div(rows.stop, step)]))]
         size = 4 * self.width * self.selection.size * len(bands) // max(len(every), 1)
+        held = min(layer.stored.spec.rows for layer, _ in self.sources)
+        size = min(size, 4 * self.width * held) if held < every_row else size
         most = max(settings.sizes.task_bytes, settings.sizes.read_per_state * self.state_bytes)
         tasks = min(2 * ceil_div(size, 2 * most), len(bands)) if size > most // 8 else 1
         return [
@@ -97,6 +105,8 @@ class RowJob:
         state = None
         for rows in ranges or [RowRange(_NO_ROWS, 0, 0)]:
             selection = rows.selection.between(rows.first, rows.stop)
+            if any(layer.is_partial for layer, _ in self.sources):
+                selection = selection.part(are_held(self.sources, selection.rows))
             for place, whole, block in blocks(self.sources, selection.rows):
                 if is_abandoned():
                     return state

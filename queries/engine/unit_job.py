@@ -1,5 +1,6 @@
 """Jobs that reduce each unit on its own, and their partitioning by unit."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,9 +14,11 @@ from actstore.common.resources import Resources
 from actstore.common.spill import Kept, Scratch
 from actstore.queries.engine.reductions import Reduction
 from actstore.queries.engine.sparse_reductions import SparseReduction, sparse_form
-from actstore.queries.selection.rows import Rows
+from actstore.queries.selection.rows import Rows, SelectedRows, SpilledRows, ranges_of
+from actstore.queries.vectors.expression import needs
 from actstore.queries.vectors.program import Program
 from actstore.store.layers.layer import Layer
+from actstore.store.layers.partial import PartialLayer
 from actstore.store.layers.sparse.layer import SparseLayer
 
 LARGE_RESULT = 1 << 30  # bytes, from which a sparse layer's dense results must fit in memory
@@ -46,6 +49,14 @@ class UnitJob:
         """The reduction, in the form for entries if the layer is sparse and it has one."""
         sparse = sparse_form(self.reduction, self.program) if self.layer.is_sparse else None
         return sparse or self.reduction
+
+    @property
+    def skips_missing(self) -> bool:
+        """Whether a token without values adds nothing. With coalesce, for one, it would."""
+        if self.program is None:
+            return True
+        tiles = {n for n, vector in enumerate(self.program.vectors) if vector.array is None}
+        return any(needs(output, tiles) for output in self.program.outputs)
 
     def bytes_per_unit(self, columns: Array) -> Array | int:
         """The memory that the state takes for each of these columns of a tile."""
@@ -95,11 +106,36 @@ class Partition(NamedTuple):
     state_bytes: int
 
 
+def in_stored_rows(jobs: Sequence[UnitJob], resources: Resources) -> Iterator[UnitJob]:
+    """The jobs, with those of partial layers on their stored rows. They fill the same results."""
+    narrowed: dict[object, Rows] = {}
+    scratch = Scratch(resources.scratch_room)
+    for job in jobs:
+        if not isinstance(layer := job.layer, PartialLayer):
+            yield job
+        elif not job.skips_missing:
+            yield dataclasses.replace(job, layer=layer.with_full_bands())
+        else:
+            if (key := (id(job.selection), layer.spec.held)) not in narrowed:
+                parts = _stored_parts(layer, job.selection, resources.range_rows)
+                narrowed[key] = SpilledRows.of(parts, scratch)
+            yield dataclasses.replace(job, layer=layer.stored, selection=narrowed[key])
+
+
+def _stored_parts(layer: Layer, selection: Rows, step: int) -> Iterator[SelectedRows]:
+    """The selected tokens that a layer holds, under the numbers of their stored rows."""
+    for rows in ranges_of(selection.bands(step), step):
+        if len(held := layer.held(rows.start, rows.stop)):
+            selected = selection.between(int(held[0]), int(held[-1]) + 1)
+            is_held, places = layer.locate(selected.rows)
+            yield selected.part(is_held)._replace(rows=places)
+
+
 def partition(jobs: Sequence[UnitJob], resources: Resources) -> Iterator[Partition]:
     """Whole strips where their state fits in memory, else narrower ranges of units."""
     by_layer: dict[Layer, dict[int, list[Member]]] = {}
     touched: dict[tuple[int, int], Array] = {}
-    for job in jobs:
+    for job in in_stored_rows(jobs, resources):
         spec = job.layer.spec
         if (key := (id(job.selection), spec.tile_rows)) not in touched:
             touched[key] = job.selection.bands(spec.tile_rows)

@@ -7,8 +7,10 @@ import dask.array
 import numpy as np
 import xarray
 
+from actstore.common import settings
 from actstore.common.arrays import Array
 from actstore.common.errors import unknown
+from actstore.store.format.stale import warn_of_stale
 from actstore.store.layers.layer import Layer
 from actstore.store.reader import Store
 
@@ -23,6 +25,7 @@ def to_xarray(
         if name not in known:
             raise unknown("column", name, known)
     table = store.table("tokens").read(known if columns is None else list(columns))
+    warn_of_stale(store.manifest, table.column_names)
     coordinates = {name: ("token", np.asarray(table[name])) for name in table.column_names}
     widths = {layer.spec.units for layer in layers}
     dimensions = {width: "unit" if len(widths) == 1 else f"unit_{width}" for width in widths}
@@ -36,8 +39,9 @@ def to_xarray(
 def _lazy(layer: Layer) -> dask.array.Array:
     """The layer as a dask array, always of float32, since sums of float16 overflow."""
     spec = layer.spec
+    rows = max(layer.layout.shard_rows, settings.sizes.tile_rows)  # a partial layer's may be few
     chunks = dask.array.core.normalize_chunks(
-        (layer.layout.shard_rows, min(spec.tile_units, CHUNK_UNITS)), (spec.rows, spec.units)
+        (rows, min(spec.tile_units, CHUNK_UNITS)), (spec.rows, spec.units)
     )
     return dask.array.map_blocks(
         functools.partial(_read_block, layer),

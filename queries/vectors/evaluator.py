@@ -9,6 +9,7 @@ from actstore.common.arrays import Array
 from actstore.queries.vectors.compiler import Signature, compile_kernel, reads_half
 from actstore.queries.vectors.program import Irregular, Program, VectorInput
 from actstore.store.layers.dense.layer import DenseLayer
+from actstore.store.layers.partial import PartialLayer
 
 Layout = tuple[int, bool]  # the size of an element, and whether a row lies in a layer's tiles
 
@@ -96,7 +97,10 @@ class _Reader:
         self._shards: dict[int, Any] = {}
         self._copy: Array | None = None
         self._strips = None
-        array = vector.array
+        self._partial = None
+        if isinstance(vector.array, PartialLayer) and vector.row is not None:
+            self._partial, self._array = vector.array, vector.array.stored
+        array = self._array
         if (
             isinstance(array, DenseLayer)
             and vector.units.step == 1
@@ -128,6 +132,9 @@ class _Reader:
             if np.isnan(rows.max(initial=0)):
                 known = ~np.isnan(rows)
             rows = rows[known].astype(np.int64)
+            if self._partial is not None:
+                is_held, rows = self._partial.locate(rows)
+                known = np.arange(len(out))[known][is_held]
             if self._strips is not None and len(rows):
                 found = self._array.addresses(rows, self._strips, self._shards)
                 if found is not None:

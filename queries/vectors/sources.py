@@ -63,6 +63,12 @@ class LayerSource(Source):
     def array(self) -> Layer:
         return self.layer
 
+    def vectors(self, rows: pa.Array, units: Array) -> pa.FixedSizeListArray:
+        if self.layer.is_partial:
+            ids = np.asarray(rows.fill_null(-1))
+            rows = pa.array(ids, mask=~self.layer.locate(ids)[0])
+        return super().vectors(rows, units)
+
     def block(self, rows: Array, units: Array) -> pa.Array:
         return nan_as_null(self.layer.read(rows, units))
 
@@ -73,7 +79,7 @@ class LayerSource(Source):
 
     def _can_cache(self, unit: int) -> bool:
         room = self._cache_bytes // (4 * self.layer.spec.rows)
-        return unit in self._columns or len(self._columns) < room
+        return not self.layer.is_partial and (unit in self._columns or len(self._columns) < room)
 
     def _cached(self, rows: Array, unit: int) -> Array:
         """After a sort or a join, rows come in any order, and would touch each tile many times."""

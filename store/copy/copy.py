@@ -70,7 +70,7 @@ class Copy:
             )
             for name, units in request.units.items()
         }
-        self.values = sum(layer.spec.rows * layer.spec.units for layer in self._layers.values())
+        self.values = sum(c.spec.stored.rows * c.spec.units for c in self._layers.values())
 
     def to(self, place: Place, advance: Advance) -> None:
         """Write the copy, or resume it. `advance` gets the number of `values` that are done."""
@@ -237,4 +237,4 @@ def _put_layer(layer: LayerCopy, target: Target, is_resumed: bool, advance: Adva
             layer.write(number, draft := target.work / f"shard-{number}", advance)
             sender.then(target.put, layout.key(number), draft)
         sender.wait()
-    target.describe(layout, spec.rows)
+    target.describe(layout, layout.spec.rows, layer.token_ids)

@@ -13,7 +13,7 @@ from actstore.common.aliases import Advance
 from actstore.common.arrays import Array
 from actstore.common.disk import check_room
 from actstore.common.errors import ActstoreError, DamageError
-from actstore.store.format.layout import layout_of, plan_layer
+from actstore.store.format.layout import held_of, layout_of, plan_layer, plan_partial
 from actstore.store.format.manifest import LayerSpec
 from actstore.store.format.privacy import scrubbed
 from actstore.store.io.place import Place
@@ -36,7 +36,13 @@ class LayerCopy:
     def __init__(
         self, source: Layer, rows: Array | None, units: Array, dtype: str | None, compress: bool
     ) -> None:
-        self.source, self._rows, self._units = source, rows, units
+        self.source, self._units = source, units
+        self.token_ids = source.held() if source.is_partial else None  # as the copy numbers them
+        self._tokens = source.spec.rows if rows is None else len(rows)
+        if source.is_partial and rows is not None:
+            is_held, rows = source.locate(rows)
+            self.token_ids = np.flatnonzero(is_held)
+        self._rows = rows  # of those that are stored
         self.spec = self._plan(dtype or source.spec.dtype, compress)
         self.layout = layout_of(Path(), self.spec)
 
@@ -53,10 +59,12 @@ class LayerCopy:
             spec = plan_layer(
                 spec.folder, len(units), dtype, spec.provenance, self.source.is_sparse
             )
-        rows = old.rows if self._rows is None else len(self._rows)
-        spec = replace(spec, id=old.id, rows=rows, compression="zstd" if compress else None)
+        if self.token_ids is not None and spec.held != held_of(self.token_ids):
+            spec = plan_partial(spec, self.token_ids, self._tokens)
+        spec = replace(spec, id=old.id, rows=self._tokens, compression="zstd" if compress else None)
         if old.nonzeros:  # a guess at the copy's size, until it is measured
-            spec = replace(spec, nonzeros=old.nonzeros * rows * len(units) // old.rows // old.units)
+            entries = old.nonzeros * spec.stored.rows * len(units)
+            spec = replace(spec, nonzeros=entries // old.stored.rows // old.units)
         if replace(spec, folder=old.folder, provenance=old.provenance) == old:
             return spec
         # The same for the same request, so that a second run knows its shards by their stamps.
@@ -74,7 +82,7 @@ class LayerCopy:
 
     def write(self, number: int, draft: Path, advance: Advance) -> None:
         tokens, step = self.layout.tokens(number), self.source.batch_rows(self.spec.units)
-        check_room(draft, self.layout.nbytes * len(tokens) // self.spec.rows)
+        check_room(draft, self.layout.nbytes * len(tokens) // self.layout.spec.rows)
         writer = open_layer(draft.parent, self.source.name, self.spec).draft_shard(number, draft)
         for start in tokens[::step]:
             rows = np.arange(start, min(start + step, tokens.stop))
@@ -83,13 +91,14 @@ class LayerCopy:
         writer.finish()
 
     def _batch(self, rows: Array) -> Activations:
-        batch = self.source.batch(rows, self._units)
+        batch = self.source.stored.batch(rows, self._units)
         is_narrowed = self.spec.dtype == "float16" != self.source.spec.dtype
         if is_narrowed and (found := batch.overflow("float16")):
             row, unit, value = found
+            token = self.source.held()[rows[row]] if self.source.is_partial else rows[row]
             raise ActstoreError(
                 f"Layer {self.source.name} has the value {value:g} at token "
-                f"{rows[row]}, unit {self._units[unit]}, and float16 holds only up to 65504. "
+                f"{token}, unit {self._units[unit]}, and float16 holds only up to 65504. "
                 "Delete the unfinished copy, and leave out --dtype or that unit."
             )
         return batch

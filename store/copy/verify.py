@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from actstore.common.aliases import Advance
+from actstore.common.arrays import Array
 from actstore.common.errors import DamageError, damaged
 from actstore.store.format.manifest import LAYERS, TABLES, UNITS
 from actstore.store.format.zarr_group import (
@@ -23,6 +24,7 @@ from actstore.store.format.zarr_group import (
 )
 from actstore.store.layers.kinds import open_layer
 from actstore.store.layers.layer import Layer
+from actstore.store.layers.partial import PartialLayer
 from actstore.store.layers.shards import runs
 from actstore.store.reader import Store
 from actstore.store.tables.unit_columns import shared_schema
@@ -52,10 +54,23 @@ def find_damage(store: Store, advance: Advance) -> list[Damage]:
     found = [*_tables(store), *_metadata(GROUP, functools.partial(_group_agrees, store))]
     for layer in store.layers.values():
         found += _metadata(layer.layout.metadata_key, functools.partial(_array_agrees, layer))
+        token_ids = None
+        try:
+            token_ids = layer.read_token_ids() if isinstance(layer, PartialLayer) else None
+        except DamageError as error:
+            found.append(_damage(layer.layout.token_ids_key, range(layer.spec.rows), error.cause))
         for number in range(layer.layout.shards):
-            found += _shard(layer, number)
-            advance(layer.nbytes * len(layer.layout.tokens(number)) / layer.spec.rows)
+            faults = _shard(layer, number)
+            found += (_in_tokens(f, token_ids) for f in faults) if layer.is_partial else faults
+            advance(layer.nbytes * len(layer.layout.tokens(number)) / layer.layout.spec.rows)
     return found
+
+
+def _in_tokens(fault: Damage, token_ids: Array | None) -> Damage:
+    """A fault in the stored rows of a partial layer, with their tokens if those are known."""
+    rows = fault.first_token, fault.last_token
+    first, last = (None if token_ids is None else int(token_ids[row]) for row in rows)
+    return fault._replace(first_token=first, last_token=last)
 
 
 def _tables(store: Store) -> Iterator[Damage]:
@@ -130,12 +145,12 @@ def _includes(found: Json, expected: Json) -> bool:
 
 def _array_metadata(layer: Layer, found: Json) -> Json:
     """The expected zarr.json. It has more rows if an append is about to commit its shards."""
-    rows = layer.spec.rows
+    rows = layer.layout.spec.rows
     with suppress(LookupError, TypeError, DamageError):
         if isinstance(length := found["shape"][0], int):
             least = (length - 1) * layer.layout.tokens_per_zarr_row + 1
             if least > rows:
-                longer = open_layer(layer.place, layer.name, replace(layer.spec, rows=least))
+                longer = open_layer(layer.place, layer.name, replace(layer.layout.spec, rows=least))
                 longer.check_shard(longer.layout.shards - 1)
                 rows = least
     return layer.layout.zarr_metadata(rows)

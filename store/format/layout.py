@@ -1,5 +1,6 @@
 """Where each tile of a layer lies, and the Zarr v3 metadata that says so to other readers."""
 
+import hashlib
 import json
 import struct
 import uuid
@@ -9,13 +10,15 @@ from typing import Any, NamedTuple
 
 import crc32c
 import numpy as np
+from msgspec.structs import replace
 
 from actstore.common import settings
-from actstore.common.arrays import ceil_div
-from actstore.store.format.manifest import LAYERS, LayerSpec
+from actstore.common.arrays import Array, ceil_div
+from actstore.store.format.manifest import LAYERS, Held, LayerSpec
 
 SHARD_BYTES = 128 << 20
 SPARSE_BANDS = 64  # in a shard, which at 32 non-zeros a token then has about 100 MB
+FEWEST_BANDS = 8  # that a shard of a small partial layer has room for
 
 ZSTD_LEVEL = 3
 
@@ -23,6 +26,8 @@ ALIGNMENT = 64
 CHECKSUM = struct.Struct("<I")
 MAGIC = b"actstore"
 STAMP = struct.Struct("<8s16sQQQ")
+TOKEN_IDS = "token_ids"  # the file in a partial layer's folder that lists its tokens
+TOKEN_ID = np.dtype("<i8")
 
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 _CRC32C = {"name": "crc32c"}
@@ -47,6 +52,28 @@ def plan_layer(
     )
 
 
+def plan_partial(spec: LayerSpec, token_ids: Array, rows: int) -> LayerSpec:
+    """The spec for these ascending tokens of a store of `rows`, in tiles that they nearly fill."""
+    bands, tile_rows = equal_bands(len(token_ids) or settings.sizes.tile_rows)
+    bands = min(spec.tile_rows_per_shard, max(bands, FEWEST_BANDS))
+    held = held_of(token_ids)
+    return replace(spec, rows=rows, held=held, tile_rows=tile_rows, tile_rows_per_shard=bands)
+
+
+def equal_bands(rows: int) -> tuple[int, int]:
+    """The fewest bands that hold so many rows, and the least height that they can have."""
+    bands = ceil_div(rows, settings.sizes.tile_rows)
+    return bands, ceil_div(rows, bands)
+
+
+def held_of(token_ids: Array) -> Held:
+    return Held(rows=len(token_ids), sha256=hashlib.sha256(encode_ids(token_ids)).hexdigest())
+
+
+def encode_ids(token_ids: Array) -> bytes:
+    return token_ids.astype(TOKEN_ID, copy=False).tobytes()
+
+
 def layout_of(root: Path, spec: LayerSpec) -> "Layout":
     return (SparseLayout if spec.kind == "sparse" else DenseLayout)(root, spec)
 
@@ -54,7 +81,8 @@ def layout_of(root: Path, spec: LayerSpec) -> "Layout":
 class Layout(ABC):
     """How any kind of layer is cut into shards: files with a stamp, tiles, and Zarr's index.
 
-    A *band* is one row of tiles, and a *strip* one column of tiles.
+    A *band* is one row of tiles, and a *strip* one column of tiles. Its `spec` and all its rows
+    are those that are stored, which in a partial layer are not the store's tokens.
     """
 
     nbytes: int  # of the uncompressed layer, without padding; 0 if that is not known yet
@@ -62,10 +90,11 @@ class Layout(ABC):
     tokens_per_zarr_row = 1
 
     def __init__(self, root: Path, spec: LayerSpec) -> None:
-        self.spec = spec
+        self.spec, self._is_partial = spec.stored, spec.is_partial
         self.root = root
         self.folder = root / LAYERS / spec.folder
         self.metadata_key = f"{LAYERS}/{spec.folder}/zarr.json"
+        self.token_ids_key = f"{LAYERS}/{spec.folder}/{TOKEN_IDS}"
         self.dtype = np.dtype(spec.dtype).newbyteorder("<")
         self.strips = ceil_div(spec.units, spec.tile_units)
         self.shard_rows = spec.tile_rows * spec.tile_rows_per_shard
@@ -128,6 +157,8 @@ class Layout(ABC):
             "index_location": "end",
         }
         height, width = array.tile_shape
+        if self._is_partial:  # so that xarray pairs its rows with no other array's
+            array.dimensions[0] += f"_{self.spec.id[:12]}"
         shard_shape = [height * self.spec.tile_rows_per_shard, width * self.strips]
         return {
             "zarr_format": 3,
@@ -162,7 +193,7 @@ class DenseLayout(Layout):
         self.row_bytes = spec.tile_units * self.dtype.itemsize
         self.tile_bytes = spec.tile_rows * self.row_bytes
         self.stride = ceil_div(self.tile_bytes + CHECKSUM.size, ALIGNMENT) * ALIGNMENT
-        self.nbytes = spec.rows * spec.units * self.dtype.itemsize
+        self.nbytes = self.spec.rows * spec.units * self.dtype.itemsize
 
     @staticmethod
     def plan(units: int, dtype: Any) -> tuple[int, int]:
@@ -205,6 +236,7 @@ class SparseLayout(Layout):
 
     def __init__(self, root: Path, spec: LayerSpec) -> None:
         super().__init__(root, spec)
+        spec = self.spec
         self.tokens_per_zarr_row = spec.tile_rows
         self.unit_dtype = np.dtype("<u2" if spec.units <= 1 << 16 else "<u4")
         self.entry_bytes = self.unit_dtype.itemsize + self.dtype.itemsize

@@ -30,6 +30,13 @@ Size = Annotated[int, msgspec.Meta(ge=1)]
 TableName = Literal["tokens", "sentences", "spans"]
 
 
+class Held(msgspec.Struct, frozen=True, kw_only=True):
+    """The tokens of a partial layer: how many there are, and the checksum of their ids."""
+
+    rows: Count
+    sha256: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+
+
 class LayerSpec(msgspec.Struct, frozen=True, kw_only=True):
     """A layer's shape and how it is cut up. A shard spans all units."""
 
@@ -37,6 +44,7 @@ class LayerSpec(msgspec.Struct, frozen=True, kw_only=True):
     folder: Name
     kind: Literal["dense", "sparse"] = "dense"
     rows: Count
+    held: Held | msgspec.UnsetType = msgspec.UNSET  # if it has values for only some of the rows
     units: Size
     nonzeros: Count | None = None  # of a sparse layer, once it is written
     dtype: Literal["float32", "float16"]
@@ -48,6 +56,17 @@ class LayerSpec(msgspec.Struct, frozen=True, kw_only=True):
     appends: tuple[tuple[Count, Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]], ...] = ()
     provenance: dict[str, Any] = {}
     unit_columns: "list[ColumnGroup] | msgspec.UnsetType" = msgspec.UNSET
+
+    @property
+    def is_partial(self) -> bool:
+        return self.held is not msgspec.UNSET
+
+    @property
+    def stored(self) -> "LayerSpec":
+        """The layer that its shards make up, which has a row for each token that it holds."""
+        if self.held is msgspec.UNSET:
+            return self
+        return msgspec.structs.replace(self, rows=self.held.rows, held=msgspec.UNSET)
 
     @property
     def unit_groups(self) -> "list[ColumnGroup]":
@@ -91,10 +110,17 @@ class Unfinished(msgspec.Struct, frozen=True, kw_only=True):
     columns: dict[str, str]  # the name of each, by what it holds
     provenance: dict[str, Any]
     segments: list[Segment] = []
+    # With partial layers, the first token of each segment. `segment_rows` then counts held rows.
+    starts: list[Count] | msgspec.UnsetType = msgspec.UNSET
 
     def span(self, number: int, rows: int) -> range:
         """The tokens of a segment, in a store of `rows`."""
-        return range(number * self.segment_rows, min((number + 1) * self.segment_rows, rows))
+        starts = self.first_tokens(rows)
+        return range(starts[number], starts[number + 1] if number + 1 < len(starts) else rows)
+
+    def first_tokens(self, rows: int) -> Sequence[int]:
+        """Where each segment starts, in a store of `rows`."""
+        return range(0, rows, self.segment_rows) if self.starts is msgspec.UNSET else self.starts
 
     def done(self, rows: int) -> int:
         return sum(len(self.span(segment.number, rows)) for segment in self.segments)
@@ -118,7 +144,7 @@ class Manifest(Header, frozen=True, kw_only=True):
     @property
     def needed_version(self) -> int:
         """The oldest format version whose readers would understand all that the store holds."""
-        is_dense = all(spec.kind == "dense" for spec in self.layer_specs)
+        is_dense = all(spec.kind == "dense" and not spec.is_partial for spec in self.layer_specs)
         return 1 if is_dense and not self.unit_groups else 2
 
     @property

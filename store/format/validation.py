@@ -146,9 +146,10 @@ def _excesses(spec: LayerSpec) -> Iterator[str]:
         ("units", spec.units, MAX_UNITS),
         ("units in a tile", spec.tile_units, spec.units),
         ("tiles in a shard", layout.strips * spec.tile_rows_per_shard, 1 << 20),
+        ("tokens to hold", spec.stored.rows, spec.rows),
         *layout.limits(),
         ("rows in a tile", spec.tile_rows, 1 << 16),
-        ("rows of tiles", ceil_div(spec.rows, spec.tile_rows), 1 << 24),
+        ("rows of tiles", ceil_div(spec.stored.rows, spec.tile_rows), 1 << 24),
     ]:
         if count > most:
             yield f"{count:,} {what}, and the most is {most:,}"

@@ -62,8 +62,11 @@ class Activations(ABC):
     def overflow(self, dtype: str) -> tuple[int, int, Any] | None:
         """The row, unit and value of the first that would be infinite in this type, if any."""
 
-    def check_range(self, dtype: str, first_row: int) -> None:
-        """Refuse values that would be infinite on disk. NaN is fine: it means missing."""
+    def check_range(self, dtype: str, tokens: int | Array) -> None:
+        """Refuse values that would be infinite on disk. NaN is fine: it means missing.
+
+        `tokens` is the id of the first row, or of each.
+        """
         if (found := self.overflow(dtype)) is None:
             return
         row, unit, value = found
@@ -73,8 +76,9 @@ class Activations(ABC):
             cause = "That overflows float16, which ends at 65504. Store it as float32."
         else:
             cause = "That overflows float32. Scale the values down."
+        token = tokens[row] if isinstance(tokens, np.ndarray) else tokens + row
         raise ActstoreError(
-            f"Layer {self.name!r} has {value} at token {first_row + row}, unit {unit}. {cause}"
+            f"Layer {self.name!r} has {value} at token {token}, unit {unit}. {cause}"
         )
 
     def _dense_slices(self) -> Iterator[slice]:

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
+import numpy as np
+
 from actstore.common.arrays import Array
 from actstore.store.format.layout import Layout, layout_of
 from actstore.store.format.manifest import LayerSpec
@@ -34,6 +36,7 @@ class Layer(ABC):
     """
 
     is_sparse = False
+    is_partial = False  # whether it holds only some tokens, and is missing at the others
 
     def __init__(self, where: Path | Place, name: str, spec: LayerSpec) -> None:
         self.name = name
@@ -45,6 +48,21 @@ class Layer(ABC):
     @property
     def nbytes(self) -> int:
         return self.layout.nbytes
+
+    # Which tokens it holds
+
+    @property
+    def stored(self) -> "Layer":
+        """The layer that has a row for each token that this one holds."""
+        return self
+
+    def held(self, first: int = 0, stop: int | None = None) -> Array:
+        """The ascending ids of the tokens that it holds, from `first` up to `stop`."""
+        return np.arange(first, self.spec.rows if stop is None else min(stop, self.spec.rows))
+
+    def locate(self, rows: Array) -> tuple[Array, Array]:
+        """Whether it holds each of these tokens, and the rows in `stored` of those that it does."""
+        return np.ones(len(rows), bool), rows
 
     # Reading
 

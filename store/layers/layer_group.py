@@ -11,7 +11,7 @@ from actstore.common.errors import ActstoreError, unknown
 from actstore.store.format.layout import plan_layer
 from actstore.store.format.manifest import LayerSpec, Manifest
 from actstore.store.layers.activations import Activations, as_activations
-from actstore.store.layers.layer_writer import LayerWriter
+from actstore.store.layers.layer_writer import LayerWriter, appending
 
 DTYPES = ("float32", "float16")
 
@@ -45,8 +45,7 @@ class LayerGroup:
                 )
         self.rows = manifest.rows
         self._writers = {
-            name: LayerWriter(self._root, spec, append=True)
-            for name, spec in manifest.layers.items()
+            name: appending(self._root, spec) for name, spec in manifest.layers.items()
         }
 
     def check(self, layers: Mapping[str, Any], rows: int | None) -> dict[str, Activations]:

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from actstore.common.arrays import Array
 from actstore.common.files import replace_file, sync
+from actstore.store.format.layout import TOKEN_ID, encode_ids, held_of, layout_of
 from actstore.store.format.manifest import LayerSpec
-from actstore.store.layers.activations import Activations
+from actstore.store.layers.activations import Activations, DenseActivations, SparseActivations
 from actstore.store.layers.kinds import open_layer
 from actstore.store.layers.layer import Layer, ShardDraft
 
@@ -22,10 +24,16 @@ def place(draft: Path, path: Path) -> None:
     sync(path.parent.parent)
 
 
+def appending(root: Path, spec: LayerSpec) -> "LayerWriter":
+    """A writer whose `write` takes a row for each token that is added to a committed layer."""
+    return (PartialWriter if spec.is_partial else LayerWriter)(root, spec, append=True)
+
+
 class LayerWriter:
     """Writes a new layer, or with `append` adds rows to a committed one."""
 
     def __init__(self, root: Path, spec: LayerSpec, append: bool = False) -> None:
+        assert not spec.is_partial
         self._root, self.spec = root, spec
         self._layout = self._layer().layout
         self._rows = spec.rows if append else 0
@@ -74,3 +82,40 @@ class LayerWriter:
         if self._shard is not None:
             place(self._shard.finish(), self._layout.path(self._shard.number))
             self._shard = None
+
+
+class PartialWriter(LayerWriter):
+    """Writes a layer for some tokens. `tokens` counts those of the store, held or not."""
+
+    def __init__(self, root: Path, spec: LayerSpec, append: bool = False) -> None:
+        super().__init__(root, spec.stored, append)
+        self._layout, self.tokens = layout_of(root, spec), spec.rows
+        self._ids = [
+            open_layer(root, spec.folder, spec).held() if append else np.zeros(0, TOKEN_ID)
+        ]
+
+    def add(self, token_ids: Array, batch: Activations) -> None:
+        """Add a checked row for each of these ascending tokens, which follow those before."""
+        self._ids.append(token_ids)
+        super().write(batch)
+
+    def write(self, batch: Activations) -> None:
+        """Add a checked row for each of some new tokens. Those without any value are left out."""
+        for chunk in batch.chunks():
+            kept: Activations
+            if isinstance(chunk, SparseActivations):
+                rows = np.flatnonzero(~chunk.tile.missing)
+                kept = SparseActivations(chunk.name, chunk.tile.take(rows), chunk.units)
+            else:
+                (values,) = chunk.arrays()
+                rows = np.flatnonzero(~np.isnan(values).all(axis=1))
+                kept = DenseActivations(chunk.name, values[rows])
+            self.add(rows + self.tokens, kept)
+            self.tokens += chunk.rows
+
+    def finish(self) -> LayerSpec:
+        ids = np.concatenate(self._ids)
+        replace_file(self._root / self._layout.token_ids_key, encode_ids(ids))
+        stored = super().finish()
+        assert stored.rows == len(ids)
+        return replace(stored, rows=self.tokens, held=held_of(ids))

@@ -16,6 +16,7 @@ from actstore.store.format.manifest import ColumnGroup, LayerSpec, Manifest, wit
 from actstore.store.format.names import check_token_names
 from actstore.store.format.validation import commit
 from actstore.store.layers.layer_group import LayerGroup
+from actstore.store.layers.layer_writer import PartialWriter
 from actstore.store.reader import Store
 from actstore.store.tables.columns import conform, number_tokens, to_table, with_columns
 from actstore.store.tables.table_writer import TableWriter
@@ -31,6 +32,7 @@ class Extension:
         self.store, self._root = store, root
         self._provenance = provenance
         self._layers = LayerGroup(root, dtype, provenance)
+        self._partial: dict[str, PartialWriter] = {}
         self._folder = new_group_folder()
         self._columns: TableWriter | None = None
         self._column_rows = 0
@@ -43,6 +45,11 @@ class Extension:
         if rows > self.store.manifest.rows:
             raise self._misaligned("layers", f"at least {rows:,}")
         self._layers.write(batch)
+
+    def begin_partial(self, name: str, spec: LayerSpec) -> PartialWriter:
+        """The writer of a layer for some tokens, which is committed with the rest."""
+        self._partial[name] = PartialWriter(self._root, spec)
+        return self._partial[name]
 
     def append_columns(self, columns: Any) -> None:
         table = to_table(columns, "columns")
@@ -65,7 +72,7 @@ class Extension:
 
     def finish(self, layers: Sequence[str], columns: Sequence[str]) -> Manifest:
         """Sync the files of these, and return the manifest to commit."""
-        manifest = self.store.manifest
+        manifest, layers = self.store.manifest, [n for n in layers if n not in self._partial]
         if layers and (self._layers.rows != manifest.rows or not manifest.rows):
             raise self._misaligned("layers", f"{self._layers.rows:,}")
         if columns and (self._column_rows != manifest.rows or not manifest.rows):
@@ -82,6 +89,7 @@ class Extension:
         if self._spans is not None:
             tables["spans"] = self._spans.finish()
         added = {**manifest.layers, **self._layers.finish()}
+        added |= {name: writer.finish() for name, writer in self._partial.items()}
         manifest = replace(manifest, layers=added, columns=groups, tables=tables)
         return with_unit_columns(self.store, manifest, self._root, self.units)
 
@@ -193,5 +201,7 @@ def announce_layers(
         size = format_size(sum(sizes))
         if any(spec.kind == "sparse" for spec in specs):
             size = f"{size} and the non-zeros" if sum(sizes) else "sparse"
-        say(f"Writing {names}: {rows:,} tokens x {units:,} units of {dtype}, {size}.", show)
+        held = next(iter(specs)).stored.rows
+        count = f"{rows:,}" if held == rows else f"{held:,} of {rows:,}"
+        say(f"Writing {names}: {count} tokens x {units:,} units of {dtype}, {size}.", show)
     say(f"Resuming: {done:,} of {rows:,} tokens are done.", show and done > 0)

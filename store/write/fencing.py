@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, cast
 from msgspec.structs import replace
 
 from actstore.common.errors import ActstoreError, warn
-from actstore.store.format.layout import Layout
+from actstore.store.format.layout import TOKEN_IDS, Layout
 from actstore.store.format.manifest import LAYERS, MANIFEST, TABLES, UNFINISHED, Manifest
 from actstore.store.format.validation import encode, read_manifest
 from actstore.store.format.zarr_group import (
@@ -37,7 +37,7 @@ from actstore.store.write.target import Target
 if TYPE_CHECKING:
     from actstore.store.io.bucket import Bucket
 
-_OF_LAYER = re.compile(rf"{re.escape(LAYERS)}/(\w+)/(c/[0-9]+/0|zarr\.json)")
+_OF_LAYER = re.compile(rf"{re.escape(LAYERS)}/(\w+)/(c/[0-9]+/0|zarr\.json|{TOKEN_IDS})")
 _OF_COLUMNS = re.compile(
     rf"{TABLES}/({UNFINISHED}|(?:tokens|units)_[0-9a-f]{{12}})/([0-9]+\.parquet)"
 )

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from actstore.common.errors import ActstoreError, warn
 from actstore.common.files import LOCK, replace_file, sync
-from actstore.store.format.layout import MAGIC, layout_of
+from actstore.store.format.layout import MAGIC, TOKEN_IDS, layout_of
 from actstore.store.format.manifest import LAYERS, MANIFEST, TABLES, UNFINISHED, Manifest, Part
 from actstore.store.format.validation import commit, read_manifest
 from actstore.store.format.zarr_group import consolidate
@@ -22,15 +22,17 @@ from actstore.store.format.zarr_group import consolidate
 DRAFT = f".{MANIFEST}.draft"
 WORK = ".work"  # the files of segments that are not committed yet
 STAGED = ".new"  # a store that is to replace this one
+MORE = ".more"  # a store whose rows are to be appended to this one
 
 _TABLE = re.compile(rf"tokens|sentences|spans|(tokens|units)_[0-9a-f]{{12}}|{UNFINISHED}")
 _PART = re.compile(r"[0-9]+\.(parquet|draft)")
 _IN_LAYER = {"c", "zarr.json", ".zarr.json.draft", ".DS_Store", "Thumbs.db", "desktop.ini"}
+_IN_LAYER |= {TOKEN_IDS, f".{TOKEN_IDS}.draft"}
 
 
 def lock(root: Path) -> filelock.BaseFileLock:
     """Become the store's only writer. The system lets go of the lock if the process dies."""
-    for name in (LOCK, DRAFT, WORK, STAGED, LAYERS, TABLES):
+    for name in (LOCK, DRAFT, WORK, STAGED, MORE, LAYERS, TABLES):
         _refuse_links(root / name)
     held = filelock.FileLock(root / LOCK, thread_local=False, fallback_to_soft=False)
     try:
@@ -79,11 +81,11 @@ def link_folder(source: Path, target: Path) -> None:
     sync(target)
 
 
-def remove_staged(root: Path) -> None:
+def remove_staged(root: Path, folder: str = STAGED) -> None:
     """Remove a staged store, its manifest first, so that half of it is never taken for one."""
     with suppress(FileNotFoundError):
-        (root / STAGED / MANIFEST).unlink(missing_ok=True)
-        shutil.rmtree(root / STAGED)
+        (root / folder / MANIFEST).unlink(missing_ok=True)
+        shutil.rmtree(root / folder)
 
 
 def tidy(root: Path) -> None:
@@ -134,7 +136,7 @@ def _sweep_layers(root: Path, manifest: Manifest) -> None:
             shutil.rmtree(folder)
     for spec in manifest.layers.values():
         layout = layout_of(root, spec)
-        _cut_back(layout.folder / "zarr.json", layout.zarr_metadata(spec.rows)["shape"][0])
+        _cut_back(layout.folder / "zarr.json", layout.zarr_metadata(spec.stored.rows)["shape"][0])
         (layout.folder / ".zarr.json.draft").unlink(missing_ok=True)
         (layout.folder / "c" / "draft").unlink(missing_ok=True)
         for shard in _entries(layout.folder / "c"):

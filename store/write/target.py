@@ -4,9 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
+from actstore.common.arrays import Array
 from actstore.common.files import sync
 from actstore.common.interrupts import uninterrupted
-from actstore.store.format.layout import Layout
+from actstore.store.format.layout import Layout, encode_ids
 from actstore.store.format.manifest import LAYERS, TABLES, Manifest
 from actstore.store.format.validation import commit
 from actstore.store.format.zarr_group import Json
@@ -32,8 +33,10 @@ class Target:
         for draft in sorted(self.work.glob(f"{TABLES}/*/*.parquet")):
             self.put(draft.relative_to(self.work).as_posix(), draft)
 
-    def describe(self, layout: Layout, rows: int) -> None:
-        """Make a Zarr array of the shards that are in place."""
+    def describe(self, layout: Layout, rows: int, token_ids: Array | None = None) -> None:
+        """Make a Zarr array of the shards that are in place, and list a partial layer's tokens."""
+        if token_ids is not None:
+            self.write(layout.token_ids_key, encode_ids(token_ids))
         self.write(layout.metadata_key, layout.zarr_json(rows))
 
 

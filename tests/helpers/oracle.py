@@ -13,6 +13,7 @@ import actstore
 from actstore.common.resources import Resources
 from actstore.queries.sql.run.query import run
 from actstore.store.reader import Store
+from actstore.store.write.add_layer import add_layer
 
 ROWS = 150
 WIDTHS = {"c": 7, "h": 7, "u": 4}
@@ -22,10 +23,11 @@ class Fixture:
     """In c, unit 2 is constant, 4 has many ties, 5 has gaps and 6 is nearly all missing.
 
     Tokens 13 and 77 have no vectors at all; word, pos and score have NULLs. The share `zeros`
-    of the values are 0, and the layers named in `sparse` are stored so.
+    of the values are 0, and the layers named in `sparse` are stored so. Those in `partial`
+    hold only some tokens, each its own.
     """
 
-    def __init__(self, path, dtype="float32", seed=0, zeros=0, sparse=""):
+    def __init__(self, path, dtype="float32", seed=0, zeros=0, sparse="", partial=""):
         rng = np.random.default_rng(seed)
         sentence = np.arange(ROWS) // 6
         words = np.array(["the", "cat", "sat", "The", "a", "=SUM(A1)", "it's", None], object)
@@ -50,6 +52,8 @@ class Fixture:
         c[2:, 6] = np.nan
         for values in self.layers.values():
             values[[13, 77]] = np.nan
+        for name in partial:
+            self.layers[name][(rng.random(ROWS) < 0.5) | (sentence // 5 == 2)] = np.nan
         ids = np.arange(ROWS // 6)
         sentences = pa.table(
             {"sentence_id": ids, "text": [f"sentence {n}" for n in ids], "good": ids % 3 == 0}
@@ -66,7 +70,12 @@ class Fixture:
         )
         with actstore.create(path, dtype=dtype) as writer:
             layers = {n: as_sparse(v) if n in sparse else v for n, v in self.layers.items()}
-            writer.append(self.tokens, layers, sentences=sentences, spans=spans)
+            full = {} if partial else layers
+            writer.append(self.tokens, full, sentences=sentences, spans=spans)
+        for name, values in layers.items() if partial else ():
+            held = np.flatnonzero(~np.isnan(self.layers[name]).all(axis=1))
+            batches, held = ([values[held]], held) if name in partial else (values, None)
+            add_layer(Store(path), name, batches, dtype, {}, False, token_ids=held)
         self.dataset = actstore.open(path)
         self.duckdb = self._materialise(sentences, spans)
 

@@ -145,6 +145,7 @@ def _row(
 
 def _all_tokens(layer: Layer, units: Array) -> tuple[int, int]:
     """The tiles that hold these units, and their bytes."""
+    layer = layer.stored
     bands = ceil_div(layer.spec.rows, layer.spec.tile_rows)
     if isinstance(layer, SparseLayer):
         sizes = layer.chunk_sizes(np.arange(bands), units)
