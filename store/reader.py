@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from actstore.common.errors import ActstoreError, damaged, unknown
-from actstore.store.format.manifest import ColumnGroup, Part, TableName
+from actstore.store.format.manifest import ColumnGroup, Manifest, Part, TableName
 from actstore.store.format.names import RESERVED
 from actstore.store.format.validation import read_manifest, repeated
 from actstore.store.io import locate
@@ -26,10 +26,11 @@ _NO_TOKENS = pa.schema({"token_id": pa.int64()})  # before the first commit
 class Store:
     """What the manifest listed when this object was made. Making one reads nothing else."""
 
-    def __init__(self, where: Path | Place) -> None:
+    def __init__(self, where: Path | Place, draft: Manifest | None = None) -> None:
+        """A writer gives a `draft` to read what it has written and not yet committed."""
         self.place = place = locate(where)
         self.root: Any = place.root  # a Path, or for a remote store only a text for messages
-        self.manifest = manifest = read_manifest(place)
+        self.manifest = manifest = draft or read_manifest(place)
         self.layers = {
             name: open_layer(place, name, spec) for name, spec in manifest.layers.items()
         }

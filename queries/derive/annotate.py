@@ -59,7 +59,7 @@ def add_columns(
     with extending(store, provenance, columns=names, overwrite=overwrite) as extension:
         for layer, given in (units or {}).items():
             extension.units[layer] = merged(extension.store, layer, given, overwrite)
-        for arrays in _side_by_side([stream for _, stream in columns], names, rows):
+        for arrays in side_by_side([stream for _, stream in columns], names, rows):
             extension.append_columns(dict(zip(names, arrays, strict=True)))
             filled += [len(array) - array.null_count for array in arrays]
         if spans is not None:
@@ -74,7 +74,7 @@ def add_columns(
             say(f"Added {name!r}: {have} units of {layer} have a value.", progress)
 
 
-def _side_by_side(
+def side_by_side(
     streams: list[Iterator[pa.Array]], names: list[str], rows: int
 ) -> Iterator[list[pa.Array]]:
     """Equal slices of streams that come in batches of different lengths."""

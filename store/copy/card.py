@@ -8,6 +8,7 @@ from typing import Any
 
 from actstore.common.errors import printable
 from actstore.store.format.manifest import LayerSpec, Manifest
+from actstore.store.format.stale import stale_names
 
 
 def card(manifest: Manifest, columns: Mapping[str, Sequence[str]], address: str) -> str:
@@ -26,6 +27,8 @@ def _lines(manifest: Manifest, columns: Mapping[str, Sequence[str]], address: st
     yield "An actstore store: layers in Zarr, with a row for each row of the table `tokens`."
     if not manifest.finished:
         yield from ["", "**It is unfinished**: its writer stopped after these tokens."]
+    if stale := ", ".join(map(_code, stale_names(manifest))):
+        yield from ["", f"**Stale**, and NULL for appended tokens: {stale}."]
     yield from ["", f"Licence: {'none was given' if licence is None else _code(licence)}."]
     yield "The corpus and the model may have terms of their own."
     yield from _try_it(manifest, address)
@@ -77,15 +80,19 @@ def _stored_as(spec: LayerSpec) -> str:
 
 
 def _provenance(manifest: Manifest, notes: dict[str, Any]) -> Iterator[str]:
-    files = []
-    if isinstance(corpus := notes.get("corpus"), dict) and _are_files(corpus.get("files")):
-        files = [[_code(file["source"]), _code(file["sha256"])] for file in corpus["files"]]
-        notes["corpus"] = {key: value for key, value in corpus.items() if key != "files"}
+    files, appends = [], [dict(note) for note in manifest.notes("appended")]
+    for note in (notes, *appends):
+        if isinstance(corpus := note.get("corpus"), dict) and _are_files(corpus.get("files")):
+            files += [[_code(file["source"]), _code(file["sha256"])] for file in corpus["files"]]
+            note["corpus"] = {key: value for key, value in corpus.items() if key != "files"}
+    if appends:
+        del notes["appended"]
     made = [([name], spec.provenance) for name, spec in manifest.layers.items()]
     alike: dict[str, list[str]] = {}
     for names, provenance in made + [(group.names, group.provenance) for group in manifest.columns]:
         alike.setdefault(json.dumps(provenance), []).extend(names)
     sections = [("Provenance of the store", notes)]
+    sections += [(f"Provenance of append {n}", note) for n, note in enumerate(appends, 1)]
     sections += [
         (f"Provenance of {', '.join(map(_code, n))}", json.loads(p)) for p, n in alike.items()
     ]

@@ -27,10 +27,12 @@ from actstore.queries.sql.run.catalog import build_catalog, define_units
 from actstore.queries.sql.run.describe import describe
 from actstore.queries.sql.run.errors import translated
 from actstore.queries.sql.run.explain import explain
+from actstore.queries.sql.run.sentence_columns import with_sentence_columns
 from actstore.queries.sql.run.steps import StepRunner
 from actstore.queries.sql.session import Session
 from actstore.queries.vectors.program import Irregular
 from actstore.store.format.manifest import UNITS
+from actstore.store.format.stale import stale_names, warn_of_stale
 from actstore.store.reader import Store
 
 Params = Sequence[Any] | Mapping[str, Any] | None
@@ -102,8 +104,18 @@ def make_plan(
     if not isinstance(tables, Mapping | None):
         raise ActstoreError("`tables` must be a dict, such as {'lexicon': frame}.")
     words = _mentioned(query)
+
+    def attempt() -> Plan:
+        draft = Draft(pushdown, avoids, "collate" in words, run_early)
+        return _plan(session, query, words, tables, draft)
+
+    return with_sentence_columns(session, words, attempt)
+
+
+def _plan(
+    session: Session, query: str, words: set[str], tables: Mapping[str, Any] | None, draft: Draft
+) -> Plan:
     build_catalog(session, words, tables or {})
-    draft = Draft(pushdown, avoids, "collate" in words, run_early)
     has_vectors = bool(tables or words & {"tokens", "activations"})
     has_units = UNITS not in map(str.lower, tables or {})  # a user's table takes precedence
     try:
@@ -132,6 +144,9 @@ def _run_steps(
 ) -> str:
     """Plan a query, run the steps, and return the SQL that is left."""
 
+    if stale_names(session.store.manifest):
+        warn_of_stale(session.store.manifest, names_used(session.store, query))
+
     def attempt(avoids: Avoided) -> str:
         runner = StepRunner(session)
         planned = make_plan(session, query, tables, pushdown, runner.run, avoids)
@@ -150,6 +165,17 @@ def _retried(attempt: Callable[[Avoided], T], avoids: Avoided = ()) -> T:
             raise
         avoids = [*avoids, type(reason)]
     return _retried(attempt, avoids)
+
+
+def names_used(store: Store, query: str) -> set[str]:
+    """Words in lower case, among them each column and layer that the query may read."""
+    words, layers = _mentioned(query), {name.lower() for name in store.layers}
+    if "activations" in words:
+        words |= (layers & set(re.findall(r"'(\w+)'", query.lower()))) or layers
+    has_star = re.search(r"(?i)(select|distinct|[,.])\s*\*(?!, .* AS __where)|^\s*from\b", query)
+    if "tokens" in words and (has_star or "columns(" in words):
+        words |= layers | {name.lower() for name in store.manifest.added_columns}
+    return words
 
 
 def _mentioned(text: str) -> set[str]:
