@@ -394,5 +394,8 @@ def test_finding_features(features, monkeypatch):
     found = ask(ds, "rank", target="pos = 'NN'", method="f1", threshold="0.5")
     assert (found["cut"], found["best"]["rows"][0]["unit"]) == (True, FEATURE)
     assert "threshold=0.5" in found["best"]["python"]
+    for example in ask(ds, "store")["examples"]:
+        found = ask(ds, "sql", query=example["query"])
+        assert found["rows"] and {"name": "f", "numeric": False} not in found["columns"]
     at_first = used.iloc[0][used.iloc[0] > 0].nlargest(10)
     assert column(ask(ds, "active", token=0)["units"], "unit") == at_first.index.tolist()

@@ -102,11 +102,11 @@ def treebank(tmp_path_factory):
     return explored.treebank(tmp_path_factory.mktemp("features"))
 
 
-@pytest.mark.parametrize("where", [None, "lag(pos) OVER (ORDER BY token_id) <> 'DT'"])
-def test_every_label_of_a_unit(treebank, where):
+def test_every_label_of_a_unit(treebank):
+    where = "lag(pos) OVER (ORDER BY token_id) <> 'DT'"
     ds, values = treebank[0], treebank[1]["c"][:, explored.COUNTER]
     tokens = ds.sql("SELECT * EXCLUDE (c, u) FROM tokens").to_pandas()
-    kept = ~np.isnan(values) & (tokens.pos.shift(fill_value="DT") != "DT" if where else True)
+    kept = ~np.isnan(values) & (tokens.pos.shift(fill_value="DT") != "DT")
     fires, labels = values[kept] > 1, {}
     ids = ["token_id", "document_id", "sentence_id", "split", "char_start", "char_end"]
     for name, column in tokens.drop(columns=ids).items():

@@ -1,23 +1,31 @@
 """Queries to start from, written for the layers and columns that a store has."""
 
-from actstore._explorer.handlers.shape import Shape, quoted
+from actstore._explorer.handlers.shape import Shape, literal, quoted
 
 
 def examples(shape: Shape, number: str, group: str) -> list[dict[str, str]]:
     """Titled queries, which correlate with the column `number` and group by `group`."""
     text, target, key = shape.text(), quoted(number), quoted(group)
+    without = f" EXCLUDE ({', '.join(map(quoted, shape.sparse))})" if shape.sparse else ""
     found = {
-        "The first tokens": "SELECT * FROM tokens LIMIT 100",
+        "The first tokens": f"SELECT *{without} FROM tokens LIMIT 100",
         f"Tokens by {group}": (
             f"SELECT {key}, count(*) AS n FROM tokens\nGROUP BY {key} ORDER BY n DESC, {key}"
         ),
     }
-    if name := next(iter(shape.layers), None):
-        layer, context = quoted(name), ", context(token_id) AS context" if text else ""
+    if shape.layers:
         found[f"Units that track {number}"] = (
             f"SELECT layer, unit, corr(value, {target}) AS r FROM activations\n"
             "GROUP BY layer, unit ORDER BY abs(r) DESC LIMIT 20"
         )
+    if shape.sparse:
+        entries = f"layer = {literal(shape.sparse[0])} AND value > 0"
+        found["Features that fire most often"] = (
+            f"SELECT layer, unit, count(*) AS n FROM activations WHERE {entries}\n"
+            "GROUP BY layer, unit ORDER BY n DESC, unit LIMIT 20"
+        )
+    if name := next((name for name in shape.layers if name not in shape.sparse), None):
+        layer, context = quoted(name), ", context(token_id) AS context" if text else ""
         found[f"Mean vector by {group}"] = (
             f"SELECT {key}, count(*) AS n, avg({layer}) AS mean FROM tokens\n"
             f"GROUP BY {key} ORDER BY n DESC, {key} LIMIT 100"

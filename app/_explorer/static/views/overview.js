@@ -36,11 +36,14 @@ function notices({ finished, unfinished }) {
   return texts.filter(Boolean).map((notice) => h("p", { class: "notice" }, notice));
 }
 
-function layersCard({ info, layers }) {
+function layersCard({ info, layers, sparse }) {
+  const address = (layer) =>
+    sparse.includes(layer) ? link("find", { list: 1, layer }) : link("unit", { layer });
+  const type = (name) => `${sparse.includes(name) ? "sparse " : ""}${info.layers[name].dtype}`;
   const columns = [
-    { name: "layer", cell: (name) => h("a", { href: link("unit", { layer: name }) }, name) },
+    { name: "layer", cell: (name) => h("a", { href: address(name) }, name) },
     { name: "units", numeric: true, cell: (name) => count(info.layers[name].units) },
-    { name: "type", cell: (name) => info.layers[name].dtype },
+    { name: "type", cell: type },
     { name: "size", numeric: true, cell: (name) => bytes(info.layers[name].bytes) },
     { name: "model", cell: (name) => String(info.layers[name].provenance.model ?? "") },
   ];

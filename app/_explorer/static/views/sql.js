@@ -73,5 +73,12 @@ function schema({ info }, area) {
     listed(name, [...(name === "tokens" ? vectors : []), ...Object.entries(columns)]),
   );
   const cells = { layer: "string", unit: "int64", value: "float", ...info.tables.tokens.columns };
-  return card("Tables", tables, listed("activations", Object.entries(cells)));
+  const statistics = ["mean", "std", "min", "max", "density"].map((name) => [name, "float"]);
+  const units = { layer: "string", unit: "int64", n: "int64", ...Object.fromEntries(statistics) };
+  for (const layer of Object.values(info.layers)) {
+    for (const name of layer.unit_columns) units[name] = "";
+  }
+  const virtual = { activations: cells, units: { ...units, label: "string" } };
+  const others = Object.entries(virtual).map(([name, all]) => listed(name, Object.entries(all)));
+  return card("Tables", tables, others);
 }
