@@ -1,7 +1,7 @@
 """Matching the rows of a user's table to tokens. What does not fit is never moved."""
 
 import unicodedata
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -14,7 +14,7 @@ from actstore.queries.sql.parse.dialect import quote
 from actstore.queries.sql.run.query import run
 from actstore.store.reader import Store
 from actstore.store.tokens.numbering import CORPUS_ID, CORPUS_PREFIX, check_numbering
-from actstore.store.tokens.sentences import key_columns
+from actstore.store.tokens.sentence_columns import sentence_columns
 from actstore.store.tokens.words import has_pieces
 
 _IN_SENTENCE: tuple[list[str], ...] = (["position"], ["word_position"], ["word"], [])
@@ -52,7 +52,6 @@ class Join:
         if on is None and not self._is_running_text:
             unchecked = [key for key in self._keys if CORPUS_PREFIX + key not in shared]
             check_numbering(store, unchecked, is_checked=bool(set(shared) - _COUNTS))
-        self._tokens = _tokens(store, shared, self._of_sentences)
         # A table that lists a key in two normal forms means to tell them apart.
         exact = _count_keys(self._table, self._keys, True) < _count_keys(self._table, self._keys)
         self._on = " AND ".join(_equal(table, name, exact) for name in self._keys)
@@ -67,7 +66,7 @@ class Join:
         pairs = "".join(f", t.{name}, u.{name}" for name in map(quote, self._checked))
         found = self._fetch(f"""
             SELECT count(*) OVER (), u.__row, t.token_id {pairs}
-            FROM given u {"" if may_lack else "LEFT"} JOIN {self._tokens} t ON {self._on}
+            FROM given u {"" if may_lack else "LEFT"} JOIN tokens t ON {self._on}
             WHERE t.token_id IS NULL OR NOT ({self._agrees}) ORDER BY 2, 3 LIMIT {MAX_LISTED}""")
         faults = [self._describe(*row[1:]) for row in found]
         if not self._is_running_text:
@@ -86,7 +85,7 @@ class Join:
         column = self._table[name].combine_chunks()
         for batch in self._run(f"""
                 SELECT CASE WHEN {self._agrees} THEN u.__row - 1 END
-                FROM {self._tokens} t LEFT JOIN given u ON {self._on} ORDER BY t.token_id"""):
+                FROM tokens t LEFT JOIN given u ON {self._on} ORDER BY t.token_id"""):
             yield column.take(batch[0])
 
     def _describe(self, row: int, token: int | None, *values: object) -> str:
@@ -114,13 +113,13 @@ class Join:
                 f"The table has {row.pop('count_all')} rows for {row}. Keep one, or name more key "
                 "columns with --on (on= in Python)."
             )
-        if not self._fetch(f"SELECT 1 FROM {self._tokens} t JOIN given u ON {self._on} LIMIT 1"):
+        if not self._fetch(f"SELECT 1 FROM tokens t JOIN given u ON {self._on} LIMIT 1"):
             raise ActstoreError(
                 f"No row of the table has the {' and '.join(self._keys)} of any token. Check that "
                 "it belongs to this store."
             )
         if CORPUS_ID in self._keys and self._fetch(f"""
-                SELECT u.__row FROM {self._tokens} t JOIN given u ON {self._on}
+                SELECT u.__row FROM tokens t JOIN given u ON {self._on}
                 GROUP BY 1 HAVING min(t.sentence_id) < max(t.sentence_id) LIMIT 1"""):
             raise ActstoreError(
                 f"Several sentences have the same {CORPUS_ID}. Tell them apart with another key, "
@@ -163,24 +162,9 @@ def _composed(value: object) -> object:
 
 def _sentence_columns(store: Store, table: pa.Table, on: Sequence[str]) -> dict[str, pa.Field]:
     """The columns of `sentences` that tokens lacks; none if the table is a lexicon."""
-    taken = {name.lower() for name in store.schema("tokens").names}
-    fields = {f.name: f for f in store.schema("sentences") if f.name.lower() not in taken}
+    fields = {field.name: field for field in sentence_columns(store).values()}
     places = _PLACES & {name.lower() for name in table.column_names}
-    has_link = (
-        "sentence_id" in key_columns(store) and "sentence_id" in store.schema("sentences").names
-    )
-    return fields if has_link and (places or fields.keys() & set(on)) else {}
-
-
-def _tokens(store: Store, shared: list[str], of_sentences: Collection[str]) -> str:
-    """SQL for `tokens`, with the columns of `sentences` that are needed."""
-    if not any(name in of_sentences for name in shared):
-        return "tokens"
-    keys = [key for key in key_columns(store) if key in store.schema("sentences").names]
-    names = dict.fromkeys(["token_id", "sentence_id", *shared])
-    columns = ", ".join(f"{'s' if name in of_sentences else 'w'}.{quote(name)}" for name in names)
-    link = " AND ".join(f"w.{key} = s.{key}" for key in keys)
-    return f"(SELECT {columns} FROM tokens w LEFT JOIN sentences s ON {link})"
+    return fields if places or fields.keys() & set(on) else {}
 
 
 def _as_in_store(

@@ -1,22 +1,14 @@
 """A store's table in the guise of an Arrow dataset, which DuckDB scans with pushdown."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from types import SimpleNamespace
-from typing import Protocol
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.dataset import InMemoryDataset
 
 from actstore.common.errors import ActstoreError
-
-
-class Readable(Protocol):
-    schema: pa.Schema
-
-    def batches(
-        self, columns: Sequence[str], where: pc.Expression | None = None
-    ) -> Iterator[pa.RecordBatch]: ...
+from actstore.store.tables.table import Readable
 
 
 class TableScan(InMemoryDataset):  # type: ignore[misc]

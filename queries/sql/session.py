@@ -11,11 +11,14 @@ from actstore.common.arrays import Array
 from actstore.common.resources import Resources
 from actstore.common.spill import Scratch
 from actstore.queries.connection import Connection
+from actstore.queries.selection.table_scan import TableScan
 from actstore.queries.sql.parse.dialect import parameters
 from actstore.queries.vectors.sources import LayerSource, Source
 from actstore.queries.vectors.sparse_source import ENTRIES, SparseSource
 from actstore.store.layers.sparse.layer import SparseLayer
 from actstore.store.reader import Store
+from actstore.store.tables.table import Readable
+from actstore.store.tokens.sentence_columns import SentenceLookup
 
 METADATA = "__tokens"  # `tokens` without its vectors
 
@@ -32,6 +35,7 @@ class Session(Connection):
     def __init__(self, store: Store, resources: Resources, params: Mapping[str, Any]) -> None:
         super().__init__(resources)
         self.store = store
+        self.sentences = SentenceLookup(store)  # the columns that `tokens` has for this query only
         self.params = dict(params)
         self.shown: dict[str, str] = {}  # internal name: the user's SQL, for errors
         self.scratch = Scratch(resources.scratch_room)
@@ -47,6 +51,10 @@ class Session(Connection):
 
     def params_of(self, sql: str) -> dict[str, Any] | None:
         return {name: self.params[name] for name in parameters(sql)} if self.params else None
+
+    def add_tokens(self, rows: Readable, name: str | None = None) -> str:
+        """Make a table with the metadata of these rows of `tokens`, and return its name."""
+        return self.add_table(TableScan(self.sentences.beside(rows), self.failures), name)
 
     def add_source(self, source: Source) -> int:
         self.sources.append(source)

@@ -4,7 +4,7 @@ import bisect
 import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,14 @@ from actstore.store.tables.part import PartFile
 READ_AHEAD = 2
 
 _DICTIONARY = pa.dictionary(pa.int32(), pa.string())
+
+
+class Readable(Protocol):
+    schema: pa.Schema
+
+    def batches(
+        self, columns: Sequence[str], where: pc.Expression | None = None
+    ) -> Iterator[pa.RecordBatch]: ...
 
 
 class Files(NamedTuple):

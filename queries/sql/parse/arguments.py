@@ -11,13 +11,15 @@ from actstore.common.sql_fragments import fragment, not_one_expression
 from actstore.queries.sql.parse import dialect
 from actstore.queries.sql.parse.dialect import quote
 from actstore.store.reader import Store
+from actstore.store.tokens.sentence_columns import sentence_columns
 
 Expressions = str | Sequence[str] | None
 
 
 def expression(store: Store, text: Any, argument: str) -> tuple[str, str]:
     """The name and SQL of one expression. A column's name needs no quotes."""
-    if isinstance(text, str) and text in store.schema("tokens").names:
+    fields = [*store.schema("tokens"), *sentence_columns(store).values()]
+    if isinstance(text, str) and any(field.name == text for field in fields):
         return text, quote(text)
     return parse_expression(text, argument)
 

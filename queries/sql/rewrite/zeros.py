@@ -17,6 +17,7 @@ from actstore.queries.sql.rewrite.subscripts import indices
 from actstore.queries.sql.rewrite.vectors import Stored
 from actstore.queries.sql.session import METADATA, Session
 from actstore.queries.vectors.sparse_source import RowChoice, are_few, firing_rows
+from actstore.store.tables.table import TableRange
 
 
 def tokens_query(session: Session, metadata: str = METADATA) -> str:
@@ -31,7 +32,7 @@ def tokens_query(session: Session, metadata: str = METADATA) -> str:
 def some_tokens(scope: Scope, source: int, units: Array, rows: RowChoice) -> str:
     """Plan a table with the metadata of the tokens that `rows` finds from these units."""
     session = scope.session
-    name = session.add_table(session.store.schema("tokens").empty_table())
+    name = session.add_tokens(TableRange(session.store.table("tokens"), range(0)))
     session.note_read(name, source, units, has_zeros=False)
     scope.draft.steps.append(SomeTokens(name, rows))
     return name

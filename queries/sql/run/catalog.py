@@ -29,7 +29,7 @@ TABLES = ("tokens", "sentences", "spans", "activations")
 def build_catalog(session: Session, mentioned: set[str], tables: Mapping[str, Any]) -> None:
     """Define what a query with these words may need. They are in lower case; "f(" is a call."""
     store = session.store
-    session.add_table(TableScan(store.table("tokens"), session.failures), METADATA)
+    session.add_tokens(store.table("tokens"), METADATA)
     session.execute(tokens_view(session))
     for other in store.manifest.tables.keys() - {"tokens"}:
         session.add_table(TableScan(store.table(other), session.failures), other)

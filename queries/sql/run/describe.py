@@ -17,7 +17,6 @@ from actstore.queries.selection.evaluate import GroupTables, group_keys
 from actstore.queries.selection.labels import GroupNumbers
 from actstore.queries.selection.range_query import Coverage, RangeQuery
 from actstore.queries.selection.selection import Selection
-from actstore.queries.selection.table_scan import TableScan
 from actstore.queries.selection.targets import EvaluationError
 from actstore.queries.sql.parse import dialect, functions
 from actstore.queries.sql.parse.dialect import Node
@@ -61,11 +60,9 @@ class Description:
         kind = TableRange if tables.has_aggregates else _FewerRepeats
         every = kind(query.table, range(session.store.manifest.rows), query.encoded)
         tokens = f"WITH {tables.tokens} AS NOT MATERIALIZED ({selection.query()})"
-        session.add_table(
-            TableScan(every if query.encoded else query.table, session.failures), METADATA
-        )
+        session.add_tokens(every if query.encoded else query.table, METADATA)
         session.execute(f"INSERT INTO {tables.groups} {tokens} FROM ({tables.query})")
-        session.add_table(TableScan(query.table, session.failures), METADATA)
+        session.add_tokens(query.table, METADATA)
         if query.keys:
             query.groups = GroupNumbers(group_keys(session, selection, tables).columns)
 
@@ -90,11 +87,12 @@ def describe(session: Session, selection: Selection, columns: Sequence[str]) -> 
     if session.store.manifest.rows < settings.sizes.described_rows:
         return None
     sql = f"SELECT {', '.join(names)} FROM ({selection.query()})"
-    zoned = {field.name.lower() for field in table.schema if getattr(field.type, "tz", None)}
+    fields = [*table.schema, *session.sentences.fields]
+    zoned = {field.name.lower() for field in fields if getattr(field.type, "tz", None)}
     if dialect.words(sql) & (UNSTABLE | zoned):
         return None
     views, params = tokens_view(session), session.params_of(sql)
-    query = RangeQuery(table, METADATA, views, sql, params, session.resources)
+    query = RangeQuery(table, session.sentences, METADATA, views, sql, params, session.resources)
     try:  # it cannot bind if it reads another table, or calls a function of the session
         with query.connected(TableRange(table, range(0)), enable_optimizer=False) as connection:
             schema = connection.sql(sql, params=params).to_arrow_table().schema

@@ -17,6 +17,7 @@ from actstore.queries.sql.run.catalog import TABLES
 from actstore.queries.sql.session import Session
 from actstore.store.format.manifest import UNITS
 from actstore.store.format.names import RESERVED
+from actstore.store.tokens.sentence_columns import shared_keys
 
 _UNEXPLAINED = duckdb.Error, EvaluationError, TokenError, pa.ArrowException, OSError
 _INTERNAL = re.compile(r"\b__[a-z]+\d*\b")
@@ -77,6 +78,13 @@ def _explained(message: str, session: Session, query: str) -> str:
             message = (
                 f"{first}\nA layer is a vector column of tokens (c[3]). In activations, its "
                 "numbers are rows (WHERE layer = 'c' AND unit = 3) with the column value."
+            )
+        elif column.lower() in map(str.lower, store.schema("sentences").names) and (
+            "sentences" in store.manifest.tables and not shared_keys(store)
+        ):
+            message = (
+                f"{first}\nIt is in `sentences`, but that table and `tokens` do not both have a "
+                "sentence_id. Join them by what they do have: tokens JOIN sentences ON ..."
             )
         elif guess and column not in guess.split("'"):
             message = f"{first.rstrip('!.')}.{guess}"

@@ -14,7 +14,6 @@ from actstore.queries.engine import executor
 from actstore.queries.engine.unit_job import LARGE_RESULT, UnitJob
 from actstore.queries.selection.evaluate import GROUP, evaluate
 from actstore.queries.selection.inputs import DescribedInputs, StoredInputs
-from actstore.queries.selection.table_scan import TableScan
 from actstore.queries.selection.targets import SelectionError
 from actstore.queries.sql.plan import (
     Constant,
@@ -161,8 +160,7 @@ class StepRunner:
     def _some_tokens(self, rows: RowChoice, name: str | None = None) -> str:
         """Make a table with the metadata of these tokens."""
         session = self._session
-        scan = TableScan(ChosenRows(session.store.table("tokens"), rows), session.failures)
-        return session.add_table(scan, name)
+        return session.add_tokens(ChosenRows(session.store.table("tokens"), rows), name)
 
     def _firing(self, source: int, units: Array) -> str:
         layer = self._session.sparse_layer(source)
