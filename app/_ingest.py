@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
+from actstore._dataset.changes import tokens_where
 from actstore._dataset.dataset import Dataset
 from actstore.common.errors import unknown
 from actstore.common.files import PathLike, local_path
@@ -32,6 +33,7 @@ def from_corpus(
     pretokenized: bool = False,
     paragraphs: bool = False,
     where: str | None = None,
+    capture_where: str | None = None,
     skip_bad: bool = False,
     encoding: str | None = None,
     overwrite: bool = False,
@@ -52,7 +54,8 @@ def from_corpus(
     A `pretokenized` text is cut at spaces only, and `paragraphs` cuts wrapped prose into sentences.
 
     Without `model` it holds only tables, and torch is not imported. With one, `layers` and
-    `options` are as in `Dataset.capture`. `view` defaults to the model's, or else to "words".
+    `options` are as in `Dataset.capture`, whose `where` is `capture_where` here.
+    `view` defaults to the model's, or else to "words".
     Malformed sentences stop the run, unless `skip_bad`. The same call resumes one that stopped.
     """
     read = functools.partial(
@@ -75,7 +78,8 @@ def from_corpus(
         read,
         local_path(out),
         model=model,
-        options=Options.of({"layers": layers, **options}),
+        options=Options.of({"layers": layers, "where": capture_where, **options}),
+        select=tokens_where,
         view=view,
         where=where,
         overwrite=overwrite,

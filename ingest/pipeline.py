@@ -14,7 +14,7 @@ from actstore.ingest.corpus.corpus import Corpus
 from actstore.ingest.corpus.tables.block import Block
 from actstore.ingest.corpus.tables.views import get_view
 from actstore.ingest.corpus.tables.write import write_tables
-from actstore.ingest.models.options import Options
+from actstore.ingest.models.options import Options, Select
 from actstore.store.format.manifest import Manifest, as_json
 from actstore.store.reader import Store
 from actstore.store.write.destination import check_destination, committed, holds_nothing, replacing
@@ -30,6 +30,7 @@ def ingest(
     *,
     model: Any,
     options: Options,
+    select: Select,
     view: str | None,
     where: str | None,
     overwrite: bool,
@@ -43,11 +44,11 @@ def ingest(
     if model is not None:
         from actstore.ingest.capture.capture import Capture
 
-        capture = Capture(model, options, progress)
+        capture = Capture(model, options, select, progress)
         view = view or capture.model.view or "words"
         capture.check_view(view)
     elif given := options.given():
-        flag = f"--{given[0].replace('_', '-')}"
+        flag = f"--{given[0].replace('_', '-').replace('where', 'capture-where')}"
         raise ActstoreError(f"{flag} is for a model. Name one with --model (model= in Python).")
     reading = get_view(view or "words")
     parsed = read()
@@ -56,6 +57,7 @@ def ingest(
     if capture is not None:
         blocks = capture.rows_of(blocks, reading.name)
         provenance |= {"pool": "none"} if options.pool == "none" else {}
+        capture = None if capture.is_empty else capture
     run = _Run(blocks, as_json(provenance), capture)
     with write_errors(out):
         if holds_nothing(out):

@@ -34,6 +34,7 @@ def layers(model: str, format: str, raw: bool, max_rows: int, **options: Any) ->
 @cli.command()
 @click.argument("store")
 @click.option("--model", required=True, help="A name on the Hugging Face Hub, or a folder.")
+@click.option("--where", metavar="SQL", help="Store only the tokens that fit.")
 @capture_options
 @scheduler
 def capture(store: str, **options: Any) -> None:

@@ -50,6 +50,7 @@ reading_options = together(
 @click.option("--view", help=f"{VIEWS}.  [default: the model's, or words]")
 @reading_options
 @overwrite
+@click.option("--capture-where", metavar="SQL", help="Store only the tokens that fit.")
 @capture_options
 @scheduler
 def ingest(dry_run: bool, **options: Any) -> None:

@@ -9,7 +9,19 @@ from actstore.common.files import PathLike
 from actstore.store.format.manifest import as_json
 
 if TYPE_CHECKING:
+    from actstore.common.arrays import Array
     from actstore.queries.data import Data
+    from actstore.store.reader import Store
+
+
+def tokens_where(store: "Store", where: str) -> "Array":
+    """The ascending ids of the tokens that fit a capture's `where`."""
+    from actstore.common.resources import Resources
+    from actstore.queries.data import Data
+
+    data = Data(store, Resources.parse(None))
+    query = data.selection(where, {"token_id": "token_id"}, {}).query()
+    return data.sql(f"SELECT token_id FROM ({query}) ORDER BY token_id")[0].to_numpy()
 
 
 class Changes:
@@ -33,6 +45,9 @@ class Changes:
         If it stops, the same call resumes. Under a dask Client, the workers run the model.
         The store may lie in a folder or on S3.
 
+        `where` is SQL that chooses the tokens to store; the others are NULL. With `per` "sentence",
+        a sentence's last token holds the `pool` (last, first, mean or max) of all its pieces.
+
         What is stored: `prefix` for the names, `dtype`, `pool` (last, first or mean of a word's
         pieces), `surprisal`, `prediction`, `sae` (a dict from a layer's name to an SAE or its path)
         and `top_tokens`. What is read: `context` (sentence or document),
@@ -44,7 +59,8 @@ class Changes:
         from actstore.ingest.models.options import Options
 
         store = self._writable(on_s3=True).store
-        Capture(model, Options.of({"layers": layers, **options}), progress).into(store)
+        asked = Options.of({"layers": layers, **options})
+        Capture(model, asked, tokens_where, progress).into(store)
         return self
 
     def add_layer(

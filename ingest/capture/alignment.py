@@ -50,6 +50,8 @@ def encoded(
 ) -> Iterator[tuple[Sentence, Pieces]]:
     remaining = iter(sentences)
     while batch := list(itertools.islice(remaining, SENTENCES_AT_ONCE)):
+        while batch[-1].message and batch[-1].after is not None:  # a conversation is cut whole
+            batch.append(next(remaining))
         yield from zip(batch, tokeniser.encode(batch), strict=True)
 
 
@@ -57,6 +59,9 @@ def align(sentence: Sentence, pieces: Pieces, pool: str, tokeniser: Tokeniser) -
     """Link each row to the pieces that give it its values, and to those that it is scored on."""
     if sentence.piece_ids is not None:
         pieces = _row_per_piece(sentence, pieces)
+    ids, header = pieces.ids, 0
+    if sentence.piece_ids is None and pieces.parts is not None:
+        pieces, header = _without_template(pieces, pieces.parts)
     status = statuses(pieces, tokeniser.unknown)
     reached = pieces.stop[pieces.first < pieces.stop].max(initial=0)
     if has_tail := reached < len(pieces.ids):  # pieces follow the last word
@@ -83,10 +88,20 @@ def align(sentence: Sentence, pieces: Pieces, pool: str, tokeniser: Tokeniser) -
     scored = np.arange(len(pieces.ids))
     owners = sentence.first_token + reach.searchsorted(scored, "right")
     surprisals = Links(owners, scored, np.ones(len(scored)))
-    aligned = Aligned(pieces.ids, values, surprisals, counts, status, int(unclaimed))
+    if header:
+        values, surprisals = values.shifted(header), surprisals.shifted(header)
+    aligned = Aligned(ids, values, surprisals, counts, status, int(unclaimed))
     if tokeniser.reads_special_tokens:
         return _without_doubled_specials(aligned, sentence, tokeniser)
     return aligned
+
+
+def _without_template(pieces: Pieces, parts: Array) -> tuple[Pieces, int]:
+    """The pieces of a message's text, which alone count for its words, and how many precede."""
+    kept = np.flatnonzero(parts == 0)
+    header = int(kept[0] if len(kept) else pieces.first[0])
+    ids, starts, ends = pieces.ids[kept], pieces.starts[kept], pieces.ends[kept]
+    return Pieces(ids, starts, ends, pieces.first - header, pieces.stop - header), header
 
 
 def _extended(pieces: Pieces, word: int, tail: int) -> Pieces:
@@ -107,7 +122,7 @@ def _without_doubled_specials(
         ids = ids[start:]
     if sentence.after is None and suffix and ids[-len(suffix) :].tolist() == suffix:
         ids = ids[: -len(suffix)]
-    surprisals = aligned.surprisals.take(slice(start, None)).shifted(-start)
+    surprisals = aligned.surprisals.take(aligned.surprisals.pieces >= start).shifted(-start)
     return aligned._replace(ids=ids, values=aligned.values.shifted(-start), surprisals=surprisals)
 
 
@@ -128,8 +143,8 @@ def _row_per_piece(sentence: Sentence, pieces: Pieces) -> Pieces:
         raise ActstoreError(
             f"The store has a row for each piece, and this model cuts the sentence at token "
             f"{sentence.first_token} into other pieces. Use the tokenizer, --context, "
-            "--special-tokens and --normalise-spaces of the first capture, or ingest the corpus "
-            "again."
+            "--special-tokens, --normalise-spaces, --chat-template and --generation-prompt of the "
+            "first capture, or ingest the corpus again."
         )
     has_piece = np.array([id is not None for id in stored], np.int64)
     return pieces._replace(first=has_piece.cumsum() - has_piece, stop=has_piece.cumsum())

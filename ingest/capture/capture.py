@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
 from importlib.metadata import version
 from typing import Any
@@ -10,12 +10,14 @@ from typing import Any
 from torch import nn
 
 from actstore.common.aliases import Advance
+from actstore.common.arrays import Array
 from actstore.common.background import Background
 from actstore.common.cluster import current_client
 from actstore.common.errors import ActstoreError, warn
 from actstore.common.progress import progress_bar, say
 from actstore.ingest.capture import resume
 from actstore.ingest.capture.alignment import Aligned, align, encoded
+from actstore.ingest.capture.chosen import Chosen, choose_tokens
 from actstore.ingest.capture.cluster import on_cluster
 from actstore.ingest.capture.features import (
     TARGET,
@@ -29,14 +31,22 @@ from actstore.ingest.capture.layer_choice import choose
 from actstore.ingest.capture.pieces import by_piece
 from actstore.ingest.capture.summary import TextWarnings
 from actstore.ingest.capture.windows import Windows
+from actstore.ingest.corpus.sentence import MESSAGE_COLUMNS
 from actstore.ingest.corpus.tables.block import Block
 from actstore.ingest.corpus.tables.views import get_view
+from actstore.ingest.models.chats import (
+    CHAT_TEMPLATE,
+    ChatTokeniser,
+    has_generation_prompts,
+    tokeniser_for,
+)
 from actstore.ingest.models.load import load
-from actstore.ingest.models.options import TEXT_OPTIONS, Options
+from actstore.ingest.models.options import ALIGNMENT_COLUMNS, TEXT_OPTIONS, Options, Select
 from actstore.ingest.models.sentences import (
     Sentence,
     has_trailing_space,
     in_context,
+    in_conversations,
     read_sentences,
 )
 from actstore.ingest.models.survey import OUTPUT, survey
@@ -44,27 +54,27 @@ from actstore.ingest.models.tokenisers import TextTokeniser
 from actstore.ingest.sae.fit import check_start_token
 from actstore.ingest.sae.top_tokens import top_tokens
 from actstore.store.format.layout import plan_layer
-from actstore.store.format.manifest import Unfinished, as_json
+from actstore.store.format.manifest import LayerSpec, Unfinished, as_json
 from actstore.store.reader import Store
 from actstore.store.tokens.numbering import filters, refuse_cut_sentences
 from actstore.store.tokens.words import has_pieces
 from actstore.store.write.extension import announce_layers, check_free
 from actstore.store.write.ledger import Ledger, capturing, ledger_of
-from actstore.store.write.segments import plan_capture
+from actstore.store.write.segments import for_tokens, plan_capture
 
 # Weights times rows in a segment, which keeps that of a large model to minutes on a CPU.
 SEGMENT_WORK = 5 * 10**13
-ALIGNMENT_COLUMNS = ("n_pieces", "alignment")
 # In provenance, it marks a capture whose last words hold the white space that ends their text.
 TRAILING_SPACE = "trailing_space"
+NO_LAYER = "No layer was named. Name some, or leave --layers out."
 
 
 class Capture:
     """A model and what to keep of it. Making one loads the model and checks the options."""
 
-    def __init__(self, source: Any, options: Options, progress: bool) -> None:
+    def __init__(self, source: Any, options: Options, select: Select, progress: bool) -> None:
         self._recipe, self._options, self._progress = (source, options), options, progress
-        self._client = current_client()
+        self._select, self._client = select, current_client()
         # With a cluster the device is the workers', and the model here runs only a few trials.
         here = dataclasses.replace(options, device=None if isinstance(source, nn.Module) else "cpu")
         self.model = model = load(source, options if self._client is None else here)
@@ -83,6 +93,9 @@ class Capture:
                 raise ActstoreError(f"{name!r} names both a layer and an SAE's. Rename one.")
             self._sites |= sites_of(model, self._survey, name, sae)
             self.layers[name] = self._sites[name]
+        if options.token_options() and not self.layers:
+            raise ActstoreError("Only layers can hold some tokens or sentences. Name a layer.")
+        self._choice: tuple[Store, Chosen | None] | None = None
         self._described = {name: sae.describe() for name, sae in self._saes.items()}
         for name in options.from_output():
             is_able = model.predicts or (name == "prediction" and model.outputs is not None)
@@ -98,8 +111,10 @@ class Capture:
                 f"The first output of {model.name} has {width:,} units, which is not the size of "
                 "its vocabulary. For surprisal, make forward= return the logits."
             )
-        if not self._sites:
-            raise ActstoreError("No layer was named. Name some, or leave --layers out.")
+        self.is_empty = not self._sites  # then it only cuts a new store's rows into pieces
+        if self.is_empty and options.pool != "none":
+            raise ActstoreError(NO_LAYER)
+        self._plain_tokeniser = model.tokeniser
 
     def check_view(self, view: str) -> None:
         if self.model.view not in (None, view):
@@ -118,17 +133,21 @@ class Capture:
                 "--pool none is for a tokenizer that cuts words into pieces. Here each row is "
                 "one symbol already, so leave it out."
             )
-        return by_piece(blocks, self.model.tokeniser, self._options.context)
+        return by_piece(blocks, self._plain_tokeniser, self._options)
 
     def into(self, store: Store) -> None:
         """Capture into the store: begin, resume an earlier run, or find that all is done."""
+        if self.is_empty:
+            raise ActstoreError(NO_LAYER)
         with capturing(store) as store:
             if self.is_in(store):
                 say(f"{store.root} already holds this capture.", self._progress)
                 return
             if self._options.surprisal:
                 refuse_cut_sentences(store, "Surprisal")
-            capture, begun = self._plan(store), store.manifest.capture
+            capture, begun = self.plan(store), store.manifest.capture
+            if begun is None and self._is_chat:  # its faults must not stop a capture half way
+                deque(self._aligned(store, self._sentences(store)), maxlen=0)
             if begun is None:
                 check_free(store, [*capture.layers], [*capture.columns.values()])
             else:
@@ -138,16 +157,28 @@ class Capture:
 
     def is_in(self, store: Store) -> bool:
         """Whether the store holds all of this capture, as it would be made now."""
-        capture, cutter = self._plan(store), Cutter(self._options.surprisal)
-        inputs = resume.finished_inputs(store.manifest, capture, self._survey.tolerance)
-        if inputs is not None:
-            aligned = self._aligned(store, self._sentences(store))
-            windows = Windows(self._window, self._survey.causal).of(aligned)
-            deque(cutter.jobs(windows, capture.segment_rows, store.manifest.rows), maxlen=0)
-        return inputs == {cutter.checksum}
+        inputs = resume.finished_inputs(store.manifest, self.plan(store), self._survey.tolerance)
+        return inputs is not None and inputs == {self.checksum(store, 0, self._options.surprisal)}
+
+    def checksum(self, store: Store, start: int = 0, scores: bool = False) -> int:
+        """That of what the model would read, continued from `start`. It `scores` for surprisal."""
+        self._choose_tokeniser(store)
+        cutter = Cutter(scores, self._held(store), start)
+        aligned = self._aligned(store, self._sentences(store))
+        for window in Windows(self._window, self._survey.causal).of(aligned):
+            cutter.count(window)
+        return cutter.checksum
+
+    def differences(
+        self, store: Store, provenance: Mapping[str, Any], layers: Mapping[str, LayerSpec]
+    ) -> list[str]:
+        """How this capture differs from the one that made these layers, with this provenance."""
+        asked = self.plan(store)
+        found = resume.differences(provenance, asked.provenance, self._survey.tolerance)
+        return found + resume.layer_differences(layers, asked.layers)
 
     def _capture(self, store: Store, capture: Unfinished, ledger: Ledger) -> None:
-        if self._options.context == "document" and filters(store):
+        if self._options.context == "document" and filters(store) and not self._is_chat:
             warn(
                 "The store has only the sentences that fit --where. The model reads those of a "
                 "document as one text, as if there were no gaps."
@@ -155,11 +186,11 @@ class Capture:
         for name, sae in self._saes.items():
             tokeniser = self.model.tokeniser
             check_start_token(name, sae, bool(tokeniser.prefix), tokeniser.start_token_option())
-        rows, cutter = store.manifest.rows, Cutter(self._options.surprisal)
+        rows, cutter = store.manifest.rows, Cutter(self._options.surprisal, self._held(store))
         windows, summary = Windows(self._window, self._survey.causal), cutter.summary
         text_warnings = TextWarnings(self.model.tokeniser)
         aligned = self._aligned(store, text_warnings.watch(self._sentences(store)))
-        jobs = cutter.jobs(windows.of(aligned), capture.segment_rows, rows)
+        jobs = cutter.jobs(windows.of(aligned), capture.first_tokens(rows), rows)
         done = ledger.capture.done(rows)
         announce_layers(store, capture.layers, self._progress, done)
         jobs = resume.remaining(store.root, capture, ledger.done, jobs)
@@ -185,12 +216,13 @@ class Capture:
                 say(f"Stopped at {done / rows:.0%}. The same command goes on.", self._progress)
             raise
         measured = {n: {"sae": self._described[n] | fit.measures()} for n, fit in fits.items()}
-        ledger.finish(cutter.checksum, units, measured)
+        ledger.finish(cutter.checksum, units, measured, self._held(store))
         if self.model.view is None:
             pool, described = (capture.provenance[key] for key in ("pool", "alignment_columns"))
+            pool = "none" if has_pieces(store) else pool
             say(summary.text(pool, described, windows.cuts), self._progress)
         text_warnings.warn()
-        summary.warn(self.model.name, self.model.tokeniser)
+        summary.warn(self.model.name, self.model.tokeniser, self._options.per is not None)
         for name, fit in fits.items():
             fit.report(name, self._saes[name], self._progress)
 
@@ -222,13 +254,26 @@ class Capture:
                 accept(result)
                 advance(len(plan.capture.span(result.drafts.number, plan.rows)))
 
-    def _plan(self, store: Store) -> Unfinished:
+    @property
+    def _is_chat(self) -> bool:
+        return isinstance(self.model.tokeniser, ChatTokeniser)
+
+    def _choose_tokeniser(self, store: Store) -> None:
+        """Read the store through a chat template if it holds conversations."""
+        if has_generation_prompts(store):
+            self._options = dataclasses.replace(self._options, generation_prompt=True)
+        columns = store.schema("sentences").names
+        self.model.tokeniser = tokeniser_for(columns, self._plain_tokeniser, self._options)
+        self._window = self._check_window()
+
+    def plan(self, store: Store) -> Unfinished:
+        self._choose_tokeniser(store)
         options, pool = self._options, self._pool(store)
         reading = self._reading(store)
         described, is_new = self._alignment_columns(store, reading)
         columns = dict(zip(ALIGNMENT_COLUMNS, described, strict=True)) if is_new else {}
         columns |= {name: options.prefix + name for name in options.from_output()}
-        provenance = as_json(self._provenance(pool, described) | reading)
+        provenance = as_json(self._provenance(pool, described) | reading | options.token_options())
         layers = {}
         for name, site in self.layers.items():
             known = provenance | {"tap": str(site.tap)}
@@ -239,25 +284,43 @@ class Capture:
                 layers[name] = plan_layer(name, site.units, options.dtype, known)
         weights = sum(weight.numel() for weight in self.model.module.parameters())
         weights += sum(sae.W_enc.numel() for sae in self._saes.values())
-        return plan_capture(store, layers, columns, provenance, SEGMENT_WORK // max(weights, 1))
+        capture = plan_capture(store, layers, columns, provenance, SEGMENT_WORK // max(weights, 1))
+        held = self._held(store)
+        return capture if held is None else for_tokens(capture, held, store.manifest.rows)
+
+    def _chosen(self, store: Store) -> Chosen | None:
+        """The tokens of `where` and `per`. They are chosen once, as the SQL may be random."""
+        if self._choice is None or self._choice[0] is not store:
+            self._choice = store, choose_tokens(store, self._options, self._select)
+        return self._choice[1]
+
+    def _held(self, store: Store) -> Array | None:
+        return chosen.held if (chosen := self._chosen(store)) else None
 
     def _sentences(self, store: Store) -> Iterator[Sentence]:
         view = store.manifest.provenance.get("view", self.model.view or "words")
         self.check_view(view)
         sentences = read_sentences(store, get_view(view).symbol_column)
+        if self._is_chat:
+            table = store.batches("sentences", ["first_token", *MESSAGE_COLUMNS])
+            return in_conversations(sentences, table)
         return in_context(sentences, self._options.context)
 
     def _aligned(
         self, store: Store, sentences: Iterator[Sentence]
     ) -> Iterator[tuple[Aligned, bool]]:
-        tokeniser, pool = self.model.tokeniser, self._pool(store)
-        return (
+        tokeniser, chosen = self.model.tokeniser, self._chosen(store)
+        pool = "mean" if self._options.per else self._pool(store)  # which links every piece
+        aligned = (
             (align(sentence, pieces, pool, tokeniser), sentence.before is not None)
             for sentence, pieces in encoded(sentences, tokeniser)
         )
+        return chosen.linked(aligned) if chosen else aligned
 
     def _pool(self, store: Store) -> str:
         by_piece, pool = has_pieces(store), self._options.pool
+        if self._options.per:
+            return pool or "last"
         if pool is not None and by_piece != (pool == "none"):
             raise ActstoreError(
                 f"{store.root} has a row for each {'piece' if by_piece else 'word'}, which "
@@ -278,12 +341,15 @@ class Capture:
             )
         return None if length is None else length - specials
 
-    def _reading(self, store: Store) -> dict[str, bool]:
+    def _reading(self, store: Store) -> dict[str, Any]:
         """What is unusual in how the text is read. Provenance holds only the keys that apply."""
         trails = isinstance(self.model.tokeniser, TextTokeniser) and has_trailing_space(store)
-        return self._options.text_options() | ({TRAILING_SPACE: True} if trails else {})
+        reading: dict[str, Any] = {TRAILING_SPACE: True} if trails else {}
+        if isinstance(self.model.tokeniser, ChatTokeniser):
+            reading[CHAT_TEMPLATE] = self.model.tokeniser.template_sha256
+        return self._options.text_options() | reading
 
-    def _alignment_columns(self, store: Store, reading: dict[str, bool]) -> tuple[list[str], bool]:
+    def _alignment_columns(self, store: Store, reading: dict[str, Any]) -> tuple[list[str], bool]:
         """The columns that describe this alignment, and whether they have to be written."""
         options, fingerprint = self._options, self.model.tokeniser.fingerprint
         if self.model.view is not None:
@@ -292,7 +358,7 @@ class Capture:
             return list(ALIGNMENT_COLUMNS), False
         names = [options.prefix + name for name in ALIGNMENT_COLUMNS]
         wanted = {"tokenizer": fingerprint, "context": options.context} | reading
-        keys = {*wanted, *TEXT_OPTIONS, TRAILING_SPACE}
+        keys = {*wanted, *TEXT_OPTIONS, TRAILING_SPACE, CHAT_TEMPLATE}
         for group in store.manifest.columns:
             is_alike = all(group.provenance.get(key) == wanted.get(key) for key in keys)
             if fingerprint and is_alike and {*names} <= {*group.names}:

@@ -99,9 +99,11 @@ def writes_to_stream(model: Model, survey: Survey, sae: SAE, site: Site | None) 
 class Encoders:
     """Encodes each piece, and pools the features of pieces into rows."""
 
-    def __init__(self, saes: Mapping[str, SAE]) -> None:
+    def __init__(self, saes: Mapping[str, SAE], pool: str) -> None:
         self.saes, self.fits = saes, {name: Fit.empty(sae) for name, sae in saes.items()}
         self._entries: defaultdict[str, list[Active]] = defaultdict(list)
+        self._pool = pool
+        self._pieces: defaultdict[str, list[Tensor]] = defaultdict(list)  # the row of each
         self._waiting: dict[tuple[str, int], Picked] = {}
 
     def takes(self, site: str) -> bool:
@@ -123,13 +125,18 @@ class Encoders:
         active = sae.active(x, MOST_ENTRIES - sum(len(part.rows) for part in self._entries[name]))
         self.fits[name].add(sae, x, active, target, picked.positions)
         pieces, units, values = (part.cpu() for part in active)
+        self._pieces[name].append(picked.rows)
         self._entries[name].append(
             Active(picked.rows[pieces], units, values.float() * picked.weights[pieces])
         )
 
     def take(self, name: str, missing: Array) -> Any:
         """The sparse rows of all that was added since the last call."""
-        return sparse_rows(name, self._entries.pop(name, []), missing, self.saes[name].d_sae)
+        parts, pieces = self._entries.pop(name, []), self._pieces.pop(name, [])
+        units = self.saes[name].d_sae
+        if parts and self._pool == "max":
+            parts = [_largest(parts, torch.cat(pieces).bincount(), units)]
+        return sparse_rows(name, parts, missing, units)
 
     def note(self) -> bytes:
         """The sums of all fits, to be kept with a segment."""
@@ -137,6 +144,14 @@ class Encoders:
         for name in sorted(self.fits):
             np.save(file, self.fits[name].sums)
         return file.getvalue()
+
+
+def _largest(parts: list[Active], pieces: Tensor, width: int) -> Active:
+    """Each feature's maximum over the `pieces` of each row. It is 0 at a piece without an entry."""
+    rows, units, values = (torch.cat(part) for part in zip(*parts, strict=True))
+    keys, which, counts = (rows * width + units).unique(return_inverse=True, return_counts=True)
+    floors = torch.where(counts < pieces[keys // width], 0.0, -torch.inf)
+    return Active(keys // width, keys % width, floors.scatter_reduce(0, which, values, "amax"))
 
 
 def total_fits(saes: Mapping[str, SAE], notes: Iterable[bytes]) -> dict[str, Fit]:

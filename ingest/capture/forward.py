@@ -17,6 +17,7 @@ from actstore.ingest.models.batches import batch_by_length
 from actstore.ingest.models.survey import OUTPUT
 
 GUESS = "<guess>"
+INITIAL = {"mean": 0.0, "max": -torch.inf}  # of a row that several pieces are pooled into
 BATCH_TOKENS = {"cpu": 1024, "other": 16_384}
 BATCH_VALUES = 1 << 26  # of the widest layer, which mostly is the logits
 # A new batch costs about as much as this many more tokens of padding would.
@@ -56,7 +57,8 @@ class Forward:
         model, feeding, sites = passes.model, passes.feeding, passes.sites
         self._passes, self._model, self._sites, self._span = passes, model, sites, span
         self._scores, self._guesses = "surprisal" in wanted, "prediction" in wanted
-        self._averages = pool == "mean"
+        self._pooling = pool
+        self._slots = torch.empty(0)  # the place of each row of a chunk among those that are stored
         kind = "cpu" if model.device.type == "cpu" else "other"
         widest = max(site.units for site in sites.values())
         budget = budget or min(BATCH_TOKENS[kind], BATCH_VALUES // widest)
@@ -67,11 +69,14 @@ class Forward:
         # The largest magnitude in each piece's vector: [first or later position, sum or count].
         self.peaks = {name: torch.zeros(2, 2).double() for name in self._dense if name != OUTPUT}
 
-    def __call__(self, windows: Sequence[Aligned], first_row: int) -> dict[str, Any]:
+    def __call__(
+        self, windows: Sequence[Aligned], first_row: int, held: Array | None = None
+    ) -> dict[str, Any]:
         """float32 [row, unit] for each layer, and [row] of surprisal; NaN is missing.
 
         The windows start at `first_row`, and only their rows in the span are returned.
         GUESS is the likeliest output after each row, or -1. An SAE's rows are sparse.
+        If the layers are partial, they get a row only for the tokens `held`.
         """
         stop = first_row + sum(len(window.status) for window in windows)
         kept = overlap(range(first_row, stop), self._span)
@@ -79,17 +84,19 @@ class Forward:
             windows = [_clipped(window, kept) for window in windows]
         first_row, rows = kept.start, len(kept)
         out = {GUESS: torch.full((rows,), -1)} if self._guesses else {}
-        missing = _unlinked([window.values for window in windows], kept)
+        stored = np.arange(rows) if held is None else held - first_row
+        self._slots = torch.from_numpy(stored.searchsorted(np.arange(rows)))
+        missing = _unlinked([window.values for window in windows], kept)[stored]
         unscored = _unlinked([window.surprisals for window in windows], kept)
         for name, site in self._dense.items():
-            shape = (rows,) if name == OUTPUT else (rows, site.units)
-            out[name] = (
-                torch.zeros(shape) if self._averages or name == OUTPUT else torch.empty(shape)
-            )
+            shape = (rows,) if name == OUTPUT else (len(stored), site.units)
+            initial = 0.0 if name == OUTPUT else INITIAL.get(self._pooling)
+            out[name] = torch.empty(shape) if initial is None else torch.full(shape, initial)
             out[name][torch.from_numpy(np.flatnonzero(unscored if name == OUTPUT else missing))] = (
                 torch.nan
             )
-        windows = [w for w in windows if len(w.values.rows) or len(w.surprisals.rows)]
+        scores = self._scores or held is None  # or else windows without a chosen token are skipped
+        windows = [w for w in windows if len(w.values.rows) or (scores and len(w.surprisals.rows))]
         tokeniser = self._model.tokeniser
         specials = len(tokeniser.prefix) + len(tokeniser.suffix)
         lengths = np.array([len(window.ids) + specials for window in windows])
@@ -155,16 +162,19 @@ class Forward:
                 f"{self._model.name} computed NaN or infinity in {name} at token "
                 f"{first_row + row}. Check its weights, or run it with --compute-dtype float32."
             )
+        rows = self._slots[picks.rows]
         if self._encoders.takes(name):
-            chosen = Picked(picked, picks.rows, picks.positions, picks.weights)
+            chosen = Picked(picked, rows, picks.positions, picks.weights)
             self._encoders.add(name, start, chosen)
             return
         counted = torch.stack([peaks, torch.ones_like(peaks)], dim=1).double()
         self.peaks[name].index_add_(0, (picks.positions > 0).long(), counted)
-        if self._averages:
-            out[name].index_add_(0, picks.rows, picked.cpu() * picks.weights[:, None])
+        if self._pooling == "mean":
+            out[name].index_add_(0, rows, picked.cpu() * picks.weights[:, None])
+        elif self._pooling == "max":
+            out[name].scatter_reduce_(0, rows[:, None].expand_as(picked), picked.cpu(), "amax")
         else:
-            out[name].index_copy_(0, picks.rows, picked.cpu())
+            out[name].index_copy_(0, rows, picked.cpu())
 
 
 def overlap(a: range, b: range) -> range:

@@ -4,7 +4,7 @@ A segment's batches depend only on the text around its rows, so its values are t
 and wherever it is computed. A sentence or window that crosses an edge is read on both sides.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,9 +14,10 @@ import pyarrow as pa
 from torch import Tensor
 
 from actstore.common.aliases import Advance
-from actstore.common.arrays import ceil_div
+from actstore.common.arrays import Array, ceil_div
 from actstore.common.background import Background
 from actstore.ingest.capture.alignment import STATUSES, Aligned
+from actstore.ingest.capture.chosen import between
 from actstore.ingest.capture.features import Encoders
 from actstore.ingest.capture.forward import GUESS, Forward, overlap
 from actstore.ingest.capture.passes import Passes
@@ -40,6 +41,7 @@ class Job(NamedTuple):
     rows: range
     windows: list[Aligned]
     input_crc32c: int
+    held: Array | None  # the tokens of the segment that partial layers hold
 
 
 class Done(NamedTuple):
@@ -52,27 +54,37 @@ class Done(NamedTuple):
 class Cutter:
     """Groups windows into jobs, and keeps a checksum and a summary of all that it has seen."""
 
-    def __init__(self, scores: bool = False) -> None:
-        self.summary, self.checksum = Summary(), 0
+    def __init__(self, scores: bool = False, held: Array | None = None, start: int = 0) -> None:
+        self._held = held  # the tokens of partial layers
+        self.summary, self.checksum = Summary(), start
         self._scores = scores  # whether surprisal is captured
 
-    def jobs(self, windows: Iterable[Aligned], size: int, rows: int) -> Iterator[Job]:
-        """Yield a job for each segment of `size` rows."""
+    def count(self, window: Aligned) -> None:
+        """Add a window to the checksum."""
+        parts = [array.astype("<i8").tobytes() for array in (window.ids, window.n_pieces)]
+        if self._scores:  # so that a capture which left these pieces out is not continued
+            parts.append(bytes(window.unclaimed))
+        if self._held is not None:  # other tokens of the same sentences may be chosen
+            parts.append(window.values.pieces.astype("<i8").tobytes())
+        self.checksum = crc32c.crc32c(b"".join(parts), self.checksum)
+
+    def jobs(self, windows: Iterable[Aligned], starts: Sequence[int], rows: int) -> Iterator[Job]:
+        """Yield a job for each of the segments that start at these of the `rows`."""
         held: list[Aligned] = []
+        edges = [*starts, rows]
         number = first = end = counted = 0
         for run in chunks(windows, 1):
             for window in run:
-                for array in (window.ids, window.n_pieces):
-                    self.checksum = crc32c.crc32c(array.astype("<i8").data, self.checksum)
-                if self._scores:  # so that a capture which left these pieces out is not continued
-                    self.checksum = crc32c.crc32c(bytes(window.unclaimed), self.checksum)
+                self.count(window)
             start, end = end, end + _rows(run)
             held += run
-            while number * size < rows and end >= min((number + 1) * size, rows):
+            while edges[number] < rows and end >= edges[number + 1]:
                 self.summary.add(held[counted:])
-                yield Job(number, range(first, end), held, self.checksum)
+                span = range(edges[number], edges[number + 1])
+                tokens = None if self._held is None else between(self._held, span)
+                yield Job(number, range(first, end), held, self.checksum, tokens)
                 number += 1
-                first, held = (start, [*run]) if end > number * size else (end, [])
+                first, held = (start, [*run]) if end > edges[number] else (end, [])
                 counted = len(held)
 
 
@@ -97,24 +109,31 @@ class Runner:
         """Compute a job and write it in the background, which calls `accept` when it is done."""
         capture, writer = self.plan.capture, SegmentWriter(self.plan, job.number)
         pool, span = capture.provenance["pool"], capture.span(job.number, self.plan.rows)
-        passes, encoders = Passes(model, self.feeding, self.sites), Encoders(self.saes)
+        model = model.with_special_ids(*capture.provenance["special_ids"])  # a chat's may differ
+        passes, encoders = Passes(model, self.feeding, self.sites), Encoders(self.saes, pool)
         forward = Forward(passes, pool, self.batch_tokens, capture.columns, span, encoders)
+
+        def held_in(rows: range) -> Array | None:
+            return None if job.held is None else between(job.held, rows)
 
         def write(rows: range, chunk: list[Aligned], arrays: dict[str, Any]) -> None:
             kept = overlap(rows, span)
             part = slice(kept.start - rows.start, kept.stop - rows.start)
-            writer.write(kept, arrays, _columns(model, capture.columns, chunk, part, arrays))
+            columns = _columns(model, capture.columns, chunk, part, arrays)
+            writer.write(kept, arrays, columns, held_in(rows))
             if rows.stop == job.rows.stop:
                 accept(Done(writer.finish(), job.input_crc32c, forward.peaks, encoders.note()))
 
         widths = {name: spec.units for name, spec in capture.layers.items()}
         units = max(sum((widths | dict.fromkeys(self.saes, SPARSE_UNITS)).values()), 1)
+        if job.held is not None and not self.saes:  # the entries of an SAE wait for each piece
+            units = ceil_div(units * len(job.held), len(span))
         # Chunks are equal, and a little too large rather than small, which would add padding.
         count = ceil_div(len(span), min(CHUNK_ROWS, CHUNK_VALUES // units + 1) * 5 // 4)
         rows = job.rows[:0]
         for chunk in chunks(job.windows, ceil_div(len(job.rows), count)):
             rows = range(rows.stop, rows.stop + _rows(chunk))
-            background.then(write, rows, chunk, forward(chunk, rows.start))
+            background.then(write, rows, chunk, forward(chunk, rows.start, held_in(rows)))
             advance(len(overlap(rows, span)))
 
 

@@ -8,12 +8,14 @@ from typing import Any
 
 from actstore.common.errors import ActstoreError
 from actstore.ingest.capture.jobs import Job
+from actstore.ingest.models.chats import CHAT_TEMPLATE
 from actstore.ingest.models.options import FROM_OUTPUT, TEXT_OPTIONS
 from actstore.store.format.manifest import LayerSpec, Manifest, Segment, Unfinished
 
 _OPTIONS = {
     "compute_dtype": "--compute-dtype",
     "pool": "--pool",
+    "per": "--per",
     "context": "--context",
     "window": "--window",
     "special_ids": "the special tokens (--bos, --eos)",
@@ -45,6 +47,8 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any], tolerance: float
         for key in TEXT_OPTIONS
         if old.get(key) != new.get(key)
     ]
+    if old.get(CHAT_TEMPLATE) != new.get(CHAT_TEMPLATE):
+        found.append("the chat template is another")
     if old.get("tokenizer") != new["tokenizer"]:
         found.append("the tokenizer is another")
     if old.get("weights_crc32c") != new["weights_crc32c"]:
@@ -66,7 +70,7 @@ def check_resumable(root: Path, begun: Unfinished, asked: Unfinished, tolerance:
             f"not {', '.join(new)}"
         )
     else:
-        causes += _layer_differences(begun.layers, asked.layers)
+        causes += layer_differences(begun.layers, asked.layers)
     if causes:
         raise DifferentCapture(root, begun, causes)
 
@@ -78,7 +82,7 @@ def finished_inputs(manifest: Manifest, asked: Unfinished, tolerance: float) -> 
     made = [manifest.layers[name].provenance for name in asked.layers]
     for name in _from_output(asked):
         made.append(next((g.provenance for g in manifest.columns if name in g.names), {}))
-    if _layer_differences(manifest.layers, asked.layers) or any(
+    if layer_differences(manifest.layers, asked.layers) or any(
         differences(stored, asked.provenance, tolerance) for stored in made
     ):
         return None
@@ -101,6 +105,8 @@ def remaining(
                 f"the tokenizer gives other pieces before token {job.rows.stop:,}, or it was begun "
                 "by a version of actstore that left out what follows a sentence's last word"
             )
+            if job.held is not None:
+                cause = f"other pieces are read or chosen (--where) before token {job.rows.stop:,}"
             raise DifferentCapture(root, begun, [cause])
     return itertools.chain(gaps, jobs)
 
@@ -109,11 +115,14 @@ def _from_output(capture: Unfinished) -> list[str]:
     return [name for role, name in capture.columns.items() if role in FROM_OUTPUT]
 
 
-def _layer_differences(old: Mapping[str, LayerSpec], new: Mapping[str, LayerSpec]) -> list[str]:
+def layer_differences(old: Mapping[str, LayerSpec], new: Mapping[str, LayerSpec]) -> list[str]:
     found = []
     for name, spec in new.items():
         if old[name].units != spec.units:
             found.append(f"{name} had {old[name].units} units, and has {spec.units}")
+        if old[name].held != spec.held:
+            where = old[name].provenance.get("where")
+            found.append(f"it is for other tokens (--where was {where})")
         if old[name].dtype != spec.dtype:
             found.append(f"--dtype was {old[name].dtype}, and is {spec.dtype}")
         if (tap := old[name].provenance.get("tap")) != spec.provenance["tap"]:

@@ -89,7 +89,7 @@ class Summary:
             lines.append(f"Text too long for the model took {cuts:,} more, overlapping windows.")
         return "\n".join(lines)
 
-    def warn(self, model: str, tokeniser: Tokeniser) -> None:
+    def warn(self, model: str, tokeniser: Tokeniser, per_sentence: bool) -> None:
         if (fraction := self._statuses[[UNKNOWN, MISSING]].sum() / self.rows) > 0.5:
             warn(
                 f"{fraction:.0%} of the tokens are outside the vocabulary of {model}, which read "
@@ -101,8 +101,11 @@ class Summary:
             name = max(outliers, key=lambda name: ratios[name])
             option = tokeniser.start_token_option()
             instead = f", or capture with {option}, so that a start token takes that place"
+            remedy = (
+                "Capture --where 'position > 0'" if per_sentence else "Query WHERE position > 0"
+            )
             warn(
                 f"In {name}, the first piece that {model} reads has values {ratios[name]:.0f} "
-                "times as large as the others, and will dominate statistics. Query WHERE "
-                f"position > 0{'' if tokeniser.prefix else instead}."
+                "times as large as the others, and will dominate statistics. "
+                f"{remedy}{'' if tokeniser.prefix else instead}."
             )

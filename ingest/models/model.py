@@ -1,7 +1,8 @@
 """A model of any origin, as the capture pipeline sees it."""
 
+import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,6 +52,12 @@ class Model:
     @property
     def is_half_precision(self) -> bool:
         return any(p.is_floating_point() and p.element_size() < 4 for p in self.module.parameters())
+
+    def with_special_ids(self, prefix: list[int], suffix: list[int]) -> "Model":
+        """The same model, which reads these ids around each window."""
+        tokeniser = copy.copy(self.tokeniser)
+        tokeniser.prefix, tokeniser.suffix = prefix, suffix
+        return replace(self, tokeniser=tokeniser)
 
     def name_outputs(self, ids: Array) -> pa.Array:
         """The symbols or classes that output ids stand for, or else the ids. -1 becomes NULL."""

@@ -5,15 +5,20 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, unknown, whole_number
 from actstore.store.layers.layer_group import storage_dtype
 
 POOLS = ("last", "first", "mean", "none")
+SENTENCE_POOLS = ("last", "first", "mean", "max")
 CONTEXTS = ("sentence", "document")
 FROM_OUTPUT = ("surprisal", "prediction")  # options, and the columns that they add
-TEXT_OPTIONS = ("special_tokens", "normalise_spaces")  # they change how text is cut
+ALIGNMENT_COLUMNS = ("n_pieces", "alignment")
+TEXT_OPTIONS = ("special_tokens", "normalise_spaces", "generation_prompt")  # how text is cut
 COMPUTE_DTYPES = ("float32", "bfloat16", "float16", "float64")
 
+# From a store and a capture's `where` to the ascending ids that fit. The app knows SQL.
+Select = Callable[[Any, str], Array]
 Layers = str | Sequence[str] | Mapping[str, str] | None
 
 
@@ -23,12 +28,16 @@ class Options:
     prefix: str = ""
     dtype: Any = "float32"
     pool: str | None = None
+    where: str | None = None
+    per: str | None = None
     context: str = "sentence"
     window: int | None = None
     bos: bool | int = False
     eos: bool | int = False
     special_tokens: bool = False
     normalise_spaces: bool = False
+    chat_template: Any = None
+    generation_prompt: bool = False
     surprisal: bool = False
     prediction: bool = False
     sae: Mapping[str, Any] | None = None
@@ -55,6 +64,10 @@ class Options:
         """The options that differ from their defaults."""
         return [name for name, value in vars(Options()).items() if getattr(self, name) != value]
 
+    def token_options(self) -> dict[str, Any]:
+        """Those of `where` and `per` that are set, as provenance records them."""
+        return {key: vars(self)[key] for key in ("where", "per") if vars(self)[key] is not None}
+
     def from_output(self) -> list[str]:
         return [name for name in FROM_OUTPUT if getattr(self, name)]
 
@@ -69,12 +82,23 @@ class Options:
         self.top_tokens = whole_number("top_tokens", self.top_tokens, 0, 1000)
         if not isinstance(self.sae, Mapping | None):
             raise ActstoreError("`sae` needs a name for each layer, as in sae={'f': 'folder'}.")
-        if self.pool not in (None, *POOLS):
+        if self.per not in (None, "sentence"):
+            raise unknown("value of `per`", self.per, ["sentence"])
+        if self.per and self.pool not in (None, *SENTENCE_POOLS):
+            raise unknown("pool of a sentence", self.pool, SENTENCE_POOLS)
+        if not self.per and self.pool not in (None, *POOLS):
             raise unknown("pool", self.pool, POOLS)
+        if self.prediction and self.token_options():
+            raise ActstoreError(
+                "A prediction is stored for every token. Capture it alone, without --per or a "
+                "choice of tokens."
+            )
         if self.prediction and self.pool in ("first", "mean"):
             raise ActstoreError(
                 "A prediction is made after a word's last piece. Capture it with --pool last."
             )
+        if isinstance(self.chat_template, bool):
+            self.chat_template = None if self.chat_template else "none"
         if self.context not in CONTEXTS:
             raise unknown("context", self.context, CONTEXTS)
         if self.window is not None:

@@ -10,12 +10,19 @@ import numpy as np
 
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, warn
+from actstore.ingest.corpus.sentence import MESSAGE_COLUMNS
 from actstore.ingest.corpus.text import detokenise, join, locate
 from actstore.store.reader import Store
 from actstore.store.tokens.sentences import key_columns, runs
 from actstore.store.tokens.words import has_pieces
 
 OFFSETS = ("char_start", "char_end")
+
+
+class Message(NamedTuple):
+    role: str
+    turn: int
+    others: str | None  # its other fields, as JSON
 
 
 class Sentence(NamedTuple):
@@ -28,6 +35,7 @@ class Sentence(NamedTuple):
     piece_ids: list[int | None] | None = None  # in a store with a row per piece
     before: str | None = None  # the end of the sentence before, if the model reads on from it
     after: str | None = None  # likewise the start of the next
+    message: Message | None = None  # if it is to be read through a chat template
 
     @property
     def lead(self) -> str:
@@ -123,6 +131,20 @@ def in_context(sentences: Iterable[Sentence], context: str) -> Iterator[Sentence
             sentence = sentence._replace(before=before, after=after)
             yield sentence
             before = _through_first_word((sentence.lead + sentence.text)[::-1])[::-1]
+
+
+def in_conversations(sentences: Iterable[Sentence], table: Iterable[Any]) -> Iterator[Sentence]:
+    """The sentences as messages that are read on from each other, given batches of `sentences`."""
+    columns = (part.select(["first_token", *MESSAGE_COLUMNS]).to_pydict() for part in table)
+    rows = itertools.chain.from_iterable(zip(*part.values(), strict=True) for part in columns)
+    for sentence in in_context(sentences, "document"):
+        first_token, role, turn, others = next(rows, [None] * 4)
+        if first_token != sentence.first_token or role is None or turn is None:
+            raise ActstoreError(
+                f"The store holds conversations, but its sentence at token {sentence.first_token} "
+                "is no message. Read all of them as plain sentences with --chat-template none."
+            )
+        yield sentence._replace(message=Message(role, turn, others))
 
 
 def _through_first_word(text: str) -> str:

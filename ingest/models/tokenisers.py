@@ -30,6 +30,7 @@ class Pieces(NamedTuple):
     ends: Array
     first: Array
     stop: Array
+    parts: Array | None = None  # in a chat: 0 for a message's text, or which part of the template
 
     def pairs(self) -> tuple[Array, Array]:
         """The word and the piece of each overlap between the two, in order of words."""
@@ -135,7 +136,7 @@ class TextTokeniser(Tokeniser):
                 f"{type(tokenizer).__name__} gives no character offsets, so its pieces cannot be "
                 "aligned with words. Pass a function of the words as tokenizer= in Python."
             )
-        self._tokenizer, self.size = tokenizer, len(tokenizer)
+        self.tokenizer, self.size = tokenizer, len(tokenizer)
         sample = tokenizer("a", return_special_tokens_mask=True)
         content = np.flatnonzero(np.equal(sample["special_tokens_mask"], 0))
         if not len(content):
@@ -174,12 +175,12 @@ class TextTokeniser(Tokeniser):
         return aligned
 
     def spell(self, ids: Array) -> list[str | None]:
-        return self._tokenizer.convert_ids_to_tokens(ids.tolist())
+        return self.tokenizer.convert_ids_to_tokens(ids.tolist())
 
     def texts(self, ids: Array) -> list[str]:
         """The text of each piece, with any space before it. Part of a character is spelled."""
         before = self._cut(["a"])["input_ids"][0]  # alone, a piece may lose its space
-        decode = self._tokenizer.backend_tokenizer.decode
+        decode = self.tokenizer.backend_tokenizer.decode
         start = decode(before, False)
         texts = (decode([*before, id], False).removeprefix(start) for id in ids.tolist())
         return [
@@ -188,10 +189,10 @@ class TextTokeniser(Tokeniser):
         ]
 
     def start_token_option(self) -> str:
-        if self._tokenizer.bos_token_id is not None:
+        if self.tokenizer.bos_token_id is not None:
             return "--bos"
-        if (eos := self._tokenizer.eos_token_id) is not None:
-            token = self._tokenizer.eos_token
+        if (eos := self.tokenizer.eos_token_id) is not None:
+            token = self.tokenizer.eos_token
             return f"bos={eos} in Python or --bos-id {eos} (its end token, {token})"
         return f"{super().start_token_option()}, or --bos-id and that id"
 
@@ -208,7 +209,7 @@ class TextTokeniser(Tokeniser):
         return None if as_written == regular else match
 
     def _cut(self, texts: list[str]) -> Any:
-        return self._tokenizer(
+        return self.tokenizer(
             texts,
             add_special_tokens=False,
             return_attention_mask=False,
@@ -249,7 +250,7 @@ class TextTokeniser(Tokeniser):
         if id not in self._specials:
             return [piece]
         places = [place for place in range(start, end) if not text[place].isspace()]
-        return [(self._tokenizer.convert_tokens_to_ids(text[p]), p, p + 1) for p in places]
+        return [(self.tokenizer.convert_tokens_to_ids(text[p]), p, p + 1) for p in places]
 
 
 def _with_neighbours(sentence: Sentence) -> str:

@@ -115,8 +115,8 @@ class Unfinished(msgspec.Struct, frozen=True, kw_only=True):
 
     def span(self, number: int, rows: int) -> range:
         """The tokens of a segment, in a store of `rows`."""
-        starts = self.first_tokens(rows)
-        return range(starts[number], starts[number + 1] if number + 1 < len(starts) else rows)
+        first, stop, *_ = *self.first_tokens(rows)[number : number + 2], rows, rows
+        return range(first, stop)
 
     def first_tokens(self, rows: int) -> Sequence[int]:
         """Where each segment starts, in a store of `rows`."""

@@ -37,6 +37,11 @@ def starts_sentence(rows: pa.Table, keys: Sequence[str]) -> Array:
 
 def runs(store: Store, columns: Sequence[str]) -> Iterator[Run]:
     """These columns of each sentence, in order."""
+    _require(store, columns)
+    return _runs(store, columns, _starts(store))
+
+
+def _require(store: Store, columns: Sequence[str]) -> None:
     names = store.schema("tokens").names
     if not {"sentence_id", *columns} <= set(names) or not store.manifest.rows:
         raise ActstoreError(
@@ -44,7 +49,12 @@ def runs(store: Store, columns: Sequence[str]) -> Iterator[Run]:
             f"has {store.manifest.rows} tokens with the columns {names}. Write a store that has "
             "both."
         )
-    return _runs(store, columns, _starts(store))
+
+
+def last_tokens(store: Store) -> Array:
+    """The id of each sentence's last token."""
+    _require(store, ["sentence_id"])
+    return np.append(_starts(store)["token_id"].to_numpy()[1:], store.manifest.rows) - 1
 
 
 def _runs(store: Store, columns: Sequence[str], starts: pa.Table) -> Iterator[Run]:

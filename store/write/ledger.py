@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from msgspec.structs import replace
 
-from actstore.common.arrays import ceil_div
+from actstore.common.arrays import Array
 from actstore.common.disk import write_errors
 from actstore.common.errors import DamageError
 from actstore.common.interrupts import uninterrupted
@@ -125,15 +125,16 @@ class Ledger:
         input_crc32c: int,
         units: Mapping[str, Any] | None = None,
         provenance: Mapping[str, dict[str, Any]] | None = None,
+        token_ids: Array | None = None,
     ) -> None:
         """Commit the layers and columns as whole. The columns are gathered into a few parts.
 
         `units` gives some of the layers a table with a row for each of their units, and
-        `provenance` what is known of them only now.
+        `provenance` what is known of them only now. Partial layers hold the `token_ids`.
         """
         self.save()
         capture, rows = self.capture, self.plan.rows
-        assert sorted(self.done) == list(range(ceil_div(rows, capture.segment_rows)))
+        assert sorted(self.done) == list(range(len(capture.first_tokens(rows))))
         noted = {"input_crc32c": input_crc32c}
         extension = Extension(self._store, "float32", capture.provenance | noted, self.plan.root)
         for segment in capture.segments:
@@ -143,8 +144,8 @@ class Ledger:
         manifest = extension.finish([], list(capture.columns.values()))
         layers, arrays = dict(manifest.layers), {}
         for name, spec in capture.layers.items():
-            self._target.describe(self._layouts[name], rows)
-            arrays[spec.folder] = self._layouts[name].zarr_metadata(rows)
+            self._target.describe(self._layouts[name], spec.stored.rows, token_ids)
+            arrays[spec.folder] = self._layouts[name].zarr_metadata(spec.stored.rows)
             known = spec.provenance | noted | scrubbed((provenance or {}).get(name, {}))
             whole = replace(spec, rows=rows, provenance=known)
             layers[name] = open_layer(self._store.place, name, whole).measured()

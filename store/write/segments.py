@@ -10,9 +10,9 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from actstore.common import settings
-from actstore.common.arrays import ceil_div
+from actstore.common.arrays import Array, ceil_div
 from actstore.common.disk import write_errors
-from actstore.store.format.layout import STAMP, layout_of
+from actstore.store.format.layout import STAMP, equal_bands, held_of, layout_of
 from actstore.store.format.manifest import LayerSpec, Unfinished
 from actstore.store.layers.activations import as_activations
 from actstore.store.layers.kinds import open_layer
@@ -23,6 +23,7 @@ from actstore.store.write.fencing import Fenced
 COMMIT_SECONDS = 1  # at least, between commits
 # The rows of tiles in a segment. A small store has smaller segments, to have about SEGMENTS.
 FEWEST_BANDS, MOST_BANDS, SEGMENTS = 3, 16, 16
+FEWEST_HELD = 16  # in a segment of partial layers, as lower tiles would be mostly overhead
 
 
 def plan_capture(
@@ -46,6 +47,20 @@ def plan_capture(
         columns=columns,
         provenance=provenance,
     )
+
+
+def for_tokens(capture: Unfinished, token_ids: Array, rows: int) -> Unfinished:
+    """The same capture of only these tokens. Each of about as many segments gets an equal part."""
+    fewest = min(FEWEST_HELD, settings.sizes.tile_rows)
+    segments = min(len(capture.first_tokens(rows)), max(len(token_ids) // fewest, 1))
+    bands, tile_rows = equal_bands(ceil_div(len(token_ids), segments))
+    held, size = held_of(token_ids), bands * tile_rows
+    layers = {
+        name: replace(spec, held=held, tile_rows=tile_rows, tile_rows_per_shard=bands)
+        for name, spec in capture.layers.items()
+    }
+    starts = [0, *token_ids[size::size].tolist()]
+    return replace(capture, segment_rows=size, layers=layers, starts=starts)
 
 
 class Plan(NamedTuple):
@@ -82,16 +97,21 @@ class SegmentWriter:
         with write_errors(plan.root):  # the folder goes when this object does
             self._scratch = tempfile.TemporaryDirectory(dir=plan.work) if plan.target else None
 
-    def write(self, rows: range, layers: Mapping[str, Any], columns: pa.Table) -> None:
-        """Take the next `rows`. Those that belong to a neighbouring segment are left out."""
+    def write(
+        self, rows: range, layers: Mapping[str, Any], columns: pa.Table, held: Array | None = None
+    ) -> None:
+        """Take the next `rows`. Those that belong to a neighbouring segment are left out.
+
+        Partial layers have a row only for the tokens `held`, which all lie in this segment.
+        """
         start, stop = max(rows.start, self._span.start), min(rows.stop, self._span.stop)
         assert start == self._next
         inside, self._next = slice(start - rows.start, stop - rows.start), stop
         self._columns.append(columns[inside])
         with write_errors(self._plan.root):
             for index, (name, spec) in enumerate(self._plan.capture.layers.items()):
-                batch = as_activations(name, layers[name])[inside]
-                batch.check_range(spec.dtype, start)
+                batch = as_activations(name, layers[name])[inside if held is None else slice(None)]
+                batch.check_range(spec.dtype, start if held is None else held)
                 if name not in self._shards:
                     layer = open_layer(self._plan.root, name, spec)
                     self._shards[name] = layer.draft_shard(self._number, self._draft(index))

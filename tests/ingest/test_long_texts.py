@@ -131,9 +131,9 @@ def test_logits_and_masks_follow_batch_tokens(tmp_path, real_tiles, name):
 def test_only_the_rows_of_one_segment_are_held(tmp_path, monkeypatch, name):
     held, write = [], SegmentWriter.write
 
-    def record(writer, rows, layers, columns):
+    def record(writer, rows, layers, *others):
         held.append(len(layers["final"]))
-        write(writer, rows, layers, columns)
+        write(writer, rows, layers, *others)
 
     monkeypatch.setattr(SegmentWriter, "write", record)
     tiles.change(monkeypatch, tile_rows=16)
