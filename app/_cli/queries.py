@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import actstore
-from actstore._cli.options import cli, memory_limit, output_options, pairs, scheduler
+from actstore._cli.options import cli, memory_limit, output_options, overwrite, pairs, scheduler
 
 
 @cli.command()
@@ -28,6 +28,10 @@ def info(store: str, format: str) -> None:
 @output_options
 @click.option("--param", multiple=True, metavar="NAME=VALUE", help="Bind $NAME to JSON or text.")
 @click.option("--table", multiple=True, metavar="NAME=FILE", help="CSV, JSONL or Parquet to join.")
+@click.option("--to-store", metavar="PATH", help="Write the answer as a store, vectors as layers.")
+@click.option("--group", metavar="A,B", help="Its rows that agree in these columns stay together.")
+@click.option("--dtype", help="Of its layers: float32, or float16 for half the size.")
+@overwrite
 @memory_limit
 @scheduler
 def sql(
@@ -36,6 +40,10 @@ def sql(
     file: Path | None,
     param: Sequence[str],
     table: Sequence[str],
+    to_store: str | None,
+    group: str | None,
+    dtype: str | None,
+    overwrite: bool,
     memory_limit: str | None,
     **output: Any,
 ) -> None:
@@ -46,12 +54,19 @@ def sql(
 
     if query is not None and file is not None:
         raise click.UsageError("Give either a QUERY or --file, not both.")
+    if to_store is None and (group or dtype or overwrite):
+        raise click.UsageError("--group, --dtype and --overwrite go with --to-store PATH.")
     dataset = actstore.open(store, memory_limit=memory_limit)
     params = {name: _json_or_text(value) for name, value in pairs(param, "--param")}
     tables = {name: read_table(Path(path).expanduser()) for name, path in pairs(table, "--table")}
 
     def answer(text: str) -> None:
-        write(dataset.sql(text, params, tables=tables), sys.stdout.buffer, **output)
+        result = dataset.sql(text, params, tables=tables)
+        if to_store is None:
+            write(result, sys.stdout.buffer, **output)
+        else:
+            options: dict[str, Any] = {"group": group, "dtype": dtype or "float32"}
+            click.echo(result.to_store(to_store, overwrite=overwrite, **options))
 
     if query and query.endswith(".sql") and (" " not in query or Path(query).is_file()):
         file = Path(query)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
     from actstore.queries.data import Data
     from actstore.queries.export.batches import Batches
+    from actstore.queries.export.sentence_batches import SentenceBatches
 
 
 def open(
@@ -89,31 +90,47 @@ class Dataset(Analyses, Changes):
         """
         from actstore.queries.sql.run.query import run
 
-        arguments = self._store(), query, self._resources, copy.deepcopy(params), tables
-        return Result(functools.partial(run, *arguments))
+        store, params = self._store(), copy.deepcopy(params)
+        result = Result(functools.partial(run, store, query, self._resources, params, tables))
+        result._source = store, query, params
+        return result
 
     def batches(
         self,
         layers: Names,
         batch_size: int = 4096,
         *,
+        columns: Names | None = None,
         where: str | None = None,
         seed: int = 0,
     ) -> "Batches":
-        """A torch IterableDataset of shuffled batches: dicts of token_id and each layer.
+        """A torch IterableDataset of shuffled batches: dicts of token_id, `columns` and `layers`.
 
         Each token that fits `where` and lacks no value comes once an epoch, also across the
         workers of a DataLoader(batch_size=None). Call its `set_epoch` for another order. A sparse
         layer comes as a sparse COO tensor.
         """
-        from actstore.queries.export.batches import Batches
-        from actstore.queries.export.token_ids import TokenIds
+        from actstore.queries.export.batches import token_batches
 
-        data = self._data()
-        sources = data.sources(layers)
-        rows = TokenIds(data.complete(sources, data.select(where)))
-        chosen = [source.layer for source in sources]
-        return Batches(chosen, rows, batch_size, seed, data.resources.memory)
+        return token_batches(self._data(), layers, batch_size, columns, where, seed)
+
+    def sentence_batches(
+        self,
+        layers: Names,
+        batch_size: int = 32,
+        *,
+        columns: Names | None = None,
+        where: str | None = None,
+        seed: int = 0,
+    ) -> "SentenceBatches":
+        """Like `batches`, but of whole sentences, padded to [sentence, token].
+
+        `mask` marks the tokens that fit `where` and lack no value; layers are 0 elsewhere. The
+        column `head` comes as a place in the sentence. `read(sentence_id)` gives chosen sentences.
+        """
+        from actstore.queries.export.sentence_batches import SentenceBatches
+
+        return SentenceBatches(self._data(), layers, batch_size, columns, where, seed)
 
     def to_xarray(
         self, layers: Names | None = None, *, columns: Names | None = None

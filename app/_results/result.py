@@ -7,13 +7,17 @@ from typing import TYPE_CHECKING, Any, Self
 import pyarrow as pa
 
 from actstore import _display
+from actstore.common.aliases import Names
 from actstore.common.errors import ActstoreError
-from actstore.common.files import PathLike
+from actstore.common.files import PathLike, local_path
+from actstore.store.reader import Store
 from actstore.store.tables.columns import without_decimals
 
 if TYPE_CHECKING:
     import pandas
     from matplotlib.figure import Figure
+
+    from actstore._dataset.dataset import Dataset
 
 HELD_BYTES = 256 << 20
 
@@ -29,6 +33,7 @@ class Result:
 
     def __init__(self, run: Callable[[], Iterator[pa.RecordBatch]]) -> None:
         self._run = run
+        self._source: tuple[Store, str, Any] | None = None  # with the query and its parameters
         self._with_plot(None)
         self._head: list[pa.RecordBatch] = []
         self._complete = True
@@ -76,6 +81,28 @@ class Result:
                 f"pandas cannot hold a column of this answer ({error}). Cast it to VARCHAR, or use "
                 "to_arrow()."
             ) from None
+
+    def to_store(
+        self,
+        path: PathLike,
+        *,
+        group: Names | None = None,
+        dtype: Any = "float32",
+        overwrite: bool = False,
+    ) -> "Dataset":
+        """Write a store with a token for each row and a layer for each vector, and open it.
+
+        Analyses keep together the rows that agree in the columns `group`. By default those are
+        the rows from one sentence, if the result has a sentence_id or a token_id to tell it by.
+        """
+        import actstore
+        from actstore.queries.export.new_store import Source, write_store
+
+        keys = [key.strip() for key in group.split(",")] if isinstance(group, str) else group
+        root, source = local_path(path), self._source and Source(*self._source)
+        schema = self._head[0].schema
+        write_store(root, schema, self._batches(), source, list(keys or []), dtype, overwrite)
+        return actstore.open(root)
 
     def plot(self, path: PathLike | None = None) -> "Figure":
         """Draw an analysis as a matplotlib figure, and save it if `path` names a file."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import dask.array
 import numpy as np
+import pyarrow as pa
 import xarray
 
 from actstore.common import settings
@@ -13,6 +14,7 @@ from actstore.common.errors import unknown
 from actstore.store.format.stale import warn_of_stale
 from actstore.store.layers.layer import Layer
 from actstore.store.reader import Store
+from actstore.store.tokens.sentence_columns import SentenceLookup, sentence_columns
 
 CHUNK_UNITS = 128  # at most; the tiles of a sparse layer span all its units
 
@@ -21,10 +23,14 @@ def to_xarray(
     store: Store, layers: Sequence[Layer], columns: Sequence[str] | None
 ) -> xarray.Dataset:
     known = store.schema("tokens").names
-    for name in columns or []:
-        if name not in known:
-            raise unknown("column", name, known)
-    table = store.table("tokens").read(known if columns is None else list(columns))
+    others = [field.name for field in sentence_columns(store).values()]
+    names = known if columns is None else list(columns)
+    for name in names:
+        if name not in known + others:
+            raise unknown("column", name, known + others)
+    lookup = SentenceLookup(store, {name.lower() for name in names if name in others})
+    tokens = lookup.beside(store.table("tokens"))
+    table = pa.Table.from_batches(tokens.batches(names), pa.schema(map(tokens.schema.field, names)))
     warn_of_stale(store.manifest, table.column_names)
     coordinates = {name: ("token", np.asarray(table[name])) for name in table.column_names}
     widths = {layer.spec.units for layer in layers}

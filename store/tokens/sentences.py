@@ -67,16 +67,20 @@ def _runs(store: Store, columns: Sequence[str], starts: pa.Table) -> Iterator[Ru
             yield Run(key.pop("token_id"), key, dict(zip(columns, values, strict=True)))
 
 
-def _starts(store: Store) -> pa.Table:
-    """The first token and the key of each sentence."""
-    keys = key_columns(store)
-    found: list[pa.Table] = []
+def run_starts(store: Store, keys: Sequence[str]) -> pa.Table:
+    """The first token_id and the `keys` of each run of tokens that agree in these columns."""
     last = store.table("tokens").schema_of(["token_id", *keys]).empty_table()
+    found = [last]
     for batch in store.batches("tokens", last.column_names):
         rows = pa.concat_tables([last, pa.table(batch)])
         found.append(rows.filter(starts_sentence(rows, keys)).slice(len(last)))
         last = rows.slice(len(rows) - 1)
-    starts = pa.concat_tables(found)
+    return pa.concat_tables(found)
+
+
+def _starts(store: Store) -> pa.Table:
+    """The first token and the key of each sentence."""
+    starts = run_starts(store, keys := key_columns(store))
     firsts = starts.group_by(keys).aggregate([("token_id", "min")])["token_id_min"]
     is_repeat = pc.invert(pc.is_in(starts["token_id"], firsts.combine_chunks()))
     faulty = starts.filter(pc.or_(is_repeat, starts["sentence_id"].is_null()))

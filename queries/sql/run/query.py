@@ -27,7 +27,7 @@ from actstore.queries.sql.run.catalog import build_catalog, define_units
 from actstore.queries.sql.run.describe import describe
 from actstore.queries.sql.run.errors import translated
 from actstore.queries.sql.run.explain import explain
-from actstore.queries.sql.run.sentence_columns import with_sentence_columns
+from actstore.queries.sql.run.sentence_columns import keep_stars, with_sentence_columns
 from actstore.queries.sql.run.steps import StepRunner
 from actstore.queries.sql.session import Session
 from actstore.queries.vectors.program import Irregular
@@ -120,6 +120,7 @@ def _plan(
     has_units = UNITS not in map(str.lower, tables or {})  # a user's table takes precedence
     try:
         root = exp.Paren(this=dialect.parse(query))
+        keep_stars(root.this, session)
         if has_units and (needs := unit_needs(root, session)) is not None:
             define_units(session, draft, needs)
         if functions.may_join_on_range(root):

@@ -1,9 +1,13 @@
 """Giving `tokens` those columns of `sentences` that a query names and cannot find elsewhere."""
 
+import itertools
 from collections.abc import Callable
 
 import duckdb
+from sqlglot import exp
 
+from actstore.queries.sql.parse import dialect
+from actstore.queries.sql.parse.dialect import Node
 from actstore.queries.sql.plan import Plan
 from actstore.queries.sql.session import Session
 from actstore.store.tokens.sentence_columns import SentenceLookup, sentence_columns
@@ -21,14 +25,43 @@ def with_sentence_columns(session: Session, words: set[str], attempt: Callable[[
     named = words & sentence_columns(session.store).keys() if may_read_tokens else set()
     added = [USER] if USER in named and "sentences" not in words else []
     while True:
-        session.sentences = SentenceLookup(session.store, added)
+        session.sentences, others = SentenceLookup(session.store, added), named - set(added)
         try:
             plan = attempt()
-            if named - set(added):
+            if others:
                 session.describe(plan.sql)
             return plan
         except duckdb.BinderException as error:
-            cause = str(error).partition("\n")[0].lower()
-            if not (missed := [name for name in named - set(added) if f'"{name}"' in cause]):
+            if not others:
                 raise
-            added += sorted(missed)
+            cause = str(error).partition("\n")[0].lower()
+            # The error may name none, as when WHERE took the name for an aggregate's alias.
+            added += sorted([name for name in others if f'"{name}"' in cause] or others)
+
+
+def keep_stars(query: Node, session: Session) -> None:
+    """Keep the added columns out of the answer's `*`, which thus does not depend on WHERE."""
+    if not (isinstance(query, exp.Select) and session.sentences.fields):
+        return
+    ctes = {cte.alias.lower() for cte in query.ctes}
+    clauses = dialect.clauses(query, ("from_", "joins"))
+    sources = [c.this for c in clauses if c.args.get("kind") not in ("SEMI", "ANTI")]
+    joins = query.args.get("joins") or []
+    if any(join.method == "NATURAL" for join in joins):
+        return
+    keys = {key.name.lower() for join in joins for key in join.args.get("using") or []}
+    tables = [
+        table.alias_or_name
+        for table in sources
+        if isinstance(table, exp.Table)
+        and table.name.lower() in {"tokens", "activations"} - ctes
+        and not table.args.get("pivots")
+    ]
+    for item in query.expressions:
+        star, prefix = (item.this, item.table) if isinstance(item, exp.Column) else (item, "")
+        if isinstance(star, exp.Star):
+            kept = keys | {name.name.lower() for name in star.find_all(exp.Identifier)}
+            names = [f.name for f in session.sentences.fields if f.name.lower() not in kept]
+            for table, name in itertools.product(tables, names):
+                if prefix.lower() in ("", table.lower()):
+                    star.append("except_", exp.column(name, table, quoted=True))
