@@ -21,7 +21,8 @@ VALUES_AT_ONCE = 200_000  # as Python objects
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 
 
-def write(result: Result, out: BinaryIO, format: str, *, raw: bool, max_rows: int) -> None:
+def write(result: Result, out: BinaryIO, format: str, *, raw: bool | None, max_rows: int) -> None:
+    """`raw` is the option --raw, and None where the user has no such option."""
     if format == "table":
         out.write(f"{_display.as_text(*result._first_rows(), max_rows)}\n".encode())
     elif format == "parquet":
@@ -32,7 +33,7 @@ def write(result: Result, out: BinaryIO, format: str, *, raw: bool, max_rows: in
     out.flush()
 
 
-def _csv(result: Result, raw: bool, to_terminal: bool) -> Iterator[str]:
+def _csv(result: Result, raw: bool | None, to_terminal: bool) -> Iterator[str]:
     """CSV text. NULL is empty, and what a spreadsheet would run as a formula gets a leading '."""
     guarded: list[str] = []
 
@@ -56,9 +57,10 @@ def _csv(result: Result, raw: bool, to_terminal: bool) -> Iterator[str]:
     yield lines([result.columns])
     yield from map(lines, _rows(result))
     if guarded:
+        ways = "JSON and Parquet" if raw is None else "JSON, Parquet and --raw"
         warn(
-            f"Text such as {guarded[0]!r} got a leading ', for spreadsheets. JSON, Parquet and "
-            "--raw keep it as it is."
+            f"Text such as {guarded[0]!r} got a leading ', for spreadsheets. {ways} keep it as it "
+            "is."
         )
 
 
