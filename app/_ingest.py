@@ -7,13 +7,19 @@ from typing import Any
 
 from actstore._dataset.changes import tokens_where
 from actstore._dataset.dataset import Dataset
-from actstore.common.errors import unknown
+from actstore.common.arrays import Array
+from actstore.common.errors import ActstoreError, unknown
 from actstore.common.files import PathLike, local_path
+from actstore.common.resources import Resources
 from actstore.ingest.corpus.corpus import Corpus
 from actstore.ingest.corpus.preview import preview
 from actstore.ingest.corpus.tables.views import get_view
+from actstore.ingest.growth.append import append_corpus
 from actstore.ingest.models.options import Layers, Options
 from actstore.ingest.pipeline import ingest
+from actstore.store.format.manifest import is_store
+from actstore.store.reader import Store
+from actstore.store.write.destination import holds_nothing
 
 
 def from_corpus(
@@ -37,6 +43,7 @@ def from_corpus(
     skip_bad: bool = False,
     encoding: str | None = None,
     overwrite: bool = False,
+    append: bool = False,
     progress: bool = True,
     **options: Any,
 ) -> Dataset:
@@ -57,6 +64,9 @@ def from_corpus(
     `options` are as in `Dataset.capture`, whose `where` is `capture_where` here.
     `view` defaults to the model's, or else to "words".
     Malformed sentences stop the run, unless `skip_bad`. The same call resumes one that stopped.
+
+    `append` adds the corpus to the store at `out`, if there is one, and repeats its captures on
+    the new text. `model` is then needed only if it is not on the Hub or in a folder nearby.
     """
     read = functools.partial(
         Corpus,
@@ -74,18 +84,30 @@ def from_corpus(
         encoding=encoding,
         progress=progress,
     )
-    ingest(
-        read,
-        local_path(out),
-        model=model,
-        options=Options.of({"layers": layers, "where": capture_where, **options}),
-        select=tokens_where,
-        view=view,
-        where=where,
-        overwrite=overwrite,
-        progress=progress,
-    )
+    if overwrite and append:
+        raise ActstoreError("A store is either replaced or appended to. Choose one of the two.")
+    asked = Options.of({"layers": layers, "where": capture_where, **options})
+    given = {"model": model, "options": asked, "view": view, "where": where, "progress": progress}
+    if append and is_store(root := local_path(out)) and not holds_nothing(root):
+        append_corpus(read, root, select=_fresh_tokens_where, extend=_extended, **given)
+    else:
+        ingest(read, local_path(out), select=tokens_where, overwrite=overwrite, **given)
     return Dataset(out)
+
+
+def _fresh_tokens_where(store: Store, where: str) -> Array:
+    from actstore.queries.derive.extend import stale_in
+
+    if stale := stale_in(store, where):
+        raise ActstoreError(f"{stale[0]} has no values for the new tokens.")
+    return tokens_where(store, where)
+
+
+def _extended(draft: Store) -> Store:
+    from actstore.queries.data import Data
+    from actstore.queries.derive.extend import extend_columns
+
+    return extend_columns(Data(draft, Resources.parse(None)))
 
 
 def preview_corpus(
@@ -100,7 +122,7 @@ def preview_corpus(
     The text has the format, the roles of columns, the counts and the first sentences. The same
     warnings and errors are given, and nothing is written.
     """
-    known = inspect.signature(Corpus).parameters.keys() - {"corpus"}
+    known = inspect.signature(Corpus).parameters.keys() - {"corpus", "follows"}
     if strays := sorted(options.keys() - known):
         raise unknown("option for reading", strays[0], sorted(known))
     return preview(Corpus(corpus, **options), get_view(view or "words"), where)

@@ -50,6 +50,7 @@ reading_options = together(
 @click.option("--view", help=f"{VIEWS}.  [default: the model's, or words]")
 @reading_options
 @overwrite
+@click.option("--append", is_flag=True, help="Add it to that store, and repeat its captures.")
 @click.option("--capture-where", metavar="SQL", help="Store only the tokens that fit.")
 @capture_options
 @scheduler

@@ -66,6 +66,8 @@ def _requests(layers: Layers) -> list[tuple[str, str | None]]:
 def _matches(model: Model, survey: Survey, pattern: str) -> dict[str, Site]:
     """The sites that fit a pattern, by their names as the user spells them."""
     sites, stem = offered(model, survey), f"{model.path_prefix}."
+    if " of " in pattern and (found := _described(model, survey, pattern)):
+        return found
     # A glob must not pass over a layer that exists but failed its check.
     for name, reason in survey.unusable.items():
         if reason in (NOT_ADDED, NOT_BLOCKS) and _fits(name, pattern):
@@ -88,6 +90,15 @@ def _matches(model: Model, survey: Survey, pattern: str) -> dict[str, Site]:
         f"Unknown layer {pattern!r}.{did_you_mean(pattern, [*sites, *short])} "
         + _choices(model, survey)
     )
+
+
+def _described(model: Model, survey: Survey, tap: str) -> dict[str, Site]:
+    """The site that a stored layer's provenance describes, which is how an append names it."""
+    for sites in (lambda: offered(model, survey), lambda: inner(model, survey).sites):
+        for name, site in sites().items():
+            if str(site.tap) == tap:
+                return {name: site}
+    return {}
 
 
 def _fitting(sites: dict[str, Site], pattern: str, stem: str) -> dict[str, Site]:

@@ -6,7 +6,7 @@ import pickle
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -37,6 +37,13 @@ from actstore.ingest.corpus.tables.where import chosen_sentences
 BLOCK_WORDS = 50_000
 
 
+class Earlier(NamedTuple):
+    """The files and the depth columns of a store that a corpus is appended to."""
+
+    sources: Sequence[str] = ()
+    depths: Sequence[str] = ()
+
+
 class Corpus:
     """A corpus. All its files are parsed at once, so faults are known before anything is written.
 
@@ -59,7 +66,9 @@ class Corpus:
         skip_bad: bool = False,
         encoding: str | None = None,
         progress: bool = False,
+        follows: Earlier | None = None,
     ) -> None:
+        self._earlier = follows or Earlier()
         self._options = options = Options(
             field=_joined("field", field),
             columns=_names("columns", columns),
@@ -85,7 +94,7 @@ class Corpus:
         _check_options(options, self.format, reader.OPTIONS)
         self._reader = reader(self._files, options)
         self._faults = Faults(self.format, self._reader.UNIT, skip_bad)
-        self._layout = Layout(self.format, self._reader.HAS_HEADS)
+        self._layout = Layout(self.format, self._reader.HAS_HEADS, self._earlier.depths)
         self._checks = self._choose_checks()
         self._progress = progress
         self._spill = tempfile.TemporaryFile()  # noqa: SIM115
@@ -170,7 +179,7 @@ class Corpus:
 
     @functools.cached_property
     def _splits(self) -> dict[File, str]:
-        splits = file_splits([file.source for file in self._files])
+        splits = file_splits([file.source for file in self._files], self._earlier.sources)
         return dict(zip(self._files, splits, strict=True)) if splits else {}
 
     def _report(self) -> None:

@@ -15,11 +15,20 @@ _NAMES = {
 _SHORT_NAMES = {"tr": "train", "va": "dev", "te": "test"}  # in a file's name they are languages
 
 
-def file_splits(sources: Sequence[str]) -> list[str] | None:
-    """Each file's split, if the names of the files or their folders divide the whole corpus."""
-    named = [_split_in_path(Path(source.lower())) for source in sources]
+def file_splits(sources: Sequence[str], earlier: Sequence[str] = ()) -> list[str] | None:
+    """Each file's split, if the names of the files or their folders divide the whole corpus.
+
+    That includes the `earlier` files of a store that these are appended to.
+    """
+    before, named = ([_split_in_path(Path(s.lower())) for s in some] for some in (earlier, sources))
     splits = [split for split in named if split]
-    if len(splits) == len(named) and len(set(splits)) > 1:
+    if all([*before, *named]) and len({*before, *named}) > 1:
+        if len(set(before)) == 1:
+            warn(
+                f"The new sentences get their split from their files' names. Those of {earlier[0]} "
+                "keep the splits that a hash of their words gave them, so `split` is not the "
+                "corpus's own. For that, ingest all of the files together."
+            )
         return splits
     if len(splits) >= len(named) / 10:  # among many files, test-x.lisp is no split
         warn(

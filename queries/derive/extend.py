@@ -31,15 +31,16 @@ def extend_columns(data: Data) -> Store:
         for name in group.names
         if isinstance(recipes.get(name), str) and name in stale_columns(data.store.manifest)
     }
-    while name := next((n for n, sql in waiting.items() if not uses_stale(data, sql)), None):
+    while name := next((n for n, sql in waiting.items() if not stale_in(data.store, sql)), None):
         with suppress(ActstoreError):
             data = Data(_extended(data, name, waiting.pop(name)), data.resources)
     return data.store
 
 
-def uses_stale(data: Data, sql: str) -> bool:
-    stale = {name.lower() for name in stale_names(data.store.manifest)}
-    return bool(stale & {sql.lower(), *names_used(data.store, sql)})
+def stale_in(store: Store, sql: str) -> list[str]:
+    """The stale columns and layers that an expression may read."""
+    used = {sql.lower(), *names_used(store, sql)}
+    return [name for name in stale_names(store.manifest) if name.lower() in used]
 
 
 def _extended(data: Data, name: str, sql: str) -> Store:

@@ -4,16 +4,46 @@ import json
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
-from actstore.common.errors import printable
-from actstore.store.format.manifest import LayerSpec, Manifest
+from msgspec.structs import replace
+
+from actstore.common.errors import printable, warn
+from actstore.common.files import replace_file
+from actstore.store.format.manifest import CARD, LayerSpec, Manifest
+from actstore.store.format.privacy import scrubbed
 from actstore.store.format.stale import stale_names
+from actstore.store.reader import Store
 
 
 def card(manifest: Manifest, columns: Mapping[str, Sequence[str]], address: str) -> str:
     """Write the card from a scrubbed manifest. `address` is where readers will find the store."""
     return "\n".join(_lines(manifest, columns, address)) + "\n"
+
+
+def renew_card(old: Store, new: Store) -> None:
+    """Make the card of a copy describe it after an append, unless someone has edited it."""
+    if (path := new.root / CARD).is_file():
+        with suppress(OSError):
+            if path.read_bytes() == _card_in_folder(old):
+                replace_file(path, _card_in_folder(new))
+                return
+        warn(
+            f"{path} is kept, and does not credit the new corpus. `actstore copy` writes a new one."
+        )
+
+
+def _card_in_folder(store: Store) -> bytes:
+    def public(part: Any) -> Any:
+        return replace(part, provenance=scrubbed(part.provenance))
+
+    manifest = store.manifest
+    layers = {name: public(spec) for name, spec in manifest.layers.items()}
+    manifest = replace(public(manifest), layers=layers, columns=[*map(public, manifest.columns)])
+    return card(
+        manifest, {name: store.schema(name).names for name in manifest.tables}, "."
+    ).encode()
 
 
 def _lines(manifest: Manifest, columns: Mapping[str, Sequence[str]], address: str) -> Iterator[str]:

@@ -1,8 +1,10 @@
 """Guards against mixing up a store's ids, which count from 0, with a corpus's or an original's."""
 
 from collections.abc import Collection
+from typing import Any
 
 from actstore.common.errors import ActstoreError
+from actstore.store.format.manifest import Manifest
 from actstore.store.reader import Store
 
 CORPUS_PREFIX = "corpus_"  # for a column of the corpus whose name the store uses too
@@ -10,13 +12,23 @@ CORPUS_ID = f"{CORPUS_PREFIX}sentence_id"
 _RENUMBERED = ("sentence_id", "document_id")
 
 
+def corpora(manifest: Manifest) -> list[dict[str, Any]]:
+    """What `ingest` noted of the corpus that made the store, and of each that it appended.
+
+    There is none if a writer made it. Users may have a "corpus" in their provenance too.
+    """
+    notes = [note.get("corpus") for note in (manifest.provenance, *manifest.notes("appended"))]
+    found = [note for note in notes if isinstance(note, dict) and "files" in note]
+    return found if "view" in manifest.provenance and notes[0] in found else []
+
+
 def filters(store: Store) -> list[str]:
     """The conditions by which `ingest` and `copy` left tokens out."""
-    return _filters([store.manifest.provenance.get("corpus"), *store.manifest.notes("copies")])
+    return _filters([*corpora(store.manifest), *store.manifest.notes("copies")])
 
 
-def _filters(notes: list[object]) -> list[str]:
-    return [str(note["where"]) for note in notes if isinstance(note, dict) and note.get("where")]
+def _filters(notes: list[dict[str, Any]]) -> list[str]:
+    return [str(note["where"]) for note in notes if note.get("where")]
 
 
 def refuse_cut_sentences(store: Store, what: str) -> None:
@@ -43,7 +55,7 @@ def check_numbering(store: Store, keys: Collection[str], is_checked: bool) -> No
             "This store is a copy of some tokens, so the ids that you give could be its own or the "
             "original's. Say which, with --on token_id or --on original_token_id (on= in Python)."
         )
-    where = _filters([store.manifest.provenance.get("corpus")])  # a copy keeps these ids
+    where = _filters(corpora(store.manifest))  # a copy keeps these ids
     if where and not is_checked and (ids := [key for key in keys if key in _RENUMBERED]):
         raise ActstoreError(
             f"This store was made with --where {where[0]!r}, so its {ids[-1]} is not that of the "

@@ -12,6 +12,7 @@ from actstore.common.arrays import Array
 from actstore.store.format.manifest import Manifest, TableName
 from actstore.store.format.names import SENTENCE_KEYS
 from actstore.store.reader import Store
+from actstore.store.tokens.numbering import corpora
 
 Key = tuple[Any, ...]
 
@@ -40,7 +41,7 @@ class SentenceIds:
     """
 
     def __init__(self, manifest: Manifest | None) -> None:
-        self._is_corpus = manifest is not None and _is_corpus(manifest)
+        self._is_corpus = manifest is not None and bool(corpora(manifest))
         self._in_tokens, self._in_sentences, self._documents = _KeySet(), _KeySet(), _KeySet()
         self._in_this_append = _KeySet()
         self._last_document: Key | None = None
@@ -239,12 +240,6 @@ def _id_columns(store: Store, name: TableName, cuts: Sequence[int] = ()) -> Iter
         for start, stop in itertools.pairwise([0, *inner, len(table)]):
             yield table[start:stop]
         first += len(table)
-
-
-def _is_corpus(manifest: Manifest) -> bool:
-    """Whether `ingest` made the store. Users may have a "corpus" in their provenance too."""
-    corpus = manifest.provenance.get("corpus")
-    return "view" in manifest.provenance and isinstance(corpus, dict) and "files" in corpus
 
 
 def _append_starts(manifest: Manifest) -> list[int]:

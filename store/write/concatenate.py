@@ -11,13 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import replace
 
+from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError
 from actstore.common.progress import progress_bar
 from actstore.store.format.manifest import ColumnGroup, LayerSpec, Part, TableName
 from actstore.store.format.stale import STALE, stale_columns
 from actstore.store.layers.activations import Activations, SparseActivations, as_activations
 from actstore.store.layers.layer import Layer
-from actstore.store.layers.layer_writer import appending
+from actstore.store.layers.layer_writer import PartialWriter, appending
 from actstore.store.reader import Store
 from actstore.store.tables.columns import conform, with_columns
 from actstore.store.tables.table_writer import TableWriter
@@ -55,51 +56,65 @@ def joint_schema(store: Store, more: Store, table: TableName) -> pa.Schema:
     return pa.schema(fields.values())
 
 
-def with_tables(
-    store: Store, more: Store, columns: Mapping[str, str], zeros: Sequence[str] = ()
-) -> Store:
-    """A draft with the tables of both stores, renumbered, and no layers.
+def with_tables(store: Store, more: Store, depths: Sequence[str]) -> Store:
+    """A draft with the tables of both stores, renumbered, and no added columns or layers.
 
-    `columns` says which column of `more` continues each added one; the others become stale.
-    A column that only one store has is NULL in the other, or 0 if it is among the `zeros`.
+    A column that only one store has is NULL in the other. One of the `depths` is 0 instead, as
+    the other's trees lack its label.
     """
     manifest, offsets = store.manifest, _offsets(store, more)
     tables = dict(manifest.tables)
     for table in more.manifest.tables:
         schema, parts = joint_schema(store, more, table), tables.get(table, [])
-        is_alike = schema == base_schema(store, table)
+        is_alike, zeros = schema == base_schema(store, table), depths if table == "tokens" else ()
         writer = TableWriter(store.root, table, parts if is_alike else [])
         writer.write(schema.empty_table())
         for rows in _rows(store, table) if parts and not is_alike else ():
-            writer.write(_fitted(rows, schema, zeros, table))
+            writer.write(_fitted(_with_zeros(rows, zeros), schema))
         for rows in _rows(more, table):
             for name in offsets[table].keys() & rows.column_names:
                 shifted = pc.add(rows[name], offsets[table][name]).cast(rows[name].type)
                 rows = rows.set_column(rows.column_names.index(name), name, shifted)
-            writer.write(_fitted(rows, schema, zeros, table))
+            writer.write(_fitted(_with_zeros(rows, zeros), schema))
         tables[table] = writer.finish()
-    groups = [_longer_group(store, more, group, columns) for group in manifest.columns]
     total = manifest.rows + more.manifest.rows
-    draft = replace(manifest, rows=total, tables=tables, columns=groups, layers={})
-    return Store(store.place, draft)
+    return Store(store.place, replace(manifest, rows=total, tables=tables, columns=[], layers={}))
+
+
+def with_added(store: Store, more: Store, draft: Store, columns: Mapping[str, str]) -> Store:
+    """The `draft` with the store's added columns, continued by these of `more`, or else stale."""
+    groups = [_longer_group(store, more, group, columns) for group in store.manifest.columns]
+    return Store(store.place, replace(draft.manifest, columns=groups))
 
 
 def with_layers(
-    store: Store, more: Store, draft: Store, layers: Mapping[str, str], progress: bool
+    store: Store, more: Store, draft: Store, layers: Mapping[str, str | None], progress: bool
 ) -> Store:
-    """The `draft` with the store's layers, continued by these of `more`, or else stale."""
+    """The `draft` with the store's layers, continued by these of `more`, or else stale.
+
+    None continues a partial layer that holds none of the new tokens.
+    """
     rows, specs = more.manifest.rows, {}
-    store.place.check_room(sum(more.layers[name].nbytes for name in layers.values()))
-    with progress_bar("Appending", rows * len(store.layers), progress and bool(layers)) as advance:
+    sources = {name: more.layers[source] for name, source in layers.items() if source}
+    store.place.check_room(sum(source.nbytes for source in sources.values()))
+    with progress_bar("Appending", len(store.layers), progress and bool(sources)) as advance:
         for name, layer in store.layers.items():
-            writer = appending(store.root, layer.spec)
-            source = more.layers[layers[name]] if name in layers else None
-            for batch in _missing(layer, rows) if source is None else _values(source, layer.spec):
-                writer.write(batch)
-                advance(batch.rows)
+            writer, source = appending(store.root, layer.spec), sources.get(name)
+            if isinstance(writer, PartialWriter):
+                if source:
+                    for places, batch in _values(source.stored, layer.spec):
+                        writer.add(source.held()[places] + writer.tokens, batch)
+                writer.tokens += rows
+            elif source:
+                for _, batch in _values(source, layer.spec):
+                    writer.write(batch)
+            else:
+                for batch in _missing(layer, rows):
+                    writer.write(batch)
             specs[name] = spec = writer.finish()
-            if source is None:
+            if name not in layers:
                 specs[name] = replace(spec, provenance={STALE: layer.spec.rows} | spec.provenance)
+            advance(1)
     return Store(store.place, replace(draft.manifest, layers=specs))
 
 
@@ -141,10 +156,15 @@ def _rows(store: Store, table: TableName) -> Iterator[pa.Table]:
     return map(pa.table, store.batches(table, base_schema(store, table).names))
 
 
-def _fitted(rows: pa.Table, schema: pa.Schema, zeros: Sequence[str], table: str) -> pa.Table:
-    for name in {*zeros} & {*schema.names} - {*rows.column_names} if table == "tokens" else ():
-        rows = rows.append_column(name, [np.zeros(len(rows), np.int32)])
-    return conform(with_columns(rows, schema), schema, table)
+def _fitted(rows: pa.Table, schema: pa.Schema) -> pa.Table:
+    return conform(with_columns(rows, schema), schema, "the appended rows")
+
+
+def _with_zeros(tokens: pa.Table, depths: Sequence[str]) -> pa.Table:
+    for name in depths if "depth" in tokens.column_names else ():
+        if name not in tokens.column_names:
+            tokens = tokens.append_column(name, pc.multiply(tokens["depth"], 0))
+    return tokens
 
 
 def _longer_group(
@@ -157,20 +177,21 @@ def _longer_group(
     for batch in more.batches("tokens", list(dict.fromkeys(["token_id", *known.values()]))):
         values = {name: batch[source] for name, source in known.items()}
         rows = pa.table({"token_id": pc.add(batch["token_id"], first), **values})
-        writer.write(_fitted(rows, writer.schema, (), "tokens"))
+        writer.write(_fitted(rows, writer.schema))
     parts: list[Part] = writer.finish()
     stale = {name: earlier.get(name, first) for name in group.names if name not in known}
     marked = group.provenance | ({STALE: stale} if stale else {})
     return replace(group, parts=parts, provenance=marked)
 
 
-def _values(source: Layer, spec: LayerSpec) -> Iterator[Activations]:
-    """The rows of `source`, with the units that a layer kept of it when it was copied."""
+def _values(source: Layer, spec: LayerSpec) -> Iterator[tuple[Array, Activations]]:
+    """The rows of `source` and their values, in the units that a copied layer has kept."""
     units = np.array(spec.provenance.get("original_units", range(spec.units)))
     units = units if source.spec.units > spec.units else np.arange(spec.units)
     step = source.batch_rows(len(units))
     for start in range(0, source.spec.rows, step):
-        yield source.batch(np.arange(start, min(start + step, source.spec.rows)), units)
+        rows = np.arange(start, min(start + step, source.spec.rows))
+        yield rows, source.batch(rows, units)
 
 
 def _missing(layer: Layer, rows: int) -> Iterator[Activations]:

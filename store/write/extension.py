@@ -201,7 +201,7 @@ def announce_layers(
         size = format_size(sum(sizes))
         if any(spec.kind == "sparse" for spec in specs):
             size = f"{size} and the non-zeros" if sum(sizes) else "sparse"
-        held = next(iter(specs)).stored.rows
-        count = f"{rows:,}" if held == rows else f"{held:,} of {rows:,}"
+        held = (first := next(iter(specs))).stored.rows
+        count = f"{held:,} of {rows:,}" if first.is_partial else f"{rows:,}"
         say(f"Writing {names}: {count} tokens x {units:,} units of {dtype}, {size}.", show)
     say(f"Resuming: {done:,} of {rows:,} tokens are done.", show and done > 0)

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -24,11 +25,17 @@ _SENTENCE_NAMES = (*_SHARED, "text", "source", "line", "first_token", "last_toke
 _DEPENDENCIES = {"head": pa.int64(), "dep_depth": pa.int32()}
 
 
+def depth_columns(tokens: pa.Schema) -> list[str]:
+    """Those that count a label of the trees. A corpus's own whole numbers have 64 bits."""
+    return [f.name for f in tokens if f.name.startswith("depth_") and f.type == pa.int32()]
+
+
 class Layout:
     """The schema of a corpus: `observe` every batch, then turn each into a `block`."""
 
-    def __init__(self, format: str, has_heads: bool) -> None:
-        self._format, self._has_heads = format, has_heads
+    def __init__(self, format: str, has_heads: bool, depths: Sequence[str] = ()) -> None:
+        """`depths` are the depth columns of a store that the corpus is appended to."""
+        self._format, self._has_heads, self._depths = format, has_heads, depths
         self._has_trees = self._is_code = False
         self._phrases: Counter[str] = Counter()
         self._tokens, self._labels = FieldTypes(), FieldTypes()
@@ -128,6 +135,7 @@ class Layout:
             name = re.sub(r"\W+", "_", label.lower()).strip("_")
             # In code, let* is not let.
             exact = not self._is_code or re.fullmatch(r"[a-z]+(-[a-z]+)*", label)
-            if name and exact and len(columns) < MAX_DEPTH_COLUMNS:
+            has_room = len({*columns, *self._depths}) < MAX_DEPTH_COLUMNS
+            if name and exact and (has_room or f"depth_{name}" in self._depths):
                 columns.setdefault(f"depth_{name}", label)
         return columns

@@ -1,0 +1,1 @@
+"""Appending a corpus to a store, and repeating its captures on the new text."""

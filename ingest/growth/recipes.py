@@ -1,0 +1,151 @@
+"""The captures that a store holds, read from its provenance so that they can be repeated."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Any
+
+from msgspec.structs import replace
+
+from actstore.common.errors import ActstoreError
+from actstore.ingest.models.options import FROM_OUTPUT, Options
+from actstore.store.format.manifest import LayerSpec, Manifest
+from actstore.store.format.stale import STALE, stale_names
+from actstore.store.reader import Store
+
+# These say where things are, what to trust and how fast to work. They come from the user, and
+# never from a store.
+LOADING_OPTIONS = ("tokenizer", "forward", "trust_remote_code", "allow_pickle", "chat_template")
+SPEED_OPTIONS = ("device", "batch_tokens")
+_GIVEN_OPTIONS = {*LOADING_OPTIONS, *SPEED_OPTIONS, "sae", "top_tokens"}
+# In provenance, these may differ between the layers and columns that one pass computes.
+INCIDENTAL = {"tap", "sae", "original_units", "torch", "sample", "alignment_columns", STALE}
+
+
+@dataclass
+class Recipe:
+    """Layers and columns that one run of one model computes."""
+
+    provenance: dict[str, Any]
+    dtype: str = "float32"
+    layers: dict[str, LayerSpec] = field(default_factory=dict)
+    columns: dict[str, str] = field(default_factory=dict)  # names, by the option that adds each
+
+    @property
+    def model(self) -> str:
+        return str(self.provenance.get("model")).removesuffix(" (untrained)")
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.layers, *self.columns.values()]
+
+    def options(self) -> Options:
+        """Each option that provenance has under its own name, and those that it spells otherwise."""
+        made = self.provenance
+        known = {option.name for option in dataclasses.fields(Options)} - _GIVEN_OPTIONS
+        before, after = made.get("special_ids", [[], []])
+        taps = {n: s.provenance["tap"] for n, s in self.layers.items() if "sae" not in s.provenance}
+        return Options.of(
+            {name: made[name] for name in known & made.keys()}
+            | dict.fromkeys(self.columns, True)
+            | {
+                "layers": taps,
+                "dtype": self.dtype,
+                "bos": before[0] if before else False,
+                "eos": after[0] if after else False,
+                "untrained": "untrained_seed" in made,
+                "seed": made.get("untrained_seed", 0),
+                "top_tokens": 0,
+            }
+        )
+
+
+@dataclass
+class Continuation:
+    """Which layer or column of the new rows continues each of the store's."""
+
+    layers: dict[str, str | None] = field(default_factory=dict)  # None if it holds no new token
+    columns: dict[str, str] = field(default_factory=dict)
+    causes: dict[str, str] = field(default_factory=dict)  # why some are left stale
+    _notes: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def note(self, recipe: Recipe, changes: dict[str, Any]) -> None:
+        self._notes[_key(recipe.provenance)] = changes
+
+    def noted_in(self, manifest: Manifest) -> Manifest:
+        """The manifest with what has changed in the provenance of each capture."""
+
+        def noted(part: Any) -> Any:
+            changes = self._notes.get(_key(part.provenance), {})
+            return replace(part, provenance=part.provenance | changes)
+
+        layers = {name: noted(spec) for name, spec in manifest.layers.items()}
+        return replace(manifest, layers=layers, columns=[*map(noted, manifest.columns)])
+
+
+def recipes_of(manifest: Manifest) -> list[Recipe]:
+    """The fewest runs that compute all captured layers and columns that are not stale.
+
+    Those with a `where` come last, as it may name what the others compute.
+    """
+    recipes: list[Recipe] = []
+    stale = stale_names(manifest)
+
+    def recipe_for(made: dict[str, Any], dtype: str | None, role: str = "") -> Recipe:
+        for recipe in recipes:
+            is_alike = _key(recipe.provenance) == _key(made) and dtype in (None, recipe.dtype)
+            if is_alike and role not in recipe.columns:
+                return recipe
+        recipes.append(Recipe(made, dtype or "float32"))
+        return recipes[-1]
+
+    for name, spec in manifest.layers.items():
+        if {"tap", "weights_crc32c"} <= spec.provenance.keys() and name not in stale:
+            recipe_for(spec.provenance, spec.dtype).layers[name] = spec
+    for group in manifest.columns:
+        for name in group.names if "weights_crc32c" in group.provenance else ():
+            if name not in stale and (role := next(filter(name.endswith, FROM_OUTPUT), None)):
+                recipe_for(group.provenance, None, role).columns[role] = name
+    # A choice of tokens cannot be repeated once all of its layers are dropped.
+    whole = [r for r in recipes if r.layers or not {"where", "per"} & r.provenance.keys()]
+    return sorted(whole, key=lambda recipe: "where" in recipe.provenance)
+
+
+def check_options(store: Store, recipes: list[Recipe], given: Options) -> None:
+    """Refuse an option that none of the store's captures had. Repeating one does no harm."""
+    for name in given.given():
+        if name not in _GIVEN_OPTIONS and not _is_recorded(recipes, given, name):
+            flag = name.replace("_", "-").replace("where", "capture-where")
+            raise ActstoreError(
+                f"{store.root} has no capture with --{flag} {getattr(given, name)}, and an append "
+                "repeats the captures that it has. Leave that option out. To add layers, append "
+                "first, and then use `actstore capture`."
+            )
+    for name in given.sae or {}:
+        if not {name, given.prefix + name} & store.layers.keys():
+            raise ActstoreError(f"{store.root} has no layer {name!r} that the SAE could continue.")
+
+
+def _is_recorded(recipes: list[Recipe], given: Options, name: str) -> bool:
+    value, stored = getattr(given, name), [name for recipe in recipes for name in recipe.names]
+    if name == "prefix":
+        return any(layer.startswith(value) for layer in stored)
+    if name == "layers":
+        patterns = value.split(",") if isinstance(value, str) else value
+        spelled = [str(pattern).strip().replace(".", "_") for pattern in patterns]
+        return all(
+            any(fnmatchcase(n, stem + p) for n in stored for stem in (given.prefix, "module_"))
+            for p in filter(None, spelled)
+        )
+    if name == "revision":  # a branch is recorded as its commit, and the weights are checked
+        return bool(recipes)
+    recorded = [getattr(recipe.options(), name) for recipe in recipes]
+    if name in ("bos", "eos") and value is True:  # recorded as an id, which may be 0
+        return any(id is not False for id in recorded)
+    return value in recorded
+
+
+def _key(provenance: Mapping[str, Any]) -> str:
+    return json.dumps({k: v for k, v in provenance.items() if k not in INCIDENTAL}, sort_keys=True)
