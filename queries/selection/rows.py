@@ -49,6 +49,7 @@ class SelectedRows(NamedTuple):
 
 
 def joined(parts: Sequence[SelectedRows]) -> SelectedRows:
+    parts = [part for part in parts if part.size] or parts[:1]  # empty targets may be of any shape
     return SelectedRows(*map(np.concatenate, zip(*parts, strict=True))) if parts[1:] else parts[0]
 
 

@@ -72,6 +72,11 @@ def test_partial_correlations_of_a_sparse_layer_are_those_of_its_dense_twin(twin
     assert_twins(twins.rank("f,x", "pos = 'NN'", held_out="split = 'test'", control=control))
 
 
+def test_controls_with_a_stretch_of_tokens_that_have_no_target(twins):
+    target = "if(token_id < 120, depth, NULL)"  # a block of the selection has 128
+    assert_twins(twins.rank("f,x", target, control=["word", "position"]))
+
+
 def test_a_sparse_layer_fires_and_is_probed_as_its_dense_twin(twins):
     assert_twins(twins.rank("f,x", "pos = 'NN'", method="f1", threshold=-0.5))
     sparse, dense = twins.probe("f,x", "depth", k=2).to_pandas().itertuples()
