@@ -163,6 +163,10 @@ class Data:
     def run(self, *jobs: UnitJob | RowJob) -> None:
         executor.run(jobs, self.resources)
 
+    def check_products(self, a: Units, b: Units) -> None:
+        """Refuse now, rather than after other passes, a table of unit by unit that cannot fit."""
+        executor.check_state([a, b], 8 * len(a.units) * len(b.units), self.resources)
+
     def complete(self, sources: Sequence[Units], tokens: Tokens) -> Tokens:
         """Those of the tokens that lack no value. It is an error if all do."""
         held, whole = only_held(sources, tokens), without_gaps(sources, tokens)
@@ -175,12 +179,16 @@ class Data:
         return held if used == held.size else whole
 
     def collect(
-        self, source: Units, rows: Rows, step: Callable[[Array, SelectedRows], Arrays]
+        self, source: Units, rows: Rows, step: Callable[[Any, SelectedRows], Arrays]
     ) -> Iterator[Arrays]:
-        """The arrays that `step` makes of each block of values, for some tokens at a time."""
+        """The arrays that `step` makes of each block of values, for some tokens at a time.
+
+        The blocks of a sparse layer are SciPy's `csr_array`s.
+        """
         size, used = self.resources.range_rows, 0
         for within in ranges_of(rows.bands(size), size, COLLECTED_RANGES * size):
-            self.run(job := RowJob([source], rows, step, collect=True, within=within))
+            job = RowJob([source], rows, step, collect=True, within=within, takes_sparse=True)
+            self.run(job)
             used += job.used
             yield job.results
         require_some([source], used, rows.size)
@@ -230,8 +238,7 @@ def _sparse_gaps(layer: Any, rows: Array) -> Iterator[Array]:
     """The rows that lack a value, in each tile of a sparse layer that holds any of `rows`."""
     bands = SelectedRows.of(rows).bands(layer.spec.tile_rows)
     for band, tile in zip(bands, layer.sparse_tiles(bands), strict=True):
-        with_nan = tile.starts.searchsorted(np.flatnonzero(np.isnan(tile.values)), "right") - 1
-        yield np.append(np.flatnonzero(tile.missing), with_nan) + band * layer.spec.tile_rows
+        yield np.flatnonzero(tile.has_gaps()) + band * layer.spec.tile_rows
 
 
 def _collated(name: str, sql: str) -> str:

@@ -15,7 +15,7 @@ from actstore.queries.analyses.resampling import FOLDS, interval, leaving_out
 from actstore.queries.data import Data, typical
 from actstore.queries.engine.reductions import Moments, Products
 from actstore.queries.engine.row_job import Units
-from actstore.queries.engine.unit_job import UnitJob
+from actstore.queries.engine.unit_job import Piecewise, UnitJob
 from actstore.queries.selection.labels import places
 from actstore.queries.selection.rows import Rows, SelectedRows
 from actstore.queries.selection.tokens import Block, Tokens
@@ -27,7 +27,8 @@ _MOMENTS = ("regr_count", "regr_avgx", "regr_avgy", "regr_sxx", "regr_syy", "reg
 
 def pearson(source: Units, selected: Rows) -> UnitJob:
     """The groups of `selected` are its folds."""
-    return UnitJob(*source, selected, FOLDS, Moments(), statistics={*_MOMENTS}, summary=_plain)
+    summary = Piecewise(_plain)
+    return UnitJob(*source, selected, FOLDS, Moments(), statistics={*_MOMENTS}, summary=summary)
 
 
 def _plain(statistics: dict[str, Array], units: Array) -> dict[str, Array]:

@@ -45,7 +45,7 @@ def rank_labels(
     columns = named(data.store, by, "by")
     if any("collate" in words(sql) for sql in columns.values()):
         raise ActstoreError("Labels are told apart by their text. Use lower(...), not COLLATE.")
-    tables = []
+    tables: list[pa.Table] = []
     if not columns and _has_spans(data):
         tables += _count_spans(data, fires, where, k)
     if columns or _label_columns(data):
@@ -146,7 +146,8 @@ def _count_spans(data: Data, fires: str, where: str | None, k: int) -> Iterator[
     fired, n = (int((stops - starts).sum()) for starts, stops in runs)
     ranges = (first, stop), (first, first + 1), (stop - 1, stop)
     for (source, target), ends in zip(SPAN_TARGETS.items(), ranges, strict=True):
-        owners, low, high = _disjoint(codes, *np.clip(ends, 0, size), size)
+        low, high = np.clip(ends, 0, size)
+        owners, low, high = _disjoint(codes, low, high, size)
         both, labelled = (
             np.bincount(owners, _before(high, *ids) - _before(low, *ids), len(labels)).astype(int)
             for ids in runs

@@ -12,7 +12,7 @@ from actstore.common.errors import ActstoreError
 from actstore.queries.analyses.resampling import CONFIDENCE, FOLDS, interval, leaving_out
 from actstore.queries.engine.reductions import Sums
 from actstore.queries.engine.row_job import Units
-from actstore.queries.engine.unit_job import UnitJob
+from actstore.queries.engine.unit_job import Piecewise, UnitJob
 from actstore.queries.selection.rows import Rows
 from actstore.queries.vectors.expression import LIMITS, Apply, Constant, Element
 from actstore.queries.vectors.program import EVERY_UNIT, Program
@@ -45,7 +45,7 @@ def against_the_rest(
     """The job that scores each unit's being `above` a bound, for each of `count` classes."""
     test = Apply(">", (Element(0, "FLOAT"), Constant(0, "FLOAT")), "BOOLEAN")
     fires = Program((test,), (EVERY_UNIT,), (above,))
-    summary = functools.partial(_of, method)
+    summary = Piecewise(functools.partial(_of, method))
     return UnitJob(*source, selected, FOLDS * count, Sums(), fires, {"total", "count"}, summary)
 
 

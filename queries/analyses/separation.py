@@ -8,16 +8,14 @@ from actstore.common.arrays import Array
 from actstore.queries.analyses.resampling import FOLDS, interval, leaving_out
 from actstore.queries.engine.reductions import Histogram, Sums
 from actstore.queries.engine.row_job import Units
-from actstore.queries.engine.unit_job import UnitJob
+from actstore.queries.engine.unit_job import Piecewise, UnitJob
 from actstore.queries.selection.rows import Rows
 
 
 def mean_difference(source: Units, selected: Rows, count: int) -> UnitJob:
     """The groups of `selected` count through the `count` classes of each fold in turn."""
-    wanted = {"total", "count"}
-    return UnitJob(
-        *source, selected, FOLDS * count, Sums(), statistics=wanted, summary=_differences
-    )
+    wanted, summary = {"total", "count"}, Piecewise(_differences)
+    return UnitJob(*source, selected, FOLDS * count, Sums(), statistics=wanted, summary=summary)
 
 
 def _differences(statistics: dict[str, Array], units: Array) -> dict[str, Array]:
@@ -72,7 +70,7 @@ def against_the_rest(
 ) -> UnitJob:
     """`auroc` or `overlap` of each class. `edges` are float32, for every unit of the layer."""
     is_exact = np.pad(edges[:, 1:] == np.nextafter(edges[:, :-1], np.inf), [(0, 0), (1, 1)])
-    summary = functools.partial(_from_histograms, method, is_exact)
+    summary = Piecewise(functools.partial(_from_histograms, method, is_exact))
     counting = *source, selected, FOLDS * count, Histogram(edges)
     return UnitJob(*counting, statistics={"counts"}, summary=summary)
 
@@ -80,7 +78,8 @@ def against_the_rest(
 def _from_histograms(
     method: str, is_exact: Array, statistics: dict[str, Array], units: Array
 ) -> dict[str, Array]:
-    counts = statistics["counts"].reshape(FOLDS, -1, *statistics["counts"].shape[1:])
+    counts, is_exact = _without_empty_bins(statistics["counts"], is_exact[units])
+    counts = counts.reshape(FOLDS, -1, *counts.shape[1:])
     total = counts.sum(axis=0, dtype=np.float64)  # [class, unit, bin]
     score = _auroc if method == "auroc" else _overlap
     scores = np.array([score(total), *(score(total - fold) for fold in counts)])
@@ -89,11 +88,21 @@ def _from_histograms(
     if method == "overlap":
         high = high + _noise_in_overlap(counts, total)
     low, high = np.clip([low, high], 0, 1)
-    p, q = (part * ~is_exact[units] for part in _fractions(total))
+    p, q = (part * ~is_exact for part in _fractions(total))
     # Pairs within a bin count as ties. Within a bin, two histograms may not overlap at all.
     doubt = (p * q).sum(axis=2) / 2 if method == "auroc" else np.minimum(p, q).max(axis=2)
     n = np.broadcast_to(n.sum(axis=0), low.shape)
     return {"score": scores[0], "low": low, "high": high, "n": n, "tolerance": doubt}
+
+
+def _without_empty_bins(counts: Array, is_exact: Array) -> tuple[Array, Array]:
+    """Keep only as many bins as any unit uses. A unit that is mostly zero uses two or three."""
+    is_used = counts.max(axis=0) > 0
+    most = max(is_used.sum(axis=1).max(), 1)
+    if 2 * most > is_used.shape[1]:
+        return counts, is_exact
+    kept = np.arange(len(is_used))[:, None], np.argsort(~is_used, axis=1, kind="stable")[:, :most]
+    return np.ascontiguousarray(counts[:, *kept]), is_exact[kept]
 
 
 def _fractions(counts: Array) -> tuple[Array, Array]:

@@ -62,6 +62,8 @@ def _centred(summary: Callable[[Array], Arrays], n: int, totals: Arrays) -> Arra
 
 def cka(data: Data, layers: Names, others: Names | None, where: str | None) -> pa.Table:
     rows, columns = data.layers(layers), data.layers(layers if others is None else others)
+    widest = max(map(Units.every, rows + columns), key=lambda source: len(source.units))
+    data.check_products(widest, widest)
     correlations = _Correlations(data, rows + columns, where)
 
     @functools.cache
@@ -87,6 +89,7 @@ def _squares(a: Array, b: Array, r: Array) -> Arrays:
 
 def match_units(data: Data, layer: str, other: str, where: str | None) -> pa.Table:
     a, b = data.store.layer(layer), data.store.layer(other)
+    data.check_products(Units.every(a), Units.every(b))
     correlations = _Correlations(data, [a, b], where)
     best = functools.partial(_best, correlations.spread(b) > 0, a is b)
     match, r = correlations.reduce(a, b, best)

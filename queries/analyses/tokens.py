@@ -2,19 +2,20 @@
 
 import functools
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from actstore.common.aliases import Names, UnitNumbers
-from actstore.common.arrays import Array
+from actstore.common.arrays import Array, ceil_div
 from actstore.common.errors import ActstoreError, whole_number
 from actstore.queries.analyses.tables import stacked, table_of
 from actstore.queries.analyses.tally import Tally
 from actstore.queries.data import Data
 from actstore.queries.engine.executor import on_rows
 from actstore.queries.engine.reductions import Top
-from actstore.queries.engine.row_job import Arrays, Units
+from actstore.queries.engine.row_job import BLOCK_VALUES, Arrays, Units
 from actstore.queries.engine.unit_job import UnitJob
 from actstore.queries.selection.rows import Rows, SelectedRows
 from actstore.queries.selection.tokens import Block
@@ -74,7 +75,12 @@ def _outliers(data: Data, source: Units, rows: Rows, k: int) -> pa.Table:
     (median,) = Tally(every_norm(), data.resources).quantiles([0.5])
     norms, ids = best
     columns = {"layer": source.layer.name, "token_id": ids, "norm": norms}
-    return table_of(columns | {"ratio": norms / (median or np.nan)} | on_rows(source, ids, _peaks))
+    pieces = np.array_split(
+        ids, min(ceil_div(len(ids) * len(source.units), BLOCK_VALUES), len(ids))
+    )
+    peaks = stacked([table_of(on_rows(source, some, _peaks)) for some in pieces])
+    columns |= {"ratio": norms / (median or np.nan), "unit": peaks["unit"], "value": peaks["value"]}
+    return table_of(columns)
 
 
 def nearest_tokens(
@@ -105,7 +111,7 @@ def _with_ids(block: Block) -> SelectedRows:
     return SelectedRows.of(block.rows, targets=block.rows.astype(np.float64))
 
 
-def _norms_and_ids(block: Array, selected: SelectedRows) -> Arrays:
+def _norms_and_ids(block: Any, selected: SelectedRows) -> Arrays:
     return _norms(block), selected.rows
 
 
@@ -114,13 +120,14 @@ def _peaks(vectors: Array) -> dict[str, Array]:
     return {"unit": unit, "value": vectors[range(len(unit)), unit]}
 
 
-def _norms(block: Array) -> Array:
+def _norms(block: Any) -> Array:
+    """The length of each row of an array, which may be sparse."""
+    if not isinstance(block, np.ndarray):
+        return np.sqrt(block.astype(np.float64).power(2).sum(axis=1))
     return np.sqrt(np.einsum("ru,ru->r", block, block, dtype=np.float64))
 
 
-def _nearest(
-    asked: Array, directions: Array, k: int, block: Array, selected: SelectedRows
-) -> Arrays:
+def _nearest(asked: Array, directions: Array, k: int, block: Any, selected: SelectedRows) -> Arrays:
     norms, rows = _norms(block)[:, None], selected.rows[:, None]
     cosines = block @ directions.T / np.where(norms > 0, norms, 1)
     cosines[(norms == 0) | (rows == asked)] = -np.inf

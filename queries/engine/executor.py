@@ -29,7 +29,10 @@ Scan = list[Partition]  # partitions that the same tasks read
 def run(jobs: Sequence[UnitJob | RowJob], resources: Resources) -> None:
     """Fill in the results of these jobs."""
     for job in jobs:
-        job.check_size(resources) if isinstance(job, UnitJob) else _check_size(job, resources)
+        if isinstance(job, UnitJob):
+            job.check_size(resources)
+        else:
+            check_state(job.sources, job.state_bytes, resources)
     token = uuid.uuid4()
     is_abandoned = functools.partial(_is_abandoned, token)
     try:
@@ -62,18 +65,18 @@ def count_reads(jobs: Sequence[UnitJob], resources: Resources) -> tuple[int, int
     return tiles, size
 
 
-def _check_size(job: RowJob, resources: Resources) -> None:
+def check_state(sources: Sequence[Units], state_bytes: int, resources: Resources) -> None:
     """Refuse a table of unit by unit that is too large, with what to ask of a sparse layer."""
-    sparse = [source.layer.name for source in job.sources if source.layer.is_sparse]
+    sparse = [source.layer.name for source in sources if source.layer.is_sparse]
     try:
-        resources.tasks_at_once(job.state_bytes)
+        resources.tasks_at_once(state_bytes)
     except ActstoreError as error:
         if not sparse:
             raise
         raise ActstoreError(
-            f"{error} As {sparse[0]} is sparse, rank finds the units that matter, and this counts "
-            f"those that fire with unit 0: SELECT count_if({sparse[0]} > 0) FROM tokens WHERE "
-            f"{sparse[0]}[0] > 0"
+            f"{error} As {sparse[0]} is sparse, rank finds the units that matter, a probe takes "
+            "the best few with k= (--k), and this counts those that fire with unit 0: "
+            f"SELECT count_if({sparse[0]} > 0) FROM tokens WHERE {sparse[0]}[0] > 0"
         ) from None
 
 

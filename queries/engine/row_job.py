@@ -12,6 +12,7 @@ from actstore.common import settings
 from actstore.common.arrays import Array, ceil_div
 from actstore.queries.selection.rows import RowRange, Rows, SelectedRows, ranges_of
 from actstore.store.layers.layer import Layer
+from actstore.store.layers.sparse.layer import SparseLayer
 
 BLOCK_VALUES = 1 << 22
 PLACES_TO_CUT = 4096  # at which the rows may be divided among tasks
@@ -56,6 +57,18 @@ def blocks(sources: Sequence[Units], rows: Array) -> Iterator[tuple[slice, Array
         yield place, whole, block
 
 
+def _sparse_blocks(
+    layer: SparseLayer, units: Array, rows: Array
+) -> Iterator[tuple[slice, Array, Any]]:
+    """As `blocks`, with the values as a csr_array."""
+    size = min(max(BLOCK_VALUES // layer.row_values(len(units)), 64), settings.sizes.block_rows)
+    for start in range(0, max(len(rows), 1), size):
+        place = slice(start, start + size)
+        tile = layer.read_sparse(rows[place], units)
+        whole = ~tile.has_gaps()
+        yield place, whole, tile.take(np.flatnonzero(whole)).to_scipy(len(units))
+
+
 class _State(NamedTuple):
     outputs: list[Any]  # sums, or lists of pieces
     used: int
@@ -68,18 +81,34 @@ class RowJob:
 
     sources: Sequence[Units]
     selection: Rows
-    step: Callable[[Array, SelectedRows], Arrays]
+    step: Callable[[Any, SelectedRows], Arrays]
     collect: bool = False
     state_bytes: int = 0
     summary: Callable[[Arrays], Arrays] | None = None  # runs where the state lies
     within: range | None = None  # the rows to keep to, which start and end at a `range_rows`
+    takes_sparse: bool = False  # whether the blocks of one sparse source may be csr_arrays
     # Filled in by the executor: the arrays, and how many rows of the selection were used.
     results: Arrays = ()
     used: int = 0
 
     @property
     def width(self) -> int:
-        return sum(len(source.units) for source in self.sources)
+        """About how many numbers a block holds for each row."""
+        width = sum(len(source.units) for source in self.sources)
+        return self._sparse.row_values(width) if self._sparse else width
+
+    @property
+    def _sparse(self) -> SparseLayer | None:
+        """The layer, if `step` gets its entries alone."""
+        (layer, _), *others = self.sources
+        return (
+            layer if self.takes_sparse and isinstance(layer, SparseLayer) and not others else None
+        )
+
+    def _blocks(self, rows: Array) -> Iterator[tuple[slice, Array, Any]]:
+        if self._sparse:
+            return _sparse_blocks(self._sparse, self.sources[0].units, rows)
+        return blocks(self.sources, rows)
 
     def cut(self, most_rows: int) -> list[list[RowRange]]:
         """The ranges for each task: an even number of those, unless there is little to divide."""
@@ -107,14 +136,14 @@ class RowJob:
             selection = rows.selection.between(rows.first, rows.stop)
             if any(layer.is_partial for layer, _ in self.sources):
                 selection = selection.part(are_held(self.sources, selection.rows))
-            for place, whole, block in blocks(self.sources, selection.rows):
+            for place, whole, block in self._blocks(selection.rows):
                 if is_abandoned():
                     return state
-                if len(block) or state is None:
+                if whole.any() or state is None:
                     selected = selection.part(place)
                     outputs = self.step(block, selected if whole.all() else selected.part(whole))
                     pieces = [[output] if self.collect else output for output in outputs]
-                    state = self._absorb(state, _State(pieces, len(block)))
+                    state = self._absorb(state, _State(pieces, block.shape[0]))
         return state
 
     def _absorb(self, state: _State | None, later: _State) -> _State:

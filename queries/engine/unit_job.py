@@ -12,7 +12,7 @@ from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError
 from actstore.common.resources import Resources
 from actstore.common.spill import Kept, Scratch
-from actstore.queries.engine.reductions import Reduction
+from actstore.queries.engine.reductions import Reduction, Top
 from actstore.queries.engine.sparse_reductions import SparseReduction, sparse_form
 from actstore.queries.selection.rows import Rows, SelectedRows, SpilledRows, ranges_of
 from actstore.queries.vectors.expression import needs
@@ -25,6 +25,23 @@ LARGE_RESULT = 1 << 30  # bytes, from which a sparse layer's dense results must 
 
 # From statistics and their units to smaller arrays [row, unit]. It runs on the worker.
 Summary = Callable[[dict[str, Array], Array], dict[str, Array]]
+SUMMARY_VALUES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Piecewise:
+    """A summary that is taken of a few units at a time, so that its working arrays stay small."""
+
+    summary: Summary
+
+    def __call__(self, statistics: dict[str, Array], units: Array) -> dict[str, Array]:
+        size = max(SUMMARY_VALUES // max(found[:, 0].size for found in statistics.values()), 1)
+        cuts = (slice(start, start + size) for start in range(0, len(units), size))
+        parts = [
+            self.summary({name: found[:, cut] for name, found in statistics.items()}, units[cut])
+            for cut in cuts
+        ]
+        return {name: np.hstack([part[name] for part in parts]) for name in parts[0]}
 
 
 @dataclass
@@ -72,9 +89,21 @@ class UnitJob:
         return method.bytes_per_unit(self.groups, rows)
 
     def check_size(self, resources: Resources) -> None:
-        """Refuse to spell out a sparse layer's zeros for very many groups."""
+        """Refuse to spell out a sparse layer's zeros for very many groups or ranks."""
+        if not self.layer.is_sparse or self.summary:
+            return
         size, name = 8 * self.groups * len(self.units), self.layer.name
-        if self.layer.is_sparse and not self.summary and size > max(resources.memory, LARGE_RESULT):
+        room = max(resources.memory, LARGE_RESULT)
+        k = self.reduction.k if isinstance(self.reduction, Top) and self.scratch is None else 0
+        if 2 * k * size > room:
+            raise ActstoreError(
+                f"{k:,} tokens for each of {len(self.units):,} units of the sparse layer {name} "
+                f"would take {2 * k * size:,} bytes, over the memory limit of "
+                f"{resources.memory:,}. Lower k, choose fewer units, or ask only for what is not "
+                "zero, as in: SELECT unit, token_id, value FROM activations "
+                f"WHERE layer = '{name}' AND value <> 0"
+            )
+        if size > room:
             raise ActstoreError(
                 f"A value for each of {self.groups:,} groups and {len(self.units):,} units of the "
                 f"sparse layer {name} would take {size:,} bytes, over the memory limit of "

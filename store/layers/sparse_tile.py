@@ -48,6 +48,12 @@ class SparseTile(NamedTuple):
         """The row of each entry."""
         return np.repeat(np.arange(self.rows), np.diff(self.starts))
 
+    def has_gaps(self) -> Array:
+        """Whether each row lacks any value."""
+        gaps = self.missing.copy()
+        gaps[self.starts.searchsorted(np.flatnonzero(np.isnan(self.values)), "right") - 1] = True
+        return gaps
+
     def between(self, first: int, stop: int) -> "SparseTile":
         """Consecutive rows, without copying their entries."""
         starts = self.starts[first : stop + 1]

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import actstore
 from actstore import ActstoreError
+from actstore.queries.engine import unit_job
 from actstore.queries.sql.run import steps
 from actstore.store.layers.sparse.layer import SparseLayer
 from actstore.store.layers.sparse.shard import SparseShard
@@ -112,6 +113,22 @@ def test_no_zeros_are_made(twins, monkeypatch, query, reads_tiles):
     assert bool(read) == reads_tiles
 
 
+@pytest.mark.parametrize("name", ["outliers", "nearest_tokens"])
+def test_norms_and_cosines_make_no_zeros_but_of_the_tokens_shown(twins, monkeypatch, name):
+    made, read = [], SparseLayer.read
+    monkeypatch.setattr(SparseLayer, "read", lambda *given: made.extend(given[1]) or read(*given))
+    ANALYSES[name](twins[0])
+    assert 0 < len(made) <= 10
+
+
+@pytest.mark.parametrize("method", ["pearson", "mean_difference", "auroc", "overlap", "f1"])
+def test_scores_are_the_same_a_few_units_at_a_time(twins, large_tasks, monkeypatch, method):
+    expected = twins[1].rank("f", "depth > 1", method=method).to_arrow()
+    monkeypatch.setattr(unit_job, "SUMMARY_VALUES", 700 if method in ("pearson", "f1") else 1)
+    found = twins[0].rank("f", "depth > 1", method=method).to_arrow()
+    assert_same(found, expected, ordered=False)
+
+
 @pytest.mark.parametrize(
     "query", ["avg(f) FROM tokens WHERE token_id > 70", "avg(f[17]) FROM tokens"]
 )
@@ -142,11 +159,14 @@ def test_entries_of_many_groups_are_left_to_duckdb(twins, monkeypatch):
         assert twins[0].sql(f"EXPLAIN {query.format(key)}").to_arrow()["step"][0].as_py() == step
 
 
-def test_answers_that_are_too_large_are_refused_with_a_way_to_ask(tmp_path, real_tiles):
+def test_answers_that_are_too_large_are_refused_with_a_way_to_ask(
+    tmp_path, real_tiles, monkeypatch
+):
     rows, units = 5000, 32_768
     with actstore.create(tmp_path / "s") as writer:
         words = np.arange(rows).astype(str)
-        writer.append({"word": words}, {"f": scipy.sparse.eye_array(rows, units, format="csr")})
+        tokens = {"word": words, "sentence_id": np.arange(rows)}
+        writer.append(tokens, {"f": scipy.sparse.eye_array(rows, units, format="csr")})
     ds = actstore.open(tmp_path / "s", memory_limit="1GB")
     with pytest.raises(ActstoreError, match="5,000 groups and 32,768 units") as raised:
         ds.mean("f", by="word")
@@ -154,3 +174,10 @@ def test_answers_that_are_too_large_are_refused_with_a_way_to_ask(tmp_path, real
     assert sorted(rows_of(found)) == sorted((str(row), row, 1) for row in range(rows))
     with pytest.raises(ActstoreError, match="those that fire with unit 0: SELECT"):
         ds.pca("f")
+    with pytest.raises(ActstoreError, match="4,000 tokens for each of 32,768 units") as raised:
+        ds.top_tokens("f", k=4000)
+    assert len(ds.sql(re.search("SELECT .*", str(raised.value))[0])) == rows
+    monkeypatch.setattr(SparseLayer, "read", None)  # these stop before any pass
+    for call in (ds.cka, lambda f: ds.match_units(f, f), lambda f: ds.probe(f, "word < '3'")):
+        with pytest.raises(ActstoreError, match="a probe takes the best few with k="):
+            call("f")
