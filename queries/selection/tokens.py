@@ -1,6 +1,7 @@
 """The tokens that an analysis selected, which it reads a block at a time."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -69,6 +70,7 @@ class Tokens:
     scratch: Scratch
     tests: tuple[Callable[[Block], Array], ...] = ()
     parent: "Tokens | None" = None  # the tokens before the last test
+    most: float = math.inf  # that can pass the tests, as far as is known
 
     @functools.cached_property
     def size(self) -> int:
@@ -89,7 +91,7 @@ class Tokens:
     @functools.cached_property
     def _held(self) -> list[Block] | None:
         """The blocks, if there is room for them. Most analyses go through them several times."""
-        size = self.coverage.size * BYTES_PER_VALUE * (len(self.names) + 1)
+        size = int(min(self.coverage.size, self.most)) * BYTES_PER_VALUE * (len(self.names) + 1)
         return list(self._blocks()) if self.scratch.reserve(size) else None
 
     def _blocks(self) -> Iterator[Block]:
@@ -103,9 +105,9 @@ class Tokens:
     def between(self, first: int, stop: int) -> Block:
         return _read(self.query, self.names, self.tests, first, stop)
 
-    def where(self, test: Callable[[Block], Array]) -> Self:
-        """Those for which `test` is true."""
-        return replace(self, tests=(*self.tests, test), parent=self)
+    def where(self, test: Callable[[Block], Array], most: float = math.inf) -> Self:
+        """Those for which `test` is true, which it is for no more than `most`."""
+        return replace(self, tests=(*self.tests, test), parent=self, most=min(most, self.most))
 
     def rows(self, convert: Callable[[Block], SelectedRows] = _grouped) -> Rows:
         """What a job reads: for each block, what `convert` makes of it, or else its groups."""
