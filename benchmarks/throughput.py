@@ -24,7 +24,10 @@ COMMANDS = {
 
 class Writers:
     def __init__(self, shape: Shape) -> None:
-        self.tokens, self.values = in_memory(shape)
+        tokens, self.values = in_memory(shape)
+        lengths = np.random.default_rng(0).gamma(2.5, 8, shape.rows).astype(int) + 1  # as in prose
+        ids = lengths.cumsum().searchsorted(np.arange(shape.rows), "right")
+        self.tokens = tokens.drop_columns("sentence_id").append_column("sentence_id", [ids])
 
     def append(self, path: Path) -> None:
         with actstore.create(path) as writer:
@@ -43,10 +46,13 @@ class Writers:
 class Reader:
     def __init__(self, path: Path) -> None:
         self.ds = actstore.open(path)
-        self.batches = self.ds.batches("c")
+        self.batches = {
+            "tokens": self.ds.batches("c"),
+            "sentences": self.ds.sentence_batches("c", columns="depth"),
+        }
 
-    def epoch(self):
-        total = sum(float(batch["c"][:, PLANTED].double().sum()) for batch in self.batches)
+    def epoch(self, kind: str):
+        total = sum(float(batch["c"][..., PLANTED].double().sum()) for batch in self.batches[kind])
         query = f"SELECT sum(c[{PLANTED}]) FROM tokens"
         return lambda: (total, self.ds.sql(query).to_arrow()[0][0].as_py())
 
@@ -67,13 +73,30 @@ def writing(folder: Path, shape: Shape) -> None:
 
 def reading(path: Path, shape: Shape) -> None:
     with Process(Reader, path) as reader:
-        runners = {
-            "warm cache": partial(reader.run, "epoch"),
-            "cold cache": lambda: evict(path) or reader.run("epoch"),
-        }
+        runners = {}
+        for kind in ("tokens", "sentences"):
+            runners[f"{kind}, warm cache"] = epoch = partial(reader.run, "epoch", kind)
+            runners[f"{kind}, cold cache"] = lambda epoch=epoch: evict(path) or epoch()
         show("An epoch of shuffled batches", runs := in_turns(runners, 5), shape.bytes)
-    np.testing.assert_allclose(*runs["warm cache"].answer)
-    target("1 GB/s", runs["warm cache"].seconds, shape.bytes / 1e9)
+    tokens, sentences = runs["tokens, warm cache"], runs["sentences, warm cache"]
+    for run in (tokens, sentences):
+        np.testing.assert_allclose(*run.answer)
+    target("1 GB/s", tokens.seconds, shape.bytes / 1e9)
+    target(
+        "sentences within 1.25 times the time of tokens", sentences.seconds, 1.25 * tokens.seconds
+    )
+
+
+def one_sentence(path: Path) -> None:
+    ds = actstore.open(path)
+    readers = {
+        "by SQL": partial(ds.sql, "SELECT c FROM tokens WHERE sentence_id = 100"),
+        "by read()": partial(ds.sentence_batches("c").read, 100),
+    }
+    print("\nOne sentence, in milliseconds")
+    for name, read in readers.items():
+        read()
+        print(f"  {name:<12}{1000 * seconds(read, repeats=21):8.2f}")
 
 
 def starting(path: Path) -> None:
@@ -90,4 +113,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
         writing(Path(temporary), Shape())
         reading(Path(temporary, "append"), Shape())
+        one_sentence(Path(temporary, "append"))
         starting(Path(temporary, "append"))

@@ -37,6 +37,8 @@ class GroupColumns:
             self._find_runs(schema, store, lacking)
         has_ids = "sentence_id" in names or self._runs is not None
         self.are_single_rows = not (group or has_ids)
+        # Those of the store's columns that the rows have, or get.
+        self.of_source = {*(lacking if self._runs is not None else ()), *names.keys() & theirs}
 
     def of(self, batch: pa.RecordBatch, first: int) -> dict[str, Any]:
         """The new columns for a batch, whose first row is the result's `first`."""

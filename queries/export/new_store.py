@@ -1,16 +1,17 @@
 """A query's answer as a store: each row becomes a token, and each column of vectors a layer."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from actstore.common.disk import write_errors
 from actstore.common.errors import ActstoreError, warn
-from actstore.queries.export.groups import GroupColumns
+from actstore.queries.export.groups import TOKEN_IDS, GroupColumns
 from actstore.store.format.manifest import IDENTIFIER, as_json
 from actstore.store.format.names import RESERVED, SENTENCE_KEYS
 from actstore.store.layers.activations import SparseActivations
@@ -18,6 +19,7 @@ from actstore.store.layers.layer_group import storage_dtype
 from actstore.store.layers.sparse_tile import SparseTile
 from actstore.store.reader import Store
 from actstore.store.tables.columns import without_decimals
+from actstore.store.tokens.sentence_columns import shared_keys
 from actstore.store.write.destination import Destination
 from actstore.store.write.writer import Writer
 
@@ -65,6 +67,8 @@ def write_store(
     metadata = pa.schema(field for field in schema if field.name not in layers)
     groups = GroupColumns(metadata, store, group)
     names = _column_names(metadata, layers, is_regrouped=bool(group))
+    keys = {key for key, _ in shared_keys(store)} if store else set()
+    has_sentences, used = bool(keys) and keys <= groups.of_source, list[pa.Array]()
     provenance = as_json(source.provenance() if source else {})
     with write_errors(path):
         writer = Writer(Destination(path, overwrite), dtype, provenance, whole=True)
@@ -72,9 +76,14 @@ def write_store(
         for batch in filter(len, batches):
             columns = {new: without_decimals(batch[old]) for old, new in names.items()}
             values = {name: _values(name, batch[name], name.lower() in sparse) for name in layers}
-            writer.append(groups.of(batch, writer.rows) | columns, values)
+            columns = groups.of(batch, writer.rows) | columns
+            writer.append(columns, values)
+            if has_sentences:
+                used.append(columns["sentence_id"].unique())
         if not writer.rows:
             raise ActstoreError("The result has no rows, so there is nothing to store.")
+        for sentences in _sentences(store, used) if store and used else ():
+            writer.append(sentences=sentences)
         writer.close()
     finally:
         writer.discard()
@@ -84,6 +93,19 @@ def write_store(
             "where they are from. If some share a sentence, their scores may be too good: select "
             "sentence_id or token_id too, or name the columns that link them (group=, --group)."
         )
+
+
+def _sentences(store: Store, used: list[pa.Array]) -> Iterator[pa.RecordBatch]:
+    """The source's sentences with these ids. Analyses know pairs and conversations by them."""
+    names = [name for name in store.schema("sentences").names if name.lower() not in TOKEN_IDS]
+    key = shared_keys(store)[-1][1]
+    try:
+        ids = pa.chunked_array(used).unique().cast(store.schema("sentences").field(key).type)
+    except pa.ArrowException:  # they are the user's own ids
+        return
+    for batch in store.batches("sentences", names):
+        if len(found := batch.filter(pc.is_in(batch[key], ids))):
+            yield found
 
 
 def _layer_names(schema: pa.Schema) -> list[str]:

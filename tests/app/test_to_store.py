@@ -51,6 +51,17 @@ def test_a_probe_cannot_learn_a_group_by_heart(tmp_path, real_tiles):
     assert scores[0] == 1 and scores[1] < 0.8
 
 
+def test_the_rows_keep_the_columns_of_their_sentences(tmp_path):
+    with actstore.create(tmp_path / "s") as writer:
+        sentences = {"sentence_id": [0, 1, 2], "record_id": [7, 7, 8], "last_token": [1, 3, 5]}
+        writer.append({"sentence_id": np.arange(6) // 2}, {"c": np.eye(6)}, sentences=sentences)
+    query = "SELECT token_id, c FROM tokens WHERE token_id IN (1, 4, 5) ORDER BY 1 DESC"
+    rows = actstore.open(tmp_path / "s").sql(query).to_store(tmp_path / "t")
+    assert column(rows, "record_id") == [8, 8, 7]
+    kept = rows.sql("FROM sentences").to_arrow().to_pydict()
+    assert kept == {"sentence_id": [0, 2], "record_id": [7, 8]}
+
+
 def test_word_types_are_independent_and_unplaced_tokens_get_a_warning(planted, tmp_path):
     query = "SELECT word, count(*) AS value, avg(b) AS b, max(b) > 0 AS up FROM tokens GROUP BY 1"
     words = planted.ds.sql(query + " ORDER BY word").to_store(tmp_path / "w", dtype="float16")
