@@ -15,7 +15,6 @@ from typing import Any
 from actstore.common.background import Background
 from actstore.common.cluster import cluster_errors, sending_much, warn_if_empty
 from actstore.common.errors import ActstoreError
-from actstore.ingest.capture.features import load_saes
 from actstore.ingest.capture.jobs import Done, Job, Runner
 from actstore.ingest.capture.resume import differences
 from actstore.ingest.models.load import load
@@ -73,16 +72,8 @@ class _Remote:
         model = load(source, options)
         trial, wanted = survey(model), runner.plan.capture.provenance
         found = wanted | model.provenance | {"sample": trial.sample}
-        causes, runner.saes = (
-            differences(wanted, found, trial.tolerance),
-            load_saes(options, model.device),
-        )
-        for name, sae in runner.saes.items():
-            if (
-                sae.describe()["crc32c"]
-                != runner.plan.capture.layers[name].provenance["sae"]["crc32c"]
-            ):
-                causes.append(f"the SAE of {name} has other weights or settings")
+        causes = differences(wanted, found, trial.tolerance)
+        causes += [cause for output in runner.outputs for cause in output.arrive(model, options)]
         if causes:
             raise ActstoreError(
                 f"The model differs from the client's: {'; '.join(causes)}. Give every machine "
@@ -140,7 +131,6 @@ def _recipe(runner: Runner, source: Any, options: Options) -> bytes:
         for name, sae in (options.sae or {}).items()
     }
     options = dataclasses.replace(options, revision=revision, tokenizer=tokenizer, sae=saes)
-    runner = dataclasses.replace(runner, saes={})  # each worker loads them
     try:
         return cloudpickle.dumps((runner, _absolute(source), options))
     except (pickle.PicklingError, TypeError, RuntimeError) as error:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import crc32c
 import numpy as np
 import pyarrow as pa
+import safetensors.numpy
 from torch import Tensor
 
 from actstore.common.aliases import Advance
@@ -18,20 +19,16 @@ from actstore.common.arrays import Array, ceil_div
 from actstore.common.background import Background
 from actstore.ingest.capture.alignment import STATUSES, Aligned
 from actstore.ingest.capture.chosen import between
-from actstore.ingest.capture.features import Encoders
-from actstore.ingest.capture.forward import GUESS, Forward, overlap
-from actstore.ingest.capture.passes import Passes
+from actstore.ingest.capture.forward import Forward, overlap
+from actstore.ingest.capture.outputs.output import Collector, Output
 from actstore.ingest.capture.summary import Summary
 from actstore.ingest.capture.windows import chunks
 from actstore.ingest.models.model import Feeding, Model
-from actstore.ingest.models.survey import OUTPUT, Site
-from actstore.ingest.sae.sae import SAE
 from actstore.store.write.segments import Drafts, Plan, SegmentWriter
 
 # Windows are sorted by length within a chunk. One chunk is written while the next is computed.
 CHUNK_VALUES = 1 << 26
 CHUNK_ROWS = 1 << 14
-SPARSE_UNITS = 1024  # a row of a sparse layer is taken to need the room of so many dense values
 
 
 class Job(NamedTuple):
@@ -48,7 +45,7 @@ class Done(NamedTuple):
     drafts: Drafts
     input_crc32c: int
     peaks: dict[str, Tensor]
-    note: bytes  # of the SAEs' fits
+    note: bytes  # the collectors' sums
 
 
 class Cutter:
@@ -94,9 +91,8 @@ class Runner:
 
     plan: Plan
     feeding: Feeding
-    sites: dict[str, Site]
+    outputs: list[Output]
     batch_tokens: int | None
-    saes: dict[str, SAE]
 
     def run(
         self,
@@ -110,8 +106,7 @@ class Runner:
         capture, writer = self.plan.capture, SegmentWriter(self.plan, job.number)
         pool, span = capture.provenance["pool"], capture.span(job.number, self.plan.rows)
         model = model.with_special_ids(*capture.provenance["special_ids"])  # a chat's may differ
-        passes, encoders = Passes(model, self.feeding, self.sites), Encoders(self.saes, pool)
-        forward = Forward(passes, pool, self.batch_tokens, capture.columns, span, encoders)
+        forward = Forward(model, self.feeding, self.outputs, pool, self.batch_tokens, span)
 
         def held_in(rows: range) -> Array | None:
             return None if job.held is None else between(job.held, rows)
@@ -119,15 +114,14 @@ class Runner:
         def write(rows: range, chunk: list[Aligned], arrays: dict[str, Any]) -> None:
             kept = overlap(rows, span)
             part = slice(kept.start - rows.start, kept.stop - rows.start)
-            columns = _columns(model, capture.columns, chunk, part, arrays)
+            columns = _columns(capture.columns, chunk, part, arrays)
             writer.write(kept, arrays, columns, held_in(rows))
             if rows.stop == job.rows.stop:
-                accept(Done(writer.finish(), job.input_crc32c, forward.peaks, encoders.note()))
+                peaks = {n: peak for each in forward.collectors for n, peak in each.peaks.items()}
+                accept(Done(writer.finish(), job.input_crc32c, peaks, _note(forward.collectors)))
 
-        widths = {name: spec.units for name, spec in capture.layers.items()}
-        units = max(sum((widths | dict.fromkeys(self.saes, SPARSE_UNITS)).values()), 1)
-        if job.held is not None and not self.saes:  # the entries of an SAE wait for each piece
-            units = ceil_div(units * len(job.held), len(span))
+        share = 1 if job.held is None else len(job.held) / len(span)
+        units = max(int(sum(output.row_values(share) for output in self.outputs)), 1)
         # Chunks are equal, and a little too large rather than small, which would add padding.
         count = ceil_div(len(span), min(CHUNK_ROWS, CHUNK_VALUES // units + 1) * 5 // 4)
         rows = job.rows[:0]
@@ -137,19 +131,31 @@ class Runner:
             advance(len(overlap(rows, span)))
 
 
+def total_sums(notes: Iterable[bytes]) -> dict[str, Array]:
+    """Add up the sums of all segments, whenever and wherever they were computed."""
+    totals: dict[str, Array] = {}
+    for note in notes:
+        sums = safetensors.numpy.load(note)
+        totals |= {name: totals.get(name, 0) + sums[name] for name in sums}
+    return totals
+
+
+def _note(collectors: list[Collector]) -> bytes:
+    sums = {name: array for collector in collectors for name, array in collector.sums.items()}
+    return safetensors.numpy.save(sums) if sums else b""
+
+
 def _rows(windows: list[Aligned]) -> int:
     return sum(len(window.status) for window in windows)
 
 
 def _columns(
-    model: Model, names: dict[str, str], chunk: list[Aligned], part: slice, arrays: dict[str, Any]
+    names: dict[str, str], chunk: list[Aligned], part: slice, arrays: dict[str, Any]
 ) -> pa.Table:
     """The columns of this part of the chunk's rows, which `arrays` are for."""
     status = np.concatenate([window.status for window in chunk])[part]
     known = {
         "n_pieces": np.concatenate([window.n_pieces for window in chunk])[part].astype(np.int32),
         "alignment": pa.array(STATUSES).take(status),
-        "surprisal": arrays.get(OUTPUT),
-        "prediction": model.name_outputs(arrays[GUESS]) if GUESS in arrays else None,
     }
-    return pa.table({name: known[role] for role, name in names.items()})
+    return pa.table({n: known[role] if role in known else arrays[n] for role, n in names.items()})

@@ -17,11 +17,19 @@ from actstore.ingest.models.tokenisers import Pieces, Tokeniser
 from actstore.store.tokens.numbering import CORPUS_PREFIX
 
 
+def by_word(blocks: Iterable[Block], plain: Tokeniser, options: Options) -> Iterator[Block]:
+    """The blocks as they are, once it is known that the model can read them."""
+    for number, block in enumerate(blocks):
+        if not number:
+            tokeniser_for(block.sentences.column_names, plain, options, by_piece=False)
+        yield block
+
+
 def by_piece(blocks: Iterable[Block], plain: Tokeniser, options: Options) -> Iterator[Block]:
     """Give each piece a row, with the annotation of the last word that it overlaps, if any."""
     blocks = iter(blocks)
     first = next(blocks)
-    tokeniser = tokeniser_for(first.sentences.column_names, plain, options)
+    tokeniser = tokeniser_for(first.sentences.column_names, plain, options, by_piece=True)
     blocks, ahead = itertools.tee(itertools.chain([first], blocks))
     if isinstance(tokeniser, ChatTokeniser):
         ahead, tables = itertools.tee(ahead)

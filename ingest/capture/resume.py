@@ -125,8 +125,8 @@ def layer_differences(old: Mapping[str, LayerSpec], new: Mapping[str, LayerSpec]
             found.append(f"it is for other tokens (--where was {where})")
         if old[name].dtype != spec.dtype:
             found.append(f"--dtype was {old[name].dtype}, and is {spec.dtype}")
-        if (tap := old[name].provenance.get("tap")) != spec.provenance["tap"]:
-            found.append(f"{name} was the {tap}, and is the {spec.provenance['tap']}")
+        if (tap := old[name].provenance.get("tap")) != spec.provenance.get("tap"):
+            found.append(f"{name} was the {tap}, and is the {spec.provenance.get('tap')}")
         was, now = (layer.provenance.get("sae", {}) for layer in (old[name], spec))
         if any(was.get(key) != now.get(key) for key in ("crc32c", "target")):
             found.append(

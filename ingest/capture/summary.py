@@ -64,7 +64,7 @@ class Summary:
     def __init__(self) -> None:
         self.rows = self._several = 0
         self._statuses = np.zeros(len(STATUSES), np.int64)
-        self._peaks: dict[str, Tensor] = {}  # as in `Forward.peaks`
+        self._peaks: dict[str, Tensor] = {}  # as in `Collector.peaks`
 
     def add(self, chunk: Sequence[Aligned]) -> None:
         if not chunk:
@@ -77,8 +77,10 @@ class Summary:
     def add_peaks(self, peaks: Mapping[str, Tensor]) -> None:
         self._peaks |= {name: self._peaks.get(name, 0) + peaks[name] for name in peaks}
 
-    def text(self, pool: str, columns: Sequence[str], cuts: int) -> str:
-        facts = [] if pool == "none" else [f"{self._several:,} have several pieces (--pool {pool})"]
+    def text(self, pool: str | None, columns: Sequence[str], cuts: int) -> str:
+        """`pool` is that of a word's pieces, or None if those of a sentence are pooled."""
+        several = f"{self._several:,} have several pieces (--pool {pool})"
+        facts = [] if pool in (None, "none") else [several]
         facts += [
             f"{self._statuses[k]:,} {text}" for k, text in _MEANINGS.items() if self._statuses[k]
         ]

@@ -44,7 +44,9 @@ def has_messages(columns: Collection[str]) -> bool:
     return {*MESSAGE_COLUMNS} <= {*columns}
 
 
-def tokeniser_for(columns: Collection[str], plain: Tokeniser, options: Options) -> Tokeniser:
+def tokeniser_for(
+    columns: Collection[str], plain: Tokeniser, options: Options, by_piece: bool
+) -> Tokeniser:
     """The tokeniser for `sentences` with these columns: a chat's, or else the `plain` one."""
     if not has_messages(columns) or options.chat_template == "none":
         if options.generation_prompt or options.chat_template not in (None, "none"):
@@ -58,6 +60,12 @@ def tokeniser_for(columns: Collection[str], plain: Tokeniser, options: Options) 
         raise ActstoreError(
             "The corpus holds conversations, and this model is given words, so it has no chat "
             "template. Read the messages as plain sentences with --chat-template none."
+        )
+    if options.generation_prompt and not by_piece:
+        raise ActstoreError(
+            "A generation prompt is no part of any word, so no row could hold it. Ingest with "
+            "--pool none (pool='none' in Python), which gives each piece a row. Its last piece "
+            f"has {PART_COLUMN} = 'prompt_end'."
         )
     return ChatTokeniser(plain, options)
 

@@ -68,9 +68,6 @@ class Options:
         """Those of `where` and `per` that are set, as provenance records them."""
         return {key: vars(self)[key] for key in ("where", "per") if vars(self)[key] is not None}
 
-    def from_output(self) -> list[str]:
-        return [name for name in FROM_OUTPUT if getattr(self, name)]
-
     def text_options(self) -> dict[str, bool]:
         """The text options that are set, as provenance records them."""
         return {name: True for name in TEXT_OPTIONS if getattr(self, name)}
@@ -86,6 +83,10 @@ class Options:
             raise unknown("value of `per`", self.per, ["sentence"])
         if self.per and self.pool not in (None, *SENTENCE_POOLS):
             raise unknown("pool of a sentence", self.pool, SENTENCE_POOLS)
+        if not self.per and self.pool == "max":
+            raise ActstoreError(
+                "Unknown pool max for words. It is for a capture with --per sentence."
+            )
         if not self.per and self.pool not in (None, *POOLS):
             raise unknown("pool", self.pool, POOLS)
         if self.prediction and self.token_options():

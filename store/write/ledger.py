@@ -111,9 +111,10 @@ class Ledger:
             self._commit(self.capture)
 
     def notes(self) -> Iterator[bytes]:
-        """The notes of the segments that are done, in order. Each must have been given one."""
-        parts = (segment.columns for segment in self.capture.segments if segment.columns)
-        return (self._columns(part)[NOTE][0].as_py() for part in parts)
+        """The notes of the segments that are done, in order. All have one, or none has."""
+        tables = (self._columns(each.columns) for each in self.capture.segments if each.columns)
+        noted = itertools.takewhile(lambda table: NOTE in table.column_names, tables)
+        return (table[NOTE][0].as_py() for table in noted)
 
     def save(self) -> None:
         """Keep what is done. If that is nothing, the capture leaves no trace."""

@@ -50,7 +50,7 @@ def pieces(tmp_path):
     tokeniser = TextTokeniser(PreTrainedTokenizerFast(tokenizer_object=core), Options())
     (tmp_path / "a.conllu").write_text(CORPUS)
     blocks = Corpus(tmp_path / "a.conllu").blocks(get_view("words"))
-    write_tables(by_piece(blocks, tokeniser, "sentence"), tmp_path / "s", {"pool": "none"})
+    write_tables(by_piece(blocks, tokeniser, Options()), tmp_path / "s", {"pool": "none"})
     dataset = actstore.open(tmp_path / "s")
     assert column(dataset, "piece") == PIECES
     return dataset

@@ -14,7 +14,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
 import actstore
 from actstore import ActstoreError, ActstoreWarning
 from actstore._cli import cli, main
-from actstore.ingest.capture import capture, jobs, summary
+from actstore.ingest.capture import jobs, reading, summary
 from actstore.ingest.capture.alignment import align
 from actstore.ingest.models.options import Options
 from actstore.ingest.models.sentences import Sentence, in_context
@@ -98,8 +98,8 @@ def first_release():
         return align(sentence._replace(text=sentence.text.rstrip()), *others)._replace(unclaimed=0)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(capture, "align", old_align)
-        patch.setattr(capture, "has_trailing_space", lambda store: False)
+        patch.setattr(reading, "align", old_align)
+        patch.setattr(reading, "has_trailing_space", lambda store: False)
         yield
 
 

@@ -10,8 +10,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 import actstore
 from actstore import ActstoreError, ActstoreWarning
 from actstore._cli import main
-from actstore.ingest.capture import features
 from actstore.ingest.capture.forward import Forward
+from actstore.ingest.capture.outputs import features
 from actstore.store.write import segments
 from helpers.faults import files
 from helpers.models import assert_close, layer, store_of

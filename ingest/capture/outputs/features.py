@@ -1,41 +1,90 @@
 """Sparse autoencoders in a capture: where each reads, and its features of a chunk's rows."""
 
 import copy
-import io
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError
 from actstore.ingest.capture.layer_choice import inner, site_of
+from actstore.ingest.capture.outputs.output import Batch, Collector, Finished, Output, Picked
 from actstore.ingest.models.model import Model
 from actstore.ingest.models.options import Options
 from actstore.ingest.models.survey import Site, Survey
-from actstore.ingest.sae.fit import Fit
+from actstore.ingest.models.tokenisers import Tokeniser
+from actstore.ingest.sae.fit import Fit, check_start_token
 from actstore.ingest.sae.load import as_sae
 from actstore.ingest.sae.sae import SAE, Active
 from actstore.ingest.sae.sparse_rows import MOST_ENTRIES, sparse_rows
+from actstore.ingest.sae.top_tokens import top_tokens
+from actstore.store.format.layout import plan_layer
+from actstore.store.format.manifest import LayerSpec
 
 TARGET = " target"  # after the name of a transcoder's layer, it names the site that is predicted
+SPARSE_UNITS = 1024  # a row of a sparse layer is taken to need the room of so many dense values
 _IN_STREAM = re.compile(r"embed|(block|attn|resid_mid|mlp_out)\d+")
 
 
-class Picked(NamedTuple):
-    """The vectors [piece, unit] of the pieces that stand for some rows."""
+class Features(Output):
+    def __init__(self, model: Model, survey: Survey, options: Options) -> None:
+        self._saes, self._top_tokens = _load_saes(options, model.device), options.top_tokens
+        self.sites, self.layers = {}, tuple(self._saes)
+        for name, sae in self._saes.items():
+            self.sites |= _sites_of(model, survey, name, sae)
+        self._described = {name: sae.describe() for name, sae in self._saes.items()}
+        self.weights = sum(sae.W_enc.numel() for sae in self._saes.values())
 
-    values: Tensor
-    rows: Tensor
-    positions: Tensor
-    weights: Tensor
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_saes": {}}  # each worker loads them
+
+    def arrive(self, model: Model, options: Options) -> list[str]:
+        self._saes = _load_saes(options, model.device)
+        return [
+            f"the SAE of {name} has other weights or settings"
+            for name, sae in self._saes.items()
+            if sae.describe()["crc32c"] != self._described[name]["crc32c"]
+        ]
+
+    def collector(self, model: Model, pool: str) -> Collector:
+        return _Encoders(model, pool, self._saes)
+
+    def plan(self, dtype: Any, provenance: dict[str, Any]) -> dict[str, LayerSpec]:
+        layers = {}
+        for name, sae in self._saes.items():
+            known = provenance | {"tap": str(self.sites[name].tap), "sae": self._described[name]}
+            layers[name] = plan_layer(name, sae.d_sae, dtype, known, sparse=True)
+        return layers
+
+    def row_values(self, share: float) -> float:
+        return SPARSE_UNITS * len(self._saes)  # the entries of every piece wait to be pooled
+
+    def check(self, tokeniser: Tokeniser) -> None:
+        for name, sae in self._saes.items():
+            check_start_token(name, sae, bool(tokeniser.prefix), tokeniser.start_token_option())
+
+    def finish(
+        self, model: Model, survey: Survey, sums: Mapping[str, Array], progress: bool
+    ) -> Finished:
+        """Each SAE's fit, and the tokens of its units if it writes to the residual stream."""
+        measured, tables = {}, {}
+        for name, sae in self._saes.items():
+            measured[name] = {"sae": self._described[name] | Fit(sums[name]).measures()}
+            site = self.sites.get(name + TARGET if sae.config.is_transcoder else name)
+            if self._top_tokens and _writes_to_stream(model, survey, sae, site):
+                tables[name] = top_tokens(model, sae.W_dec, self._top_tokens, progress)
+        return Finished(measured, {n: table for n, table in tables.items() if table is not None})
+
+    def report(self, sums: Mapping[str, Array], progress: bool) -> None:
+        for name, sae in self._saes.items():
+            Fit(sums[name]).report(name, sae, progress)
 
 
-def load_saes(options: Options, device: torch.device) -> dict[str, SAE]:
+def _load_saes(options: Options, device: torch.device) -> dict[str, SAE]:
     """The SAEs by the names of their layers. A caller's SAE is copied if it has to be moved."""
     saes = {}
     for name, source in (options.sae or {}).items():
@@ -46,7 +95,7 @@ def load_saes(options: Options, device: torch.device) -> dict[str, SAE]:
     return saes
 
 
-def sites_of(model: Model, survey: Survey, name: str, sae: SAE) -> dict[str, Site]:
+def _sites_of(model: Model, survey: Survey, name: str, sae: SAE) -> dict[str, Site]:
     """The site that an SAE reads, and that which a transcoder predicts. Both must fit it."""
     config, remedy = sae.config, "Name its layer with --sae-hook (load_sae's hook= in Python)."
     if config.hook is None:
@@ -82,7 +131,7 @@ def _as_in_model(model: Model, hook: str) -> str:
     return hook
 
 
-def writes_to_stream(model: Model, survey: Survey, sae: SAE, site: Site | None) -> bool:
+def _writes_to_stream(model: Model, survey: Survey, sae: SAE, site: Site | None) -> bool:
     """Whether the decoder's directions, at this site, are directions in the residual stream."""
     hook = sae.config.target if sae.config.is_transcoder else sae.config.hook
     if site is None or hook is None or "final" not in model.named:
@@ -96,22 +145,20 @@ def writes_to_stream(model: Model, survey: Survey, sae: SAE, site: Site | None) 
     return site.tap[:2] in [tap[:2] for tap in taps + ends]
 
 
-class Encoders:
+class _Encoders(Collector):
     """Encodes each piece, and pools the features of pieces into rows."""
 
-    def __init__(self, saes: Mapping[str, SAE], pool: str) -> None:
-        self.saes, self.fits = saes, {name: Fit.empty(sae) for name, sae in saes.items()}
+    def __init__(self, model: Model, pool: str, saes: Mapping[str, SAE]) -> None:
+        super().__init__(model, pool)
+        self._saes, self.sums = saes, {name: Fit.empty(sae).sums for name, sae in saes.items()}
         self._entries: defaultdict[str, list[Active]] = defaultdict(list)
-        self._pool = pool
         self._pieces: defaultdict[str, list[Tensor]] = defaultdict(list)  # the row of each
-        self._waiting: dict[tuple[str, int], Picked] = {}
+        self._waiting: dict[tuple[str, int], Picked] = {}  # a transcoder needs two sites
 
-    def takes(self, site: str) -> bool:
-        return site.removesuffix(TARGET) in self.saes
-
-    def add(self, site: str, start: int, picked: Picked) -> None:
-        """Take what a pass gives at a site from position `start` on. A transcoder needs two."""
-        sae = self.saes[name := site.removesuffix(TARGET)]
+    def hear(self, site: str, values: Tensor, start: int, batch: Batch) -> None:
+        if (picked := self.pick(site, values, start, batch)) is None:
+            return
+        sae = self._saes[name := site.removesuffix(TARGET)]
         self._waiting[site, start] = picked
         keys = [(name, start), *([(name + TARGET, start)] if sae.config.target else [])]
         if any(key not in self._waiting for key in keys):
@@ -123,27 +170,21 @@ class Encoders:
         x = x.to(sae.W_enc.device)
         target = predicted[0].values if predicted else None if sae.config.is_transcoder else x
         active = sae.active(x, MOST_ENTRIES - sum(len(part.rows) for part in self._entries[name]))
-        self.fits[name].add(sae, x, active, target, picked.positions)
-        pieces, units, values = (part.cpu() for part in active)
-        self._pieces[name].append(picked.rows)
+        Fit(self.sums[name]).add(sae, x, active, target, picked.positions)
+        pieces, units, found = (part.cpu() for part in active)
+        self._pieces[name].append(picked.slots)
         self._entries[name].append(
-            Active(picked.rows[pieces], units, values.float() * picked.weights[pieces])
+            Active(picked.slots[pieces], units, found.float() * picked.weights[pieces])
         )
 
-    def take(self, name: str, missing: Array) -> Any:
-        """The sparse rows of all that was added since the last call."""
-        parts, pieces = self._entries.pop(name, []), self._pieces.pop(name, [])
-        units = self.saes[name].d_sae
-        if parts and self._pool == "max":
-            parts = [_largest(parts, torch.cat(pieces).bincount(), units)]
-        return sparse_rows(name, parts, missing, units)
-
-    def note(self) -> bytes:
-        """The sums of all fits, to be kept with a segment."""
-        file = io.BytesIO()
-        for name in sorted(self.fits):
-            np.save(file, self.fits[name].sums)
-        return file.getvalue()
+    def end(self) -> dict[str, Any]:
+        rows = {}
+        for name, sae in self._saes.items():
+            parts, pieces = self._entries.pop(name, []), self._pieces.pop(name, [])
+            if parts and self.pool == "max":
+                parts = [_largest(parts, torch.cat(pieces).bincount(), sae.d_sae)]
+            rows[name] = sparse_rows(name, parts, self.chunk.missing, sae.d_sae)
+        return rows
 
 
 def _largest(parts: list[Active], pieces: Tensor, width: int) -> Active:
@@ -152,12 +193,3 @@ def _largest(parts: list[Active], pieces: Tensor, width: int) -> Active:
     keys, which, counts = (rows * width + units).unique(return_inverse=True, return_counts=True)
     floors = torch.where(counts < pieces[keys // width], 0.0, -torch.inf)
     return Active(keys // width, keys % width, floors.scatter_reduce(0, which, values, "amax"))
-
-
-def total_fits(saes: Mapping[str, SAE], notes: Iterable[bytes]) -> dict[str, Fit]:
-    """Add up the notes of all segments, whenever and wherever they were computed."""
-    fits = {name: Fit.empty(sae) for name, sae in saes.items()}
-    for file in map(io.BytesIO, notes if saes else ()):
-        for name in sorted(fits):
-            fits[name].sums += np.load(file)
-    return fits
