@@ -4,6 +4,7 @@ from ._demo.run import demo as demo
 from ._explorer.server import Explorer as Explorer
 from ._explorer.server import explore as explore
 from ._ingest import from_corpus as from_corpus
+from ._ingest import from_safetensors as from_safetensors
 from ._ingest import preview_corpus as preview_corpus
 from ._models import list_layers as list_layers
 from ._results.fitted import Probe as Probe

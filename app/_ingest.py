@@ -1,4 +1,4 @@
-"""From corpus files to an open store."""
+"""From corpus files, or hidden states that were saved elsewhere, to an open store."""
 
 import functools
 import inspect
@@ -108,6 +108,30 @@ def _extended(draft: Store) -> Store:
     from actstore.queries.derive.extend import extend_columns
 
     return extend_columns(Data(draft, Resources.parse(None)))
+
+
+def from_safetensors(
+    folder: PathLike,
+    out: PathLike,
+    *,
+    layers: str | Sequence[str | int] | None = None,
+    tokenizer: Any = None,
+    dtype: Any = "float32",
+    overwrite: bool = False,
+    progress: bool = True,
+) -> Dataset:
+    """Make a store at `out` from a folder with a safetensors file for each request, as vLLM saves.
+
+    Each file has `hidden_states` [token, layer, unit] and `token_ids`, and becomes a sentence.
+    `layers` has a name for each layer, or vLLM's ids: 0 becomes `embed`, and 4 `block3`.
+    The model's `tokenizer`, or its name, adds the text.
+    """
+    from actstore.ingest.hidden_states import import_requests
+    from actstore.store.layers.layer_group import storage_dtype
+
+    source, root = local_path(folder), local_path(out)
+    import_requests(source, root, layers, tokenizer, storage_dtype(dtype), overwrite, progress)
+    return Dataset(out)
 
 
 def preview_corpus(

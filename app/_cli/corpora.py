@@ -67,6 +67,18 @@ def ingest(dry_run: bool, **options: Any) -> None:
         click.echo(actstore.from_corpus(**options), err=True)
 
 
+@cli.command("import")
+@click.argument("folder")
+@click.option("--out", required=True, metavar="STORE", help="The store to make.")
+@click.option("--layers", metavar="A,B", help="vLLM's ids, or names.  [default: hidden0,...]")
+@click.option("--tokenizer", metavar="NAME", help="The model's, which adds the text.")
+@click.option("--dtype", default="float32", help="float32, or float16 for half the size.")
+@overwrite
+def import_(**options: Any) -> None:
+    """Make a store from the hidden states that vLLM saved."""
+    click.echo(actstore.from_safetensors(**options), err=True)
+
+
 @cli.command()
 @corpus_argument
 @click.option("--out", required=True, metavar="DIR", help="The folder to save the model in.")
