@@ -1,5 +1,6 @@
 """The arrays that vectors in SQL point into: layers on disk, and the results of reductions."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from actstore.common.arrays import Array
+from actstore.common.errors import ActstoreError
 from actstore.common.spill import Kept
 from actstore.queries.vectors.program import Table
 from actstore.store.layers.layer import Layer
@@ -121,7 +123,18 @@ class ResultSource(Source):
     def fill(self, pieces: Sequence[Kept], labels: Labels | None) -> None:
         """With `labels`, the numbers in `pieces` stand for those."""
         self._pieces, self._labels = pieces, labels
-        self._starts = np.cumsum([0, *(piece.shape[1] for piece in pieces)])
+
+    @functools.cached_property
+    def _pieces(self) -> Sequence[Kept]:
+        """Until `fill` replaces this, only EXPLAIN can ask for them."""
+        raise ActstoreError(
+            "EXPLAIN reads no activations, and the columns of this PIVOT depend on them. List "
+            "them, as in: ON pos IN ('NN', 'VB')."
+        )
+
+    @functools.cached_property
+    def _starts(self) -> Array:
+        return np.cumsum([0, *(piece.shape[1] for piece in self._pieces)])
 
     def array(self) -> Self | None:
         return self if self._is_plain else None
