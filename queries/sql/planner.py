@@ -18,7 +18,7 @@ from actstore.queries.sql.rewrite.activations import (
 from actstore.queries.sql.rewrite.expressions import Rewriter
 from actstore.queries.sql.rewrite.from_clause import add_tables, rewrite_conditions, rewrite_pivot
 from actstore.queries.sql.rewrite.programs import NotCompiled
-from actstore.queries.sql.rewrite.projections import rewrite_outputs
+from actstore.queries.sql.rewrite.projections import name_windowed, rewrite_outputs
 from actstore.queries.sql.rewrite.scope import Scope
 from actstore.queries.sql.rewrite.vectors import shown_type, unpack
 from actstore.queries.sql.rewrite.zeros import narrow_tokens
@@ -112,7 +112,7 @@ def _plan_select(select: exp.Select, scope: Scope, by_value: bool) -> Node:
     source = select.args.get("from_")
     joins = add_tables(source.this, select.args.get("joins") or [], scope, plan) if source else []
     rewriter = Rewriter(scope, plan)
-    texts = [dialect.sql(item) for item in select.expressions]
+    texts, windows = [dialect.sql(item) for item in select.expressions], _windows(select)
     uses, has_sparse = [], any(layer.is_sparse for layer in scope.session.store.layers.values())
     for relation in scope.relations:
         if relation.table == "activations":
@@ -130,7 +130,13 @@ def _plan_select(select: exp.Select, scope: Scope, by_value: bool) -> Node:
         narrow(select, uses, scope, best)
     rewrite_conditions(joins, rewriter)
     rewrite_outputs(select, texts, scope, rewriter, by_value)
+    if _windows(select) != windows:
+        name_windowed(select, texts)
     return select
+
+
+def _windows(select: exp.Select) -> list[str]:
+    return [dialect.sql(window) for window in select.args.get("windows") or []]
 
 
 def _reduce(

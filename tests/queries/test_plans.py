@@ -77,6 +77,25 @@ def test_a_pivot_of_a_pass_has_its_columns_while_planning(data):
         SELECT split, gap FROM gaps""")
 
 
+def test_explain_knows_the_columns_of_a_pivot_from_the_keys(data, tiles_read):
+    means = "SELECT split, pos, avg(c[0]) AS mean FROM tokens GROUP BY ALL"
+    query = f"EXPLAIN SELECT NN - DT FROM (PIVOT ({means}) ON pos USING first(mean))"
+    assert data.dataset.sql(query).to_arrow()["step"].to_pylist() == ["pushed down"]
+    with pytest.raises(ActstoreError, match='"XX" not found'):
+        data.dataset.sql(query.replace("DT", "XX"))
+    with pytest.raises(ActstoreError, match="this PIVOT depend on them"):
+        data.dataset.sql(query.replace("ALL", "ALL HAVING mean > 0"))
+    assert not tiles_read
+
+
+@pytest.mark.parametrize(
+    "rest", ["WINDOW w AS (ORDER BY c[3])", "GROUP BY pos WINDOW w AS (ORDER BY avg(c[3]))"]
+)
+def test_a_column_over_a_named_window_is_named_as_written(data, rest):
+    found = data.dataset.sql(f"SELECT rank() OVER w, count(*) OVER w AS n FROM tokens {rest}")
+    assert found.to_arrow().column_names == ["rank() OVER w", "n"]
+
+
 def test_explain_shows_what_duckdb_aggregates_beside_a_pass(data):
     plan = data.dataset.sql("EXPLAIN SELECT pos, avg(c), mad(u) FROM tokens GROUP BY pos")
     rows = plan.to_pandas()[["step", "layer", "exact"]].to_numpy().tolist()

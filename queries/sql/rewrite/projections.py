@@ -50,6 +50,15 @@ def rewrite_outputs(
             rewriter.scalar(part)
 
 
+def name_windowed(select: exp.Select, texts: list[str]) -> None:
+    """Name `rank() OVER w` as it was written. DuckDB would spell out the rewritten window."""
+    for item, text in zip(list(select.expressions), texts, strict=True):
+        nodes = [] if isinstance(item, exp.Alias) else list(dialect.walk(item))
+        has_window = any(isinstance(node, exp.Window) and node.alias for node in nodes)
+        if has_window and not any(map(functions.hides_columns, nodes)):
+            item.replace(dialect.named(item.copy(), text))
+
+
 def _rewrite_item(item: Node, text: str, scope: Scope, rewriter: Rewriter, compared: bool) -> None:
     holder = exp.Paren(this=item.unalias().copy())
     vector = rewriter.visit(holder.this)

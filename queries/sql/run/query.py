@@ -60,8 +60,7 @@ def run(
         with translated(session, query):
             text, is_explain = _one_query(session, query)
             if is_explain:
-                planned = functools.partial(make_plan, session, text, tables, pushdown)
-                return iter([_retried(lambda avoids: explain(session, planned(avoids=avoids)))])
+                return iter([_explained(session, text, tables, pushdown)])
             sql = _run_steps(session, text, tables, pushdown)
         stack.pop_all()
     return answer.batches(session, sql, query)
@@ -155,6 +154,20 @@ def _run_steps(
         return planned.sql
 
     return _retried(attempt)
+
+
+def _explained(
+    session: Session, query: str, tables: Mapping[str, Any] | None, pushdown: bool
+) -> pa.RecordBatch:
+    """If a query names the columns of a PIVOT, they are found from the keys of its passes."""
+    planned = functools.partial(make_plan, session, query, tables, pushdown)
+    try:
+        return _retried(lambda avoids: explain(session, planned(avoids=avoids)))
+    except duckdb.BinderException:
+        if not dialect.words(query) & {"pivot", "pivot_wider"}:
+            raise
+    runner = StepRunner(session)
+    return _retried(lambda avoids: explain(session, planned(runner.find_groups, avoids)))
 
 
 def _retried(attempt: Callable[[Avoided], T], avoids: Avoided = ()) -> T:

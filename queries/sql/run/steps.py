@@ -26,6 +26,7 @@ from actstore.queries.sql.plan import (
     UnitFilter,
     UnitsByLayer,
     UnitStatistics,
+    needed,
 )
 from actstore.queries.sql.rewrite.activations import (
     activations_query,
@@ -61,6 +62,15 @@ class StepRunner:
             if step.name not in self._done:
                 self._done.add(step.name)
                 self._run(step)
+
+    def find_groups(self, steps: Sequence[Step]) -> None:
+        """Only list the groups of those passes whose tokens the metadata alone selects."""
+        for step in steps:
+            if isinstance(step, Pass) and step.tables and step.name not in self._done:
+                self._done.add(step.name)
+                others = [other for other in steps if other is not step]
+                if not (needed(others, step.query) or self._session.units_read(step.query)):
+                    self._select(step)
 
     def _run(self, step: Step) -> None:
         session = self._session
