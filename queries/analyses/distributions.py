@@ -65,9 +65,8 @@ class _Counter:
         jobs = []
         summary, wanted = functools.partial(_counted, self.pooled), {"counts"}
         for source, bounds in zip(self.sources, edges, strict=True):
-            every = np.zeros((source.layer.spec.units, bounds.shape[1]))
-            every[source.units] = bounds
-            counting = *source, self._selected, self._groups, Histogram(every)
+            histogram = Histogram(bounds, source.units if len(bounds) > 1 else None)
+            counting = *source, self._selected, self._groups, histogram
             jobs.append(UnitJob(*counting, statistics=wanted, summary=summary))
         self._data.run(*jobs)
         found = (summary({"counts": job.result("counts")})["counts"] for job in jobs)

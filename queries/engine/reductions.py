@@ -289,7 +289,8 @@ class Quantiles(Reduction):
 class Histogram(Reduction):
     """`counts` [group, unit, bin]. Bin b holds the values that reach b of the unit's edges."""
 
-    edges: Array  # float64 [unit of the layer, edge], ascending
+    edges: Array  # float64 [unit, edge], ascending. A single row is for every unit.
+    units: Array | None = None  # which those rows are for, if not for all of the layer
 
     def bytes_per_unit(self, groups: int, rows: int) -> int:
         return 8 * (groups + 2) * (self.edges.shape[1] + 1)
@@ -297,7 +298,8 @@ class Histogram(Reduction):
     def start(self, groups: int, units: Array) -> tuple[Array, Array]:
         count = self.edges.shape[1]
         padded = np.full((len(units), 2 ** count.bit_length() - 1), np.inf)
-        padded[:, :count] = self.edges[units]
+        rows = units if self.units is None else self.units.searchsorted(units)
+        padded[:, :count] = self.edges[rows] if len(self.edges) > 1 else self.edges
         return padded, np.zeros((groups, len(units), count + 1), np.uint32)
 
     def step(self, state: tuple[Array, Array], tile: Array, selected: SelectedRows) -> None:

@@ -11,7 +11,7 @@ from sklearn import feature_selection, linear_model, metrics
 
 import actstore
 from actstore.queries.analyses import resampling
-from helpers import explored
+from helpers import explored, tiles
 from helpers.planted import CONSTANT, NOUN, RECTIFIED
 
 pytestmark = pytest.mark.usefixtures("large_tasks")
@@ -72,7 +72,8 @@ def test_partial_correlations_of_a_sparse_layer_are_those_of_its_dense_twin(twin
     assert_twins(twins.rank("f,x", "pos = 'NN'", held_out="split = 'test'", control=control))
 
 
-def test_controls_with_a_stretch_of_tokens_that_have_no_target(twins):
+def test_controls_with_a_stretch_of_tokens_that_have_no_target(twins, monkeypatch):
+    tiles.change(monkeypatch, described_rows=1, scratch_fraction=0.25)
     target = "if(token_id < 120, depth, NULL)"  # a block of the selection has 128
     assert_twins(twins.rank("f,x", target, control=["word", "position"]))
 

@@ -2,6 +2,7 @@
 
 import re
 
+import cloudpickle
 import numpy as np
 import pytest
 import scipy.sparse
@@ -10,6 +11,7 @@ from numpy.testing import assert_allclose
 import actstore
 from actstore import ActstoreError
 from actstore.queries.engine import unit_job
+from actstore.queries.engine.dask_graph import Graph
 from actstore.queries.sql.run import steps
 from actstore.store.layers.sparse.layer import SparseLayer
 from actstore.store.layers.sparse.shard import SparseShard
@@ -157,6 +159,20 @@ def test_entries_of_many_groups_are_left_to_duckdb(twins, monkeypatch):
         found, expected = (ds.sql(query.format(key)).to_arrow() for ds in twins[:2])
         assert_same(found, expected, ordered=False)
         assert twins[0].sql(f"EXPLAIN {query.format(key)}").to_arrow()["step"][0].as_py() == step
+
+
+def test_the_histogram_of_one_unit_does_not_carry_edges_for_all(tmp_path, real_tiles, monkeypatch):
+    with actstore.create(tmp_path / "s") as writer:
+        writer.append({"n": range(4)}, {"f": scipy.sparse.eye_array(4, 20_000, format="csr")})
+    sent, compute = [], Graph.compute
+
+    def sending(graph, *arguments):
+        sent.append(len(cloudpickle.dumps(graph._tasks)))
+        return compute(graph, *arguments)
+
+    monkeypatch.setattr(Graph, "compute", sending)
+    found = actstore.open(tmp_path / "s").histogram("f", [2, 9], bins=2).to_arrow()
+    assert found["n"].to_pylist() == [3, 1, 0, 4] and max(sent) < 20_000
 
 
 def test_answers_that_are_too_large_are_refused_with_a_way_to_ask(
