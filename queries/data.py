@@ -205,8 +205,8 @@ class Data:
 
 def only_held(sources: Sequence[Units], tokens: Tokens) -> Tokens:
     """Leave out the tokens that any of these layers does not hold, which reads no values."""
-    is_partial = any(layer.is_partial for layer, _ in sources)
-    return tokens.where(functools.partial(_are_held, sources)) if is_partial else tokens
+    sizes = [layer.stored.spec.rows for layer, _ in sources if layer.is_partial]
+    return tokens.where(functools.partial(_are_held, sources), min(sizes)) if sizes else tokens
 
 
 def _are_held(sources: Sequence[Units], block: Block) -> Array:

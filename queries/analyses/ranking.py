@@ -13,7 +13,7 @@ from actstore.common.errors import ActstoreError, unknown, warn, whole_number
 from actstore.queries.analyses import correlation, firing, resampling, separation
 from actstore.queries.analyses.classes import MAX_CLASSES, check_count, labels_of
 from actstore.queries.analyses.tables import stacked, table_of
-from actstore.queries.data import Data, sample_of
+from actstore.queries.data import Data, only_held, sample_of
 from actstore.queries.engine.executor import on_rows
 from actstore.queries.engine.row_job import Units
 from actstore.queries.engine.unit_job import UnitJob
@@ -257,7 +257,8 @@ class _Scorer:
 
     def _find_edges(self, layer: Layer, bins: int) -> Array:
         source = Units.every(layer)
-        rows = self._tokens.take(sample_of(source, self._tokens.size, SAMPLE_ROWS)).rows
+        tokens = only_held([source], self._tokens)
+        rows = tokens.take(sample_of(source, tokens.size, SAMPLE_ROWS)).rows
         return on_rows(source, rows, functools.partial(separation.quantile_edges, bins=bins))
 
 
