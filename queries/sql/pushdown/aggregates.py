@@ -16,6 +16,7 @@ from actstore.queries.sql.pushdown.aggregate_calls import Recogniser, Request
 from actstore.queries.sql.pushdown.group_by import Grouping, NotPushed
 from actstore.queries.sql.pushdown.pass_builder import PassBuilder
 from actstore.queries.sql.pushdown.per_token import PerToken
+from actstore.queries.sql.pushdown.pooling import SPANS_UNITS, Pool
 from actstore.queries.sql.rewrite.activations import UnitChoice, reserved_columns, unit_table
 from actstore.queries.sql.rewrite.expressions import Rewriter
 from actstore.queries.sql.rewrite.programs import NotCompiled
@@ -40,7 +41,7 @@ def push_down(
     if not any(requests):
         return None
     keys = grouping.keys()
-    token_keys = keys if choice is None else _token_keys(keys, choice, scope)
+    token_keys, is_pooled = (keys, False) if choice is None else _token_keys(keys, choice, scope)
     skips_zeros = choice is not None and choice.reads_entries(session)
     if skips_zeros and token_keys and TooManyGroups in scope.draft.avoids:
         raise NotPushed("its groups and units make more pairs than there are values")
@@ -51,14 +52,18 @@ def push_down(
     session.shown |= {f"__aggregate{n}": dialect.sql(a) for n, a in enumerate(grouping.aggregates)}
 
     builder = PassBuilder(select, per_token, masks)
-    outputs, pushed, carried = ["*"], [], []
+    pool = Pool(builder, [name for _, name in columns]) if is_pooled else None
+    outputs, pushed, carried = [], [], []
     for number, (node, request) in enumerate(zip(grouping.aggregates, requests, strict=True)):
+        name = f"__aggregate{number}"
         if request is None:
-            carried.append(f"{builder.carry(node)} AS __aggregate{number}")
+            outputs += [f"{pool.carried(node, name)} AS {name}"] if pool else []
+            carried.append(f"{builder.carry(node)} AS {name}")
         else:
             pushed.append(dialect.sql(node))
-            results = builder.add(request, builder.result_type(node, request), pushed[-1])
-            outputs.append(f"{_shaped(results, request.input.shape)} AS __aggregate{number}")
+            how = request, builder.result_type(node, request), pushed[-1]
+            found = pool.pushed(*how) if pool else _shaped(builder.add(*how), request.input.shape)
+            outputs.append(f"{found} AS {name}")
     is_met = ""
     if masks and keys:  # a group exists only if some value meets WHERE
         is_met = f"WHERE {builder.add(recogniser.count(masks), 'BIGINT').pick('__place')} > 0"
@@ -69,9 +74,9 @@ def push_down(
         later = choice.unit_filter
         units = later.name if later else session.add_table(unit_table(session, choice.units))
         tables += f", (SELECT __place, layer AS __layer, unit AS __unit FROM {units})"
-    rest.set(
-        "from_", exp.From(this=dialect.raw(f"(SELECT {', '.join(outputs)} FROM {tables} {is_met})"))
-    )
+    source = f"{tables} {is_met}"
+    query = pool.query(outputs, source) if pool else f"SELECT *, {', '.join(outputs)} FROM {source}"
+    rest.set("from_", exp.From(this=dialect.raw(f"({query})")))
     return rest
 
 
@@ -93,8 +98,11 @@ def _shaped(vector: Stored, shape: str) -> str:
     return vector.element(0) if shape == "unit" else vector.pick("__place")
 
 
-def _token_keys(keys: list[Node], choice: UnitChoice, scope: Scope) -> list[Node]:
-    """The keys other than `layer` and `unit`. Those two must tell the chosen units apart."""
+def _token_keys(keys: list[Node], choice: UnitChoice, scope: Scope) -> tuple[list[Node], bool]:
+    """The keys other than `layer` and `unit`, and whether a group pools several units.
+
+    That is done only to skip a sparse layer's zeros, and only if there are no other keys.
+    """
     names, others = set(choice.fixed if keys else ()), []
     for key in keys:
         reserved = reserved_columns(key, choice.relation, scope) - {"value"}
@@ -104,8 +112,12 @@ def _token_keys(keys: list[Node], choice: UnitChoice, scope: Scope) -> list[Node
             others.append(key)
     table = unit_table(scope.session, choice.units)
     distinct = len(table.group_by(sorted(names)).aggregate([])) if names else 1
-    if not len(table) or distinct < len(table):
-        raise NotPushed("a group spans several units or layers" if len(table) else "no unit fits")
+    if not len(table):
+        raise NotPushed("no unit fits")
+    if is_pooled := distinct < len(table):
+        has_zeros = any(map(scope.session.sparse_layer, choice.units)) and not choice.skips_zeros
+        if others or choice.unit_filter or not has_zeros:
+            raise NotPushed(SPANS_UNITS)
     if choice.unit_filter and not keys:
         raise NotPushed("a subquery may leave it no unit")
-    return others
+    return others, is_pooled

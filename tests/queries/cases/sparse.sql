@@ -16,6 +16,18 @@ SELECT unit, word, count(*), regr_avgx(value, score), corr(value, depth), quanti
 SELECT unit, avg(value * score), var_pop(CASE WHEN value > 0 THEN value WHEN depth > 1 THEN 0 END), count(value IS NULL OR NULL) FROM activations WHERE layer = 'c' GROUP BY unit
 ~~ pushed down: non-zeros
 
+SELECT layer, count(*), count(value), count(*) FILTER (value > 0), sum(value), avg(abs(value)), min(value), max(value), stddev(value), var_pop(value) FILTER (depth > 1) FROM activations GROUP BY layer HAVING count(depth) > 0
+~~ pushed down: non-zeros
+
+SELECT count(*), avg(value), var_samp(value), count_if(value < 0) FROM activations WHERE layer = 'c' AND value <= 0 AND pos = 'NN'
+~~ pushed down: non-zeros
+
+SELECT count(*), sum(value), avg(value), max(value), stddev_pop(value) FROM activations WHERE layer = 'c' AND depth < 0
+~~ pushed down: non-zeros
+
+SELECT avg(value), count(DISTINCT word) FROM activations WHERE layer = 'c'
+~~ streamed: dense blocks
+
 SELECT label, avg(u), median(u) FROM spans JOIN tokens ON token_id BETWEEN first_token AND last_token GROUP BY label
 == SELECT label, EACH(4: avg(u[#]) :), EACH(4: median(u[#]) :) FROM spans JOIN tokens ON token_id BETWEEN first_token AND last_token GROUP BY label
 ~~ pushed down: non-zeros
