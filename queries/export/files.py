@@ -25,6 +25,7 @@ from actstore.queries.export.sparse import CSR_NAMES, csr_header, csr_members, e
 from actstore.queries.export.token_ids import TokenIds
 from actstore.queries.sql.parse.arguments import listed
 from actstore.queries.vectors.sources import LayerSource
+from actstore.store.format.stale import warn_of_stale
 from actstore.store.layers.sparse.layer import SparseLayer
 from actstore.store.layers.sparse_tile import SparseTile
 from actstore.store.tables.table import TableRange
@@ -63,6 +64,8 @@ def write_file(
     for given in units.values() if isinstance(units, Mapping) else [units]:
         if not isinstance(given, slice) and listed(given) != sorted(set(listed(given))):
             warn("The units are written in ascending order, each once.")
+    if path.suffix.lower() in (".parquet", ".duckdb"):
+        warn_of_stale(data.store.manifest, data.store.manifest.added_columns)
     rows = None if where is None else TokenIds(data.select(where))
     with write_errors(path), progress_bar("Exporting", 1, progress) as advance:
         path.parent.mkdir(parents=True, exist_ok=True)

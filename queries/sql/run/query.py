@@ -186,7 +186,9 @@ def names_used(store: Store, query: str) -> set[str]:
     words, layers = _mentioned(query), {name.lower() for name in store.layers}
     if "activations" in words:
         words |= (layers & set(re.findall(r"'(\w+)'", query.lower()))) or layers
-    has_star = re.search(r"(?i)(select|distinct|[,.])\s*\*(?!, .* AS __where)|^\s*from\b", query)
+    # A star over one subquery gives only what that names.
+    harmless = r", .* AS __where" + ("" if "join" in words else r"|\s+from\s*\(")
+    has_star = re.search(rf"(?i)(select|distinct|[,.])\s*\*(?!{harmless})|^\s*from\b", query)
     if "tokens" in words and (has_star or "columns(" in words):
         words |= layers | {name.lower() for name in store.manifest.added_columns}
     return words
