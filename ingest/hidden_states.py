@@ -205,9 +205,9 @@ def _write(writer: Writer, number: int, request: Request, names: list[str], spel
         with _opened(request.path, "pt" if is_bfloat16 else "np") as file:
             ids = np.asarray(file.get_tensor(IDS)).astype(np.int64)
             text, spelled = spell(ids)
-            keys = {"document_id": number, "sentence_id": number}
+            keys: dict[str, Any] = {"document_id": number, "sentence_id": number}
             keys |= {"split": hashed_split([*map(str, ids.tolist())])}
-            columns = {name: [value] * len(ids) for name, value in keys.items()}
+            columns: dict[str, Any] = {name: [value] * len(ids) for name, value in keys.items()}
             columns |= {"position": np.arange(len(ids)), **spelled, "piece_id": ids}
             for start in range(0, len(ids), step):
                 rows = slice(start, min(start + step, len(ids)))

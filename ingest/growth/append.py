@@ -66,12 +66,15 @@ def append_corpus(
     corpus = read(follows=Earlier(sources, depth_columns(base_schema(store, "tokens"))))
     described = as_json({**corpus.provenance(), "where": where})
     if model is not None and _was_begun_with(store.manifest, described):
-        given = {"options": options, "select": select, "view": view, "where": where}
+        given: dict[str, Any] = {"options": options, "select": select, "view": view, "where": where}
         ingest(lambda: corpus, out, model=model, overwrite=False, progress=progress, **given)
         return
     with as_only_writer(store) as store:
         checks.check_appendable(store)
         if not checks.is_new(store, described):
+            staged = committed(store.root / MORE)
+            if staged is None or corpora(staged) == [described]:  # it was killed at the very end
+                remove_staged(store.root, MORE)
             return
         blocks, repeats, made = corpus.blocks(reading, where), None, Continuation()
         recipes = recipes_of(store.manifest)

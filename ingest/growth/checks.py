@@ -1,5 +1,6 @@
 """Whether a corpus can follow those that a store holds."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from actstore.common.errors import ActstoreError, warn
@@ -73,7 +74,7 @@ def is_new(store: Store, described: dict[str, Any]) -> bool:
 
 
 def check_tables(store: Store, more: Store) -> None:
-    """Refuse new rows of another kind than the store's, or with a column of another type."""
+    """Refuse new rows that are of another kind or type than the store's, or repeat them."""
     chats = [{*MESSAGE_COLUMNS} <= _columns(one, "sentences") for one in (store, more)]
     if chats[0] != chats[1]:
         ours, theirs = ("conversations" if is_chat else "plain sentences" for is_chat in chats)
@@ -91,6 +92,38 @@ def check_tables(store: Store, more: Store) -> None:
         )
     for table in more.manifest.tables:
         joint_schema(store, more, table)
+    _refuse_grown_files(store, more)
+
+
+def _refuse_grown_files(store: Store, more: Store) -> None:
+    """Refuse a file that begins with all that the store has under its name, and then goes on."""
+    old, new = (
+        {file["source"] for corpus in corpora(one.manifest) for file in corpus["files"]}
+        for one in (store, more)
+    )
+    if not (shared := old & new):
+        return
+    stored = {source: (n, checksum) for source, n, checksum in _running_sums(store, shared)}
+    repeated = set()
+    for source, count, checksum in _running_sums(more, {*stored}):
+        if source in repeated:
+            raise ActstoreError(
+                f"The first {count - 1:,} sentences of {source} are those that {store.root} "
+                "already has from it. Append only what follows them."
+            )
+        if stored[source] == (count, checksum):
+            repeated.add(source)
+
+
+def _running_sums(store: Store, sources: set[str]) -> Iterator[tuple[str, int, int]]:
+    """At each sentence of these files, how many its file has had, and a hash of their texts."""
+    sums = dict.fromkeys(sources, (0, 0))
+    for batch in store.batches("sentences", ["source", "text"]):
+        for source, text in zip(*batch.to_pydict().values(), strict=True):
+            if source in sums:
+                count, checksum = sums[source]
+                sums[source] = count + 1, hash((checksum, text))
+                yield source, *sums[source]
 
 
 def gaps(store: Store, more: Store) -> list[str]:

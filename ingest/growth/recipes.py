@@ -42,7 +42,7 @@ class Recipe:
         return [*self.layers, *self.columns.values()]
 
     def options(self) -> Options:
-        """Each option that provenance has under its own name, and those that it spells otherwise."""
+        """Each option that provenance has under its own name, and those spelled otherwise."""
         made = self.provenance
         known = {option.name for option in dataclasses.fields(Options)} - _GIVEN_OPTIONS
         before, after = made.get("special_ids", [[], []])

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError
-from actstore.ingest.capture.capture import TRAILING_SPACE, Capture
+from actstore.ingest.capture.capture import Capture
+from actstore.ingest.capture.reading import TRAILING_SPACE
 from actstore.ingest.corpus.tables.block import Block
 from actstore.ingest.growth.recipes import INCIDENTAL, SPEED_OPTIONS, Continuation, Recipe
 from actstore.ingest.growth.sources import Loading, Sources, name_of
@@ -44,6 +45,9 @@ class Repeats:
         self._chosen = np.zeros(1, np.int64)  # what a capture's `where` is taken to choose
         self._loadings: dict[int, Loading] = {}
         self._loaded: dict[int, Capture] = {}
+        for name, spec in store.manifest.layers.items():
+            if "derived_from" in spec.provenance and self._sources.is_given(name):
+                self._sources.sae(name, spec.provenance.get("sae", {}))
         for number in reversed(range(len(recipes))):  # so that the first stays loaded
             self._find(number)
         unused = [
@@ -92,7 +96,7 @@ class Repeats:
             self._loaded.clear()
             try:
                 self._loaded[number] = self._load(loading, options)
-                self._check(recipe, self._loaded[number], _prefix(number))
+                self._check(recipe, self._loaded[number], self._prefix(number))
             except ActstoreError as error:
                 faults.append(f"{name_of(loading['model'])} cannot: {error}")
             else:
@@ -105,6 +109,11 @@ class Repeats:
             "template or forward= that it had; or drop what it computed."
         )
 
+    def _prefix(self, number: int) -> str:
+        """It keeps the columns of a recipe apart from the others in the store of the new rows."""
+        is_plain = all(role == name for role, name in self._recipes[number].columns.items())
+        return "" if number == 0 and is_plain else f"new{number + 1}_"
+
     def _options_of(self, number: int) -> Options:
         recipe = self._recipes[number]
         saes = {
@@ -114,7 +123,7 @@ class Repeats:
         }
         speed = {name: getattr(self._options, name) for name in SPEED_OPTIONS}
         speed |= {} if CHAT_TEMPLATE in recipe.provenance else {"chat_template": "none"}
-        return dataclasses.replace(recipe.options(), prefix=_prefix(number), sae=saes, **speed)
+        return dataclasses.replace(recipe.options(), prefix=self._prefix(number), sae=saes, **speed)
 
     def _load(self, loading: Loading, options: Options) -> Capture:
         given = {k: v for k, v in loading.items() if k != "model" and not getattr(options, k)}
@@ -150,7 +159,7 @@ class Repeats:
         if any("corpus" not in note for note in manifest.notes("appended")):
             return True
         sums = (capture.checksum(self._old(), scores=scores) for scores in (False, True))
-        return recipe.provenance.get("input_crc32c") in sums
+        return any(found == recipe.provenance.get("input_crc32c") for found in sums)
 
     def _old(self) -> Store:
         """The store as a new object, for which a capture chooses its tokens anew."""
@@ -171,7 +180,7 @@ class Repeats:
 
     def _repeat(self, number: int, folder: Path, made: Continuation, choose: Choose) -> str | None:
         """Run a recipe on the new rows, or else say why it cannot be repeated."""
-        recipe, capture, prefix = self._recipes[number], self._capture(number), _prefix(number)
+        recipe, capture, prefix = self._recipes[number], self._capture(number), self._prefix(number)
         recorded, rows = recipe.provenance, self._store.manifest.rows
         scores, start = "surprisal" in recipe.columns, recorded.get("input_crc32c", 0)
         checksum = None
@@ -226,15 +235,13 @@ class Repeats:
         }
 
     def _derive(self, name: str, folder: Path, made: Continuation) -> None:
-        """Continue an SAE's features of a stored layer, if both the SAE and that layer are there."""
+        """Continue an SAE's features of a stored layer, if the SAE and that layer are there."""
         spec = self._store.manifest.layers[name]
         if (source := spec.provenance["derived_from"][0]) not in made.layers:
             return
         try:
             sae = self._sources.sae(name, spec.provenance["sae"])
         except ActstoreError:
-            if self._sources.is_given(name):
-                raise
             made.causes[name] = "its SAE was not found"
             return
         if _explains(sae, self._store, name, source):
@@ -257,12 +264,8 @@ def _explains(sae: SAE, store: Store, name: str, source: str) -> bool:
         return False
     rows = values.held() if values.is_partial else range(values.spec.rows)
     sample = np.unique([rows[n] for n in np.linspace(0, len(rows) - 1, SAMPLE_ROWS, dtype=int)])
-    found = sae.encode(np.nan_to_num(values.read(sample, first + np.arange(sae.d_in))))
+    vectors = np.nan_to_num(values.read(sample, first + np.arange(sae.d_in)))
+    found = sae.encode(sae.W_enc.new_tensor(vectors))
     stored = features.read(sample, np.arange(sae.d_sae))
     error = np.nansum(np.abs(found.detach().cpu().numpy() - stored))
     return bool(error <= 0.05 * np.nansum(np.abs(stored)))
-
-
-def _prefix(number: int) -> str:
-    """What the names of a recipe's layers and columns begin with in the store of the new rows."""
-    return f"new{number + 1}_" if number else "new_"

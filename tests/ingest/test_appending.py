@@ -228,6 +228,9 @@ def test_a_corpus_is_added_once(folder):
         append(files)
     with pytest.raises(ActstoreError, match=r"b\.txt, .* already holds all"):
         append("b.txt", where="length = 1")
+    write(folder, **{"b.txt": "3 4\n5\n8 9\n"})
+    with pytest.raises(ActstoreError, match=r"first 2 sentences of b\.txt are those"):
+        append("b.txt")
 
 
 def test_what_cannot_be_continued_is_stale(folder):
@@ -246,10 +249,15 @@ def test_what_cannot_be_continued_is_stale(folder):
     stale = {name for name in grown.info()["stale"] if not name.endswith(ALIGNMENT_COLUMNS)}
     assert stale == {"given", "total", "uses", "h", "x", "y", "z"}
     assert column(grown, "n") == [0, 2, 4, 0, 2, 0, 2]
+    grown.add_layer("fresh", np.ones((7, 1)), progress=False)
+    assert len(grown.mean("fresh", by="position").to_arrow()) == 3  # and nothing is warned of
     with pytest.warns(ActstoreWarning, match="'total' is stale"):
         assert column(grown, "total") == [5] * 5 + [None] * 2
     with pytest.warns(ActstoreWarning, match="'h' is stale"):
         assert grown.sql("SELECT count(h[0]) AS n FROM tokens").to_pandas().n[0] == 5
+    with pytest.warns(ActstoreWarning, match="is stale") as said:
+        actstore.export(grown, "tables.duckdb", progress=False)
+    assert any("'given' is stale" in str(warning.message) for warning in said)
     grown.annotate({"total": sql["total"]}, overwrite=True, progress=False)
     assert column(grown, "total") == [7] * 7
 

@@ -39,6 +39,12 @@ def ingest(root, text, **options):
     actstore.from_corpus(root.with_name("a.txt"), root, format="text", **OPTIONS, **options)
 
 
+def grow(root):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*already holds this corpus", ActstoreWarning)
+        ingest(root, "6 7 8\n9", model=NET, append=True)
+
+
 def unless_there(name, change):
     return lambda root: name in (ds := actstore.open(root)).layers or change(ds)
 
@@ -80,6 +86,7 @@ CHANGES = {
     "capture": (small, lambda root: actstore.open(root).capture(NET, **OPTIONS)),
     "ingest": (None, lambda root: ingest(root, "1 2 3 4 5\n6 7 8 9", model=NET)),
     "ingest over": (small, lambda root: ingest(root, "1 2 3\n4 5", model=NET, overwrite=True)),
+    "ingest more": (lambda root: ingest(root, "1 2 3\n4 5", model=NET), grow),
 }
 
 
@@ -94,7 +101,7 @@ def quick(monkeypatch):
 
 def stride(name):
     """An ingest is a create or an overwrite, and a capture, each of which is tried in full."""
-    return 4 if "ingest" in name else 1
+    return 10 if name == "ingest more" else 4 if "ingest" in name else 1
 
 
 def outline(snapshot):
@@ -144,12 +151,13 @@ def test_death_before_each_operation(tmp_path, name):
     rows = [len(state.get("tokens", {}).get("word", [])) for state in steps]
     expected = {"create": [0, 5, 10], "append": [10, 12, 14], "ingest": [0, 9, 9]}
     expected |= {"overwrite": [10, 6], "ingest over": [10, 5], "append sparse": [5, 7]}
+    expected |= {"ingest more": [5, 9]}
     assert rows == expected.get(name, [10, 10])
     if name in ("create", "append"):
         assert steps[1]["h"] == VALUES[: rows[1]].tobytes()
 
 
-@pytest.mark.parametrize("name", CHANGES)
+@pytest.mark.parametrize("name", [name for name in CHANGES if name != "ingest more"])
 def test_a_full_disk_at_each_operation(tmp_path, name):
     trial = Trial(root := tmp_path / "s", name)
     states = [state for state, _ in itertools.groupby([*trial.states(), trial.end])]
