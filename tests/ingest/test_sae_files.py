@@ -99,6 +99,11 @@ def test_other_ways_to_store_a_threshold(tmp_path, name):
     assert_close(sae.encode(X).numpy(), jumprelu(X, weights | {"threshold": 1}))
 
 
+def test_no_feature_is_negative_under_a_negative_threshold(tmp_path):
+    sae = load_sae(save(tmp_path, WEIGHTS | {"threshold": np.full(9, -9, np.float32)}))
+    assert_close(sae.encode(X).numpy(), jumprelu(X, WEIGHTS | {"threshold": 0}))
+
+
 @pytest.mark.parametrize(
     ("tensors", "settings", "message"),
     [
