@@ -23,8 +23,13 @@ group = click.option(
 )
 
 
-def analysis(*specific: Callable[[Any], Any]) -> Callable[[Any], click.Command]:
-    """A command that calls the method of the decorated function's name, and prints its result."""
+def analysis(
+    *specific: Callable[[Any], Any], answer: Callable[..., Any] | None = None
+) -> Callable[[Any], click.Command]:
+    """A command that prints the result of the method of the decorated function's name.
+
+    `answer` takes that method's place, and first gets the store and a function that opens others.
+    """
 
     def command(described: Any) -> click.Command:
         @functools.wraps(described)
@@ -33,8 +38,11 @@ def analysis(*specific: Callable[[Any], Any]) -> Callable[[Any], click.Command]:
 
             output = {name: options.pop(name) for name in ("format", "raw", "max_rows")}
             given = {name: value for name, value in options.items() if value != ()}
-            dataset = actstore.open(store, memory_limit=memory_limit)
-            result = getattr(dataset, described.__name__)(**given)
+            opened = functools.partial(actstore.open, memory_limit=memory_limit)
+            if answer is None:
+                result = getattr(opened(store), described.__name__)(**given)
+            else:
+                result = answer(opened(store), opened, **given)
             write(result, sys.stdout.buffer, **output)
             if plot is not None:
                 result.plot(plot)
@@ -82,12 +90,48 @@ def rank_labels() -> None:
     """Find the labels that go with one unit's firing."""
 
 
+def _alpha(text: str) -> float | str:
+    return text if text == "auto" else float(text)
+
+
+def _probe(
+    dataset: "actstore.Dataset",
+    opened: Callable[[str], "actstore.Dataset"],
+    score: str | None,
+    compare: str | None,
+    direction: bool,
+    **options: Any,
+) -> "actstore.Result":
+    """The probe's own table, or else what one of its methods gives."""
+    scoring = {name: options.pop(f"score_{name}", None) for name in ("target", "where", "group")}
+    is_plotted = click.get_current_context().params["plot"]
+    if (direction and (score or compare or is_plotted)) or (any(scoring.values()) and not score):
+        raise click.UsageError(
+            "--direction goes with none of --score, --compare and --plot, and --score-target, "
+            "--score-where and --score-group need --score."
+        )
+    other = None if score is None else opened(score)
+    found = dataset.probe(**options)
+    found = found if other is None else found.score(other, **scoring)
+    if compare is not None:
+        return found.compare(
+            None if compare == "best" and "best" not in dataset.layers else compare
+        )
+    return found._weights() if direction else found
+
+
 @analysis(
     click.argument("layers"),
     click.argument("target"),
-    click.option("--model", help="ridge, linear, lasso or logistic."),
+    click.option("--model", help="ridge, linear, lasso, logistic or mean_difference."),
     click.option("--penalty", help="Of logistic: l2 or l1."),
-    click.option("--alpha", type=float, multiple=True, help="The penalty's strength; 1 / C."),
+    click.option(
+        "--alpha",
+        metavar="X",
+        type=_alpha,
+        multiple=True,
+        help="The penalty's strength, 1 / C; or auto to tune it.",
+    ),
     click.option("--path", type=int, help="Try this many alphas."),
     click.option("--standardise/--no-standardise", default=True, help="Scale units to variance 1."),
     units,
@@ -99,6 +143,15 @@ def rank_labels() -> None:
     click.option("--seed", default=0, help="For those labels, and for a drawn split."),
     click.option("--tolerance", default=1e-6, help="Of the objective, relative."),
     click.option("--max-iter", type=int, help="The most steps for one fit."),
+    click.option("--metric", help="Of classes: accuracy, macro_f1, auroc or recall."),
+    click.option("--fpr", type=float, help="The false-positive rate of recall.  [default: 0.01]"),
+    click.option("--score", metavar="STORE", help="Print the scores on this other store."),
+    click.option("--score-target", metavar="SQL", help="Its target, if that differs."),
+    click.option("--score-where", metavar="SQL", help="Only its tokens that fit."),
+    click.option("--score-group", metavar="SQL", multiple=True, help="What stays together there."),
+    click.option("--compare", metavar="LAYER", help="Print paired tests against it, or `best`."),
+    click.option("--direction", is_flag=True, help="Print the best probe's weight for each unit."),
+    answer=_probe,
 )
 def probe() -> None:
     """Train a linear probe on each layer, beside baselines."""

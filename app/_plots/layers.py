@@ -5,14 +5,20 @@ import pyarrow as pa
 
 from actstore._plots import style
 from actstore._plots.style import Figure, text
+from actstore.common.arrays import Array
 
 BASELINES = {"word": ("word identity", "--"), "majority": ("majority", ":")}
+METRICS = {"r2": "R²", "auroc": "AUROC", "macro_f1": "macro F1"}
 
 
-def probes(figure: Figure, table: pa.Table, target: str, penalty: str | None) -> None:
+def probes(
+    figure: Figure, table: pa.Table, target: str, penalty: str | None, merits: Array
+) -> None:
     """A path for each layer if there are several alphas, or else one point for each layer."""
+    table = table.append_column("merit", pa.array(merits, from_pandas=True))
     by_layer = style.parts(table, ["layer"])
-    scored = next((n for n in ("test", "dev") if table[n].null_count < len(table)), "train")
+    splits = [name for name in ("test", "dev", "train") if name in table.column_names]
+    scored = next((name for name in splits if table[name].null_count < len(table)), splits[-1])
     is_path, axes, entries = len(table) > len(by_layer), figure.subplots(), {}
     figure.set_size_inches(max(8, 0.25 * len(by_layer) + 3), 4.4)
     if is_path:
@@ -42,17 +48,43 @@ def probes(figure: Figure, table: pa.Table, target: str, penalty: str | None) ->
             (line,) = axes.plot(x, np.asarray(rows["control"]), **look)
             entries.setdefault("control task", line)
     for column, (name, dashes) in BASELINES.items():
-        if len(known := table[column].drop_null()):
+        if column in table.column_names and len(known := table[column].drop_null()):
             entries[name] = axes.axhline(np.median(known), color=style.GREY, linestyle=dashes)
-    metric = "R²" if table["metric"][0].as_py() == "r2" else "accuracy"
+    metric = _metric(table)
     interval = ", with 95% interval" if scored == "test" else ""
     axes.set(title=title, ylabel=f"{scored} {metric}{interval}")
     style.legend(figure, entries.values(), entries)
 
 
 def _best_of_each_k(rows: pa.Table) -> pa.Table:
-    ordered = rows.sort_by([("k", "ascending"), ("dev", "descending"), ("train", "descending")])
+    ordered = rows.sort_by([("k", "ascending"), ("merit", "descending")])
     return ordered.take(np.unique(ordered["k"], return_index=True)[1])
+
+
+def _metric(table: pa.Table) -> str:
+    name = table["metric"][0].as_py()
+    rate = f" at {100 * table['fpr'][0].as_py():g}% FPR" if "fpr" in table.column_names else ""
+    return METRICS.get(name, name) + rate
+
+
+def differences(figure: Figure, table: pa.Table) -> None:
+    """A series for each layer that the others are compared with."""
+    by_other, names = style.parts(table, ["other"]), table["layer"].unique().to_pylist()
+    figure.set_size_inches(max(8, 0.25 * len(names) + 3), 4.4)
+    axes, entries = figure.subplots(), {}
+    shown = list(by_other.items())[: style.MAX_SERIES]
+    for number, ((other,), rows) in enumerate(shown):
+        x = np.array([names.index(name) for name in rows["layer"].to_pylist()], float)
+        x += 0.6 * ((number + 0.5) / len(shown) - 0.5)
+        look = {"color": style.line(number)["color"]}
+        marker = "o^"[number // len(style.COLOURS)]
+        entries[other] = axes.scatter(x, np.asarray(rows["difference"]), marker=marker, **look)
+        axes.vlines(x, np.asarray(rows["low"]), np.asarray(rows["high"]), **look)
+    axes.axhline(0, color=style.GREY, linewidth=0.8)
+    style.name_ticks(axes, names)
+    axes.set(xlim=(-0.5, len(names) - 0.5), ylabel=f"test {_metric(table)}, with 95% interval")
+    axes.set_title(f"Paired differences{style.first_of(len(shown), len(by_other))}")
+    style.legend(figure, entries.values(), entries, "minus")
 
 
 def scree(figure: Figure, table: pa.Table, layer: str) -> None:

@@ -1,17 +1,19 @@
 """Results that also hold a fitted model."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from actstore._plots import words
+from actstore._plots import layers, words
 from actstore._results.result import Result
+from actstore.common.aliases import Names
 from actstore.common.errors import ActstoreError, unknown
 
 if TYPE_CHECKING:
+    from actstore._dataset.dataset import Dataset
     from actstore.common.arrays import Array
-    from actstore.queries.analyses.probes.probe import Probes, Trained
+    from actstore.queries.analyses.probes.trained import Probes, Trained
     from actstore.queries.analyses.projection import Components
     from actstore.queries.data import Data
     from actstore.queries.engine.row_job import Units
@@ -22,6 +24,68 @@ class Probe(Result):
 
     _probes: "Probes"
 
+    @classmethod
+    def _holding(cls, probes: "Probes") -> Self:
+        details = probes.target, probes.settings.penalty, probes.merits
+        result = cls._of(probes.table, layers.probes, *details)
+        result._probes = probes
+        return result
+
+    def score(
+        self,
+        dataset: "Dataset",
+        target: str | None = None,
+        *,
+        where: str | None = None,
+        group: Names | None = None,
+    ) -> "Probe":
+        """Test these probes, as they are, on the layers of the same names in another store.
+
+        All the tokens that fit `where` are the test. `target` is by default the probe's own.
+        """
+        from actstore.queries.analyses.probes.transfer import score
+
+        if not hasattr(dataset, "_data"):
+            raise ActstoreError(
+                f"Cannot score a {type(dataset).__name__}. Give a store from actstore.open."
+            )
+        return self._holding(score(self._probes, dataset._data(), target, where, group))
+
+    def compare(self, other: "str | Probe | None" = None) -> Result:
+        """A paired test of each layer against another: the difference, its interval and p.
+
+        `other` is a layer's name, by default the best one's, or a probe of other layers with the
+        same test tokens. A layer with several rows is represented by its best.
+        """
+        from actstore.queries.analyses.probes.comparison import compare
+
+        if isinstance(other, Probe):
+            table = compare(self._probes, other._probes, other._probes.best_of_layers().values())
+        else:
+            table = compare(self._probes, self._probes, [self._row(other)])
+        return Result._of(table, layers.differences)
+
+    def direction(
+        self, layer: str | None = None, alpha: float | None = None, k: int | None = None
+    ) -> "Array":
+        """The weights [unit] on raw activations of the best row that has this layer, alpha and k.
+
+        They point to larger numbers, or to the later of two classes. More classes give a row each.
+        """
+        trained = self._trained(layer, alpha, k)
+        weights = _widened(trained.source, trained.fit.weights)
+        return weights[0] if len(weights) == 1 else weights
+
+    def _weights(self) -> Result:
+        """The best row's `direction` as a table: layer, the class if there are several, unit."""
+        from actstore.queries.analyses.tables import table_of
+
+        (source, _, labels, *_), weights = self._trained(), np.atleast_2d(self.direction())
+        outputs, units = np.indices(weights.shape).reshape(2, -1)
+        classes = {} if labels is None or len(weights) == 1 else {"class": labels.take(outputs)}
+        columns = {"layer": source.layer.name, **classes, "unit": units, "weight": weights.ravel()}
+        return Result._of(table_of(columns))
+
     def to_sklearn(
         self, layer: str | None = None, alpha: float | None = None, k: int | None = None
     ) -> Any:
@@ -29,11 +93,18 @@ class Probe(Result):
 
         It takes the layer's raw activations, all units, and `coef_` is the probe's direction.
         """
-        from sklearn import linear_model
+        from sklearn import linear_model, neighbors
 
-        source, fit, labels = self._trained(layer, alpha, k)
+        source, fit, labels, *_ = self._trained(layer, alpha, k)
         settings, weights = self._probes.settings, _widened(source, fit.weights)
-        if labels is not None:
+        if labels is not None and fit.means is not None:
+            model = neighbors.NearestCentroid()
+            model.classes_ = labels.to_numpy(zero_copy_only=False)
+            model.centroids_ = _widened(source, fit.means)
+            model.class_prior_ = np.full(len(labels), 1 / len(labels))
+            model.within_class_std_dev_ = np.ones(weights.shape[1])
+            model.coef_, model.intercept_ = weights, fit.intercept.copy()
+        elif labels is not None:
             model = linear_model.LogisticRegression()
             if "alpha" in model.get_params():  # from scikit-learn 1.10 on, where C is deprecated
                 model.set_params(alpha=fit.alpha)
@@ -54,8 +125,9 @@ class Probe(Result):
     def _trained(
         self, layer: str | None = None, alpha: float | None = None, k: int | None = None
     ) -> "Trained":
-        from actstore.queries.analyses.probes.probe import best_row
+        return self._probes.trained[self._row(layer, alpha, k)]
 
+    def _row(self, layer: str | None, alpha: float | None = None, k: int | None = None) -> int:
         table, trained = self._probes.table, self._probes.trained
         names = table["layer"].to_pylist()
         rows = [n for n, name in enumerate(names) if str(layer or name).lower() == name.lower()]
@@ -72,8 +144,7 @@ class Probe(Result):
                 f"No probe was fitted with alpha {alpha}. Give one of "
                 f"{', '.join(dict.fromkeys(f'{tried:.6g}' for tried in alphas))}."
             )
-        chosen = np.compress(fits, rows)
-        return trained[chosen[best_row(table.take(chosen))]]
+        return self._probes.best(np.compress(fits, rows).tolist())
 
 
 class Projection(Result):

@@ -26,6 +26,7 @@ from actstore.queries.selection.shuffle import Shuffle
 from actstore.queries.selection.targets import as_numbers
 from actstore.queries.selection.tokens import Block, Tokens
 from actstore.queries.sql.parse.arguments import Expressions, named
+from actstore.store.tokens.sentence_columns import sentence_columns
 
 MAX_TSNE = 50_000
 
@@ -205,13 +206,20 @@ def token_points(
 ) -> Points:
     """A sample of the tokens that lack no value, at the coordinates that `place` gives."""
     sample, seed = whole_number("sample", sample, 1), whole_number("seed", seed, 0, 2**32 - 1)
-    label = label or (f"{word} AS word" if (word := data.word()) else None)
+    label = label or _default_label(data, source)
     shown = [named(data.store, text, "label or colour", ("n",)) for text in (label, colour)]
     tokens = data.complete([source], data.select(where, shown[0] | shown[1]))
     rows, columns, _ = tokens.take(np.sort(Shuffle(tokens.size, seed)[:sample]))
     coordinates = on_rows(source, rows, place)
     label, colour = (next(iter(names), None) for names in shown)
     return _points({"token_id": rows, **columns}, coordinates, label, colour)
+
+
+def _default_label(data: Data, source: Units) -> str | None:
+    """The text of what a vector stands for: its sentence, or its word."""
+    if source.layer.spec.provenance.get("per") and "text" in sentence_columns(data.store):
+        return "text"
+    return f"{word} AS word" if (word := data.word()) else None
 
 
 def tsne(perplexity: float, seed: int, vectors: Array) -> dict[str, Array]:

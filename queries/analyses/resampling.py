@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 import pyarrow as pa
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, warn
@@ -16,10 +16,17 @@ from actstore.queries.data import Data
 from actstore.queries.selection.shuffle import mix
 from actstore.queries.selection.tokens import Block, Tokens
 from actstore.queries.sql.parse.arguments import Expressions, named
+from actstore.store.tokens.sentence_columns import sentence_columns
 from actstore.store.tokens.sentences import key_columns
 
 FOLDS = 50
 CONFIDENCE = 0.95
+Z = float(ndtri((1 + CONFIDENCE) / 2))
+SIGN_FLIPS = 1 << 15  # that a paired test tries at most
+
+# The columns of `sentences` by which a store is known to hold such records.
+PAIR_COLUMNS = {"field", "record_id"}
+CONVERSATION_COLUMNS = {"role", "turn", "message_json"}
 
 _HASHES = "hash", "group"
 
@@ -33,8 +40,19 @@ def group_keys(data: Data, group: Expressions) -> dict[tuple[str, str], str]:
             f"but {data.store.root} has no sentence_id. Name a column with --group (group= in "
             "Python); token_id treats each token as independent."
         )
-    keys = keys or named(data.store, key_columns(data.store), "group")
-    return {("group", name): sql for name, sql in keys.items()}
+    return {("group", name): sql for name, sql in (keys or _own_groups(data)).items()}
+
+
+def _own_groups(data: Data) -> dict[str, str]:
+    """The sentences of one record, or else of one conversation, or else each sentence."""
+    keys = named(data.store, key_columns(data.store), "group")
+    names = sentence_columns(data.store).keys()
+    if names >= CONVERSATION_COLUMNS and "document_id" in keys:
+        keys["sentence_id"] = "(CASE WHEN turn IS NULL THEN sentence_id END)"
+    if names >= PAIR_COLUMNS:  # a store that has grown may have other sentences too
+        keys = {name: f"(CASE WHEN record_id IS NULL THEN {sql} END)" for name, sql in keys.items()}
+        keys["record_id"] = "record_id"
+    return keys
 
 
 def hashed(keys: Iterable[pa.Array]) -> Array:
@@ -117,3 +135,40 @@ def interval(estimates: Array, counts: Array) -> tuple[Array, Array]:
         quantiles = stdtrit(np.arange(FOLDS + 1.0) - 1, (1 + CONFIDENCE) / 2)
         margin = quantiles[count] * np.sqrt(squares * (count - 1) / count)
     return estimates[0] - margin, estimates[0] + margin
+
+
+def score_interval(
+    estimate: float, variance: Callable[[Array], Array], margin: float, group_size: float
+) -> Array:
+    """The true values from 0 to 1 that lie near enough to `estimate` by their own `variance`.
+
+    For a share of independent tokens that is Wilson's interval. It is widened by as much as the
+    jackknife's `margin` exceeds theirs (Korn and Graubard 1998). At 0 or 1 the jackknife sees
+    nothing, and a group counts as one token.
+    """
+    inner, outer = np.full(2, estimate), np.array([0.0, 1.0])
+    own = variance(inner)[0]
+    bound = max(margin**2 / own, Z**2) if 1e-12 < estimate < 1 - 1e-12 else Z**2 * group_size
+    for _ in range(40):
+        middle = (inner + outer) / 2
+        is_near = (middle - estimate) ** 2 <= bound * variance(middle)
+        inner, outer = np.where(is_near, middle, inner), np.where(is_near, outer, middle)
+    return outer
+
+
+def sign_flip_p(differences: Array, counts: Array) -> float:
+    """The two-sided p of a paired difference [1 + fold], from giving each fold either sign.
+
+    What a fold adds is its jackknife pseudo-value: for accuracy, its difference in hits.
+    """
+    n = counts.sum()
+    terms = (n * differences[0] - (n - counts) * differences[1:])[counts > 0]
+    if len(terms) < 2 or np.isnan(terms).any():
+        return np.nan
+    terms = terms[np.abs(terms) > 1e-12 * n]
+    if 1 << len(terms) <= SIGN_FLIPS:
+        flips = np.arange(1 << len(terms), dtype=np.uint64)
+    else:  # the first flips nothing, so p is never 0
+        flips = np.append(np.uint64(0), scrambled(np.arange(1, SIGN_FLIPS)))
+    signs = 1.0 - 2 * (flips[:, None] >> np.arange(len(terms), dtype=np.uint64) & 1)
+    return float((np.abs(signs @ terms) >= abs(terms.sum()) - 1e-12 * n).mean())

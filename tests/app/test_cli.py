@@ -227,15 +227,34 @@ def test_the_prompt(run, tmp_path):
             "probe a pos --alpha 2 --alpha 9 --units 4,5 --no-standardise",
             lambda ds: ds.probe("a", "pos", alpha=[2, 9], units=[4, 5], standardise=False),
         ),
+        (
+            "probe b depth>4 --alpha auto --fpr 0.2 --score STORE --score-where position<3",
+            lambda ds: ds.probe("b", "depth>4", alpha="auto", fpr=0.2).score(
+                ds, where="position<3"
+            ),
+        ),
+        (
+            "probe a,b depth --where token_id>300 --compare best",
+            lambda ds: ds.probe("a,b", "depth", where="token_id>300").compare(),
+        ),
         ("neighbours b $x$ cat -k 2", lambda ds: ds.neighbours("b", ["$x$", "cat"], k=2)),
         ("top-tokens a --units 1 --smallest", lambda ds: ds.top_tokens("a", 1, smallest=True)),
     ],
 )
 def test_analyses_equal_their_methods(run, planted, tmp_path, large_tasks, arguments, call):
-    command, *rest = arguments.split()
+    command, *rest = arguments.replace("STORE", str(planted.ds.path)).split()
     printed = run(command, str(planted.ds.path), *rest, "--format", "json", "--plot", "p.svg")
     assert json.loads(printed) == call(planted.ds).to_arrow().to_pylist()
     assert "<svg" in (tmp_path / "p.svg").read_text()
+
+
+def test_a_probe_prints_its_direction(run, planted, large_tasks):
+    arguments = "b pos --model mean_difference --direction --format json".split()
+    rows = json.loads(run("probe", str(planted.ds.path), *arguments))
+    x, tokens = planted.whole("b", "train")
+    means = tokens[["pos"]].assign(last=x[:, 3]).groupby("pos")["last"].mean()
+    found = {row["class"]: row["weight"] for row in rows if row["unit"] == 3}
+    assert found == pytest.approx((means - means.mean()).to_dict())
 
 
 def test_layers_lists_names_and_widths(run, tmp_path):

@@ -7,7 +7,7 @@ from sklearn import linear_model, metrics
 
 import actstore
 from actstore.queries.analyses import scatter
-from actstore.queries.analyses.probes import likelihood, logistic
+from actstore.queries.analyses.probes import examples, likelihood, logistic
 from helpers.planted import BY_POSITION, BY_WORD, CONSTANT, NOUN, SIGNAL
 
 pytestmark = pytest.mark.usefixtures("large_tasks")
@@ -18,7 +18,7 @@ def precision(request, monkeypatch):
     """Large inputs are multiplied in float32."""
     if request.param == "float32":
         monkeypatch.setattr(scatter, "ALWAYS_DOUBLE", 0)
-        monkeypatch.setattr(likelihood, "ALWAYS_DOUBLE", 0)
+        monkeypatch.setattr(examples, "ALWAYS_DOUBLE", 0)
 
 
 def scaled(x, standardise):
@@ -169,7 +169,9 @@ def test_groups_are_not_cut_by_a_drawn_split(tmp_path, real_tiles):
     with actstore.create(tmp_path / "s") as writer:
         writer.append(tokens, {"h": np.eye(200)[document]})
     ds = actstore.open(tmp_path / "s")
-    leaky, clean = (ds.probe("h", "y", group=group).to_pandas().iloc[0] for group in (None, "doc"))
+    leaky = ds.probe("h", "y").to_pandas().iloc[0]
+    with pytest.warns(actstore.ActstoreWarning, match="ridge overfits h.*alpha='auto'"):
+        clean = ds.probe("h", "y", group="doc").to_pandas().iloc[0]
     assert leaky.test > 0.99 and clean.test <= 0
     assert clean.n_test % 20 == 0 and leaky.n_test == pytest.approx(400, abs=60)
 

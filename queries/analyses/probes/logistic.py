@@ -4,78 +4,109 @@ Each step minimises a quadratic model plus the penalty. The model's curvature is
 for each class, corrected by the last steps' changes of slope, as in L-BFGS.
 """
 
+import functools
 from collections import deque
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import scipy.linalg
+from scipy.linalg.blas import dtrsv
 
 from actstore.common.arrays import Array
+from actstore.queries.analyses.probes.examples import Examples
 from actstore.queries.analyses.probes.fit import Fit, Settings
 from actstore.queries.analyses.probes.likelihood import Likelihood, Point
-from actstore.queries.analyses.scatter import scatter
+from actstore.queries.analyses.probes.task import Task
 from actstore.queries.data import Data
 from actstore.queries.engine.dask_graph import blas_threads
 from actstore.queries.engine.row_job import Units
-from actstore.queries.selection.rows import Rows
 
 REMEMBERED = 12  # steps
 # Until a step promises less than this fraction of the objective, classes share one Hessian. That
 # is cheap, and keeps rare classes from overshooting.
 NEAR = 0.02
 LEVEL = 0.05
+SLACK = 10  # about the least by which the slope overstates what is left to gain
 DAMPING = 1e-5
 STALE_AFTER = 20  # steps
 STALE_BEND = 1.5  # the factor by which the mean bend may drift before Hessians are sampled anew
 SWEEPS = 300
 INEXACT = 1e-4
+DEAR = 4  # passes; a Hessian or its factor that takes longer is used sparingly
+PLAIN_STEPS = 150  # that are tried without a Hessian, if its factor is dear
 
 
-def classify(data: Data, source: Units, rows: Rows, counts: Array, settings: Settings) -> list[Fit]:
-    """Fit a model for each alpha. `counts` says how many whole rows are in each group, and the
-    classes are the groups that have some."""
-    sums = scatter(data, source, rows, diagonal=True)
-    likelihood = Likelihood(data, source, rows, (counts > 0).cumsum() - 1, sums)
-    priors = np.log(counts[counts > 0])
-    weights = np.zeros((1 if len(priors) == 2 else len(priors), len(source.units) + 1))
-    weights[:, -1] = priors[1] - priors[0] if len(priors) == 2 else priors - priors.mean()
-    solver = _Solver(likelihood, weights, settings)
-    costs, n = settings.unit_costs(sums), sums.n
-    fits = []
-    for alpha in settings.path(n * float(np.abs(solver.point.slope[:, :-1] / costs).max()), n):
-        power = 1 if settings.penalty == "l1" else 2
-        converged = solver.minimise(np.append(alpha / n * costs**power, 0))
-        raw = solver.point.weights * likelihood.factors
-        intercept = raw[:, -1] - raw[:, :-1] @ likelihood.origin
-        fits.append(Fit(alpha, raw[:, :-1], intercept, solver.point.accuracy, converged))
-    return fits
+class Logistic:
+    centre: float | Array
+
+    def __init__(self, data: Data, source: Units, task: Task) -> None:
+        self._examples = Examples(data, source, task)
+        self._likelihood = Likelihood(self._examples, data.resources.memory)
+        self.n, self.centre = self._examples.sums.n, np.flatnonzero(self._examples.counts)
+
+    @functools.cached_property
+    def _solver(self) -> "_Solver":
+        priors = np.log(self._examples.counts[self._examples.counts > 0])
+        weights = np.zeros((1 if len(priors) == 2 else len(priors), len(self._likelihood.factors)))
+        weights[:, -1] = priors[1] - priors[0] if len(priors) == 2 else priors - priors.mean()
+        return _Solver(self._likelihood, weights)
+
+    def path(self, settings: Settings) -> list[float]:
+        """Ask before any fit."""
+        sums = self._examples.sums
+        pulls = self._solver.point.slope[:, :-1] / settings.unit_costs(sums)
+        return settings.path(self.n * float(np.abs(pulls).max()), sums)
+
+    def fits(
+        self, settings: Settings, alphas: Sequence[float], start: Fit | None = None
+    ) -> Iterator[Fit]:
+        solver, origin, factors = self._solver, self._examples.origin, self._likelihood.factors
+        if start is not None:
+            raw = np.column_stack([start.weights, start.intercept + start.weights @ origin])
+            solver.move_to(raw / np.where(factors > 0, factors, 1))
+        costs = settings.unit_costs(self._examples.sums) ** (1 if settings.penalty == "l1" else 2)
+        for alpha in alphas:
+            converged = solver.minimise(np.append(alpha / self.n * costs, 0), settings)
+            raw = solver.point.weights * factors
+            intercept = raw[:, -1] - raw[:, :-1] @ origin
+            yield Fit(alpha, raw[:, :-1], intercept, solver.point.accuracy, converged)
 
 
 class _Solver:
     """A quasi-Newton solver that keeps its weights and curvature from one penalty to the next."""
 
-    def __init__(self, likelihood: Likelihood, weights: Array, settings: Settings) -> None:
+    def __init__(self, likelihood: Likelihood, weights: Array) -> None:
         self.point = likelihood.at(weights)
-        self._likelihood, self._settings = likelihood, settings
-        self._is_l1 = settings.penalty == "l1"
+        self._likelihood, self._is_l1 = likelihood, False
         self._is_far = len(weights) > 1
+        self._is_plain = len(weights) == 1 and likelihood.factoring_cost > DEAR
         self._history: deque[tuple[Array, Array]] = deque(maxlen=REMEMBERED)
         self._blocks = np.empty((0, 0, 0))
-        self._factored: list[tuple[Array, bool]] = []
-        self._age, self._sampled_at = STALE_AFTER, 0.0
+        self._factored: list[Array] = []
+        self._age, self._scaled_to = STALE_AFTER, 0.0
 
-    def minimise(self, costs: Array) -> bool:
+    def move_to(self, weights: Array) -> None:
+        self.point = self._likelihood.at(weights)
+        self._history.clear()
+
+    def minimise(self, costs: Array, settings: Settings) -> bool:
         """Return whether it converged. `costs` are of each unit's |weight|, or half its square."""
-        self._factored = []
+        self._factored, self._is_l1 = [], settings.penalty == "l1"
+        self._is_plain &= not self._is_l1
         past: list[float] = []
-        for _ in range(self._settings.max_iter):
-            self._refresh()
+        for number in range(settings.max_iter):
+            self._is_plain &= number < min(PLAIN_STEPS, settings.max_iter // 2)
+            if not self._is_plain:
+                self._refresh()
             objective = self.point.loss + self._penalty(self.point.weights, costs)
             step, promised = self._step(costs)
             if self._is_far and promised < NEAR * objective:
                 self._is_far, self._age = False, STALE_AFTER
                 continue
-            enough = self._settings.tolerance * objective
-            is_small = abs(promised) <= enough / 4 and self._is_level(costs, objective)
+            enough = settings.tolerance * objective
+            # Without a Hessian, what a step promises says little about what is left to gain.
+            left = min(SLACK * enough, LEVEL * objective) if self._is_plain else LEVEL * objective
+            is_small = abs(promised) <= enough / 4 and self._is_level(costs, left)
             # The slower the fit has been, the more steps must have gained next to nothing.
             lately = past[-1 - len(past) // 8] - objective if past else np.inf
             past.append(objective)
@@ -85,7 +116,7 @@ class _Solver:
                 if is_small or not (self._history or self._age):
                     return is_small
                 self._history.clear()
-                self._age = STALE_AFTER
+                self._age, self._is_plain = STALE_AFTER, False
         return False
 
     def _step(self, costs: Array) -> tuple[Array, float]:
@@ -99,11 +130,11 @@ class _Solver:
             change = float(np.vdot(costs * weights, step))
         return step, -float(np.vdot(self.point.slope, step) + change)
 
-    def _is_level(self, costs: Array, objective: float) -> bool:
+    def _is_level(self, costs: Array, gain: float) -> bool:
         """Whether the gradient is small. A poor model of the curvature promises little too."""
         weights, slope, costs = self.point.weights[:, :-1], self.point.slope[:, :-1], costs[:-1]
         if not self._is_l1:  # this bounds what is left to gain
-            return bool(((slope + costs * weights) ** 2 / costs).sum() / 2 <= LEVEL * objective)
+            return bool(((slope + costs * weights) ** 2 / costs).sum() / 2 <= gain)
         left = np.abs(slope + costs * np.sign(weights)) - costs * (weights == 0)
         return bool((left <= LEVEL * costs).all())
 
@@ -138,23 +169,28 @@ class _Solver:
         return weights - np.clip(0, *middle)
 
     def _refresh(self) -> None:
+        """Follow the loss's bend: by scaling the Hessians, until new ones are worth their cost."""
         bend = max(float(self.point.bends.sum()), 1e-300)
-        if self._age < STALE_AFTER and 1 / STALE_BEND < self._sampled_at / bend < STALE_BEND:
-            return
+        cost = self._likelihood.curvature_cost if len(self.point.weights) == 1 else 0
+        if self._age < STALE_AFTER:
+            if 1 / STALE_BEND < self._scaled_to / bend < STALE_BEND:
+                return
+            if self._age < cost / 2:
+                self._blocks *= bend / self._scaled_to
+                self._factored, self._scaled_to = [], bend
+                return
+        is_rough = cost > DEAR and not len(self._blocks)
         self._blocks, self._factored = np.empty((0, 0, 0)), []  # to free their memory first
-        self._blocks = self._likelihood.curvature(self.point, self._is_far)
+        self._blocks = self._likelihood.curvature(self.point, self._is_far, is_rough)
         for block in self._blocks:
             block[np.diag_indices_from(block)] += DAMPING * block.diagonal().max() + 1e-15
-        self._age, self._sampled_at = 0, bend
+        self._age, self._scaled_to = 0, bend
 
     def _solve(self, vectors: Array, ridge: Array) -> Array:
         """Solve with the Hessians, after adding `ridge` to their diagonal."""
-        self._factored = self._factored or [
-            scipy.linalg.cho_factor(block + np.diag(ridge), check_finite=False)
-            for block in self._blocks
-        ]
+        self._factored = self._factored or [_factored(block, ridge) for block in self._blocks]
         parts = zip(self._factored, np.split(vectors, len(self._factored)), strict=True)
-        solved = [scipy.linalg.cho_solve(factor, b.T, check_finite=False).T for factor, b in parts]
+        solved = [_solved(factor, b) for factor, b in parts]
         return np.vstack(solved)
 
     def _stiffness(self, ridge: Array) -> float:
@@ -173,7 +209,12 @@ class _Solver:
         for moved, turned in reversed(pairs):
             amounts.append(np.vdot(moved, step) / np.vdot(moved, turned))
             step -= amounts[-1] * turned
-        step = self._recentred(self._solve(step, costs)) / self._stiffness(costs)
+        if self._is_plain:
+            scales = 1 / (self.point.bends + costs + 1e-15)
+            moved, turned = pairs[-1] if pairs else (step, step / scales * step.size**0.5)
+            step *= scales * np.vdot(moved, turned) / (np.vdot(turned, scales * turned) or 1)
+        else:
+            step = self._recentred(self._solve(step, costs)) / self._stiffness(costs)
         for moved, turned in pairs:
             step += (amounts.pop() - np.vdot(turned, step) / np.vdot(moved, turned)) * moved
         return step
@@ -194,3 +235,15 @@ class _Solver:
         goal, slope = weights.copy(), self.point.slope / stiffness
         descend(goal, slope, self._blocks, factors, signs, costs / stiffness, SWEEPS, INEXACT)
         return goal - weights
+
+
+def _factored(block: Array, ridge: Array) -> Array:
+    matrix = block.copy().T  # it is symmetric, and LAPACK then needs no further copy
+    matrix[np.diag_indices_from(matrix)] += ridge
+    return scipy.linalg.cho_factor(matrix, True, overwrite_a=True, check_finite=False)[0]
+
+
+def _solved(factor: Array, vectors: Array) -> Array:
+    if len(vectors) == 1:  # for which LAPACK takes several times as long
+        return dtrsv(factor, dtrsv(factor, vectors[0], lower=1), lower=1, trans=1)[None]
+    return scipy.linalg.cho_solve((factor, True), vectors.T, check_finite=False).T

@@ -1,34 +1,57 @@
 """Linear, ridge and lasso regression from sums of products, with scikit-learn's objectives."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import scipy.linalg
 
 from actstore.common.arrays import Array
 from actstore.queries.analyses.probes.fit import Fit, Settings
-from actstore.queries.analyses.scatter import Scatter
+from actstore.queries.analyses.probes.task import Task
+from actstore.queries.analyses.scatter import scatter
+from actstore.queries.data import Data
+from actstore.queries.engine.row_job import Units
 
 # A mixture of standardised units with less of the largest variance than this is rounding error.
 CUTOFF = 1e-12
 SWEEPS_PER_CHECK = 20
 
 
-def regress(sums: Scatter, settings: Settings) -> list[Fit]:
-    spread, n = sums.spread, sums.n
-    xx, xy, yy = sums.xx / np.outer(spread, spread) / n, sums.xy / spread / n, sums.yy / n
-    costs = settings.unit_costs(sums)
-    alphas = settings.path(float(np.abs(xy / costs).max()), n)
-    if settings.penalty == "l1":
-        solved = list(_lasso(xx, xy, yy, [alpha * costs for alpha in alphas], settings))
-    else:
-        solved = [(_least_squares(xx, xy, alpha / n, costs), True) for alpha in alphas]
-    fits = []
-    for alpha, (weights, converged) in zip(alphas, solved, strict=True):
-        explained = min(weights @ (2 * xy - xx @ weights) / yy, 1) if yy else np.nan
-        raw = weights[None] / spread
-        fits.append(Fit(alpha, raw, sums.mean_y - raw @ sums.mean, explained, converged))
-    return fits
+class Regression:
+    centre: float | Array
+
+    def __init__(self, data: Data, source: Units, task: Task) -> None:
+        self._sums = scatter(data, source, task.train)
+        self.n, self.centre = self._sums.n, self._sums.mean_y
+
+    def path(self, settings: Settings) -> list[float]:
+        sums = self._sums
+        pulls = sums.xy / sums.spread / sums.n / settings.unit_costs(sums)
+        return settings.path(float(np.abs(pulls).max()), sums)
+
+    def fits(
+        self, settings: Settings, alphas: Sequence[float], start: Fit | None = None
+    ) -> Iterator[Fit]:
+        sums, spread, n = self._sums, self._sums.spread, self.n
+        xx, xy, yy = sums.xx / np.outer(spread, spread) / n, sums.xy / spread / n, sums.yy / n
+        costs = settings.unit_costs(sums)
+        if settings.penalty == "l1":
+            first = np.zeros((1, len(xy))) if start is None else start.weights * spread
+            solved = _lasso(xx, xy, yy, [alpha * costs for alpha in alphas], settings, first)
+        elif settings.is_tuned and len(alphas) > 1:
+            solved = ((weights, True) for weights in _ridges(xx, xy, np.divide(alphas, n), costs))
+        else:
+            solved = ((_least_squares(xx, xy, alpha / n, costs), True) for alpha in alphas)
+        for alpha, (weights, converged) in zip(alphas, solved, strict=True):
+            explained = min(weights @ (2 * xy - xx @ weights) / yy, 1) if yy else np.nan
+            raw = weights[None] / spread
+            yield Fit(alpha, raw, sums.mean_y - raw @ sums.mean, explained, converged)
+
+
+def _ridges(xx: Array, xy: Array, alphas: Array, costs: Array) -> Array:
+    """The solutions [alpha, unit] from one decomposition, which is exact enough to choose by."""
+    variances, axes = np.linalg.eigh(xx / np.outer(costs, costs))
+    return ((xy / costs) @ axes / (np.maximum(variances, 0) + alphas[:, None])) @ axes.T / costs
 
 
 def _least_squares(xx: Array, xy: Array, alpha: float, costs: Array) -> Array:
@@ -47,11 +70,11 @@ def _least_squares(xx: Array, xy: Array, alpha: float, costs: Array) -> Array:
 
 
 def _lasso(
-    xx: Array, xy: Array, yy: float, path: list[Array], settings: Settings
+    xx: Array, xy: Array, yy: float, path: list[Array], settings: Settings, weights: Array
 ) -> Iterator[tuple[Array, bool]]:
     from actstore.queries.analyses.probes.descent import descend
 
-    weights, no_factors = np.zeros((1, len(xy))), (np.empty((1, len(xy), 0)), np.empty(0))
+    no_factors = np.empty((1, len(xy), 0)), np.empty(0)
     for costs in path:
         left = settings.max_iter
         while (gap := _gap(xx, xy, yy, weights[0], costs)) > settings.tolerance * yy and left > 0:

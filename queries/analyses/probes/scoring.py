@@ -1,135 +1,163 @@
-"""How well fits and baselines do on held-out tokens."""
+"""Applying fits to the tokens of some splits, in one pass."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from actstore.common.arrays import Array
-from actstore.queries.analyses.classes import add_up, commonest
+from actstore.common.errors import ActstoreError
+from actstore.common.resources import REMEDY
+from actstore.queries.analyses.classes import add_up
+from actstore.queries.analyses.probes import metrics
 from actstore.queries.analyses.probes.fit import Fit
 from actstore.queries.analyses.probes.likelihood import predicted
-from actstore.queries.analyses.probes.splits import TEST, TRAIN
+from actstore.queries.analyses.probes.metrics import Metric, Score
+from actstore.queries.analyses.probes.roc import Curve
 from actstore.queries.analyses.probes.task import Task
-from actstore.queries.analyses.resampling import FOLDS, interval, leaving_out
-from actstore.queries.analyses.tally import totals
-from actstore.queries.data import Data, require_some
+from actstore.queries.analyses.resampling import FOLDS, uniform
+from actstore.queries.data import Data
 from actstore.queries.engine.row_job import Arrays, RowJob, Units
-from actstore.queries.selection.labels import decoded, places
-from actstore.queries.selection.rows import Rows, SelectedRows
-from actstore.queries.selection.tokens import Block, Tokens
+from actstore.queries.selection.rows import SelectedRows
+
+BYTES_PER_OUTPUT = 24  # while the outputs of all fits are gathered
+BYTES_PER_ROW = 128  # while a curve is drawn
 
 
-def class_counts(data: Data, source: Units, rows: Rows, size: int) -> Array:
-    """How many of the rows that lack no value are in each of `size` groups."""
-    data.run(job := RowJob([source], rows, functools.partial(_counts, size)))
-    require_some([source], job.used, rows.size)
-    return job.results[0]
+class Outputs(NamedTuple):
+    """What a classifier said of each token."""
+
+    logits: Array  # [token, output]
+    classes: Array  # the code of each class that it knows
+    y: Array
+    folds: Array
+
+    def curves(self, metric: Metric) -> Iterator[Curve]:
+        """One for each class against the rest. Of two classes, the later one's says it all."""
+        present = np.unique(self.y)
+        is_binary = len(self.classes) == 2 and np.isin(present, self.classes).all()
+        scores = dict(zip(self.classes.tolist(), _log_odds(self.logits).T, strict=True))
+        for code in self.classes[-1:] if is_binary or metric.name == "recall" else present:
+            is_true = (self.y == code).astype(np.float64)
+            yield Curve(scores.get(code, 0 * is_true), is_true, 1 - is_true, self.folds)
 
 
-def _counts(size: int, block: Array, selected: SelectedRows) -> Arrays:
-    return (np.bincount(selected.groups, minlength=size),)
+class Sheet(NamedTuple):
+    """How one fit did on one split."""
+
+    sums: Array  # [fold, ...], for `metrics.of_guesses` or `metrics.of_numbers`
+    loss: float  # the sum of log losses, or of squared errors
+    marks: Array  # for each fold, a number that tells its tokens and targets from others
+    outputs: Outputs | None
+
+    @property
+    def counts(self) -> Array:
+        return self.sums[:, 0] if self.sums.ndim == 2 else self.sums[:, 2].sum(axis=1)
+
+    @property
+    def n(self) -> int:
+        return int(self.counts.sum())
+
+    def score(self, metric: Metric) -> Score:
+        if metric.is_ranked:
+            curves = self.outputs.curves(metric) if self.outputs and self.n else ()
+            return metrics.of_curves(metric, curves, self.counts)
+        of_sums = metrics.of_numbers if self.sums.ndim == 2 else metrics.of_guesses
+        return of_sums(metric.name, self.sums)
 
 
-def held_out(
-    data: Data, source: Units, rows: Rows, fits: Sequence[Fit], centre: float | Array
-) -> Array:
-    """Sums [dev or test, fold, fit, item] for `scores`. The groups of `rows` are those first two.
+class Scorer(NamedTuple):
+    data: Data
+    source: Units
+    task: Task
+    centre: float | Array  # the mean target in training, or the code of each class of the fits
+    metric: Metric
 
-    `centre` is the mean target in training, or for classes the target that each stands for.
-    """
-    weights = np.array([fit.weights for fit in fits])
-    intercepts = np.array([fit.intercept for fit in fits])
-    job = RowJob([source], rows, functools.partial(_step, weights, intercepts, centre))
-    data.run(job)
-    return job.results[0].reshape(2, FOLDS, len(fits), -1)
+    def sheets(
+        self, fits: Sequence[Fit], *parts: int, with_area: bool = False
+    ) -> list[list[Sheet]]:
+        """[part, fit]. `with_area` keeps the outputs whatever the metric, if there is room."""
+        weights = np.array([fit.weights for fit in fits])
+        intercepts = np.array([fit.intercept for fit in fits])
+        rows, keeps = self.task.scored(*parts), self._keeps(intercepts.size, parts, with_area)
+        # Fits from another store may know classes that the task lacks.
+        classes = self.task.classes and max(self.task.classes, int(np.max(self.centre)) + 1)
+        summed = functools.partial(_sums, self.centre, classes, len(parts) * FOLDS)
+        step = functools.partial(_step, weights, intercepts, None if keeps else summed)
+        self.data.run(job := RowJob([self.source], rows, step, collect=keeps))
+        logits, *columns = job.results
+        selected = SelectedRows(*columns) if keeps else None
+        sums, losses, marks = job.results if selected is None else summed(logits, selected)
+        found: list[list[Sheet]] = [[] for _ in parts]
+        for part, fit in np.ndindex(len(parts), len(fits)):
+            folds, outputs = slice(part * FOLDS, (part + 1) * FOLDS), None
+            if selected is not None:
+                here = selected.groups // FOLDS == part
+                y, fold = selected.targets[here].astype(np.int64), selected.groups[here] % FOLDS
+                outputs = Outputs(logits[here, fit], np.asarray(self.centre), y, fold)
+            loss = float(losses[folds, fit].sum())
+            found[part].append(Sheet(sums[folds, fit], loss, marks[folds], outputs))
+        return found
+
+    def _keeps(self, outputs: int, parts: Sequence[int], with_area: bool) -> bool:
+        count, memory = int(self.task.counts[list(parts)].sum()), self.data.resources.memory
+        size = count * (outputs * BYTES_PER_OUTPUT + BYTES_PER_ROW)
+        if self.metric.is_ranked and size > memory:
+            raise ActstoreError(
+                f"For {self.metric.name}, the scores of {count:,} tokens are sorted in memory. "
+                f"That takes {size:,} bytes, over the limit of {memory:,}. {REMEDY}"
+            )
+        return self.metric.is_ranked or (with_area and size <= memory // 4)
 
 
 def _step(
-    weights: Array, intercepts: Array, centre: float | Array, block: Array, selected: SelectedRows
+    weights: Array,
+    intercepts: Array,
+    summed: functools.partial[Arrays] | None,
+    block: Array,
+    selected: SelectedRows,
 ) -> Arrays:
     outputs = block @ weights.reshape(-1, block.shape[1]).T
     outputs = outputs.reshape(len(block), *intercepts.shape) + intercepts
-    if isinstance(centre, np.ndarray):
-        items = _items(centre[predicted(outputs).astype(np.int64)], selected.targets, None)
-    else:
-        items = _items(outputs[:, :, 0], selected.targets, centre)
-    flat = items.reshape(len(items), items.shape[1] * items.shape[2])
-    return (add_up(flat, selected.groups, 2 * FOLDS),)
+    return (outputs, *selected) if summed is None else summed(outputs, selected)
 
 
-def _items(guesses: Array, y: Array, centre: float | None) -> Array:
-    """The terms [row, fit, item] whose sums `scores` takes."""
-    y = y[:, None]
-    if centre is None:
-        return np.stack(np.broadcast_arrays(1.0, guesses == y), axis=2)
-    g, y = guesses - centre, y - centre
-    return np.stack(np.broadcast_arrays(1.0, (g - y) ** 2, y, y * y, g, g * g, g * y), axis=2)
+def _sums(
+    centre: float | Array, classes: int, folds: int, outputs: Array, selected: SelectedRows
+) -> Arrays:
+    """For each fold: the sums of each fit, the loss of each fit, and the mark."""
+    rows, groups, y = selected
+    marks = np.bincount(groups, uniform(rows) * np.hypot(1, y), folds)
+    by_fit = np.moveaxis(outputs, 1, 0)
+    if not isinstance(centre, np.ndarray):
+        terms = (metrics.number_terms(each[:, 0] - centre, y - centre) for each in by_fit)
+        sums = np.stack([add_up(each, groups, folds) for each in terms], axis=1)
+        return sums, sums[:, :, 1].copy(), marks
+    y, first = y.astype(np.int64), groups * classes
+    guesses = (first + centre[predicted(each).astype(np.int64)] for each in by_fit)
+    counts = np.array([metrics.class_terms(each, first + y, folds * classes) for each in guesses])
+    known = np.full(classes, -1)
+    known[centre] = np.arange(len(centre))
+    losses = np.column_stack([_log_losses(each, known[y]) for each in by_fit])
+    sums = counts.reshape(-1, 3, folds, classes).transpose(2, 0, 1, 3)
+    return sums, add_up(losses, groups, folds), marks
 
 
-def scores(sums: Array) -> dict[str, Array]:
-    """Accuracy or R squared, its interval, and for numbers r, from sums [fold, fit, item]."""
-    n, *items = np.moveaxis(leaving_out(sums), 2, 0)
-    more = {}
-    with np.errstate(divide="ignore", invalid="ignore"):
-        if len(items) == 1:
-            score, least = items[0] / n, 0.0
-        else:
-            errors, y, yy, g, gg, gy = items
-            yy, gg = (
-                np.where(s - t * t / n > 1e-12 * s, s - t * t / n, np.nan)
-                for t, s in ((y, yy), (g, gg))
-            )
-            score, least = 1 - errors / yy, -np.inf
-            r = np.clip((gy - g * y / n) / np.sqrt(yy) / np.sqrt(gg), -1, 1)
-            more["r"] = np.where(gg > 1e-20 * yy, r, np.nan)[0]
-    low, high = np.clip(interval(score, sums[:, :, 0]), least, 1)
-    return {"score": score[0], "low": low, "high": high, **more}
+def _log_losses(logits: Array, places: Array) -> Array:
+    """It is 0 where the place is -1, for a class that no fit knows."""
+    if logits.shape[1] == 1:
+        return np.logaddexp(0, np.where(places, -1, 1) * logits[:, 0]) * (places >= 0)
+    logits = logits - logits.max(axis=1, keepdims=True)
+    losses = np.log(np.exp(logits).sum(axis=1)) - logits[np.arange(len(places)), places]
+    return losses * (places >= 0)
 
 
-def baselines(task: Task, tokens: Tokens, centre: float | None) -> dict[str, float]:
-    """The test scores of guessing the commonest class, or the mean, of the training tokens: of
-    all (`majority`), or of those with the same `word`. A new word gets the guess for all."""
-    has_words = "word" in tokens.names
-
-    def terms(block: Block) -> pa.Table:
-        parts, y = task.split(block), task.target(block)
-        train, test = parts == TRAIN, parts == TEST
-        columns = {"train": train.astype(float), "test": test.astype(float)}
-        if centre is None:
-            columns["y"] = y
-        else:
-            y = y - centre
-            columns |= {"train_y": train * y, "test_y": test * y, "test_yy": test * y * y}
-        word = decoded(block.values["word"]) if has_words else np.zeros(len(y), np.int8)
-        return pa.table({"word": word, **columns})
-
-    sums = totals(map(terms, tokens), ["word"] if centre is not None else ["word", "y"])
-    words = places(sums["word"], sums["word"].unique())
-    columns = {name: np.asarray(sums[name]) for name in sums.column_names[1:]}
-    score = _class_baseline if centre is None else _mean_baseline
-    by_word = score(words, **columns) if has_words else np.nan
-    return {"majority": score(np.zeros_like(words), **columns), "word": by_word}
-
-
-def _class_baseline(keys: Array, y: Array, train: Array, test: Array) -> float:
-    width = y.max() + 1
-    pairs, place = np.unique(keys * width + y, return_inverse=True)
-    counts = np.bincount(place, train)
-    guesses = commonest(*np.divmod(pairs[counts > 0], width), counts[counts > 0], keys.max() + 1)
-    guesses[guesses < 0] = np.bincount(y, train).argmax()
-    return _score(test.sum(), test @ (guesses[keys] == y))
-
-
-def _mean_baseline(
-    keys: Array, train: Array, test: Array, train_y: Array, test_y: Array, test_yy: Array
-) -> float:
-    """The targets are less their mean in training."""
-    g = (np.bincount(keys, train_y) / np.maximum(np.bincount(keys, train), 1))[keys]
-    yy, gg, gy = test_yy.sum(), test @ g**2, g @ test_y
-    return _score(test.sum(), max(yy - 2 * gy + gg, 0), test_y.sum(), yy, test @ g, gg, gy)
-
-
-def _score(*sums: float | Array) -> float:
-    return float(scores(np.array([[sums]], np.float64))["score"][0])
+def _log_odds(logits: Array) -> Array:
+    """[token, class]. They rank tokens as probabilities do, but never round to a tie at 1."""
+    if logits.shape[1] == 1:
+        return logits * [-1, 1]
+    nothing = np.full((len(logits), 1), -np.inf)
+    earlier = np.logaddexp.accumulate(np.hstack([nothing, logits[:, :-1]]), axis=1)
+    later = np.logaddexp.accumulate(np.hstack([nothing, logits[:, :0:-1]]), axis=1)[:, ::-1]
+    return logits - np.logaddexp(earlier, later)
