@@ -19,6 +19,15 @@ def current_client() -> Any:
     return client if hasattr(client, "scheduler_info") else None
 
 
+def is_worker() -> bool:
+    """Whether this is a task on a cluster, which must not wait for tasks of its own."""
+    try:
+        sys.modules["distributed"].get_worker()
+    except (KeyError, ValueError):
+        return False
+    return True
+
+
 @contextmanager
 def connected(address: str) -> Iterator[None]:
     """Send the work in the block to the scheduler at `address`."""

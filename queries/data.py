@@ -219,14 +219,18 @@ def without_gaps(sources: Sequence[Units], tokens: Tokens) -> Tokens:
 
 
 def _is_whole(sources: Sequence[Units], block: Block) -> Array:
-    found = np.ones(len(block.rows), bool)
+    return executor.on_worker(functools.partial(_are_whole, sources, block.rows))
+
+
+def _are_whole(sources: Sequence[Units], ids: Array) -> Array:
+    found = np.ones(len(ids), bool)
     for source in sources:
         if _is_all_of_sparse(source):
-            _, rows = source.layer.locate(block.rows)
+            _, rows = source.layer.locate(ids)
             gaps = [np.empty(0, np.int64), *_sparse_gaps(source.layer.stored, rows)]
             found &= ~np.isin(rows, np.concatenate(gaps))
         else:
-            found &= np.concatenate([whole for _, whole, _ in blocks([source], block.rows)])
+            found &= np.concatenate([whole for _, whole, _ in blocks([source], ids)])
     return found
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from actstore.common import settings
 from actstore.common.arrays import Array
+from actstore.common.cluster import current_client, is_worker
 from actstore.common.errors import ActstoreError
 from actstore.common.resources import CORES, Resources
 from actstore.queries.engine import sparse_tasks, tasks
@@ -50,6 +51,14 @@ def on_rows(source: Units, rows: Array, function: Callable[[Array], Any]) -> Any
     """Apply `function` to the values of a few rows, missing ones included, on a worker."""
     graph = Graph()
     return graph.compute([graph.add(functools.partial(_on_rows, source, rows, function))])[0]
+
+
+def on_worker(task: functools.partial[Any]) -> Any:
+    """Run a task that reads values: on a cluster if there is one, unless this is its worker."""
+    if is_worker() or current_client() is None:
+        return task()
+    graph = Graph()
+    return graph.compute([graph.add(task)])[0]
 
 
 def count_reads(jobs: Sequence[UnitJob], resources: Resources) -> tuple[int, int]:
