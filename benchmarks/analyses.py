@@ -24,7 +24,13 @@ ALPHA = 100.0  # for L1 logistic
 INTERCEPT_SCALING = 10
 RAW = {"split": "'train'", "standardise": False}
 SENTENCE_LENGTH = 20
-SOLVERS = ("lbfgs", "newton-cg", "newton-cholesky")
+# scikit-learn's solver and tolerance. Its default ends at a higher loss than ours, and its
+# newton-cholesky takes several times as long as these.
+SOLVERS = {
+    "lbfgs to the same loss": ("lbfgs", 1e-5),
+    "newton-cg to the same loss": ("newton-cg", 1e-5),
+    "lbfgs as by default": ("lbfgs", 1e-4),
+}
 
 
 def make(rows: int, units: int) -> tuple[np.ndarray, np.ndarray]:
@@ -139,11 +145,11 @@ class SentencesInRam:
         self.layers = [dict(np.load(folder / f"block{n}.npz")) for n in range(layers)]
         self.label = dict(np.load(folder / "label.npz"))
 
-    def sweep(self, solver: str):
-        """Its default tolerance ends at a higher loss than ours, which is to its advantage."""
+    def sweep(self, solver: str, tolerance: float):
         found = []
         for layer in self.layers:
-            scaler, model = StandardScaler(), LogisticRegression(solver=solver, max_iter=10_000)
+            model = LogisticRegression(solver=solver, tol=tolerance, max_iter=10_000)
+            scaler = StandardScaler()
             model.fit(scaler.fit_transform(layer["train"]), self.label["train"])
             scores = model.decision_function(scaler.transform(layer["test"]))
             roc_auc_score(self.label["test"], scores)
@@ -158,7 +164,7 @@ def sentences(folder: Path, options: argparse.Namespace) -> None:
     make_sentences(folder, count, layers, options.units)
     with Process(OurSentences, folder) as ours, Process(SentencesInRam, folder, layers) as in_ram:
         runners = {"actstore": partial(ours.run, "sweep", 1.0)}
-        runners |= {f"{name} in RAM": partial(in_ram.run, "sweep", name) for name in SOLVERS}
+        runners |= {name: partial(in_ram.run, "sweep", *how) for name, how in SOLVERS.items()}
         runners["actstore, tuning alpha"] = partial(ours.run, "sweep", "auto")
         runs = in_turns(runners, options.repeats)
     show("A logistic probe for each layer", runs)
@@ -177,8 +183,8 @@ def sentences(folder: Path, options: argparse.Namespace) -> None:
     print("  objectives:", ", ".join(f"{loss:,.2f}" for loss in losses))
     assert losses[0] <= losses.min() * (1 + 1e-6)
     own, *theirs = (run.seconds for run in runs.values())
-    target("the time, over scikit-learn's with its default solver", own / theirs[0], 0.5)
-    target("the time, over scikit-learn's with its fastest solver", own / min(theirs), 0.5)
+    target("the time, over scikit-learn's in RAM to the same loss", own / min(theirs[:2]), 0.5)
+    print(f"  Over its time with the default tolerance, that is {own / theirs[2]:.2g}.")
     print(f"  Tuning takes {tuning.seconds / own:.2g} times as long as one fit.")
 
 

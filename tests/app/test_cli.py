@@ -249,7 +249,7 @@ def test_analyses_equal_their_methods(run, planted, tmp_path, large_tasks, argum
 
 
 def test_a_probe_prints_its_direction(run, planted, large_tasks):
-    arguments = "b pos --model mean_difference --direction --format json".split()
+    arguments = ["b", "pos", "--model", "mean_difference", "--direction", "--format", "json"]
     rows = json.loads(run("probe", str(planted.ds.path), *arguments))
     x, tokens = planted.whole("b", "train")
     means = tokens[["pos"]].assign(last=x[:, 3]).groupby("pos")["last"].mean()

@@ -114,7 +114,7 @@ def test_the_difference_of_means_is_the_nearest_centroid(planted, target):
 
 @pytest.fixture(scope="module")
 def wide(tmp_path_factory):
-    """Few tokens for the width, so that every layer is fitted perfectly. Only `good` generalises."""
+    """So few tokens that every layer is fitted perfectly. Only `good` generalises."""
     rng = np.random.default_rng(0)
     y, (poor, good) = rng.normal(size=100), rng.normal(size=(2, 100, 40)).astype(np.float32)
     good[:, :20] += 0.7 * y[:, None]
@@ -145,7 +145,7 @@ def test_tuning_finds_the_alpha_of_least_loss_on_dev(wide, real_tiles, target):
 
 
 def test_without_dev_the_choice_is_cross_validated_and_never_sees_the_test(wide, real_tiles):
-    ds, z, y = wide
+    ds, _, y = wide
     with pytest.warns(ActstoreWarning, match="trained on its dev split"):
         table = ds.probe("poor,good", "y > 0", alpha=0.01).to_pandas()
     assert table.train.tolist() == [1, 1] and table.best.tolist() == [False, True]
@@ -171,6 +171,15 @@ def test_each_fold_chooses_its_own_units(tmp_path, real_tiles):
     ds = store(tmp_path / "s", {"y": rng.normal(size=40)}, h=rng.normal(size=(40, 500)))
     table = ds.probe("h", "y", k=[4, 8], split="'train'").to_pandas()
     assert table.train.min() > 0.4 and table.cv.max() < 0
+
+
+def test_a_layer_for_some_tokens_gets_the_folds_of_a_full_one(tmp_path, real_tiles):
+    x = np.random.default_rng(0).normal(size=(90, 3)).astype(np.float32)
+    ds = store(tmp_path / "s", {"y": x.sum(axis=1)}, gaps=np.where(x[:, :1] > 0, x, np.nan)[:, :2])
+    held = "SELECT token_id, gaps FROM tokens WHERE gaps IS NOT NULL"
+    ds.add_layer("part", ds.sql(held), progress=False)
+    full, part = ds.probe("*", "y", alpha="auto", split="'train'").to_pandas().iloc
+    assert (full.alpha, full.cv) == pytest.approx((part.alpha, part.cv)) and 0 < part.cv < 1
 
 
 def test_what_cannot_be_cross_validated_says_so(wide, real_tiles, tmp_path):

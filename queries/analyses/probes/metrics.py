@@ -40,13 +40,13 @@ class Score(NamedTuple):
 
     def interval(self, groups: int) -> tuple[float, float]:
         """The 95% interval, if the tokens belong to so many groups."""
-        value, (low, high) = self.value, interval(self.estimates, self.counts)
+        value, (low, high) = self.value, map(float, interval(self.estimates, self.counts))
         margin, size = high - value, max(self.counts.sum() / max(groups, 1), 1)
         if self.variance is None or np.isnan(margin):
             return float(np.maximum(low, self.least)), float(np.minimum(high, 1))
         rarer = min(value, 1 - value)
         if self.is_share and rarer * self.counts.sum() >= ENOUGH and ROOM * margin < rarer:
-            return float(low), float(high)
+            return low, high
         low, high = score_interval(value, self.variance, margin, size)
         if self.doubt is not None:
             own = score_interval(value, self.variance, 0, size)

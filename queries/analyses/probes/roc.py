@@ -73,4 +73,4 @@ def _before(ranks: Array, weights: Array) -> Array:
 def _recall(hits: Array, alarms: Array, allowed: float) -> float:
     if not (hits[-1] and alarms[-1]):
         return np.nan
-    return float(hits[max(alarms.searchsorted(allowed, "right") - 1, 0)] / hits[-1])
+    return float(hits[max(int(alarms.searchsorted(allowed, "right")) - 1, 0)] / hits[-1])

@@ -13,7 +13,7 @@ from actstore.common.errors import ActstoreError
 from actstore.queries.analyses import resampling
 from actstore.queries.analyses.classes import labels_of
 from actstore.queries.analyses.probes import splits
-from actstore.queries.analyses.probes.splits import SPLITS, TRAIN, Split
+from actstore.queries.analyses.probes.splits import DEV, SPLITS, TRAIN, Split
 from actstore.queries.analyses.tally import Tally
 from actstore.queries.data import Data, without_gaps
 from actstore.queries.engine.row_job import Units
@@ -34,6 +34,7 @@ class Task:
     target: Target
     labels: pa.Array | None
     counts: Array  # of the tokens in each split
+    selected: Tokens  # all, whatever a layer holds: what is drawn at random goes by these
     _memory: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -51,7 +52,8 @@ class Task:
                 else f"{name} is NULL for every selected token. Give another target (target=)."
             )
         labels = labels_of(kept, "target") if has_classes else None
-        return cls(name, kept, split, functools.partial(_encoded, name, labels), labels, counts)
+        target = functools.partial(_encoded, name, labels)
+        return cls(name, kept, split, target, labels, counts, tokens.parent or tokens)
 
     @property
     def classes(self) -> int:
@@ -86,8 +88,9 @@ class Task:
         """The tasks of a cross-validation within the training split."""
 
         def make() -> list[Self]:
-            found = splits.folds(data, self.tokens, self.split, seed)
-            return [replace(self, split=one, counts=_counts(self.tokens, one)) for one in found]
+            found = splits.folds(data, self.selected, self.split, seed)
+            tasks = (replace(self, split=one, counts=_counts(self.tokens, one)) for one in found)
+            return [task for task in tasks if task.counts[TRAIN] and task.counts[DEV]]
 
         return self.remembered(("folds", seed), make)
 

@@ -113,8 +113,9 @@ class Trainer(NamedTuple):
         return losses[:count], (sums / np.where(sizes > 0, sizes, np.nan))[:count]
 
     def _validate(self, source: Units, fold: Task, alphas: Sequence[float]) -> list[Sheet]:
-        """There are none if the rest of the training split has only one class."""
+        """There are none if the fold has no whole row, or the rest only one class."""
         learner = self._learner(source, fold)
         if fold.labels is not None and np.size(learner.centre) < 2:
             return []
-        return self._try(learner, source, fold, alphas)[1]
+        sheets = self._try(learner, source, fold, alphas)[1]
+        return sheets if sheets[0].n else []
