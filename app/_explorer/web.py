@@ -3,6 +3,7 @@
 import json
 import re
 import secrets
+from pathlib import Path
 
 import flask
 import msgspec
@@ -16,6 +17,13 @@ from actstore.common.errors import ActstoreError
 MAX_REQUEST_BYTES = 1 << 20
 # Any port, since a tunnel may end on another. A name that only resolves to here is refused.
 LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
+# What the page for an address without the token is made of. These say nothing of the store.
+PUBLIC = (
+    "locked.js",
+    "icon.svg",
+    "parts/bookmark.js",
+    *(f"styles/{name}.css" for name in ("page", "parts", "controls")),
+)
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -33,6 +41,7 @@ HEADERS = {
 def create_app(dataset: Dataset, pool: Pool, token: str) -> flask.Flask:
     """The web app. The token starts every path: a cookie would also go to other local servers."""
     app, request = flask.Flask(__name__, static_url_path=f"/{token}"), flask.request
+    locked = Path(app.root_path, "static", "locked.html").read_bytes()
 
     @app.before_request
     def guard() -> flask.Response | None:
@@ -41,13 +50,17 @@ def create_app(dataset: Dataset, pool: Pool, token: str) -> flask.Flask:
         if not LOOPBACK.fullmatch(host) or origin != f"http://{host}":
             return _refusal(403, "The explorer answers only its own page, on 127.0.0.1.")
         given = request.path.lstrip("/").partition("/")[0]
-        if not secrets.compare_digest(given.encode(), token.encode()):
-            return _refusal(
-                403,
-                "This address lacks the token of the explorer that is running. Open the one that "
-                "`actstore explore` printed.",
-            )
-        return None
+        if secrets.compare_digest(given.encode(), token.encode()):
+            return None
+        if request.method == "GET" and (name := request.path.removeprefix("/public/")) in PUBLIC:
+            return app.send_static_file(name)
+        if request.method == "GET" and "text/html" in request.headers.get("Accept", ""):
+            return flask.Response(locked, 403, mimetype="text/html")
+        return _refusal(
+            403,
+            "This address lacks the token of the explorer that is running. Reload the page to come "
+            "back to this view, or open the address that `actstore explore` printed.",
+        )
 
     @app.after_request
     def harden(response: flask.Response) -> flask.Response:

@@ -34,7 +34,7 @@ class Reply(NamedTuple):
 def answer(handler: Handler, dataset: "actstore.Dataset", asked: dict[str, str]) -> Reply:
     try:
         shape = Shape(dataset)
-        found = handler(shape, _tidied(Asked(asked), set(shape.columns())))
+        found = handler(shape, _tidied(Asked(asked), set(shape.named())))
         if isinstance(found, bytes):
             return Reply(200, "application/octet-stream", found)
         return Reply(200, "application/json", json.dumps(found, allow_nan=False).encode())

@@ -118,6 +118,19 @@ def test_ranking_one_class_of_several_with_controls(ds):
     assert {"phrase = 'NP'", "phrase = 'VP'"} < set(found["targets"])
     assert column(found["best"], "target") == ["phrase = 'VP'"] * 7
     assert "control=['position', 'depth']" in found["best"]["python"]
+    assert found["controls"] == ["position", "depth"]
+    assert ask(ds, "rank", target="depth", layers="u", control=" ; ")["controls"] == []
+
+
+def test_a_column_with_too_many_or_too_few_classes_offers_its_values(ds, tokens, monkeypatch):
+    monkeypatch.setattr("actstore.queries.analyses.ranking.MAX_CLASSES", 20)
+    monkeypatch.setattr(ranking, "MANY_CLASSES", 20)
+    found, sizes = ask(ds, "rank", target="word"), tokens.word.value_counts()
+    assert column(found["values"], "n") == sizes[: ranking.COMMONEST].tolist()
+    assert found["values"]["rows"][0]["total"] == len(sizes)
+    assert ask(ds, "rank", target=found["conditions"][0])["best"]["rows"]
+    assert ask(ds, "rank", target="word", where="token_id = 4")["conditions"] == ["word = 'it''s'"]
+    assert reply(ds, "rank", target="phrase", layers="none").status == 400
 
 
 @pytest.mark.parametrize(
@@ -164,9 +177,13 @@ def test_bins_and_repeated_sentence_ids_are_owned_up_to(tmp_path, monkeypatch):
     columns = {"sentence_id": [0, 0, 1] * 3, "n": range(9), "a half": [0.5, 1, 1.5] * 3}
     ds = own_store(tmp_path / "s", columns, x=numbers(9))
     found = ask(ds, "profile", layer="x", by="n")  # the bins' means are whole numbers
-    assert (found["binned"], column(found["groups"], found["key"])) == (True, [1, 4, 7])
-    assert not ask(ds, "profile", layer="x", by="a half")["binned"]
-    assert not ask(ds, "profile", layer="x", by="n / 2 AS half", where="n < 3")["binned"]
+    assert column(found["groups"], found["key"]) == [1, 4, 7]
+    assert found["ranges"]["rows"] == [{"low": n, "high": n + 2} for n in (0, 3, 6)]
+    by = "CASE WHEN n > 1 THEN greatest(n, 5) END"  # with ties
+    ranges = ask(ds, "profile", layer="x", by=by)["ranges"]
+    assert ranges["rows"] == [{"low": low, "high": high} for low, high in [(5, 5), (6, 6), (7, 8)]]
+    assert not ask(ds, "profile", layer="x", by="a half")["ranges"]
+    assert not ask(ds, "profile", layer="x", by="n / 2 AS half", where="n < 3")["ranges"]
     found = ask(ds, "search", where="n % 3 = 0")
     assert (found["noun"], column(found["hits"], "token_id")) == ("token", [0, 3, 6])
 
@@ -199,8 +216,59 @@ def test_searching(ds, tokens):
     assert ask(ds, "search", word="it's", where="position = 0 OR depth < 0")["hits"]["rows"] == []
     firsts = tokens[tokens.depth_vp > 0].groupby("sentence_id").token_id.min().tolist()
     hits = ask(ds, "search", where="depth_vp > 0", page=1)["hits"]
-    assert column(hits, "token_id") == firsts[8:16]
-    assert hits["rows"][0]["total"] == len(firsts)
+    assert column(hits, "token_id") == firsts[7:17]  # with a neighbour on either side
+    assert (hits["rows"][0]["place"], hits["rows"][0]["total"]) == (7, len(firsts))
+
+
+@pytest.fixture(scope="module")
+def parsed(tmp_path_factory):
+    return explored.dependencies(tmp_path_factory.mktemp("parsed"))
+
+
+@pytest.mark.parametrize(
+    ("typed", "places"),
+    [
+        ("new  YORK", [(0, 4)]),  # and not across the end of a sentence
+        ("don't", [(0, 1), (4, 1), (5, 1)]),
+        ("do n't like", [(0, 1)]),
+        ("cannot", [(2, 1)]),
+        ("du pain", [(3, 2)]),
+        ("de le", [(3, 2)]),
+        ("into", [(4, 4)]),
+        ("a part", [(4, 5)]),
+        ("(a+b)", [(5, 3)]),
+        ("new yor", []),
+        ("' \\", []),
+    ],
+)
+def test_searching_for_several_words_and_for_written_forms(parsed, typed, places):
+    firsts = [0, *parsed[1].index + 1]
+    found = column(ask(parsed[0], "search", word=typed)["hits"], "token_id")
+    assert found == [firsts[sentence] + position for sentence, position in places]
+
+
+def test_a_layer_of_sentences_with_their_columns(parsed):
+    ds, values = parsed
+    store, topics = ask(ds, "store"), np.array([topic for topic, *_ in explored.WRITTEN])
+    topic = next(name for name in store["sources"] if "topic" in name)
+    assert store["sources"][topic] == "sentences" and "text" not in store["columns"]
+    assert {topic, "order"} <= {*store["targets"]} & {*store["groups"]}
+    assert not any("span" in example["title"] for example in store["examples"])
+    for table, columns in store["tables"].items():
+        ds.sql(f"SELECT {', '.join(own['sql'] for own in columns)} FROM {table} LIMIT 0").to_arrow()
+
+    groups = ask(ds, "profile", layer="s", by=topic)["groups"]
+    assert column(groups, "mean") == pytest.approx(values[0].groupby(topics).mean().tolist())
+    best = ask(ds, "rank", target=topic, method="pearson")["best"]["rows"]
+    expected = values.corrwith(pd.Series(topics == "food", values.index)).to_dict()
+    assert {row["unit"]: row["score"] for row in best} == pytest.approx(expected)
+    (summary,) = ask(ds, "extremes", layer="s")["summary"]["rows"]
+    assert (summary["n"], summary["highest"]) == (6, values[0].nlargest(6).index.tolist())
+    assert sum(column(ask(ds, "histogram", layer="s")["bins"], "n")) == 6
+    assert len(ask(ds, "search", word="york", where=f"\"{topic}\" = 'food'")["hits"]["rows"]) == 1
+    shown = ask(ds, "sentence", token=8, units="s[1]", curve=topic)["tokens"]
+    assert column(shown, "s[1]") == [None, None, values[1][9]]
+    assert (column(shown, "head"), column(shown, "curve")) == ([None, 7, 8], ["travel"] * 3)
 
 
 def test_sql_keeps_every_kind_of_value_apart(ds):
@@ -234,6 +302,18 @@ def test_answers_are_limited_and_say_so(ds, monkeypatch):
     for format in queries.FORMATS:
         refused = reply(ds, "download", query="FROM range(9000)", format=format)
         assert (refused.status, b"actstore sql" in refused.body) == (400, True)
+
+
+@pytest.mark.parametrize("format", ["csv", "json"])
+def test_a_download_that_will_be_too_large_is_refused_early(ds, format, monkeypatch):
+    asked = {"query": "SELECT u FROM tokens, range(4)", "format": format}
+    monkeypatch.setattr(queries, "LARGE_BYTES", 2)
+    size = len(reply(ds, "download", **asked).body)
+    monkeypatch.setattr(queries, "MAX_DOWNLOAD_BYTES", size)
+    assert len(reply(ds, "download", **asked).body) == size
+    monkeypatch.setattr(queries, "MAX_DOWNLOAD_BYTES", int(0.7 * size))
+    monkeypatch.setattr(queries, "write", lambda result, file, *_, **__: file.write(b"start"))
+    assert b"would be over" in reply(ds, "download", **asked).body
 
 
 def test_a_download_has_all_rows(made):

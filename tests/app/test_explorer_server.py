@@ -83,6 +83,11 @@ def test_only_its_own_page_is_answered(explorer):
     for path in ("/", "/main.js", "/api/store", f"{address.path[:-2]}/", "/%C3%A9/"):
         assert get(explorer.url, path).status == 403
     assert get(explorer.url, f"{address.path}../web.py").status == 404
+    locked = get(explorer.url, "/earlier/", Accept="text/html")
+    assert (locked.status, locked.headers.get_content_type()) == (403, "text/html")
+    assert address.path.strip("/") not in str(locked.headers)
+    statuses = [get(explorer.url, f"/public/{name}").status for name in ("locked.js", "main.js")]
+    assert statuses == [200, 403]
     assert ask(explorer.url, "store", {"Origin": f"http://{address.netloc}"}).ok
     for headers in (
         {"Host": f"example.test:{address.port}"},
@@ -124,6 +129,7 @@ def test_a_download_guards_formulas_and_says_so(explorer):
         file = ask(explorer.url, "download", query=query, format="csv")
         assert file.text.split() == ["word", "'=1+1"]
         assert "for spreadsheets" in file.headers["Actstore-Warnings"]
+        assert "--raw" not in file.headers["Actstore-Warnings"]
 
 
 def test_a_query_is_stopped_at_the_time_limit(explorer, monkeypatch):

@@ -3,7 +3,15 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from actstore._explorer.handlers import catalogue, features, queries, ranking, sentences, units
+from actstore._explorer.handlers import (
+    catalogue,
+    features,
+    queries,
+    ranking,
+    search,
+    sentences,
+    units,
+)
 from actstore._explorer.handlers.shape import Asked, Shape
 
 Handler: TypeAlias = Callable[[Shape, Asked], dict[str, Any] | bytes]
@@ -23,7 +31,7 @@ HANDLERS: dict[str, Handler] = {
     "labels": catalogue.labels,
     "decoder": catalogue.decoder,
     "sentence": sentences.sentence,
-    "search": sentences.search,
+    "search": search.search,
     "sql": queries.sql,
     "download": queries.download,
 }

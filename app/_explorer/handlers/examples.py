@@ -39,7 +39,7 @@ def examples(shape: Shape, number: str, group: str) -> list[dict[str, str]]:
             "SELECT layer, unit, stddev(value) AS sd, min(value) AS min, max(value) AS max\n"
             "FROM activations GROUP BY layer, unit ORDER BY sd, layer, unit LIMIT 20"
         )
-        if len(shape.having("label", "last_token", table="spans")) == 2:
+        if shape.has_rows("spans", "label", "last_token"):
             found["The state at the end of each span"] = (
                 f"SELECT spans.label, count(*) AS n, avg(tokens.{layer}) AS mean\n"
                 "FROM spans JOIN tokens ON tokens.token_id = spans.last_token\n"
@@ -50,6 +50,6 @@ def examples(shape: Shape, number: str, group: str) -> list[dict[str, str]]:
             f"SELECT {shape.word()}, count(*) AS n FROM tokens\n"
             f"GROUP BY {text} ORDER BY n DESC, 1 LIMIT 100"
         )
-    if "sentences" in shape.info["tables"]:
+    if shape.has_rows("sentences"):
         found["The first sentences"] = "SELECT * FROM sentences LIMIT 100"
     return [{"title": title, "query": query} for title, query in found.items()]

@@ -1,7 +1,7 @@
 """The SQL that the user types: its first rows as text, or all of them as a file."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -15,7 +15,10 @@ from actstore._results.formats import write
 MAX_TEXT = 4 << 20  # characters in all the cells
 MAX_VALUES = 500_000  # with each unit of a vector
 MAX_DOWNLOAD_BYTES = 256 << 20
+LARGE_BYTES = 4 << 20  # the size of a file of text is estimated when it has passed this
 ROWS_AT_ONCE = 100
+SAMPLED = 16  # rows of a batch
+MARGIN = 1.2  # for the error of that estimate
 FORMATS = ("csv", "json", "parquet")
 
 
@@ -45,16 +48,39 @@ def _rows(reader: pa.RecordBatchReader) -> Iterator[tuple[Any, ...]]:
 def download(shape: Shape, asked: Asked) -> bytes:
     if asked["format"] not in FORMATS:
         raise actstore.ActstoreError(f"Choose a format from: {', '.join(FORMATS)}.")
-    file = _Limited()
-    write(shape.dataset.sql(asked["query"]), file, asked["format"], raw=False, max_rows=0)
+    query, format = asked["query"], asked["format"]
+    file = _Limited(lambda: format != "parquet" and _looks_too_large(shape, query, format))
+    write(shape.dataset.sql(query), file, format, raw=None, max_rows=0)
     return file.getvalue()
 
 
+def download_limit() -> str:
+    return f"{MAX_DOWNLOAD_BYTES >> 20} MiB"
+
+
+def _looks_too_large(shape: Shape, query: str, format: str) -> bool:
+    """Judge by a few rows of each batch, since writing text is much slower than reading it."""
+    size = 0.0
+    for batch in filter(len, pa.RecordBatchReader.from_stream(shape.dataset.sql(query))):
+        sample = list(python_rows(batch[:: len(batch) // SAMPLED + 1]))
+        cells = sum(len(str(cell)) + 1 for row in sample for cell in row if cell is not None)
+        names = sum(len(name) + 5 for name in batch.schema.names) if format == "json" else 0
+        size += len(batch) * (cells / len(sample) + names)
+        if size > MARGIN * MAX_DOWNLOAD_BYTES:
+            return True
+    return False
+
+
 class _Limited(io.BytesIO):
+    def __init__(self, looks_too_large: Callable[[], bool]) -> None:
+        self.looks_too_large = looks_too_large
+
     def write(self, content: Any) -> int:
-        if self.tell() + len(content) > MAX_DOWNLOAD_BYTES:
+        size = self.tell() + len(content)
+        is_turning_large = self.tell() <= LARGE_BYTES < size
+        if size > MAX_DOWNLOAD_BYTES or (is_turning_large and self.looks_too_large()):
             raise actstore.ActstoreError(
-                f"The file would be over {MAX_DOWNLOAD_BYTES >> 20} MiB. Select less, or write it "
-                "with `actstore sql STORE QUERY --format parquet > result.parquet`."
+                f"The file would be over {download_limit()}. Select less, or write it with "
+                "`actstore sql STORE QUERY --format parquet > result.parquet`."
             )
         return super().write(content)

@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 
 import actstore
-from actstore._explorer.handlers.shape import Asked, Shape
-from actstore._explorer.handlers.steps import call
+from actstore._explorer.handlers.shape import Asked, Shape, literal, quoted
+from actstore._explorer.handlers.steps import call, query
 
 FIRING = ("precision", "recall", "f1")
 BEST = 200
 BEST_OF_LAYER = 10
+MANY_CLASSES = 200  # a ranking may refuse a column with more
+COMMONEST = 40
 MOST_UNITS = 20_000  # with more in the store, only the best of a ranking are kept
 
 
@@ -24,7 +26,12 @@ def rank(shape: Shape, asked: Asked) -> dict[str, Any]:
     if options["method"] in FIRING and (threshold := asked.given("threshold")):
         options["threshold"] = _number(threshold)
     options["top"] = BEST if sum(shape.layers.values()) > MOST_UNITS else None
-    ranked = call(shape, "rank", asked.given("layers") or "*", target, **options)
+    try:
+        ranked = call(shape, "rank", asked.given("layers") or "*", target, **options)
+    except actstore.ActstoreError as error:
+        if values := _values(shape, target, options["where"]):
+            return {**values, "why": str(error)}
+        raise
     frame = ranked.table.select(["target", "layer"]).to_pandas()
     targets = list(frame["target"].unique())
     shown = asked["class"] if asked["class"] in targets else targets[0]
@@ -33,11 +40,29 @@ def rank(shape: Shape, asked: Asked) -> dict[str, Any]:
     by_layer = frame.groupby("layer").head(BEST_OF_LAYER)
     return {
         "targets": targets,
+        "controls": asked.controls,
         "units": len(frame),
         "cut": len(frame) == options["top"],
         "best": ranked.keep(np.array(frame.index[:BEST]), of_class).json(),
         "layers": ranked.keep(np.array(by_layer.index), of_class).json(),
     }
+
+
+def _values(shape: Shape, column: str, where: str | None) -> dict[str, Any] | None:
+    """The commonest values of a column of text, if it has too many or too few to be a target."""
+    if "string" not in shape.named().get(column, ""):
+        return None
+    name = quoted(column)
+    found = query(
+        shape,
+        f"SELECT {name} AS value, count(*) AS n, count(*) OVER () AS total",
+        f"FROM {shape.selection(f'{name} IS NOT NULL', where)}",
+        f"GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {COMMONEST}",
+    )
+    if len(found.table) > 1 and found.table["total"][0].as_py() <= MANY_CLASSES:
+        return None
+    conditions = [f"{name} = {literal(value)}" for value in found.table["value"].to_pylist()]
+    return {"values": found.json(), "conditions": conditions}
 
 
 def _number(text: str) -> float:

@@ -1,4 +1,4 @@
-"""Finding sentences, and reading one."""
+"""Reading a sentence, and the tokens around others."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,11 +6,10 @@ from typing import Any
 import pyarrow as pa
 
 import actstore
-from actstore._explorer.handlers.shape import Asked, Shape, literal
+from actstore._explorer.handlers.shape import Asked, Shape
 from actstore._explorer.handlers.steps import Step, query
 
 CONTEXT = 7  # tokens on either side
-HITS = 8
 MAX_UNITS = 8
 # A longer sentence, or a store without sentences, is shown in parts of so many tokens.
 PART, PART_WITHOUT_SENTENCES = 400, 40
@@ -25,6 +24,8 @@ def sentence(shape: Shape, asked: Asked) -> dict[str, Any]:
     first, last, is_whole = _extent(shape, token)
     units = _units(shape, asked["units"])
     columns = ["token_id", *shape.items(*shape.keys), shape.word(), *shape.items("pos")]
+    if shape.has_dependencies():
+        columns += shape.items("head", "deprel")
     columns += [f'{sql} AS "{name}"' for name, sql in units.items()]
     if curve := asked.given("curve"):
         columns.append(f"{shape.expression(curve)} AS curve")
@@ -41,7 +42,7 @@ def sentence(shape: Shape, asked: Asked) -> dict[str, Any]:
         )
     found = {"units": list(units), "whole": is_whole, "tokens": tokens.json()}
     needed = "label", "first_token", "last_token"
-    if len(shape.having(*needed, table="spans")) == len(needed):
+    if shape.has_rows("spans", *needed):
         columns = shape.items("kind", *needed, "full_label", "depth", table="spans")
         found["spans"] = query(
             shape,
@@ -49,30 +50,6 @@ def sentence(shape: Shape, asked: Asked) -> dict[str, Any]:
             f"WHERE last_token >= {first} AND first_token <= {last} ORDER BY ALL",
         ).json()
     return found
-
-
-def search(shape: Shape, asked: Asked) -> dict[str, Any]:
-    """The first token that fits in each sentence, or else every such token, a page at a time."""
-    word, has_word = asked["word"], None
-    if word:
-        if not (text := shape.text()):
-            raise actstore.ActstoreError("This store has no column `word`. Search with a filter.")
-        has_word = f"lower(trim({text}::VARCHAR)) = lower(trim({literal(word)}))"
-    offset, by_sentence = asked.number("page") * HITS, _has_distinct_sentences(shape)
-    keys = ", ".join(shape.keys) if by_sentence else "token_id"
-    hits = query(
-        shape,
-        "SELECT min(token_id) AS token_id, count(*) OVER () AS total",
-        f"FROM {shape.selection(has_word, asked.given('where'))}",
-        f"GROUP BY {keys} ORDER BY 1 LIMIT {HITS} OFFSET {offset}",
-    )
-    centres = hits.table["token_id"].to_pylist()
-    return {
-        "page_size": HITS,
-        "noun": "sentence" if by_sentence else "token",
-        "hits": hits.json(),
-        "contexts": contexts(shape, centres).json(),
-    }
 
 
 def contexts(shape: Shape, centres: Sequence[int], *more: str) -> Step:
@@ -86,15 +63,6 @@ def contexts(shape: Shape, centres: Sequence[int], *more: str) -> Step:
         f"  FROM unnest({list(centres)}::BIGINT[]) AS centres(centre)",
         ") ORDER BY token_id",
     )
-
-
-def _has_distinct_sentences(shape: Shape) -> bool:
-    """Whether no id comes again later, so that grouping by it hides no sentence."""
-    repeated = (
-        f"SELECT 1 FROM tokens GROUP BY {', '.join(shape.keys)} "
-        "HAVING max(token_id) - min(token_id) >= count(*) LIMIT 1"
-    )
-    return bool(shape.keys) and not len(query(shape, repeated).table)
 
 
 def _extent(shape: Shape, token: int) -> tuple[int, int, bool]:

@@ -9,7 +9,10 @@ from actstore.store.format.names import SENTENCE_KEYS
 
 NUMBER = re.compile(r"u?int|float|halffloat|double|decimal")
 # Names that are known to be no keywords, and so are easier to read without quotes.
-BARE = re.compile(r"\w+_\w+|[a-z]|[a-z]+\d+|word|symbol|pos|depth|phrase|nesting|split|kind|label")
+BARE = re.compile(
+    r"\w+_\w+|[a-z]|[a-z]+\d+|word|symbol|x?pos|depth|phrase|nesting|split|kind|label|lemma|feats"
+    r"|deprel|head|misc|layer|unit|value|density|mean|std"
+)
 KEYWORDS = re.compile(r"(current|pivot|session|try)_\w+")
 
 
@@ -41,6 +44,22 @@ class Shape:
     def columns(self, table: str = "tokens") -> dict[str, str]:
         return self.info["tables"].get(table, {}).get("columns", {})
 
+    def named(self) -> dict[str, str]:
+        """The types of the columns that a token can name: its own, and then its sentence's."""
+        taken = {name.lower() for name in (*self.columns(), *self.layers)}
+        is_joined = self.keys and self.having("sentence_id", table="sentences")
+        theirs = self.columns("sentences") if is_joined else {}
+        return self.columns() | {name: theirs[name] for name in theirs if name.lower() not in taken}
+
+    def has_rows(self, table: str, *columns: str) -> bool:
+        """Whether this table has these columns, and is not empty."""
+        rows = self.info["tables"].get(table, {}).get("rows", 0)
+        return rows > 0 and len(self.having(*columns, table=table)) == len(columns)
+
+    def has_dependencies(self) -> bool:
+        types = {name.lower(): type for name, type in self.columns().items()}
+        return types.get("head", "").startswith(("int", "uint"))
+
     def having(self, *names: str, table: str = "tokens") -> list[str]:
         """Those of these columns that exist. SQL ignores case."""
         return [name for name in names if name in map(str.lower, self.columns(table))]
@@ -51,7 +70,7 @@ class Shape:
         return [name if name in self.columns(table) else f"{name} AS {name}" for name in present]
 
     def numbers(self) -> list[str]:
-        return [name for name, type in self.columns().items() if NUMBER.match(type)]
+        return [name for name, type in self.named().items() if NUMBER.match(type)]
 
     def text(self) -> str | None:
         """SQL for what to show for each token."""
@@ -86,7 +105,7 @@ class Shape:
 
     def expression(self, text: str) -> str:
         """SQL for what the user typed. As in the analyses, a column's name needs no quotes."""
-        return quoted(text) if text in self.columns() else f"({text})"
+        return quoted(text) if text in self.named() else f"({text})"
 
     def condition(self, *conditions: str | None) -> str:
         """SQL for all these conditions at once."""

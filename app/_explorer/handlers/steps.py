@@ -43,7 +43,7 @@ def call(shape: Shape, method: str, /, *arguments: Any, **options: Any) -> Step:
     return Step(result.to_arrow(), f"ds.{method}({', '.join(written)})")
 
 
-def query(shape: Shape, *lines: str) -> Step:
+def query(shape: Shape, *lines: str | None) -> Step:
     sql = "\n".join(filter(None, lines))
     return Step(shape.dataset.sql(sql).to_arrow(), as_python(sql), sql)
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import actstore
 from actstore._explorer.handlers.sentences import contexts
 from actstore._explorer.handlers.shape import Asked, Shape, quoted
-from actstore._explorer.handlers.steps import call, query
+from actstore._explorer.handlers.steps import Step, call, query
 
 BINS = 40
 GROUPS = 50
@@ -36,10 +36,10 @@ def profile(shape: Shape, asked: Asked) -> dict[str, Any]:
     sizes = found.table["n"].to_numpy()
     commonest = np.sort(np.argsort(-sizes, kind="stable")[:GROUPS])
     pandas = f"nlargest({GROUPS}, 'n').sort_index()" if len(sizes) > GROUPS else ""
-    may_be_binned = pa.types.is_floating(found.table[0].type)
+    ranges = _ranges(shape, unit, by, where, sizes) if _may_be_binned(found.table) else None
     return {
         "key": found.table.column_names[0],
-        "binned": may_be_binned and _distinct(shape, unit, by, where) > GROUPS,
+        "ranges": ranges and ranges.json(),
         "count": len(sizes),
         "groups": found.keep(commonest, pandas).json(),
     }
@@ -73,11 +73,11 @@ def types(shape: Shape, asked: Asked) -> dict[str, Any]:
         f"  FROM {shape.selection(where)} GROUP BY {text}",
         f") WHERE n >= {least}",
         f"QUALIFY row_number() OVER (ORDER BY mean DESC, word) <= {LISTED}",
-        f"     OR row_number() OVER (ORDER BY mean, word) <= {LISTED}",
+        f"     OR row_number() OVER (ORDER BY mean, word DESC NULLS FIRST) <= {LISTED}",
         "ORDER BY mean DESC, word",
     )
     condition = where and shape.expression(where)  # for the links to each type's sentences
-    return {"least": least, "listed": LISTED, "condition": condition, "types": found.json()}
+    return {"least": least, "condition": condition, "types": found.json()}
 
 
 def warm_up(shape: Shape) -> None:
@@ -88,15 +88,26 @@ def warm_up(shape: Shape) -> None:
         handler(shape, asked)
 
 
-def _distinct(shape: Shape, unit: str, by: str, where: str | None) -> int:
-    """How many values of `by`, which may have an alias, a profile meets."""
+def _may_be_binned(profile: pa.Table) -> bool:
+    return pa.types.is_floating(profile[0].type) and len(profile) <= GROUPS
+
+
+def _ranges(shape: Shape, unit: str, by: str, where: str | None, sizes: np.ndarray) -> Step | None:
+    """The least and the greatest `by` in each group of a profile, unless the groups are no bins.
+
+    Bins hold the tokens in order of `by`, so their sizes tell which values each has.
+    """
     fits = f"{shape.expression(where or 'true')} AND {unit} IS NOT NULL"
     found = query(
         shape,
-        f"SELECT count(DISTINCT x) FROM (SELECT {quoted(by) if by in shape.columns() else by}",
-        f", {fits} FROM tokens) AS pairs(x, fits) WHERE fits",
+        "SELECT min(x) AS low, max(x) AS high FROM (",
+        "  SELECT x, sum(count(*)) OVER (ORDER BY x) AS tokens",
+        f"  FROM (SELECT {quoted(by) if by in shape.named() else by}, {fits} FROM tokens)",
+        "  AS pairs(x, fits) WHERE fits AND x IS NOT NULL GROUP BY x",
+        f") AS seen ASOF JOIN unnest({sizes.cumsum().tolist()}) AS bins(tokens)",
+        "ON seen.tokens <= bins.tokens GROUP BY bins.tokens ORDER BY low",
     )
-    return int(found.table[0][0].as_py())
+    return None if found.table["low"] == found.table["high"] else found
 
 
 def chosen_unit(shape: Shape, asked: Asked) -> str:

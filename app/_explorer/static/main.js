@@ -1,10 +1,11 @@
 // Draws the view that the address names.
 
 import { ask } from "./parts/api.js";
+import { followBookmark } from "./parts/bookmark.js";
 import { h } from "./parts/dom.js";
 import { listenForKeys } from "./parts/keys.js";
 import { cancelPanels, failure } from "./parts/panel.js";
-import { current } from "./parts/route.js";
+import { current, link, liveLink, route, stateOf } from "./parts/route.js";
 import { hideTip } from "./parts/tip.js";
 import { findView } from "./views/find.js";
 import { overviewView } from "./views/overview.js";
@@ -22,10 +23,10 @@ const VIEWS = new Map([
 
 const main = document.querySelector("main");
 const tabs = new Map(
-  [...VIEWS].map(([name, { title }], at) => [
-    name,
-    h("a", { href: `#${name}`, "data-key": at + 1, "aria-keyshortcuts": at + 1 }, title),
-  ]),
+  [...VIEWS].map(([name, { title }], at) => {
+    const whereLeft = () => link(name, stateOf(name).params, stateOf(name).typed);
+    return [name, liveLink(whereLeft, { "data-key": at + 1, "aria-keyshortcuts": at + 1 }, title)];
+  }),
 );
 
 let refocus; // gives the focus back to the element that had it, once that is drawn again
@@ -41,7 +42,6 @@ function show(store) {
   hideTip();
   document.querySelector("#warnings").replaceChildren();
   for (const [tabName, tab] of tabs) tab.ariaCurrent = tabName === name ? "page" : null;
-  if (name === view) tabs.get(name).href = location.hash; // a tab leads back to where it was left
   main.dataset.view = name;
   main.replaceChildren(h("div", { class: "stack" }, VIEWS.get(name).draw(store, params)));
   document.title = `${main.querySelector("h1").textContent} · ${store.name}`;
@@ -58,15 +58,17 @@ function show(store) {
 }
 
 document.querySelector("nav").append(...tabs.values());
-main.addEventListener("drawn", () => refocus());
+main.addEventListener("drawn", () => refocus?.());
 listenForKeys();
+followBookmark();
 try {
   const store = await ask("store", {});
   store.name = store.info.path.replace(/\/+$/, "").split("/").pop();
   store.layers = Object.keys(store.info.layers);
   document.querySelector("#store-name").textContent = store.name;
-  window.addEventListener("hashchange", () => show(store));
-  show(store);
+  route(() => show(store));
 } catch (error) {
   main.replaceChildren(failure(error.message, () => location.reload()));
 }
+main.ariaBusy = "false";
+main.dispatchEvent(new Event("drawn", { bubbles: true }));

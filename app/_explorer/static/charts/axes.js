@@ -46,19 +46,37 @@ export function label(shown, x, y, anchor = "middle", attributes = {}) {
   return svg("text", { x, y, "text-anchor": anchor, ...attributes }, shown);
 }
 
+function verticalTicks(y, leastStep) {
+  return ticks(y, Math.abs(y.to - y.from) / 45, leastStep);
+}
+
+function widest(labelled) {
+  return Math.max(0, ...labelled.map(([, shown]) => textWidth(shown, 11)));
+}
+
+/** The room that `verticalAxis` needs at its left. */
+export function axisWidth(y, leastStep) {
+  return Math.max(widest(verticalTicks(y, leastStep)) + 12, 32);
+}
+
 /** Labels at the left, with grid lines across to `right`. */
 export function verticalAxis(y, left, right, leastStep) {
-  return ticks(y, Math.abs(y.to - y.from) / 45, leastStep).map(([value, shown]) => [
+  return verticalTicks(y, leastStep).map(([value, shown]) => [
     line(value === 0 ? "zero" : "grid", left, y(value), right, y(value)),
     label(shown, left - 8, y(value) + 4, "end"),
   ]);
 }
 
-export function horizontalAxis(x, bottom, leastStep) {
-  return ticks(x, (x.to - x.from) / 80, leastStep).map(([value, shown]) => [
-    line("zero", x(value), bottom, x(value), bottom + 4),
-    label(shown, x(value), bottom + 17),
-  ]);
+/** Long labels are fewer, and none reaches beyond the chart's `width`. */
+export function horizontalAxis(x, bottom, width, leastStep) {
+  const spaced = (gap) => ticks(x, (x.to - x.from) / gap, leastStep);
+  return spaced(Math.max(80, 1.6 * widest(spaced(80)))).map(([value, shown]) => {
+    const half = textWidth(shown, 11) / 2 + 1;
+    return [
+      line("zero", x(value), bottom, x(value), bottom + 4),
+      label(shown, Math.max(half, Math.min(x(value), width - half)), bottom + 17),
+    ];
+  });
 }
 
 /** Calls `draw` once the frame is in the page, and whenever its width changes. */

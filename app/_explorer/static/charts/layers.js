@@ -44,7 +44,7 @@ export function layersChart(rows, order, nothing, address) {
     const zero = axes.line("zero", x(nothing), 0, x(nothing), bottom);
     return {
       height: bottom + 24,
-      marks: [zero, byLayer.map(layerMarks), axes.horizontalAxis(x, bottom)],
+      marks: [zero, byLayer.map(layerMarks), axes.horizontalAxis(x, bottom, width)],
     };
   });
 }

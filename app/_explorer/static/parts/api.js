@@ -37,7 +37,8 @@ async function post(name, params, signal) {
   const response = await fetch(`api/${name}`, options).catch((error) => {
     if (signal?.aborted) throw error;
     throw new Error(
-      "The explorer has stopped. Run `actstore explore` again, and open its address.",
+      "The explorer has stopped. Run `actstore explore` again with " +
+        `\`--port ${location.port}\`, and reload this page to come back to this view.`,
     );
   });
   if (!response.ok) throw new Error(await response.text());

@@ -1,7 +1,7 @@
 // Showing the SQL and Python behind an answer.
 
 import { button, disclosure, h } from "./dom.js";
-import { link } from "./route.js";
+import { running } from "./drafts.js";
 
 const KEYWORDS =
   `all and as asc between by case desc describe distinct else end explain false filter
@@ -35,7 +35,7 @@ export function reproduction(store, answer) {
     });
     const open = queries.map((query, at) => {
       const label = queries.length > 1 ? `Open query ${at + 1} in SQL` : "Open in SQL";
-      return h("a", { class: "button", href: link("sql", { query }) }, label);
+      return h("a", { class: "button", href: running(query) }, label);
     });
     const code = h("pre", { class: "code", tabindex: 0 }, highlighted(source));
     return h("div", {}, code, h("div", { class: "row" }, copy, open));

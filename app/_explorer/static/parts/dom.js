@@ -23,10 +23,15 @@ export function button(label, onclick, attributes = {}) {
   return h("button", { type: "button", onclick, ...attributes }, label);
 }
 
-/** A disclosure whose content is made when it is first opened. */
-export function disclosure(label, content) {
-  const details = h("details", {}, h("summary", {}, label));
-  details.addEventListener("toggle", () => details.append(content()), { once: true });
+const opened = new Set();
+
+/** A disclosure whose content is made when it is first opened. With a `name`, it stays open. */
+export function disclosure(label, content, name) {
+  const details = h("details", { open: opened.has(name) }, h("summary", {}, label));
+  details.addEventListener("toggle", () => {
+    if (details.children.length === 1) details.append(content());
+    if (name) opened[details.open ? "add" : "delete"](name);
+  });
   return details;
 }
 

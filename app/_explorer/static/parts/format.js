@@ -3,8 +3,6 @@
 const DIGITS = 4;
 const INVISIBLE = /[\p{Cc}\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]/gu;
 const BLANK = /^[\s\p{Default_Ignorable_Code_Point}]*$/u;
-const RIGHT_TO_LEFT =
-  /[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\u{10800}-\u{10fff}\u{1e800}-\u{1efff}]/u;
 
 export function count(n) {
   return n.toLocaleString("en-GB");
@@ -15,12 +13,21 @@ export function counted(n, noun) {
 }
 
 /** Whole numbers are exact, and others have four digits. */
-export function number(value) {
+export function number(value, digits = DIGITS) {
   if (typeof value !== "number") return text(value);
   if (Number.isInteger(value) && Math.abs(value) < 1e15) return String(value);
   const size = Math.abs(value);
-  if (size < 1e-4 || size >= 1e9) return value.toExponential(DIGITS - 1);
-  return size >= 1000 ? value.toFixed(0) : value.toPrecision(DIGITS);
+  if (size < 1e-4 || size >= 1e9) return value.toExponential(digits - 1);
+  return size >= 10 ** (digits - 1) ? value.toFixed(0) : value.toPrecision(digits);
+}
+
+/** Two numbers, with as many digits as it takes to tell them apart. */
+export function range(low, high) {
+  if (low === high) return number(low);
+  const needed = Math.ceil(Math.log10(Math.abs(high / (high - low)))) || 0;
+  let digits = Math.min(Math.max(DIGITS, needed), 17);
+  while (digits < 17 && number(low, digits) === number(high, digits)) digits++;
+  return `${number(low, digits)} to ${number(high, digits)}`;
 }
 
 /** A fraction with three digits, however small it is. Only 1 is 100%. */
@@ -50,14 +57,7 @@ export function clipped(shown, most) {
   return characters.length > most ? `${characters.slice(0, most - 1).join("")}…` : shown;
 }
 
-/** Punctuation runs the way of its sentence, which turns a bracket to face what it holds. */
-export function wordDirection(word, around) {
-  return /[\p{L}\p{N}]/u.test(word) ? null : around;
-}
-
-/** That of most of the words. The first alone may be a name or a number. */
-export function direction(words) {
-  const lettered = words.filter((word) => /\p{L}/u.test(word ?? ""));
-  const leftward = lettered.filter((word) => RIGHT_TO_LEFT.test(word));
-  return leftward.length > lettered.length / 2 ? "rtl" : "ltr";
+/** A word that is missing must not read as the word NULL. */
+export function wordText(word) {
+  return word == null ? "⟨no word⟩" : text(word);
 }

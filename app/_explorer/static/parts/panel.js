@@ -35,7 +35,9 @@ export async function cancellable(work) {
   const controller = new AbortController();
   running.add(controller);
   try {
-    return await work(controller.signal);
+    const result = await work(controller.signal);
+    controller.signal.throwIfAborted(); // an answer that was kept comes even so
+    return result;
   } finally {
     running.delete(controller);
   }

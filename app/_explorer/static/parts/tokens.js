@@ -1,7 +1,8 @@
 // Tokens as running text, and values as colours: blue below zero and orange above.
 
+import { direction, runs, wordDirection } from "./direction.js";
 import { h } from "./dom.js";
-import { clipped, direction, number, wordDirection, text } from "./format.js";
+import { clipped, number, wordText } from "./format.js";
 import { tip } from "./tip.js";
 
 const LONGEST_WORD = 60;
@@ -11,23 +12,36 @@ export function largest(values) {
   return Math.max(0, ...values.map((value) => Math.abs(value ?? 0)));
 }
 
+export function wordOf(word, attributes = {}, most = LONGEST_WORD) {
+  const element = h("bdi", attributes, clipped(wordText(word), most));
+  element.classList.toggle("null", word == null);
+  return element;
+}
+
 /** `unit` is {key, name, limit}, or null for plain text. */
 export function running(tokens, chosen, unit) {
-  const dir = direction(tokens.map((token) => token.word));
-  const shown = tokens.map((token) => {
+  const words = tokens.map((token) => token.word);
+  const dir = direction(words);
+  const shown = (token, around) => {
     const attributes = { class: "token", "data-token": token.token_id };
-    attributes.dir = wordDirection(text(token.word), dir);
+    attributes.dir = wordDirection(wordText(token.word), around);
     if (token.token_id === chosen) attributes.class += " chosen";
     if (unit) {
       const value = token[unit.key];
       attributes.class += value == null ? " missing" : value < 0 ? " below" : " above";
       attributes["--fraction"] = Math.abs(value ?? 0) / (unit.limit || 1);
       const facts = { [unit.name]: number(value), token_id: token.token_id };
-      Object.assign(attributes, tip(text(token.word), facts));
+      Object.assign(attributes, tip(wordText(token.word), facts));
     }
-    return [h("bdi", attributes, clipped(text(token.word), LONGEST_WORD)), " "];
-  });
-  return h("span", { class: "running", dir }, shown);
+    return wordOf(token.word, attributes);
+  };
+  const run = ({ dir, places }) =>
+    h("span", { dir }, spaced(places.map((at) => shown(tokens[at], dir))));
+  return h("span", { class: "running", dir }, spaced(runs(words, dir).map(run)));
+}
+
+function spaced(parts) {
+  return parts.map((part, at) => [at > 0 && " ", part]);
 }
 
 /** Of `rows`, those that adjoin the centre in its sentence. Dots show that it goes on. */
@@ -62,7 +76,11 @@ export function meter(fraction) {
   return h("span", { class: `meter ${side}`, "--fraction": Math.abs(fraction) });
 }
 
-export function legend(limit) {
-  const ramp = h("span", { class: "ramp" });
-  return h("span", { class: "legend" }, number(-limit), ramp, number(limit));
+/** The colours of these values. It has no blue half if none is below zero. */
+export function legend(values) {
+  const limit = largest(values);
+  const isSigned = values.some((value) => value < 0);
+  const ramp = h("span", { class: isSigned ? "ramp" : "ramp positive" });
+  const content = [number(isSigned ? -limit : 0), ramp, number(limit)];
+  return h("span", { class: "legend" }, limit > 0 && content);
 }

@@ -3,7 +3,7 @@
 import { ask } from "./api.js";
 import { h } from "./dom.js";
 import { text } from "./format.js";
-import { link } from "./route.js";
+import { link, liveLink } from "./route.js";
 
 let waiting = []; // the labels that are being drawn now, which share one question
 
@@ -11,10 +11,10 @@ export function unitName({ layer, unit }) {
   return `${layer}[${unit}]`;
 }
 
-/** A link to the unit's page with these `params`, and its label. */
-export function unitLink(store, { layer, unit, label }, params = {}) {
-  const href = link("unit", { layer, unit, ...params });
-  const name = h("a", { class: "unit", href, dir: "ltr" }, unitName({ layer, unit }));
+/** A link to the unit's page, and its label. `to` is that page's parameters, or gives its address. */
+export function unitLink(store, { layer, unit, label }, to = {}) {
+  const address = typeof to === "function" ? to : () => link("unit", { layer, unit, ...to });
+  const name = liveLink(address, { class: "unit", dir: "ltr" }, unitName({ layer, unit }));
   return h("span", { class: "named" }, name, unitLabel(store, { layer, unit, label }));
 }
 

@@ -2,9 +2,9 @@
 
 import { histogramChart } from "../charts/histogram.js";
 import { h, table } from "../parts/dom.js";
-import { clipped, count, counted, number, percent, text } from "../parts/format.js";
+import { clipped, count, counted, number, percent, range, text } from "../parts/format.js";
 import { empty, figures } from "../parts/panel.js";
-import { link } from "../parts/route.js";
+import { changed, link } from "../parts/route.js";
 import { exampleList, largest, legend, meter } from "../parts/tokens.js";
 import { unitLink, unitName } from "../parts/units.js";
 
@@ -26,7 +26,7 @@ export function featurePanels(store, params, ask, read, profile) {
     predictors(params, ...found),
   );
   const others = ask("Fires together with", "together", {}, (...found) =>
-    together(store, params, ...found),
+    together(store, params.layer, ...found),
   );
   const tokens = ask("Tokens in context", "examples", {}, (answer, note) => {
     const [{ n, mean, max }] = answer.quantiles.rows;
@@ -58,13 +58,13 @@ function examples(store, name, read, { quantiles, contexts: { rows } }, note) {
   const [all, ...parts] = quantiles.rows;
   if (!all.n) return neverFires();
   const limit = largest(rows.map((row) => row.value));
-  note.append(legend(limit));
+  note.append(legend(rows.map((row) => row.value)));
   const list = (title, kind, tokens) =>
     exampleList(store, title, kind, rows, tokens, { key: "value", name, limit }, read);
   const values = new Map(rows.map((row) => [row.token_id, row.value]));
   const sample = ({ quantile, min, max, n, tokens }) => {
-    const range = `${number(min)} to ${number(max)}, ${counted(n, "token")}`;
-    const title = [`Quantile ${quantile} of ${parts.length} `, h("small", {}, range)];
+    const reach = `${range(min, max)}, ${counted(n, "token")}`;
+    const title = [`Quantile ${quantile} of ${parts.length} `, h("small", {}, reach)];
     const ordered = tokens.toSorted((a, b) => values.get(b) - values.get(a));
     return list(title, "sampled", ordered);
   };
@@ -98,12 +98,12 @@ function predictors({ layer, where }, { labels: { rows } }, note) {
   return [table(columns, rows.slice(0, LABELS)), h("p", { class: "note caption" }, caption)];
 }
 
-function together(store, params, { units: { rows } }, note) {
+function together(store, layer, { units: { rows } }, note) {
   if (!rows.length) return empty("No other unit fires with it");
   note.append("by Jaccard's index");
-  const { layer, unit: _, ...kept } = params;
+  const named = ({ unit }) => unitLink(store, { layer, unit }, () => changed({ unit }));
   const columns = [
-    { name: "unit", cell: ({ unit }) => unitLink(store, { layer, unit }, kept) },
+    { name: "unit", cell: named },
     { name: "Jaccard", numeric: true, cell: (row) => row.jaccard.toFixed(3) },
     share("of this", (row) => row.together / row.fires),
     share("of that", (row) => row.together / row.other),

@@ -9,18 +9,19 @@ import {
   filterField,
   form,
   menu,
-  stepper,
+  pager,
+  pageWithin,
   submit,
-  switcher,
 } from "../parts/form.js";
-import { count, counted, number, percent } from "../parts/format.js";
+import { count, counted, number, percent, range, text } from "../parts/format.js";
 import { empty, panel, withoutLayers } from "../parts/panel.js";
 import { link } from "../parts/route.js";
-import { meter } from "../parts/tokens.js";
+import { meter, wordOf } from "../parts/tokens.js";
 import { unitLink } from "../parts/units.js";
 import { catalogue } from "./catalogue.js";
 
 const PAGE = 15;
+const ASKED = "target where layers method threshold control held_out group class".split(" ");
 // `nothing` is the score of a unit that says nothing of the target.
 const FIRING = {
   f1: { name: "F1", score: "F1", nothing: 0 },
@@ -37,18 +38,19 @@ const METHODS = {
 
 export function findView(store, params) {
   if (!store.layers.length) return withoutLayers("Find units");
-  const ways = switcher(
-    ["By target", "#find", !params.list],
-    ["By label or statistic", link("find", { list: 1 }), Boolean(params.list)],
-  );
+  const ways = chips("list", params.list ? 1 : null, [
+    [null, "By target"],
+    [1, "By label or statistic"],
+  ]);
   const title = h("div", { class: "title" }, h("h1", {}, "Find units"), ways);
   if (params.list) return [title, catalogue(store, params)];
-  const { page, ...asked } = params;
-  const draw = (answer, note) => results(store, params, answer, note);
+  const asked = Object.fromEntries(ASKED.map((name) => [name, params[name]]));
+  const draw = (answer, note) =>
+    answer.values ? classesOf(params.target, answer) : results(store, params, answer, note);
   return [
     title,
-    h("section", { class: "card" }, fields(store, params)),
-    params.target ? panel(store, "Ranking", "rank", asked, draw) : invitation(store, params),
+    fields(store, params),
+    params.target?.trim() ? panel(store, "Ranking", "rank", asked, draw) : invitation(store),
   ];
 }
 
@@ -56,8 +58,6 @@ function fields(store, params) {
   const methods = Object.entries(METHODS).map(([method, { name }]) => [method, name]);
   const resampled = store.keys.length ? "Sentences" : "Single tokens";
   return form(
-    "find",
-    {},
     columnField(store, "Target", "target", params.target, { size: 3, required: true }),
     filterField(store, params.where),
     submit("Rank"),
@@ -72,20 +72,35 @@ function fields(store, params) {
   );
 }
 
-function invitation(store, params) {
+function invitation(store) {
   const how = h("p", {}, "Choose a column or type an expression, and every unit is scored on it.");
-  const targets = h("div", { class: "row" }, chips("find", params, "target", store.targets));
+  const targets = chips("target", null, store.targets);
   return h("section", { class: "card" }, empty("What should a unit follow?", how, targets));
 }
 
-function results(store, params, { targets, units, best, layers, cut }, note) {
+/** In place of a ranking, for a column with too many classes, such as `word`, or too few. */
+function classesOf(column, { values: { rows }, conditions, why }) {
+  const choice = ({ value, n }, at) => [conditions[at], [wordOf(value), h("small", {}, count(n))]];
+  const title = `${text(column)} has ${counted(rows[0]?.total ?? 0, "value")}`;
+  const offer = rows.length > 1 && [
+    h("p", {}, "Choose one of the commonest, to find the units that tell it from the rest."),
+    chips("target", null, rows.map(choice)),
+  ];
+  return empty(title, offer, h("p", { class: "note" }, why));
+}
+
+function results(store, params, { targets, controls, units, best, layers, cut }, note) {
   const [{ method, target }] = best.rows;
   const { name, score, nothing } = METHODS[method];
-  const partial = params.control?.trim() ? "partial " : "";
   const ranked = `${cut ? "the best " : ""}${counted(units, "unit")}`;
+  const partial = controls.length ? "partial " : "";
   note.append(`${ranked} by ${partial}${name} with `, h("code", {}, target));
-  const choice = menu("Class against the rest", "class", target, targets);
-  const classes = targets.length > 1 && form("find", { ...params, page: null }, choice);
+  if (partial) note.append(", controlling for ", h("code", {}, controls.join("; ")));
+  const gone = `These tokens have no class ${params.class}, so this ranking is for ${target}.`;
+  const classes = targets.length > 1 && [
+    params.class && params.class !== target && h("p", { class: "notice" }, gone),
+    h("div", { class: "fields" }, menu("Class against the rest", "class", target, targets)),
+  ];
   const scored = best.rows.filter((row) => row.score != null);
   if (!scored.length) {
     const why = h("p", {}, "The target, or every unit, is constant over these tokens.");
@@ -104,23 +119,24 @@ function results(store, params, { targets, units, best, layers, cut }, note) {
     layersChart(marked, store.layers, nothing, address),
     h("p", { class: "note" }, caption, some),
   ];
-  const listed = ranking(scored, params, { score, nothing }, (row) => unitLink(store, row, page));
-  const layout = store.labelled || fires ? "stack" : "columns wider"; // for the wider table
+  const listed = ranking(scored, { score, nothing }, (row) => unitLink(store, row, page));
+  const layout = store.labelled || fires || ring ? "stack" : "columns wider"; // for a wide table
   return [classes, h("div", { class: layout }, h("div", {}, listed), h("div", {}, byLayer))];
 }
 
-function ranking(rows, params, { score, nothing }, unit) {
-  const last = Math.ceil(rows.length / PAGE) - 1;
-  const page = Math.max(0, Math.min(parseInt(params.page) || 0, last));
+function ranking(rows, { score, nothing }, unit) {
+  const page = pageWithin(rows.length, PAGE);
   const strongest = Math.abs(rows[0].score - nothing) || 1;
-  const interval = (row) =>
-    row.low == null ? "NULL" : `${number(row.low)} to ${number(row.high)}`;
+  const interval = (row) => (row.low == null ? "NULL" : range(row.low, row.high));
+  const isHeld = "held_out_score" in rows[0];
+  const heldOut = { name: "held out", numeric: true, cell: (row) => number(row.held_out_score) };
   const columns = [
     { name: "#", numeric: true, cell: (_, at) => page * PAGE + at + 1 },
     { name: "unit", cell: unit },
     { name: score, numeric: true, cell: (row) => number(row.score) },
+    ...(isHeld ? [heldOut] : []),
     { name: "", cell: (row) => meter((row.score - nothing) / strongest) },
-    { name: "95% interval", numeric: true, cell: interval },
+    { name: isHeld ? `95% interval of ${score}` : "95% interval", numeric: true, cell: interval },
   ];
   if (rows[0].method in FIRING) {
     for (const name of ["precision", "recall"].filter((name) => name !== score)) {
@@ -128,17 +144,7 @@ function ranking(rows, params, { score, nothing }, unit) {
     }
     columns.push({ name: "fires on", numeric: true, cell: (row) => count(row.fires) });
   } else columns.push({ name: "tokens", numeric: true, cell: (row) => count(row.n) });
-  if ("held_out_score" in rows[0]) {
-    columns.push({ name: "held out", numeric: true, cell: (row) => number(row.held_out_score) });
-  }
-  const to = (n) => (n < 0 || n > last ? null : link("find", { ...params, page: n }));
+  const options = { of: ` of the best ${rows.length}`, shows: "[data-panel=rank]" };
   const shown = rows.slice(page * PAGE, (page + 1) * PAGE);
-  const place = `${page * PAGE + 1} to ${page * PAGE + shown.length} of the best ${rows.length}`;
-  const pager = h(
-    "div",
-    { class: "row pager" },
-    place,
-    stepper("page", to(page - 1), to(page + 1)),
-  );
-  return [table(columns, shown), pager];
+  return [table(columns, shown), pager(page, PAGE, rows.length, options)];
 }

@@ -4,20 +4,25 @@ import { reproduction } from "../parts/code.js";
 import { disclosure, h, table } from "../parts/dom.js";
 import { bytes, count, counted, text } from "../parts/format.js";
 import { card, empty, figures } from "../parts/panel.js";
-import { link } from "../parts/route.js";
+import { link, stateOf } from "../parts/route.js";
 
 export function overviewView(store) {
   const { path, tables, layers, provenance } = store.info;
   const total = (key) => Object.values(layers).reduce((sum, layer) => sum + layer[key], 0);
   const sizes = Object.entries(tables).map(([name, { rows }]) => [name, count(rows)]);
-  const start = h("a", { class: "button primary", href: "#find" }, "Find units");
+  const { params, typed } = stateOf("find");
+  const start = h(
+    "a",
+    { class: "button primary", href: link("find", params, typed) },
+    "Find units",
+  );
   return [
     h("div", { class: "title" }, h("h1", {}, store.name), h("code", {}, path), start),
     notices(store.info),
     figures([...sizes, ["units", count(total("units"))], ["activations", bytes(total("bytes"))]]),
     h(
       "div",
-      { class: "columns" },
+      { class: "columns wider" },
       h("div", { class: "stack" }, layersCard(store), card("Provenance", tree(provenance))),
       card(
         "Columns",
@@ -28,10 +33,13 @@ export function overviewView(store) {
   ];
 }
 
-function notices({ finished, unfinished }) {
+function notices({ finished, unfinished, stale = {} }) {
   const texts = [
     !finished && "This store is unfinished. Answers cover only the tokens written so far.",
     unfinished && `The capture of ${unfinished.names.join(", ")} is unfinished, so it is left out.`,
+    ...Object.entries(stale).map(
+      ([name, remedy]) => `${name} is NULL for appended tokens. To refresh it, ${remedy}.`,
+    ),
   ];
   return texts.filter(Boolean).map((notice) => h("p", { class: "notice" }, notice));
 }
@@ -47,6 +55,10 @@ function layersCard({ info, layers, sparse }) {
     { name: "size", numeric: true, cell: (name) => bytes(info.layers[name].bytes) },
     { name: "model", cell: (name) => String(info.layers[name].provenance.model ?? "") },
   ];
+  if (layers.some((name) => info.layers[name].tokens < info.tables.tokens.rows)) {
+    const cell = (name) => count(info.layers[name].tokens);
+    columns.splice(2, 0, { name: "tokens", numeric: true, cell });
+  }
   if (!layers.length) {
     const remedy = h("p", {}, "Add some with ", h("code", {}, "actstore capture"), ".");
     return card("Layers", empty("No layers yet", remedy));
@@ -62,7 +74,7 @@ function layersCard({ info, layers, sparse }) {
 
 function columnList(store, name, { columns }) {
   const chip = ([column, type]) => {
-    const isTarget = name === "tokens" && store.columns.includes(column) && store.layers.length;
+    const isTarget = store.sources[column] === name && store.layers.length;
     const href = isTarget ? link("find", { target: column }) : null;
     const title = isTarget ? `Find the units that follow ${column}` : null;
     return h("a", { class: "chip", href, title }, h("bdi", {}, text(column)), h("small", {}, type));

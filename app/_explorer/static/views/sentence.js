@@ -2,14 +2,16 @@
 
 import { tracksChart } from "../charts/tracks.js";
 import { h, table } from "../parts/dom.js";
-import { columnField, field, filterField, form, stepper, submit } from "../parts/form.js";
+import { columnField, field, filterField, form, pager, stepper, submit } from "../parts/form.js";
 import { count, counted, number, text } from "../parts/format.js";
 import { empty, panel } from "../parts/panel.js";
-import { link } from "../parts/route.js";
-import { inContext, largest, legend, running } from "../parts/tokens.js";
+import { changed, current, hold, liveLink, moved, reveal } from "../parts/route.js";
+import { inContext, largest, legend, running, wordOf } from "../parts/tokens.js";
 import { unitLink, unitName } from "../parts/units.js";
 
 const MOST_UNITS = 8;
+const PAUSE = 150; // ms after an arrow key, so that a held key asks nothing
+const SHOWS_SENTENCE = { "data-shows": "[data-panel=sentence]" };
 
 export function sentenceView(store, given) {
   const dense = store.layers.find((layer) => !store.sparse.includes(layer));
@@ -17,43 +19,42 @@ export function sentenceView(store, given) {
   const params = { ...given, units, curve: given.curve ?? store.curve };
   const { word, where, page, token } = params;
   const isSearch = Boolean(word || where?.trim());
-  const [reader, active] = [h("div", { class: "stack" }), h("div")];
-  const list = (id) => active.replaceChildren(activePanel(store, { ...params, token: id }));
-  const choose = (id) => {
-    if (!store.sparse.length) return;
-    history.replaceState(null, "", link("sentence", { ...params, token: id }));
+  const [reader, active] = [h("div"), h("div")];
+  const list = (id) => store.sparse.length && active.replaceChildren(activePanel(store, units, id));
+  let pause;
+  const choose = (id, isClick) => {
+    hold(moved({ token: id }));
+    clearTimeout(pause);
+    if (!isClick) return (pause = setTimeout(() => active.isConnected && list(id), PAUSE));
     list(id);
+    reveal(active.firstChild);
   };
   const read = (id) => {
-    reader.replaceChildren(sentencePanel(store, { ...params, token: id }, choose), active);
-    if (store.sparse.length) list(id);
+    reader.replaceChildren(sentencePanel(store, { ...params, token: id }, choose));
+    list(id);
   };
   if (token || !isSearch) read(token || 0);
 
   const found = (answer, note) => {
-    const [first] = answer.hits.rows;
-    if (first && !token) read(first.token_id);
-    return hits(store, { ...params, token: token || first?.token_id }, answer, note);
+    const first = answer.hits.rows.find((row) => row.place === (+page || 0) * answer.page_size);
+    if (first && !token) {
+      hold(moved({ token: first.token_id }));
+      read(first.token_id);
+    }
+    return hits(store, +page || 0, answer, note);
   };
   const matches = isSearch && panel(store, "Matches", "search", { word, where, page }, found);
-  return [
-    h("h1", {}, "Sentence"),
-    h("section", { class: "card" }, fields(store, params)),
-    isSearch ? h("div", { class: "columns listed" }, reader, matches) : reader,
-  ];
+  const parts = isSearch
+    ? [h("div", { class: "stack" }, reader, active), matches]
+    : [reader, active];
+  const layout = isSearch || store.sparse.length ? "columns listed" : "stack";
+  return [h("h1", {}, "Sentence"), fields(store, params), h("div", { class: layout }, parts)];
 }
 
-function fields(store, params) {
-  const { word = "", where = "", units, curve } = params;
-  const kept = (typed) => {
-    const isSameSearch = (typed.word ?? "") === word && typed.where === where;
-    return isSameSearch ? params : {};
-  };
+function fields(store, { word, where, units, curve }) {
   const hint = `Such as ${store.layers[0]}[0], ${store.layers.at(-1)}[1]`;
   return form(
-    "sentence",
-    kept,
-    store.text && field("Word", "word", word, { placeholder: "In any case", dir: "auto", size: 1 }),
+    store.text && field("Words", "word", word, { placeholder: "One or several", dir: "auto" }),
     filterField(store, where),
     store.layers.length > 0 && field("Units", "units", units, { placeholder: hint }),
     columnField(store, "Compare with", "curve", curve, { placeholder: "A column or SQL" }),
@@ -61,25 +62,36 @@ function fields(store, params) {
   );
 }
 
-function hits(store, params, { hits: { rows }, contexts, noun, page_size: size }, note) {
-  if (!rows.length && +params.page)
-    return empty("There is no such page", h("p", {}, "Search again to start from the first."));
-  if (!rows.length)
-    return empty("Nothing fits", h("p", {}, "Try another word, or a wider filter."));
-  const [page, total] = [+params.page || 0, rows[0].total];
-  const to = (n) => (n < 0 || n * size >= total ? null : link("sentence", { ...params, page: n }));
-  note.append(counted(total, noun));
+/** `rows` also has the match before this page and the one after it. */
+function hits(store, page, { hits: { rows }, contexts, noun, page_size: size }, note) {
+  const pageOf = (row) => Math.floor(row.place / size);
+  const listed = rows.filter((row) => pageOf(row) === page);
+  if (!listed.length && page) {
+    const first = liveLink(() => moved({ page: null }), {}, "Go to the first");
+    return empty("There is no such page", first);
+  }
+  if (!listed.length)
+    return empty("Nothing fits", h("p", {}, "Try other words, or a wider filter."));
+
+  const neighbour = (by) => {
+    const token = +current().params.token;
+    const beyond = rows.filter((row) => by * (row.token_id - token) > 0).at(by > 0 ? 0 : -1);
+    const row = beyond ?? rows.find((row) => pageOf(row) === page + by);
+    return row ? moved({ token: row.token_id, page: pageOf(row) || null }) : null;
+  };
+  note.append(counted(rows[0].total, noun));
+  note.after(stepper("match", neighbour, ["p", "n"], SHOWS_SENTENCE));
   const item = ({ token_id: token }) => {
     const { sentence_id: id } = contexts.rows.find((row) => row.token_id === token);
-    const href = link("sentence", { ...params, token });
-    const state = { id: `hit-${token}`, "aria-current": token === +params.token && "true" };
-    const shown = inContext(store, contexts.rows, token, null);
-    return h("li", {}, h("a", { href, ...state }, h("b", {}, text(id ?? token)), shown));
+    const isShown = token === +current().params.token;
+    const state = { id: `hit-${token}`, "aria-current": isShown && "true", ...SHOWS_SENTENCE };
+    const content = [h("b", {}, text(id ?? token)), inContext(store, contexts.rows, token, null)];
+    const hit = liveLink(() => moved({ token }), state, content);
+    return h("li", {}, hit);
   };
-  const place = `${count(page * size + 1)} to ${count(page * size + rows.length)}`;
   return [
-    h("ol", { class: "contexts" }, rows.map(item)),
-    h("div", { class: "row pager" }, place, stepper("matches", to(page - 1), to(page + 1), [])),
+    h("ol", { class: "contexts" }, listed.map(item)),
+    pager(page, size, rows[0].total, { keys: [], shows: "[data-panel=search]" }),
   ];
 }
 
@@ -93,15 +105,17 @@ function sentencePanel(store, params, onchoose) {
     const part = store.keys.length && !answer.whole ? "a part of it: " : "";
     const home = "document_id" in tokens[0] ? `in document ${text(tokens[0].document_id)}, ` : "";
     note.append(`${home}${part}tokens ${count(first)} to ${count(last)}`);
-    const end = store.info.tables.tokens.rows;
-    const to = (id) => (id < 0 || id >= end ? null : link("sentence", { ...params, token: id }));
-    section.firstChild.append(stepper("sentence", to(first - 1), to(last + 1)));
+    const neighbour = (by) => {
+      const id = by < 0 ? first - 1 : last + 1;
+      return id < 0 || id >= store.info.tables.tokens.rows ? null : moved({ token: id });
+    };
+    note.after(stepper("sentence", neighbour));
     return sentence(store, params, answer, onchoose);
   });
   return section;
 }
 
-function sentence(store, params, { units, tokens: { rows: tokens }, spans }, onchoose) {
+function sentence(store, params, { units, tokens: { rows: tokens }, spans, whole }, onchoose) {
   const chosen = +params.token;
   const named = (name, label) => {
     const [layer, unit] = name.split(/[[\]]/);
@@ -109,7 +123,7 @@ function sentence(store, params, { units, tokens: { rows: tokens }, spans }, onc
   };
   const coloured = (name) => {
     const limit = largest(tokens.map((row) => row[name]));
-    const head = h("div", { class: "row" }, named(name), limit > 0 && legend(limit));
+    const head = h("div", { class: "row" }, named(name), legend(tokens.map((row) => row[name])));
     return h(
       "div",
       { class: "reading" },
@@ -120,7 +134,7 @@ function sentence(store, params, { units, tokens: { rows: tokens }, spans }, onc
   const plain = () => h("div", { class: "reading" }, running(tokens, chosen, null));
   const readings = h("div", {}, units.length ? units.map(coloured) : plain());
 
-  const traces = units.map((name) => ({ head: named(name, null).firstChild, key: name }));
+  const traces = units.map((name) => ({ head: named(name), key: name }));
   const texts = [{ name: store.text ? "word" : "token_id", key: "word" }];
   if (tokens.some((row) => row.pos != null)) texts.push({ name: "pos", key: "pos" });
   const has = (type) => tokens.some((row) => typeof row.curve === type);
@@ -137,35 +151,63 @@ function sentence(store, params, { units, tokens: { rows: tokens }, spans }, onc
       element.classList.toggle("chosen", +element.dataset.token === id);
     }
   };
-  const whole = (spans?.rows ?? []).filter((span) => span.first_token <= span.last_token);
-  const tracks = tracksChart({ tokens, traces, texts, chosen, spans: whole, oncursor });
+  const tracks = tracksChart({
+    tokens,
+    traces,
+    texts,
+    spans: (spans?.rows ?? []).filter((span) => span.first_token <= span.last_token),
+    arcs: dependencies(tokens, whole),
+    chosen,
+    oncursor,
+    onchoose,
+  });
   readings.addEventListener("click", ({ target }) => {
     if (!target.dataset.token) return;
     tracks.reveal(+target.dataset.token);
-    onchoose(target.dataset.token);
+    onchoose(+target.dataset.token, true);
   });
   return [readings, tracks.element];
 }
 
+/** An arc to each word from its head. Heads outside a whole sentence cannot be ids of tokens. */
+function dependencies(tokens, isWhole) {
+  const places = new Map(tokens.map((token, at) => [token.token_id, at]));
+  const isOutside = ({ head }) => head != null && !places.has(head);
+  if (isWhole && tokens.some(isOutside)) return [];
+  return tokens.flatMap((token, to) => {
+    if (token.head == null && token.deprel == null) return [];
+    const relation = token.deprel == null ? "" : text(token.deprel);
+    return {
+      from: places.get(token.head),
+      to,
+      label: isOutside(token) ? `… ${relation}` : relation,
+    };
+  });
+}
+
 /** The strongest units of the sparse layers at one token, with links that colour by them. */
-function activePanel(store, params) {
-  const { token } = params;
-  const shown = params.units.split(",").flatMap((name) => name.trim() || []);
+function activePanel(store, units, token) {
+  const listed = (names) => names.split(",").flatMap((name) => name.trim() || []);
   const toggle = (row) => {
     const name = unitName(row);
-    const isShown = shown.includes(name);
-    const units = isShown ? shown.filter((other) => other !== name) : [...shown, name];
-    const href = link("sentence", { ...params, units: units.slice(-MOST_UNITS).join(", ") });
-    return h("a", { href, id: `toggle-${name}` }, isShown ? "Hide" : "Show");
+    const isShown = listed(units).includes(name);
+    const address = () => {
+      const others = listed(current().typed.units ?? units).filter((other) => other !== name);
+      return changed({
+        units: (isShown ? others : [...others, name]).slice(-MOST_UNITS).join(", "),
+      });
+    };
+    const title = isShown ? "Take it out of the sentence" : "Colour the sentence by it";
+    const attributes = { id: `toggle-${name}`, title, ...SHOWS_SENTENCE };
+    return liveLink(address, attributes, isShown ? "Hide" : "Show");
   };
   return panel(store, "Features that fire", "active", { token }, ({ units: { rows } }, note) => {
     if (!rows.length) return empty("None at this token", h("p", {}, "Click another word."));
-    const [{ word }] = rows;
-    note.append("most on ", h("b", {}, h("bdi", {}, text(word))), ". Click a word to change it.");
+    note.append("most on ", h("b", {}, wordOf(rows[0].word)), ". Click a word to change it.");
     const columns = [
       { name: "unit", cell: (row) => unitLink(store, row) },
       { name: "value", numeric: true, cell: (row) => number(row.value) },
-      { name: "in the sentence", numeric: true, cell: toggle },
+      { name: "", numeric: true, cell: toggle },
     ];
     return table(columns, rows);
   });

@@ -12,12 +12,11 @@ import {
   menu,
   stepper,
   submit,
-  switcher,
 } from "../parts/form.js";
-import { clipped, count, counted, number, text } from "../parts/format.js";
+import { count, counted, number, range } from "../parts/format.js";
 import { empty, figures, panel, withoutLayers } from "../parts/panel.js";
-import { link } from "../parts/route.js";
-import { exampleList, largest, legend, meter } from "../parts/tokens.js";
+import { changed, current, link, liveLink } from "../parts/route.js";
+import { exampleList, largest, legend, meter, wordOf } from "../parts/tokens.js";
 import { unitLabel, unitName } from "../parts/units.js";
 import { featurePanels, neverFires } from "./feature.js";
 
@@ -31,37 +30,40 @@ export function unitView(store, given) {
   const name = unitName(params);
   const fires = params.fires ? params.fires === "1" : store.sparse.includes(layer);
   const width = store.info.layers[layer]?.units;
-  const to = (n) => (n >= 0 && n < width ? link("unit", { ...params, unit: n }) : null);
+  const neighbour = (step) =>
+    +unit + step >= 0 && +unit + step < width ? changed({ unit: +unit + step }) : null;
   const read = (more) => link("sentence", { units: name, curve: curveOf(by), ...more });
   const ask = (title, question, more, draw) =>
     panel(store, title, question, { layer, unit, where, ...more }, draw);
   const profile = () => {
     const title = fires ? `By ${by}, where it fires` : `By ${by}`;
     const section = ask(title, "profile", { by, fires: +fires }, (...all) => groups(name, ...all));
-    const choices = chips("unit", params, "by", store.groups);
-    section.firstChild.append(h("span", { class: "row" }, choices));
+    section.firstChild.append(chips("by", by, store.groups));
     return section;
   };
 
-  const inSentences = h("a", { class: "button", href: read({}) }, "Read sentences");
+  const asTyped = () => {
+    const now = { ...params, ...current().typed };
+    const shown = { units: unitName({ layer, unit: now.unit || 0 }), curve: curveOf(now.by) };
+    return link("sentence", { ...shown, where: now.where?.trim() || null });
+  };
+  const inSentences = liveLink(asTyped, { class: "button" }, "Read sentences");
   const fields = form(
-    "unit",
-    (typed) => (typed.layer === layer ? params : { ...params, fires: null }),
     menu("Layer", "layer", layer, store.layers),
     field("Unit", "unit", unit, { type: "number", min: 0, size: 0.5 }),
     columnField(store, "Group by", "by", by),
     filterField(store, where),
     submit("Show"),
   );
-  const steps = stepper("unit", to(+unit - 1), to(+unit + 1));
-  const ways = switcher(
-    ["All values", link("unit", { ...params, fires: 0 }), !fires],
-    ["Where it fires", link("unit", { ...params, fires: 1 }), fires],
-  );
+  const steps = stepper("unit", neighbour);
+  const ways = chips("fires", +fires, [
+    [0, "All values"],
+    [1, "Where it fires"],
+  ]);
   return [
     h("div", { class: "title" }, h("h1", { class: "unit" }, name), steps, ways, inSentences),
     unitLabel(store, { layer, unit }),
-    h("section", { class: "card" }, fields),
+    fields,
     (fires ? featurePanels : valuePanels)(store, params, ask, read, profile),
   ];
 }
@@ -80,9 +82,7 @@ function valuePanels(store, params, ask, read, profile) {
   });
   const words =
     store.text &&
-    ask("Word types", "types", { count: params.count }, (...found) =>
-      types(store, params, read, ...found),
-    );
+    ask("Word types", "types", { count: params.count }, (...found) => types(store, read, ...found));
   const histogram = ask("Histogram", "histogram", {}, ({ bins: { rows } }) =>
     rows.some((bin) => bin.n) ? histogramChart(rows, name) : noValues(),
   );
@@ -91,44 +91,50 @@ function valuePanels(store, params, ask, read, profile) {
 
 /** Words and tags are in the sentence anyway, and a curve takes no alias. */
 function curveOf(by) {
-  return ["word", "symbol", "pos", "token_id"].includes(by) ? null : by.replace(/ as \w+$/i, "");
+  const isShown = ["", "word", "symbol", "pos", "token_id"].includes(by);
+  return isShown ? null : by.replace(/ as \w+$/i, "");
 }
 
 function noValues() {
   return empty("No values", h("p", {}, "No token that fits the filter has a value of this unit."));
 }
 
-function groups(name, { key, binned, count: total, groups: found }, note) {
+function groups(name, { key, ranges, count: total, groups: found }, note) {
   if (!found) return neverFires();
   const { rows } = found;
   const tokens = rows.reduce((sum, row) => sum + row.n, 0); // those with NULL are in no group
   const some = rows.length < total ? ` in the ${rows.length} commonest of ${count(total)}` : "";
-  const bins = binned ? ` in ${counted(rows.length, "bin")}` : "";
+  const bins = ranges ? ` in ${counted(rows.length, "bin")}` : "";
   note.append(`mean and quartiles of ${counted(tokens, "token")}${some}${bins}`);
   const column = (col) => ({ name: col, numeric: col !== key, cell: (row) => number(row[col]) });
   const columns = [key, "n", "mean", "sd", "q1", "median", "q3"].map(column);
-  return [profileChart(rows, key, name), disclosure("Numbers", () => table(columns, rows))];
+  const reach = (_, at) => range(ranges.rows[at].low, ranges.rows[at].high);
+  if (ranges) columns.splice(0, 1, { name: key, cell: reach }, { ...columns[0], name: "its mean" });
+  return [
+    profileChart(rows, key, name, ranges?.rows),
+    disclosure("Numbers", () => table(columns, rows), "numbers"),
+  ];
 }
 
 function extremes(store, name, read, { summary, contexts: { rows } }, note) {
   if (!rows.length) return noValues();
   const limit = largest(rows.map((row) => row.value));
-  note.append(legend(limit));
+  note.append(legend(rows.map((row) => row.value)));
   const unit = { key: "value", name, limit };
   const list = (title, end) =>
     exampleList(store, title, end, rows, summary.rows[0][end], unit, read);
   return h("div", { class: "columns" }, list("Highest", "highest"), list("Lowest", "lowest"));
 }
 
-function types(store, params, read, { least, listed, condition, types: { rows } }, note) {
-  const counts = chips("unit", { ...params, count: least }, "count", [1, 5, 20, 100]);
+function types(store, read, { least, condition, types: { rows } }, note) {
+  const counts = chips("count", least, [1, 5, 20, 100]);
   note.append(h("span", { class: "row" }, "with at least", counts, "tokens"));
   if (!rows.length) return empty(`No word type has ${counted(least, "token")} with a value`);
   const limit = largest(rows.map((row) => row.mean)) || 1;
   const word = (row) => {
     const test = row.word == null ? "IS NULL" : `= '${String(row.word).replaceAll("'", "''")}'`;
     const href = read({ where: `${store.text} ${test}${condition ? ` AND ${condition}` : ""}` });
-    return h("a", { href }, h("bdi", {}, clipped(text(row.word), 32)));
+    return h("a", { href }, wordOf(row.word, {}, 32));
   };
   const list = (title, ordered) =>
     table(
@@ -138,8 +144,9 @@ function types(store, params, read, { least, listed, condition, types: { rows } 
         { name: "", cell: (row) => meter(row.mean / limit) },
         { name: "tokens", numeric: true, cell: (row) => count(row.n) },
       ],
-      ordered.slice(0, listed),
+      ordered,
     );
-  const lowest = rows.toSorted((a, b) => a.mean - b.mean);
-  return h("div", { class: "columns" }, list("Highest", rows), list("Lowest", lowest));
+  const half = Math.ceil(rows.length / 2); // of few types, each is in one list
+  const lowest = rows.length > 1 && list("Lowest", rows.slice(half).toReversed());
+  return h("div", { class: "columns" }, list("Highest", rows.slice(0, half)), lowest);
 }
