@@ -1,51 +1,31 @@
 """Reading a sparse layer, by row from its tiles or by unit from its index."""
 
-import itertools
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-from msgspec.structs import replace
 
 from actstore.common.arrays import Array, ceil_div
-from actstore.common.errors import DamageError
 from actstore.store.format.layout import SparseLayout
-from actstore.store.format.manifest import LayerSpec
-from actstore.store.io.cache import FETCHERS, Once, cache, in_order
+from actstore.store.io.cache import FETCHERS, cache
 from actstore.store.layers.activations import SparseActivations
-from actstore.store.layers.layer import Layer
-from actstore.store.layers.mirror import cache_key
-from actstore.store.layers.sparse.shard import MappedShard, MirroredShard, SparseShard
-from actstore.store.layers.sparse.shard_file import SparseShardFile
+from actstore.store.layers.sparse.ragged import RaggedLayer, equal_runs
+from actstore.store.layers.sparse.shard import SparseShard
 from actstore.store.layers.sparse.writer import SparseShardWriter
 from actstore.store.layers.sparse_tile import SparseTile
 
-AHEAD_BYTES = 32 << 20
 LEAST_ROW_VALUES = 256  # to allow for rows with more entries than the mean
 FEW_UNITS = 8  # `elements` reads so many as columns
 
 T = TypeVar("T")
 
 
-class SparseLayer(Layer):
+class SparseLayer(RaggedLayer):
     """It means what the dense layer with the same zeros means. See `SparseTile` for its rows."""
 
     is_sparse = True
-    layout: SparseLayout
-
-    def sparse_tiles(self, bands: Array) -> Iterator[SparseTile]:
-        """These tiles, as read-only views. The last of the layer has no padding."""
-        ahead = max(AHEAD_BYTES // self.layout.tile_bytes // 2, 1)
-        numbers, within = np.divmod(bands, self.spec.tile_rows_per_shard)
-        for number, places in _runs(numbers):
-            shard = self._shard(number)
-            for place in range(places.start, places.stop):
-                if place % ahead == 0:
-                    self.announce(bands[place : place + 2 * ahead], np.arange(1))
-                yield self._again(number, shard, partial(_tile, int(within[place])))
 
     def read_sparse(self, rows: Array, units: Array | None = None) -> SparseTile:
         """These rows in the order given, with all units or some ascending, distinct ones.
@@ -60,7 +40,9 @@ class SparseLayer(Layer):
         rows, order = _distinct(rows)
         numbers = rows // layout.shard_rows  # divmod takes several times as long
         within = rows - numbers * layout.shard_rows
-        reads = {number: _Read(layout, within[places], units) for number, places in _runs(numbers)}
+        reads = {
+            number: _Read(layout, within[places], units) for number, places in equal_runs(numbers)
+        }
         pieces = self._from_shards(
             list(reads), lambda n, s: reads[n].chunks(s), lambda n, s: reads[n].run(s)
         )
@@ -101,7 +83,7 @@ class SparseLayer(Layer):
         """The bytes of each tile or block of the index that `read_sparse` needs for these bands."""
         spec, sizes = self.spec, [np.zeros(0, np.int64)]
         numbers, within = np.divmod(bands, spec.tile_rows_per_shard)
-        for number, places in _runs(numbers):
+        for number, places in equal_runs(numbers):
             ends = within[places, None] * spec.tile_rows + [0, spec.tile_rows - 1]
             shard = self._shard(number)
             some = None if units is None or len(units) == spec.units else units
@@ -135,20 +117,13 @@ class SparseLayer(Layer):
         out, order = np.empty(len(rows), np.float32), np.argsort(rows, kind="stable")
         bands, within = np.divmod(rows[order], self.spec.tile_rows)
         tiles = self.sparse_tiles(np.unique(bands))
-        for (_, places), tile in zip(_runs(bands), tiles, strict=True):
+        for (_, places), tile in zip(equal_runs(bands), tiles, strict=True):
             out[order[places]] = tile.elements(within[places], units[order[places]])
         return out
 
     def tiles(self, bands: Array, strip: int) -> Iterator[Array]:
         shape = self.spec.tile_rows, self.spec.units
         return (tile.fill(np.zeros(shape, self.layout.dtype)) for tile in self.sparse_tiles(bands))
-
-    def announce(self, bands: Array, strips: Array) -> None:
-        if self._is_mirrored:
-            numbers, within = np.divmod(np.unique(bands), self.spec.tile_rows_per_shard)
-            with suppress(DamageError):  # which is raised when the tile is read
-                for number, places in _runs(numbers):
-                    self._shard(number).request(within[places])
 
     def batch(self, rows: Array, units: Array) -> SparseActivations:
         return SparseActivations(self.name, self.read_sparse(rows, units), len(units))
@@ -159,26 +134,6 @@ class SparseLayer(Layer):
 
     def draft_shard(self, number: int, draft: Path) -> SparseShardWriter:
         return SparseShardWriter(self.layout, number, draft)
-
-    def measured(self) -> LayerSpec:
-        def count(number: int) -> int:
-            return SparseShardFile(self.place, self.layout, number).contents.nonzeros
-
-        # The last shard may hold rows of an append that was never committed.
-        whole, rest = divmod(self.spec.rows, self.layout.shard_rows)
-        nonzeros = sum(in_order(partial(count, number) for number in range(whole)))
-        if rest:
-            shard, last = self._fresh_shard(whole), self.layout.bands(whole) - 1
-            nonzeros += int(shard.contents.entries[:last].sum()) + len(shard.tile(last).values)
-        return replace(self.spec, nonzeros=nonzeros)
-
-    def check_shard(self, number: int) -> None:
-        SparseShardFile(self.place, self.layout, number).check_stamp()
-
-    def damage(self, number: int) -> list[tuple[int, str]]:
-        shard = self._fresh_shard(number)
-        shard.source.check_stamp()
-        return shard.damage()
 
     def _spans(self, first: int, stop: int | None) -> dict[int, tuple[int, int]]:
         """For each shard that has some of these rows, where they start and stop in it."""
@@ -208,33 +163,13 @@ class SparseLayer(Layer):
                 results.append(self._again(number, shard, partial(read, number)))
         return results
 
-    def _again(self, number: int, shard: SparseShard, read: Callable[[SparseShard], T]) -> T:
-        """Read a shard. If that fails in a remote one that an append may replace, open it anew."""
-        try:
-            return read(shard)
-        except DamageError:
-            if self.place.is_local or shard.rows == self.layout.shard_rows:
-                raise
-            return read(self._shard(number))  # a failed fetch has taken it out of the cache
-
-    def _shard(self, number: int) -> SparseShard:
-        if not 0 <= number < self.layout.shards:
-            raise IndexError(f"{self.name} has no such row.")
-        if not self._is_mirrored:
-            return MappedShard(self.place, self.layout, number)
-        key = cache_key(self.place, self.layout, number)
-        return cache.get(key, lambda: Once(partial(self._fresh_shard, number, key), key)).value()
-
-    def _fresh_shard(self, number: int, key: Hashable = None) -> MirroredShard:
-        return MirroredShard(self.place, self.layout, number, key)
-
 
 class _Read:
     """Ascending, distinct rows of a shard, with some units. It reads the tiles or the index."""
 
     def __init__(self, layout: SparseLayout, rows: Array, units: Array | None) -> None:
         self._layout, self._rows, self._units = layout, rows, units
-        self._bands = dict(_runs(rows // layout.spec.tile_rows))
+        self._bands = dict(equal_runs(rows // layout.spec.tile_rows))
 
     def chunks(self, shard: SparseShard) -> Array:
         """The tiles, or the blocks of the index if those are smaller."""
@@ -274,19 +209,9 @@ class _Read:
         return SparseTile.of_entries(rows[kept], units, values[kept], missing)
 
 
-def _tile(band: int, shard: SparseShard) -> SparseTile:
-    return shard.tile(band)
-
-
 def _no_rows(layout: SparseLayout) -> SparseTile:
     units, values = np.zeros(0, layout.unit_dtype), np.zeros(0, layout.dtype)
     return SparseTile(np.zeros(1, np.int64), units, values, np.zeros(0, bool))
-
-
-def _runs(numbers: Array) -> Iterator[tuple[int, slice]]:
-    """Each run of equal numbers: that number, and where it lies."""
-    cuts = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist(), len(numbers)]
-    return ((int(numbers[a]), slice(a, b)) for a, b in itertools.pairwise(cuts) if a < b)
 
 
 def _distinct(numbers: Array) -> tuple[Array, Array | None]:
