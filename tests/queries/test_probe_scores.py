@@ -194,10 +194,12 @@ def test_what_cannot_be_cross_validated_says_so(wide, real_tiles, tmp_path):
 
 
 def test_every_way_to_the_optimum_ends_there(wide, real_tiles, monkeypatch):
-    """In memory or read at each pass, and with Hessians that are fresh, scaled or absent."""
+    """Read at each pass or held for several threads, and with Hessians that are fresh, scaled or absent."""
     ds, z, y = wide
     peer = linear_model.LogisticRegression(tol=1e-10, solver="newton-cg").fit(z[:50], y[:50] > 0)
     spread = ds.sql("SELECT stddev_pop(good) FROM tokens WHERE split = 'dev'").to_arrow()[0][0]
+    monkeypatch.setattr(examples, "VALUES_PER_TASK", 100)
+    monkeypatch.setattr(examples, "CORES", 2)
     for share, per_pass in (0, 40), (1, 9), (1, 0.1):
         monkeypatch.setattr(examples, "HELD_SHARE", share)
         monkeypatch.setattr(likelihood, "UNITS_PER_PASS", per_pass)
