@@ -52,7 +52,7 @@ class UnitFilter:
 
 @dataclass(frozen=True, eq=False)
 class SomeTokens:
-    """Makes the table `name`: the metadata of the tokens that a sparse layer's index gives."""
+    """Makes the table `name`: the metadata of the tokens that a layer's index or ids give."""
 
     name: str
     rows: RowChoice

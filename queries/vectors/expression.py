@@ -82,3 +82,10 @@ def needs(expression: Expression, vectors: set[int]) -> bool:
         if expression.operator in STRICT
         else all(found) and expression.operator != "is_null"
     )
+
+
+def columns_read(expression: Expression) -> set[int]:
+    """The columns whose numbers it uses."""
+    if isinstance(expression, Apply):
+        return set[int]().union(*map(columns_read, expression.operands))
+    return {expression.column} if isinstance(expression, Column) else set()

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from actstore.common.arrays import Array
-from actstore.queries.vectors.expression import Expression
+from actstore.queries.vectors.expression import Expression, columns_read
 from actstore.store.layers.layer import Layer
+from actstore.store.layers.partial import PartialLayer
 
 
 class Irregular(Exception):
@@ -56,6 +57,23 @@ class Program:
         """The narrowest that holds every output exactly."""
         is_double = any(output.type == "DOUBLE" for output in self.outputs)
         return np.dtype(np.float64 if is_double else np.float32)
+
+    def alike_rows(self, columns: Array) -> Array:
+        """Some tokens that all get the same outputs: its partial layers hold none of them, and
+        their other inputs are equal. `columns` is [column, token]."""
+        partial = [
+            v for v in self.vectors if v.row is not None and isinstance(v.array, PartialLayer)
+        ]
+        is_alike = np.full(columns.shape[1], bool(partial))
+        for vector in partial:
+            is_alike &= ~vector.array.locate(
+                np.nan_to_num(columns[vector.row], nan=-1).astype(int)
+            )[0]
+        if is_alike.any():
+            others = {v.row for v in self.vectors if not isinstance(v.array, PartialLayer)}
+            for column in others.union(*map(columns_read, self.outputs)) - {None}:
+                is_alike &= columns[column] == columns[column, is_alike.argmax()]
+        return is_alike
 
     def folds_entries(self, folds: tuple[str, ...]) -> bool:
         """Whether these folds can skip the zeros of sparse vectors.

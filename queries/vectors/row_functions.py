@@ -123,6 +123,14 @@ class RowNumbers:
 
     def _compute(self, inputs: pa.Array) -> tuple[Array, Array]:
         columns = as_columns(inputs.flatten())
+        is_alike = self._program.alike_rows(columns)
+        if not is_alike.any():
+            return self._fold(columns)
+        numbers, irregular = self._fold(columns[:, np.r_[is_alike.argmax(), *np.where(~is_alike)]])
+        places = np.where(is_alike, 0, np.cumsum(~is_alike))
+        return numbers[places], irregular[places]
+
+    def _fold(self, columns: Array) -> tuple[Array, Array]:
         if (thread := threading.get_ident()) not in self._evaluators:
             self._evaluators[thread] = self._evaluator(len(columns))
         out, irregular = self._evaluators[thread].folds(columns)

@@ -35,14 +35,15 @@ class Source(ABC):
         """What a program reads it through. None if its elements are not plain numbers."""
 
     def vectors(self, rows: pa.Array, units: Array) -> pa.FixedSizeListArray:
-        flat = self.block(np.asarray(rows.drop_null()), units)
-        return scatter(as_vectors(flat, len(units)), rows)
+        return scatter(*self._present(rows, units))
 
     def lists(self, rows: pa.Array, units: Array) -> pa.LargeListArray:
         """Some of DuckDB's functions reject a NULL element even in a list that is itself NULL."""
-        vectors = self.vectors(rows, units)
-        offsets = np.concatenate([[0], np.cumsum(np.asarray(vectors.is_valid()) * len(units))])
-        return pa.LargeListArray.from_arrays(offsets, vectors.flatten(), mask=vectors.is_null())
+        vectors, rows = self._present(rows, units)
+        is_valid = ~_nulls(rows)
+        is_valid[is_valid.copy()] = ~_nulls(vectors)
+        offsets = np.concatenate([[0], np.cumsum(is_valid * len(units))])
+        return pa.LargeListArray.from_arrays(offsets, vectors.flatten(), mask=pa.array(~is_valid))
 
     def values(self, rows: pa.Array, units: pa.Array) -> pa.Array:
         if not rows.null_count and not units.null_count:
@@ -52,6 +53,10 @@ class Source(ABC):
             np.asarray(rows.drop_null()), np.asarray(units.filter(rows.is_valid()))
         )
         return scatter(found, rows)
+
+    def _present(self, rows: pa.Array, units: Array) -> tuple[pa.FixedSizeListArray, pa.Array]:
+        """The vectors that it holds of these rows, and the rows with NULL for all others."""
+        return as_vectors(self.block(np.asarray(rows.drop_null()), units), len(units)), rows
 
 
 class LayerSource(Source):
@@ -65,11 +70,11 @@ class LayerSource(Source):
     def array(self) -> Layer:
         return self.layer
 
-    def vectors(self, rows: pa.Array, units: Array) -> pa.FixedSizeListArray:
+    def _present(self, rows: pa.Array, units: Array) -> tuple[pa.FixedSizeListArray, pa.Array]:
         if self.layer.is_partial:
             ids = np.asarray(rows.fill_null(-1))
             rows = pa.array(ids, mask=~self.layer.locate(ids)[0])
-        return super().vectors(rows, units)
+        return super()._present(rows, units)
 
     def block(self, rows: Array, units: Array) -> pa.Array:
         return nan_as_null(self.layer.read(rows, units))

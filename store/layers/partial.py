@@ -21,6 +21,7 @@ from actstore.store.layers.dense.layer import DenseLayer
 from actstore.store.layers.layer import Layer, ShardDraft
 from actstore.store.layers.shards import BAD_CHECKSUM
 from actstore.store.layers.sparse.layer import SparseLayer
+from actstore.store.layers.sparse.writer import SparseShardWriter
 from actstore.store.layers.sparse_tile import SparseTile
 
 SPARE_BYTES = 64 << 20  # by which appends may have lengthened the file of ids
@@ -146,6 +147,9 @@ class PartialSparseLayer(PartialLayer, SparseLayer):
 
     def batch(self, rows: Array, units: Array) -> SparseActivations:
         return SparseLayer.batch(self, rows, units)
+
+    def draft_shard(self, number: int, draft: Path) -> SparseShardWriter:
+        return self._stored.draft_shard(number, draft)
 
     def row_values(self, units: int) -> int:
         return self._stored.row_values(units)

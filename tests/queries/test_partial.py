@@ -1,5 +1,6 @@
 """Layers for some tokens, against full layers that are missing at the others."""
 
+import json
 import re
 from pathlib import Path
 
@@ -12,6 +13,10 @@ from numpy.testing import assert_array_equal
 
 import actstore
 from actstore import ActstoreError
+from actstore._explorer.handlers import HANDLERS
+from actstore._explorer.worker import answer
+from actstore.queries.vectors.evaluator import Evaluator
+from actstore.queries.vectors.sources import LayerSource
 from actstore.store.io.cache import cache
 from helpers.models import layer
 from helpers.oracle import Fixture, as_sparse, assert_same
@@ -68,10 +73,19 @@ def data(tmp_path_factory):
         "SELECT token_id, c, u, list_sum(c), list_max(u), c[5], u[1] FROM tokens",
         "SELECT token_id, word FROM tokens WHERE u[2] > 0 AND c IS NULL",
         "SELECT layer, unit, token_id, value FROM activations WHERE value > 1",
+        "SELECT layer, unit, token_id FROM activations WHERE value < 0.1 AND unit < 2",
+        "SELECT layer, token_id FROM activations WHERE coalesce(value, 9) > 1 AND unit = 1",
     ],
 )
 def test_sql_agrees_with_duckdb(data, large_tasks, query):
     data.check(query)
+
+
+def test_a_token_that_is_not_held_keeps_its_other_inputs(twins):
+    mean = "(SELECT avg(x) FROM tokens)"
+    query = f"""SELECT token_id, list_count(x), list_sum(x * {mean}),
+        list_max(CASE WHEN depth > 1 THEN x ELSE {mean} * token_id END) FROM tokens"""
+    assert_same(*(ds.sql(query).to_arrow() for ds in twins), ordered=False)
 
 
 ANALYSES = {
@@ -81,6 +95,11 @@ ANALYSES = {
     "pca": lambda ds: ds.pca("x"),
     "cka": lambda ds: ds.cka("*"),
     "probe": lambda ds: ds.probe("x", "depth"),
+    "correlate": lambda ds: ds.correlate("x", "depth", by="word"),
+    "auroc": lambda ds: ds.rank("*", "depth > 1", method="auroc"),
+    "histogram": lambda ds: ds.histogram("*", [1], bins=4),
+    "nearest_tokens": lambda ds: ds.nearest_tokens("x", HELD[0]),
+    "trace": lambda ds: ds.trace(["x[1]", "f[0]"]),
     "units": lambda ds: ds.sql("FROM units"),
 }
 
@@ -90,6 +109,18 @@ def test_analyses_are_those_of_the_full_layer(twins, large_tasks, name):
     found, expected = (ANALYSES[name](ds).to_arrow() for ds in twins)
     assert found.schema == expected.schema and len(found)
     assert_same(found, expected, ordered=False)
+
+
+@pytest.mark.parametrize("name", ["extremes", "density", "sentence", "active"])
+def test_the_explorer_shows_what_it_would_of_the_full_layer(twins, large_tasks, name):
+    asked = {"layer": "f", "unit": "2", "token": str(HELD[0]), "units": "x[1], f[2]"}
+    bodies = (answer(HANDLERS[name], ds, asked).body for ds in twins)
+    replies = (json.loads(body, parse_float=lambda text: round(float(text), 6)) for body in bodies)
+    found, expected = (
+        [row for step in reply.values() if isinstance(step, dict) for row in step["rows"]]
+        for reply in replies
+    )
+    assert found and found == expected
 
 
 def test_only_held_tokens_are_stored_and_read(twins, tiles_read):
@@ -102,6 +133,21 @@ def test_only_held_tokens_are_stored_and_read(twins, tiles_read):
     assert not tiles_read
     dataset.sql("SELECT avg(x) FROM tokens")
     assert len(tiles_read) == -(-len(HELD) // 8) * 2
+
+
+def test_streamed_queries_do_no_work_for_other_tokens(twins, monkeypatch):
+    seen, lists, folds = [], LayerSource.lists, Evaluator.folds
+    monkeypatch.setattr(
+        LayerSource, "lists", lambda s, rows, units: seen.append(len(rows)) or lists(s, rows, units)
+    )
+    monkeypatch.setattr(Evaluator, "folds", lambda e, at: seen.append(at.shape[1]) or folds(e, at))
+    for query in (
+        "SELECT list_sum(x) FROM tokens",
+        "SELECT token_id FROM activations WHERE layer = 'x' AND value < 1",
+    ):
+        seen.clear()
+        twins[0].sql(query).to_arrow()
+        assert 0 < max(seen) <= len(HELD) + 1
 
 
 def test_it_leaves_the_store_as_the_full_layer_does(twins, tmp_path, web):

@@ -15,7 +15,7 @@ from actstore.queries.sql.parse.dialect import Node, columns_in, literal
 from actstore.queries.sql.plan import UnitFilter, UnitsByLayer
 from actstore.queries.sql.rewrite.expressions import Rewriter
 from actstore.queries.sql.rewrite.scope import Relation, Scope
-from actstore.queries.sql.rewrite.zeros import excludes_zeros, firing_tokens
+from actstore.queries.sql.rewrite.zeros import excludes_zeros, firing_tokens, held_tokens
 from actstore.queries.sql.session import METADATA, Session
 from actstore.queries.vectors.sparse_source import slice_units
 from actstore.store.format.names import RESERVED
@@ -34,6 +34,7 @@ class UnitChoice:
     unit_filter: UnitFilter | None = None  # for the conditions that hold a subquery
     fixed: frozenset[str] = frozenset()  # those of `layer` and `unit` that it sets to one value
     skips_zeros: bool = False  # whether a layer is sparse, and no zero or NULL meets WHERE
+    skips_missing: bool = False  # whether a layer is partial, and no NULL meets WHERE
 
     def reads_entries(self, session: Session) -> bool:
         """Whether all of its rows are entries of sparse layers."""
@@ -74,7 +75,13 @@ def choose_units(
         excludes_zeros(condition, scope, rewriter, value) for condition in others
     )
     if not later or not units:
-        return UnitChoice(relation, units, others, skips_zeros=skips_zeros)
+        layers = [*session.store.layers.values()]
+        skips_missing = any(layers[source].is_partial for source in units) and any(
+            excludes_zeros(condition, scope, rewriter, value, True) for condition in others
+        )
+        return UnitChoice(
+            relation, units, others, skips_zeros=skips_zeros, skips_missing=skips_missing
+        )
     query = scope.enclose(query + " AND ".join(now + later))
     reads_values = _may_read_values(select, relation)
     step = UnitFilter(session.fresh_name("units"), query, units, reads_values, skips_zeros)
@@ -102,11 +109,13 @@ def activations_query(
     wanted: Mapping[int, Sequence[int] | Array],
     read: bool = True,
     firing: Callable[[int, Array], str] | None = None,
+    held: Callable[[int], str] | None = None,
 ) -> str:
     """A query for the rows of `activations` with these units of these layers.
 
     With `firing`, sparse layers have no rows for zeros. It names a table of metadata that has at
-    least the tokens at which some units of a layer are not 0.
+    least the tokens at which some units of a layer are not 0. `held` names one that has at least
+    those that a layer holds.
     """
     names = list(session.store.layers)
     branches = []
@@ -123,8 +132,9 @@ def activations_query(
             source, range(len(units)) if every else units.tolist()
         )
         values = f"unnest({reader}(token_id))" if read else "NULL::FLOAT"
+        tokens = held(source) if held else METADATA
         branches.append(
-            f"SELECT *, {layer}, unnest({listed}) AS unit, {values} AS value FROM {METADATA}"
+            f"SELECT *, {layer}, unnest({listed}) AS unit, {values} AS value FROM {tokens}"
         )
     nothing = "NULL::VARCHAR AS layer, NULL::BIGINT AS unit, NULL::FLOAT AS value"
     return " UNION ALL ".join(branches) or f"SELECT *, {nothing} FROM {METADATA} WHERE false"
@@ -149,7 +159,8 @@ def narrow(select: exp.Select, uses: list[UnitChoice], scope: Scope, view: str |
             return f"FROM {name}"
         firing = functools.partial(firing_tokens, scope) if use.skips_zeros else None
         read = _may_read_values(select, use.relation)
-        return activations_query(scope.session, use.units, read, firing)
+        held = functools.partial(held_tokens, scope) if use.skips_missing else None
+        return activations_query(scope.session, use.units, read, firing, held)
 
     for use, text in zip(uses, list(map(query, uses)), strict=True):
         use.relation.read_from(text)

@@ -16,7 +16,7 @@ from actstore.queries.sql.rewrite.scope import Relation, Scope
 from actstore.queries.sql.rewrite.subscripts import indices
 from actstore.queries.sql.rewrite.vectors import Stored
 from actstore.queries.sql.session import METADATA, Session
-from actstore.queries.vectors.sparse_source import RowChoice, are_few, firing_rows
+from actstore.queries.vectors.sparse_source import RowChoice, among, are_few, firing_rows
 from actstore.store.tables.table import TableRange
 
 
@@ -46,11 +46,26 @@ def firing_tokens(scope: Scope, source: int, units: Array) -> str:
     return some_tokens(scope, source, units, firing_rows(layer, units))
 
 
+def held_tokens(scope: Scope, source: int) -> str:
+    """A table of metadata that has at least the tokens that a layer holds."""
+    session = scope.session
+    if not (layer := [*session.store.layers.values()][source]).is_partial:
+        return METADATA
+    name = session.add_tokens(TableRange(session.store.table("tokens"), range(0)))
+    scope.draft.steps.append(SomeTokens(name, among(layer.held)))
+    return name
+
+
 def excludes_zeros(
-    condition: Node, scope: Scope, rewriter: Rewriter, activation: Callable[[Node], Node | None]
+    condition: Node,
+    scope: Scope,
+    rewriter: Rewriter,
+    activation: Callable[[Node], Node | None],
+    only_null: bool = False,
 ) -> bool:
     """Whether a condition reads only activations, and fails if they are all 0, or all NULL.
 
+    With `only_null`, it need not fail at 0.
     `activation` gives the node that reads one by way of a column, or None for any other column.
     """
     holder = exp.Paren(this=condition.copy())
@@ -66,7 +81,7 @@ def excludes_zeros(
     for node in filter(None, nodes):
         node.replace(dialect.raw("__zero"))
     rewriter.scalar(holder.this)
-    zeros = "(VALUES (0::FLOAT), (NULL)) AS __zeros(__zero)"
+    zeros = f"(VALUES (NULL::FLOAT){'' if only_null else ', (0::FLOAT)'}) AS __zeros(__zero)"
     try:
         return not scope.session.scalar(f"count(*) FROM {zeros} WHERE {dialect.sql(holder)}")
     except duckdb.Error:
