@@ -54,6 +54,21 @@ def test_a_store_of_version_2(tmp_path):
     np.testing.assert_array_equal(layer(dataset, "f"), features[[*range(10), 0]])
 
 
+def test_a_store_with_layers_for_some_tokens(tmp_path):
+    dataset = actstore.open(shutil.copytree(FIXTURES / "partial", tmp_path / "s"))
+    values = np.where(np.isin(np.arange(10), [2, 3, 7, 8, 9])[:, None], VALUES, np.nan)
+    features = np.where(values % 0.75 == 0.25, values, 0 * values)
+    features[3] = np.nan
+    np.testing.assert_array_equal(layer(dataset, "x"), values)
+    np.testing.assert_array_equal(layer(dataset, "f"), features)
+    assert column(dataset, "x[0]") == [None, None, 2, 3, None, None, None, 7, 8, 9]
+    assert actstore.verify(dataset, progress=False)
+    with actstore.create(dataset.path, append=True) as writer:
+        writer.append({"word": ["go", "on"]}, {"x": values[1:3], "f": features[1:3]})
+    np.testing.assert_array_equal(layer(dataset, "x"), values[[*range(10), 1, 2]])
+    assert [each["tokens"] for each in dataset.info()["layers"].values()] == [6, 6]
+
+
 def test_a_saved_model(dataset, tmp_path):
     model = shutil.copytree(FIXTURES / "model", tmp_path / "m")
     np.testing.assert_allclose(layer(dataset.capture(model, "c"), "c")[:3], CELLS, atol=1e-5)
