@@ -18,7 +18,6 @@ from actstore.ingest.capture.cluster import on_cluster
 from actstore.ingest.capture.jobs import Cutter, Done, Job, Runner, total_sums
 from actstore.ingest.capture.outputs.kinds import outputs_for
 from actstore.ingest.capture.pieces import by_piece, by_word
-from actstore.ingest.capture.reading import TRAILING_SPACE as TRAILING_SPACE
 from actstore.ingest.capture.reading import Reading, check_view, window_size
 from actstore.ingest.capture.summary import TextWarnings
 from actstore.ingest.capture.windows import Windows

@@ -196,7 +196,8 @@ class Corpus:
         warn_of_mixed(self._layout.mixed)
         notes = [f"{name}: {guess}" for name, guess in self._reader.guesses.items()]
         notes += [f"{old!r} is stored as {new}" for old, new in self._layout.renamed().items()]
-        line = "; ".join([f"Read {self.size:,} sentences as {self.format}", *notes])
+        how = "from" if self.format == MEMORY else "as"
+        line = "; ".join([f"Read {self.size:,} sentences {how} {self.format}", *notes])
         say("".join(filter(str.isprintable, line)), self._progress)
 
     def _batches(self) -> Iterator[Batch]:

@@ -197,11 +197,11 @@ class ChatTokeniser(TextTokeniser):
             return first, first
         word_start = place.origin + len(sentence.text) - len(sentence.text.lstrip())
         word_end = place.origin + len(sentence.text.rstrip())
-        first = max(first, starts.searchsorted(place.start))
-        stop = min(starts.searchsorted(place.end), ends.searchsorted(place.end, "right"))
+        first = max(first, int(starts.searchsorted(place.start)))
+        stop = min(int(starts.searchsorted(place.end)), int(ends.searchsorted(place.end, "right")))
         return (
-            int(min(first, ends.searchsorted(word_start, "right"))),
-            int(max(stop, starts.searchsorted(word_end))),
+            min(first, int(ends.searchsorted(word_start, "right"))),
+            max(stop, int(starts.searchsorted(word_end))),
         )
 
     def _parts(self, ids: Array, start: int, stop: int, end: int) -> Array:

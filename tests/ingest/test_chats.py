@@ -93,7 +93,7 @@ def test_a_conversation_is_a_document_with_a_sentence_for_each_message(ingest, t
 
 
 def test_sharegpt_pairs_and_splits(ingest):
-    turns = [("system", "Be so."), ("human", "Is {}?"), ("gpt", "It is.")]
+    turns = [("system", "Be so."), ("Human ", "Is {}?"), ("gpt", "It is.")]
     records = [
         {"conversations": [{"from": who, "value": text.format(n)} for who, text in turns]}
         for n in range(40)

@@ -70,6 +70,8 @@ def test_each_kind_of_table_reads_like_a_file(ingest, tmp_path):
         pyarrow.dataset.dataset(table),
         {name: frame[name].to_numpy() for name in frame},
         HubDataset(RECORDS),
+        HubDataset(table.to_batches(1)),  # as with_format gives them
+        iter([frame[:2], frame[2:]]),
     ):
         dataset = ingest(data)
         assert tables(dataset) == expected, type(data)

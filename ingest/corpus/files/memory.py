@@ -121,7 +121,7 @@ def _items(data: Any) -> Iterator[Any]:
         return _rows_of_frame(with_named_index(data))
     if hasattr(type(data), "features"):
         schema = getattr(data.features, "arrow_schema", pa.schema([]))  # a stream may have none
-        return with_class_names(iter(data), schema)
+        return with_class_names(_unbatched(data), schema)
     if hasattr(type(data), "scanner"):
         data = data.scanner(batch_readahead=1, fragment_readahead=1).to_reader()
     if hasattr(type(data), "__arrow_c_stream__") and _is_table(data):
@@ -132,7 +132,14 @@ def _items(data: Any) -> Iterator[Any]:
         raise ActstoreError(
             f"The corpus holds {data!r:.60}. Give paths, a table, or a list of texts or records."
         )
-    return iter(data)
+    return _unbatched(data)
+
+
+def _unbatched(items: Iterable[Any]) -> Iterator[Any]:
+    """The items, or their rows if they are tables, as the chunks of a large file are."""
+    for item in items:
+        is_frame = hasattr(type(item), "iloc") or hasattr(type(item), "__arrow_c_stream__")
+        yield from _items(item) if is_frame and _is_table(item) else [item]
 
 
 def _rows_of_columns(columns: Mapping[Any, Any]) -> Iterator[dict[Any, Any]]:
@@ -206,6 +213,6 @@ def _plain(value: Any) -> Any:
     for method in ("as_py", "to_pydatetime", "to_dict", "tolist", "model_dump"):
         if hasattr(value, method):
             return _plain(getattr(value, method)())
-    if type(value).__str__ is object.__str__:
+    if not any("__str__" in vars(kind) for kind in type(value).__mro__[:-1]):
         raise Unstorable(f"it holds a {type(value).__name__}, which is no text, number or list")
     return str(value)

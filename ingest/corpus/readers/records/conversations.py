@@ -101,7 +101,7 @@ def _messages(field: str, value: Any) -> list[tuple[str, str, dict[str, Any]]]:
     for turn, item in enumerate(items):
         others = item.copy() if isinstance(item, dict) else {}
         if others.get("role") is None and isinstance(speaker := others.pop("from", None), str):
-            others["role"] = _SHAREGPT_ROLES.get(speaker.lower(), speaker)
+            others["role"] = _SHAREGPT_ROLES.get(speaker.strip().lower(), speaker)
             if "value" in others:
                 others["content"] = others.pop("value")
         role, has_content = others.pop("role", None), "content" in others
