@@ -11,7 +11,7 @@ from actstore.common.aliases import Names
 from actstore.common.errors import ActstoreError, unknown
 
 if TYPE_CHECKING:
-    from actstore._dataset.dataset import Dataset
+    import actstore
     from actstore.common.arrays import Array
     from actstore.queries.analyses.probes.trained import Probes, Trained
     from actstore.queries.analyses.projection import Components
@@ -33,7 +33,7 @@ class Probe(Result):
 
     def score(
         self,
-        dataset: "Dataset",
+        dataset: "actstore.Dataset",
         target: str | None = None,
         *,
         where: str | None = None,

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import pandas
     from matplotlib.figure import Figure
 
-    from actstore._dataset.dataset import Dataset
+    import actstore
 
 HELD_BYTES = 256 << 20
 
@@ -89,7 +89,7 @@ class Result:
         group: Names | None = None,
         dtype: Any = "float32",
         overwrite: bool = False,
-    ) -> "Dataset":
+    ) -> "actstore.Dataset":
         """Write a store with a token for each row and a layer for each vector, and open it.
 
         Analyses keep together the rows that agree in the columns `group`. By default those are
