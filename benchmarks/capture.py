@@ -1,6 +1,6 @@
-"""Capture against bare forward passes, also with an SAE, and its memory as the corpus grows.
+"""Capture against bare forward passes, also by sentence and with an SAE, and its memory.
 
-Usage: python benchmarks/capture.py CORPUS [--model NAME] [--features N] [--only PART]
+Usage: python benchmarks/capture.py CORPUS [--model NAME] [--sentences N] [--only PART]
 """
 
 import argparse
@@ -42,15 +42,26 @@ def one_at_a_time(model, tokenizer, texts):
         model(**tokenizer(text, return_tensors="pt"), use_cache=False)
 
 
-def speed(corpus, name, folder, rounds):
-    model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32)
+def prepared(kind, name, corpus, out, where=None):
+    """A model, its tokenizer, a store without layers, and its texts."""
+    model = kind.from_pretrained(name, dtype=torch.float32)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name, padding_side="right")
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    dataset = actstore.from_corpus(corpus, folder / "speed", progress=False)
+    dataset = actstore.from_corpus(corpus, out, where=where, progress=False)
     texts = dataset.sql("SELECT text FROM sentences").to_pandas().text.tolist()
-    sample = texts[:: max(len(texts) // 300, 1)]
+    return model, tokenizer, dataset, texts
+
+
+def best_budget(model, tokenizer, texts, count):
+    """The size of batch at which about so many of the texts run fastest."""
+    sample = texts[:: max(len(texts) // count, 1)]
     batched(model, tokenizer, sample, BUDGETS[0])  # to warm up
-    budget = min(BUDGETS, key=lambda size: seconds(batched, model, tokenizer, sample, size))
+    return min(BUDGETS, key=lambda size: seconds(batched, model, tokenizer, sample, size))
+
+
+def speed(corpus, name, folder, rounds):
+    model, tokenizer, dataset, texts = prepared(transformers.AutoModel, name, corpus, folder / "a")
+    budget = best_budget(model, tokenizer, texts, 300)
     print(f"{len(dataset):,} words; the bare pass has batches of {budget} pieces")
     bare, ours = [], []
     for number in range(rounds):
@@ -62,6 +73,27 @@ def speed(corpus, name, folder, rounds):
     print(
         f"By medians, capture has {median(bare) / median(ours):.0%} of the bare pass's speed. One "
         f"sentence at a time takes {loop:.1f} s, {loop / median(ours):.2f} times as long."
+    )
+
+
+def sentence_speed(corpus, name, folder, rounds, count):
+    """The mean of each sentence at every layer, which is the most work of the four pools."""
+    given = transformers.AutoModel, name, corpus, folder / "b", f"sentence_id < {count}"
+    model, tokenizer, dataset, texts = prepared(*given)
+    budget = best_budget(model, tokenizer, texts, 100)
+    print(f"{len(texts):,} sentences; the bare pass has batches of {budget} pieces")
+    bare, ours = [], []
+    options = {"tokenizer": tokenizer, "per": "sentence", "pool": "mean", "progress": False}
+    for number in range(rounds):
+        bare.append(seconds(batched, model, tokenizer, texts, budget))
+        ours.append(seconds(dataset.capture, model, prefix=f"r{number}", **options))
+        print(f"bare {bare[-1]:.1f} s, capture by sentence {ours[-1]:.1f} s")
+    files = (path for path in (dataset.path / "layers.zarr").rglob("*") if path.is_file())
+    ratio = sum(path.stat().st_size for path in files) / (4 * sum(dataset.layers.values()))
+    print(
+        f"By sentence, capture has {median(bare) / median(ours):.0%} of the bare pass's speed "
+        f"(target: 90%). Its files take {ratio / len(texts):.3f} times sentences x units x 4 "
+        "bytes (target: 1.1)."
     )
 
 
@@ -79,11 +111,8 @@ def random_sae(folder, width, features):
 
 def sae_speed(corpus, name, folder, rounds, features):
     """The SAE reads the last block, so that neither side can stop early."""
-    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name, padding_side="right")
-    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    dataset = actstore.from_corpus(corpus, folder / "features", progress=False)
-    texts = dataset.sql("SELECT text FROM sentences").to_pandas().text.tolist()
+    kind = transformers.AutoModelForCausalLM
+    model, tokenizer, dataset, texts = prepared(kind, name, corpus, folder / "features")
     weights = random_sae(folder / "sae", model.config.hidden_size, features)
     sae = actstore.load_sae(folder / "sae", hook=f"block{model.config.num_hidden_layers - 1}")
 
@@ -93,9 +122,7 @@ def sae_speed(corpus, name, folder, rounds, features):
         before = torch.nn.functional.linear(x, weights["encoder.weight"], weights["encoder.bias"])
         return before.topk(ACTIVE, sorted=False)
 
-    sample = texts[:: max(len(texts) // 100, 1)]
-    batched(encoded, tokenizer, sample, BUDGETS[0])  # to warm up
-    budget = min(BUDGETS, key=lambda size: seconds(batched, encoded, tokenizer, sample, size))
+    budget = best_budget(encoded, tokenizer, texts, 100)
     bare, ours = [], []
     options = {"tokenizer": tokenizer, "progress": False}
     for number in range(rounds):
@@ -134,7 +161,8 @@ if __name__ == "__main__":
     parser.add_argument("--model", default="distilbert/distilgpt2")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--features", type=int, default=24_576)
-    parser.add_argument("--only", choices=["memory", "speed", "sae"])
+    parser.add_argument("--sentences", type=int, default=500, help="for the capture by sentence")
+    parser.add_argument("--only", choices=["memory", "speed", "sentences", "sae"])
     options = parser.parse_args()
     warnings.simplefilter("ignore", actstore.ActstoreWarning)
     with tempfile.TemporaryDirectory() as scratch:
@@ -143,5 +171,7 @@ if __name__ == "__main__":
             memory(*given)
         if options.only in (None, "speed"):
             speed(*given, options.rounds)
+        if options.only in (None, "sentences"):
+            sentence_speed(*given, options.rounds, options.sentences)
         if options.only in (None, "sae"):
             sae_speed(*given, options.rounds, options.features)
