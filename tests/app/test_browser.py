@@ -5,6 +5,7 @@ All tests share one store, which is remote, and one explorer, reached through a 
 
 import re
 import shutil
+import signal
 import urllib.parse
 from pathlib import Path
 
@@ -261,6 +262,10 @@ def test_sql_pages_downloads_and_drafts(page, ds):
     expect(page.locator(".answer th")).to_have_text(["word", "n"])
     page.get_by_role("link", name=draft).click()
     expect(page.get_by_label("Query")).to_have_value(draft)
+    page.get_by_label("Query").press("End")
+    page.get_by_text("tokens", exact=True).click()
+    page.get_by_role("button", name="position").click()
+    assert state(page.url)["typed.query"] == f'{draft}"position"'
 
 
 # For each view: a state with every parameter, and what each control of it may change.
@@ -491,10 +496,15 @@ def test_from_a_label_to_a_feature_to_a_sentence(page, made):
     expect(page.locator(".reading a.unit")).to_have_count(0)
 
 
-def test_cancelling(page):
+def test_cancelling(page, explorer, monkeypatch):
     """It comes last, since it costs the worker that has everything loaded."""
-    visit(page, "sql", query="SELECT sum(hash(range)) FROM range(1000000000000000)")
+    visit(page, "sql", query="SELECT 1 WHERE false")
+    expect(page.locator(".state strong")).to_have_text("No rows")
+    monkeypatch.setattr(pool, "GRACE_SECONDS", 0)
+    (worker,) = explorer._pool._workers
+    run(page, "SELECT sum(hash(range)) FROM range(1000000000000000)")
+    while not explorer._pool._idle.empty():
+        page.wait_for_timeout(20)
     page.get_by_role("button", name="Cancel").click()
     expect(page.locator(".state strong")).to_have_text("Cancelled")
-    run(page, "SELECT 1 WHERE false")  # the one worker is free only if that query was stopped
-    expect(page.locator(".state strong")).to_have_text("No rows")
+    assert worker.process.wait(120) == -signal.SIGKILL

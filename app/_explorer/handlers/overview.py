@@ -31,6 +31,8 @@ def store(shape: Shape, asked: Asked) -> dict[str, Any]:
     # A corpus with depths has tags. In others the column pos may be empty.
     tags = shape.having("pos") if depths else shape.having("ner", "kind")
     groups = [*tags, *depths, *targets[:1], *shape.having("pos"), *classes, "token_id"]
+    if any(layer["provenance"].get("per") == "sentence" for layer in shape.info["layers"].values()):
+        groups = [*of_sentences, *groups]
     stored = {name: layer["unit_columns"] for name, layer in shape.info["layers"].items()}
     return {
         "info": shape.info,

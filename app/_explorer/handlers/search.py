@@ -75,12 +75,14 @@ def _as_tokens(shape: Shape, word: str, typed: str) -> str:
 def _as_written(shape: Shape, typed: str) -> str:
     """The sentence's own text, from the start of a token to the end of one: cannot, or du."""
     keys, wanted, size = ", ".join(shape.keys), f"lower({literal(typed)})", len(typed)
+    begins = f"substr(written, char_start + 1, {size}) = {wanted}"
     return (
         "  SELECT token_id FROM tokens JOIN (\n"
-        f"    SELECT {keys}, text AS written FROM sentences\n"
-        f"    WHERE contains({_folded('text')}, {wanted})\n"
+        f"    SELECT {keys}, {_folded('text')} AS written FROM sentences\n"
         f"  ) USING ({keys})\n"
-        f"  QUALIFY {_folded(f'substr(written, char_start + 1, {size})')} = {wanted}\n"
+        f"  WHERE contains(written, {wanted}) AND ({begins}\n"
+        f"    OR substr(written, char_end - {size - 1}, {size}) = {wanted})\n"
+        f"  QUALIFY {begins}\n"
         f"    AND list_contains(list(char_end) OVER (PARTITION BY {keys}), char_start + {size})"
     )
 

@@ -14,7 +14,11 @@ export function unitName({ layer, unit }) {
 /** A link to the unit's page, and its label. `to` is that page's parameters, or gives its address. */
 export function unitLink(store, { layer, unit, label }, to = {}) {
   const address = typeof to === "function" ? to : () => link("unit", { layer, unit, ...to });
-  const name = liveLink(address, { class: "unit", dir: "ltr" }, unitName({ layer, unit }));
+  const name = liveLink(
+    address,
+    { class: "unit", dir: "ltr", "data-shows": "h1" },
+    unitName({ layer, unit }),
+  );
   return h("span", { class: "named" }, name, unitLabel(store, { layer, unit, label }));
 }
 
