@@ -65,7 +65,7 @@ def verify(
     Only a store that cannot be reached, or whose manifest is damaged, raises an error.
     """
     opened = Store(store._place if isinstance(store, Dataset) else locate(store, storage_options))
-    size = sum(layer.nbytes for layer in opened.layers.values())
+    size = sum(layer.nbytes for layer in opened.all_layers.values())
     with progress_bar("Verifying", size, progress and size > 0) as advance:
         damage = find_damage(opened, advance)
     if damage and Store(opened.place).manifest != opened.manifest:
@@ -99,7 +99,8 @@ def copy(
         raise ActstoreError(f"`licence` is {licence!r}. Give a text such as 'cc-by-4.0'.")
     data, place = _data_of(source, storage_options), locate(destination, destination_options)
     stored = None if dtype is None else storage_dtype(dtype)
-    chosen, rows = data.units_by_layer(layers, units), data.subset(where)
+    chosen = Data(data.store.with_attention(), data.resources).units_by_layer(layers, units)
+    rows = data.subset(where)
     work = Copy(data.store, Request(chosen, rows, where, stored, bool(compress), licence))
     with progress_bar("Copying", work.values, progress and work.values > 0) as advance:
         work.to(place, advance)

@@ -1,5 +1,6 @@
 """One committed state of a store."""
 
+import copy
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from actstore.common.errors import ActstoreError, damaged, unknown
-from actstore.store.format.manifest import ColumnGroup, Manifest, Part, TableName
+from actstore.store.format.manifest import ATTENTION_SUFFIX, ColumnGroup, Manifest, Part, TableName
 from actstore.store.format.names import RESERVED
 from actstore.store.format.validation import read_manifest, repeated
 from actstore.store.io import locate
@@ -31,10 +32,25 @@ class Store:
         self.place = place = locate(where)
         self.root: Any = place.root  # a Path, or for a remote store only a text for messages
         self.manifest = manifest = draft or read_manifest(place)
-        self.layers = {
+        self.all_layers = {
             name: open_layer(place, name, spec) for name, spec in manifest.layers.items()
         }
+        # Those with a vector for each token, and the others by their names in the table `attention`
+        self.layers = {
+            n: layer for n, layer in self.all_layers.items() if not layer.spec.is_attention
+        }
+        self.attention = {
+            name.removesuffix(ATTENTION_SUFFIX): layer
+            for name, layer in self.all_layers.items()
+            if layer.spec.is_attention
+        }
         self._tables: dict[TableName, Table] = {}
+
+    def with_attention(self) -> "Store":
+        """The same store whose `layers` are all of them, for work on files and not on values."""
+        store = copy.copy(self)
+        store.layers = self.all_layers
+        return store
 
     def layer(self, name: str) -> Layer:
         """Find a layer by its name, ignoring case as SQL does."""
@@ -105,5 +121,7 @@ class Store:
     def _check_tokens(self, file: str, schema: pa.Schema) -> None:
         if list(schema)[:1] != list(_NO_TOKENS):
             raise damaged(file, "does not start with the column token_id")
-        if name := repeated([*schema.names, *self.manifest.added_columns, *self.layers, *RESERVED]):
+        if name := repeated(
+            [*schema.names, *self.manifest.added_columns, *self.all_layers, *RESERVED]
+        ):
             raise damaged(file, f"has a column whose name, {name!r}, is taken")

@@ -37,6 +37,18 @@ def describe(store: Store) -> dict[str, Any]:
             }
             for name, layer in store.layers.items()
         },
+        "attention": {
+            name: {
+                "name": layer.name,
+                "heads": layer.spec.units,
+                "dtype": layer.spec.dtype,
+                "tokens": layer.stored.spec.rows,
+                "pairs": layer.spec.nonzeros,
+                "bytes": layer.nbytes,
+                "provenance": layer.spec.provenance,
+            }
+            for name, layer in store.attention.items()
+        },
         "stale": {name: remedy(manifest, name) for name in stale_names(manifest)},
         "unfinished": manifest.capture
         and {
@@ -46,6 +58,12 @@ def describe(store: Store) -> dict[str, Any]:
         },
         "provenance": manifest.provenance,
     }
+
+
+def _attention_row(block: dict[str, Any]) -> dict[str, Any]:
+    known = {"attention": block["name"]} | {key: block[key] for key in ("heads", "pairs", "dtype")}
+    model = str(block["provenance"].get("model", ""))
+    return known | {"MB": round(block["bytes"] / 1e6, 1), "model": model}
 
 
 def format_info(info: dict[str, Any]) -> str:
@@ -75,7 +93,10 @@ def format_info(info: dict[str, Any]) -> str:
             for row, n in zip(layers, counts, strict=True)
         ]
     table = _display.as_text(pa.Table.from_pylist(layers), max_rows=len(layers))
-    lines += ["", table if layers else "no layers"]
+    if layers or not info["attention"]:
+        lines += ["", table if layers else "no layers"]
+    if blocks := [_attention_row(block) for block in info["attention"].values()]:
+        lines += ["", _display.as_text(pa.Table.from_pylist(blocks), max_rows=len(blocks))]
     for name, advice in info["stale"].items():
         note = f"STALE: {name} is NULL for appended tokens. To refresh it, {advice}."
         lines += ["", textwrap.fill(inert(note), 100)]

@@ -76,7 +76,7 @@ def _lines(manifest: Manifest, columns: Mapping[str, Sequence[str]], address: st
 
 def _try_it(manifest: Manifest, address: str) -> Iterator[str]:
     query = "SELECT * FROM tokens LIMIT 5"
-    if name := next(iter(manifest.layers), None):
+    if name := next((n for n, spec in manifest.layers.items() if not spec.is_attention), None):
         query = f'SELECT token_id, "{name}"[0] AS unit_0 FROM tokens ORDER BY 2 DESC LIMIT 5'
     store = shlex.quote(printable(address).replace("`", "%60"))
     yield from ["", "## A query to try", ""]
@@ -106,6 +106,7 @@ def _layers(manifest: Manifest) -> Iterator[str]:
 
 def _stored_as(spec: LayerSpec) -> str:
     sparse = [f"sparse with {spec.nonzeros or 0:,} non-zeros"] if spec.kind == "sparse" else []
+    sparse += ["attention between tokens, whose units are heads"] if spec.is_attention else []
     return ", ".join([spec.dtype, *sparse, *([spec.compression] if spec.compression else [])])
 
 

@@ -63,6 +63,7 @@ class Request:
 
 class Copy:
     def __init__(self, store: Store, request: Request) -> None:
+        store = store.with_attention()
         self._store, self._request = store, request
         self._layers = {
             name: LayerCopy(
@@ -86,6 +87,7 @@ class Copy:
                     target.write(PLAN, json.dumps(plan).encode())
                 for layer in self._layers.values():
                     _put_layer(layer, target, PLAN in names, advance)
+                self._warn_of_lost_keys()
                 layers = {n: open_layer(place, n, s).measured() for n, s in manifest.layers.items()}
                 manifest = replace(manifest, layers=layers)
                 target.write(GROUP, group_metadata(arrays))
@@ -94,6 +96,13 @@ class Copy:
                 _check_destination(place, plan)  # a bucket has no lock
                 target.write(MANIFEST, encode(manifest, place))
             place.remove(PLAN)
+
+    def _warn_of_lost_keys(self) -> None:
+        if any(layer.loses_keys for layer in self._layers.values()):
+            warn(
+                "In the copy, some tokens attended to others that are left out. Those weights are "
+                "gone, so the rest add up to less than 1. Choose whole sentences or documents."
+            )
 
     def _plan(self) -> dict[str, Any]:
         source, request = self._store.manifest, self._request

@@ -18,6 +18,7 @@ from actstore.store.format.manifest import LayerSpec
 from actstore.store.format.privacy import scrubbed
 from actstore.store.io.place import Place
 from actstore.store.layers.activations import Activations
+from actstore.store.layers.attention import Weights
 from actstore.store.layers.kinds import open_layer
 from actstore.store.layers.layer import Layer
 
@@ -30,13 +31,18 @@ def digest(*values: Any) -> str:
     return found.hexdigest()[:32]
 
 
+def _values_bytes(spec: LayerSpec) -> int:
+    return spec.stored.rows * spec.units * np.dtype(spec.dtype).itemsize
+
+
 class LayerCopy:
     """Some ascending `rows` (None for all) and `units` of a layer, perhaps stored another way."""
 
     def __init__(
         self, source: Layer, rows: Array | None, units: Array, dtype: str | None, compress: bool
     ) -> None:
-        self.source, self._units = source, units
+        self.source, self._units, self._chosen = source, units, rows
+        self.loses_keys = False  # of attention, in the shards that were written
         self.token_ids = source.held() if source.is_partial else None  # as the copy numbers them
         self._tokens = source.spec.rows if rows is None else len(rows)
         if source.is_partial and rows is not None:
@@ -55,22 +61,29 @@ class LayerCopy:
                 earlier = range(old.units)
             numbers = [earlier[unit] for unit in units]
             spec = replace(spec, provenance={**spec.provenance, "original_units": numbers})
-        if len(units) < old.units or dtype != old.dtype:
+        if old.is_attention:
+            spec = replace(spec, units=len(units), tile_units=len(units), dtype=dtype)
+        elif len(units) < old.units or dtype != old.dtype:
             spec = plan_layer(
                 spec.folder, len(units), dtype, spec.provenance, self.source.is_sparse
             )
         if self.token_ids is not None and spec.held != held_of(self.token_ids):
             spec = plan_partial(spec, self.token_ids, self._tokens)
         spec = replace(spec, id=old.id, rows=self._tokens, compression="zstd" if compress else None)
-        if old.nonzeros:  # a guess at the copy's size, until it is measured
+        if old.is_attention:
+            share = _values_bytes(spec) / max(_values_bytes(old), 1)
+            pairs = (old.nonzeros or 0) * spec.stored.rows // max(old.stored.rows, 1)
+            spec = replace(spec, nonzeros=pairs, size=round((old.size or 0) * share))
+        elif old.nonzeros:  # a guess at the copy's size, until it is measured
             entries = old.nonzeros * spec.stored.rows * len(units)
             spec = replace(spec, nonzeros=entries // old.stored.rows // old.units)
         if replace(spec, folder=old.folder, provenance=old.provenance) == old:
             return spec
         # The same for the same request, so that a second run knows its shards by their stamps.
         shape = dtype, compress, spec.tile_rows, spec.tile_units, spec.tile_rows_per_shard
+        rows = self._chosen if old.is_attention else self._rows
         return replace(
-            spec, appends=(), id=digest(old.id, old.appends, old.rows, shape, units, self._rows)
+            spec, appends=(), id=digest(old.id, old.appends, old.rows, shape, units, rows)
         )
 
     def is_at(self, place: Place, number: int) -> bool:
@@ -92,6 +105,11 @@ class LayerCopy:
 
     def _batch(self, rows: Array) -> Activations:
         batch = self.source.stored.batch(rows, self._units)
+        if isinstance(batch, Weights) and self._chosen is not None:
+            tokens = self.source.held()[rows] if self.source.is_partial else rows
+            renumbered = batch.among(tokens, self._chosen)
+            self.loses_keys |= len(renumbered.tile.units) < len(batch.tile.units)
+            return renumbered
         is_narrowed = self.spec.dtype == "float16" != self.source.spec.dtype
         if is_narrowed and (found := batch.overflow("float16")):
             row, unit, value = found

@@ -52,7 +52,7 @@ def _damage(file: str, tokens: range, problem: str) -> Damage:
 def find_damage(store: Store, advance: Advance) -> list[Damage]:
     """Check every file anew, trusting no cache. `advance` gets the bytes of layers done."""
     found = [*_tables(store), *_metadata(GROUP, functools.partial(_group_agrees, store))]
-    for layer in store.layers.values():
+    for layer in store.all_layers.values():
         found += _metadata(layer.layout.metadata_key, functools.partial(_array_agrees, layer))
         token_ids = None
         try:
@@ -122,7 +122,7 @@ def _group_agrees(store: Store) -> bool:
         return False
     if (nodes := listed_nodes(group)) is None:
         return True
-    layers = {layer.spec.folder: layer for layer in store.layers.values()}
+    layers = {layer.spec.folder: layer for layer in store.all_layers.values()}
     for name in filter(_FOLDER.fullmatch, nodes.keys() - layers.keys()):
         try:
             store.place.read(f"{LAYERS}/{name}/zarr.json", MAX_GROUP_BYTES)

@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import math
 import struct
 import uuid
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +30,8 @@ MAGIC = b"actstore"
 STAMP = struct.Struct("<8s16sQQQ")
 TOKEN_IDS = "token_ids"  # the file in a partial layer's folder that lists its tokens
 TOKEN_ID = np.dtype("<i8")
+SPECIAL = -(2**31)  # in attention, the offset of the key that stands for all special tokens
+TILE_WEIGHTS = 1 << 21  # that a tile of attention is meant to hold, at most
 
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 _CRC32C = {"name": "crc32c"}
@@ -52,11 +56,23 @@ def plan_layer(
     )
 
 
+def plan_attention(
+    name: str, heads: int, dtype: Any, provenance: dict[str, Any], keys: float
+) -> LayerSpec:
+    """The spec of a new layer of attention, in tiles that suit tokens with so many keys."""
+    fitting = max(int(TILE_WEIGHTS / heads / keys), 1)
+    tile_rows = math.gcd(settings.sizes.tile_rows, 1 << fitting.bit_length() - 1)
+    spec = plan_layer(name, heads, dtype, provenance, sparse=True)
+    return replace(spec, kind="attention", tile_rows=tile_rows)
+
+
 def plan_partial(spec: LayerSpec, token_ids: Array, rows: int) -> LayerSpec:
     """The spec for these ascending tokens of a store of `rows`, in tiles that they nearly fill."""
     bands, tile_rows = equal_bands(len(token_ids) or settings.sizes.tile_rows)
     bands = min(spec.tile_rows_per_shard, max(bands, FEWEST_BANDS))
     held = held_of(token_ids)
+    if spec.is_attention:  # whose tiles are low already, and have no padding
+        return replace(spec, rows=rows, held=held)
     return replace(spec, rows=rows, held=held, tile_rows=tile_rows, tile_rows_per_shard=bands)
 
 
@@ -75,7 +91,9 @@ def encode_ids(token_ids: Array) -> bytes:
 
 
 def layout_of(root: Path, spec: LayerSpec) -> "Layout":
-    return (SparseLayout if spec.kind == "sparse" else DenseLayout)(root, spec)
+    layouts: dict[str, Callable[[Path, LayerSpec], Layout]]
+    layouts = {"dense": DenseLayout, "sparse": SparseLayout, "attention": AttentionLayout}
+    return layouts[spec.kind](root, spec)
 
 
 class Layout(ABC):
@@ -234,12 +252,15 @@ class DenseLayout(Layout):
 class SparseLayout(Layout):
     """Tiles that span all units and hold only their non-zeros, each as four strings of bytes."""
 
+    has_index = True  # by unit
+
     def __init__(self, root: Path, spec: LayerSpec) -> None:
         super().__init__(root, spec)
         spec = self.spec
         self.tokens_per_zarr_row = spec.tile_rows
         self.unit_dtype = np.dtype("<u2" if spec.units <= 1 << 16 else "<u4")
         self.entry_bytes = self.unit_dtype.itemsize + self.dtype.itemsize
+        self.row_entries = spec.units  # at most
         by_row = (spec.nonzeros or 0) * self.entry_bytes + 4 * spec.rows
         by_unit = (spec.nonzeros or 0) * (2 + self.dtype.itemsize)
         self.nbytes = 0 if spec.nonzeros is None else by_row + by_unit
@@ -255,10 +276,24 @@ class SparseLayout(Layout):
         return [
             ("strips", self.strips, 1),
             ("rows in a shard", self.shard_rows, 1 << 24),
-            ("non-zeros", spec.nonzeros or 0, spec.rows * spec.units),
+            ("non-zeros", spec.nonzeros or 0, spec.rows * self.row_entries),
         ]
 
     def _zarr_array(self) -> ZarrArray:
         codec = {"name": "vlen-bytes", "configuration": {}}
         dimensions = [f"tile_{self.spec.tile_rows}", "field"]
         return ZarrArray(4, [1, 4], "variable_length_bytes", "", codec, dimensions)
+
+
+class AttentionLayout(SparseLayout):
+    """Its entries are pairs of a token and a key, each with a weight for each head."""
+
+    has_index = False
+
+    def __init__(self, root: Path, spec: LayerSpec) -> None:
+        super().__init__(root, spec)
+        spec = self.spec
+        self.unit_dtype, self.row_entries = np.dtype("<i4"), 1 << 24
+        self.entry_bytes = 4 + ceil_div(spec.units, 8) + spec.units * self.dtype.itemsize
+        self.nbytes = spec.size or 0
+        self.tile_bytes = max(self.nbytes * spec.tile_rows // max(spec.rows, spec.tile_rows), 1)

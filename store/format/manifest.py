@@ -15,6 +15,8 @@ CARD = "README.md"
 LAYERS = "layers.zarr"
 TABLES = "tables"
 UNITS = "units"  # a table in SQL; the folders of its stored columns in TABLES begin with this
+ATTENTION = "attention"  # a table in SQL, and the kind of the layers behind it
+ATTENTION_SUFFIX = "_attention"  # ends their names; the table calls them by the rest
 UNFINISHED = "unfinished"  # in TABLES: the columns of an unfinished capture
 
 MAX_MANIFEST_BYTES = 64 << 20
@@ -42,11 +44,12 @@ class LayerSpec(msgspec.Struct, frozen=True, kw_only=True):
 
     id: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{32}\Z")]
     folder: Name
-    kind: Literal["dense", "sparse"] = "dense"
+    kind: Literal["dense", "sparse", "attention"] = "dense"
     rows: Count
     held: Held | msgspec.UnsetType = msgspec.UNSET  # if it has values for only some of the rows
     units: Size
-    nonzeros: Count | None = None  # of a sparse layer, once it is written
+    nonzeros: Count | None = None  # of a sparse layer, or attention's pairs, once it is written
+    size: Count | msgspec.UnsetType = msgspec.UNSET  # attention's bytes; until then a guess
     dtype: Literal["float32", "float16"]
     tile_rows: Size
     tile_units: Size
@@ -60,6 +63,10 @@ class LayerSpec(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def is_partial(self) -> bool:
         return self.held is not msgspec.UNSET
+
+    @property
+    def is_attention(self) -> bool:
+        return self.kind == ATTENTION
 
     @property
     def stored(self) -> "LayerSpec":

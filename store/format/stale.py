@@ -50,7 +50,9 @@ def warn_of_stale(manifest: Manifest, used: Iterable[str]) -> None:
     if stale := stale_names(manifest):
         lower = {name.lower() for name in used}
         for name in (name for name in stale if name.lower() in lower):
+            is_attention = name in manifest.layers and manifest.layers[name].is_attention
+            lack = "has no rows" if is_attention else "is NULL"
             warn(
-                f"{name!r} is stale: it is NULL for the tokens that were appended after it was "
+                f"{name!r} is stale: it {lack} for the tokens that were appended after it was "
                 f"made. To refresh it, {remedy(manifest, name)}."
             )

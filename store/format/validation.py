@@ -13,6 +13,7 @@ from actstore.common.errors import ActstoreError, DamageError, damaged
 from actstore.common.files import replace_file
 from actstore.store.format.layout import layout_of
 from actstore.store.format.manifest import (
+    ATTENTION_SUFFIX,
     FORMAT_VERSION,
     MANIFEST,
     MAX_MANIFEST_BYTES,
@@ -135,6 +136,8 @@ def _faults(manifest: Manifest) -> Iterator[str]:
             yield f"uses the {kind} {name!r} for two things"
     for name, spec in (*manifest.layers.items(), *begun.items()):
         yield from (f"gives the layer {name} {excess}" for excess in _excesses(spec))
+        if spec.is_attention and not name.endswith(ATTENTION_SUFFIX):
+            yield f"has attention under the name {name}, which does not end in {ATTENTION_SUFFIX}"
     if len(manifest.layers) > 100_000 or manifest.rows > 1 << 36:
         yield "lists an absurd number of layers or tokens"
 

@@ -43,6 +43,11 @@ class LayerGroup:
                     f"The layer {name!r} of {self._root} is compressed, so no rows can be added. "
                     "Append to an uncompressed copy, which `actstore copy` makes."
                 )
+            if spec.is_attention:
+                raise ActstoreError(
+                    f"{self._root} has the attention {name}, which only a capture can continue. "
+                    "Add text with from_corpus(append=True), or drop it first."
+                )
         self.rows = manifest.rows
         self._writers = {
             name: appending(self._root, spec) for name, spec in manifest.layers.items()

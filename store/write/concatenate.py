@@ -17,6 +17,7 @@ from actstore.common.progress import progress_bar
 from actstore.store.format.manifest import ColumnGroup, LayerSpec, Part, TableName
 from actstore.store.format.stale import STALE, stale_columns
 from actstore.store.layers.activations import Activations, SparseActivations, as_activations
+from actstore.store.layers.attention import Weights
 from actstore.store.layers.layer import Layer
 from actstore.store.layers.layer_writer import PartialWriter, appending
 from actstore.store.reader import Store
@@ -33,7 +34,7 @@ def base_schema(store: Store, table: TableName) -> pa.Schema:
 def joint_schema(store: Store, more: Store, table: TableName) -> pa.Schema:
     """The columns of a table in either store, with types that hold the values of both."""
     fields = {field.name: field for field in base_schema(store, table)}
-    others = [*store.manifest.added_columns, *store.layers] if table == "tokens" else []
+    others = [*store.manifest.added_columns, *store.all_layers] if table == "tokens" else []
     taken = {name.lower(): name for name in (*fields, *others)}
     for new in base_schema(more, table):
         old = fields.get(new.name)
@@ -95,10 +96,10 @@ def with_layers(
     None continues a partial layer that holds none of the new tokens.
     """
     rows, specs = more.manifest.rows, {}
-    sources = {name: more.layers[source] for name, source in layers.items() if source}
+    sources = {name: more.all_layers[source] for name, source in layers.items() if source}
     store.place.check_room(sum(source.nbytes for source in sources.values()))
-    with progress_bar("Appending", len(store.layers), progress and bool(sources)) as advance:
-        for name, layer in store.layers.items():
+    with progress_bar("Appending", len(store.all_layers), progress and bool(sources)) as advance:
+        for name, layer in store.all_layers.items():
             writer, source = appending(store.root, layer.spec), sources.get(name)
             if isinstance(writer, PartialWriter):
                 if source:
@@ -201,7 +202,9 @@ def _missing(layer: Layer, rows: int) -> Iterator[Activations]:
     step = layer.batch_rows(units)
     for start in range(0, rows, step):
         shape = min(step, rows - start), units
-        if layer.is_sparse:
+        if layer.spec.is_attention:
+            yield Weights.none(layer.name, *shape)
+        elif layer.is_sparse:
             yield SparseActivations.of(layer.name, sparse.csr_array(shape), np.ones(shape[0], bool))
         else:
             yield as_activations(layer.name, np.full(shape, np.nan, np.float32))

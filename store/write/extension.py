@@ -12,7 +12,13 @@ from actstore.common.errors import ActstoreError, unknown
 from actstore.common.interrupts import uninterrupted
 from actstore.common.progress import say
 from actstore.store.format.layout import layout_of
-from actstore.store.format.manifest import ColumnGroup, LayerSpec, Manifest, without_columns
+from actstore.store.format.manifest import (
+    ATTENTION_SUFFIX,
+    ColumnGroup,
+    LayerSpec,
+    Manifest,
+    without_columns,
+)
 from actstore.store.format.names import check_token_names
 from actstore.store.format.validation import commit
 from actstore.store.layers.layer_group import LayerGroup
@@ -163,8 +169,13 @@ def drop(store: Store, names: Sequence[str]) -> list[str]:
 
 def rename(store: Store, old: str, new: str) -> None:
     with as_only_writer(store) as current:
-        old, manifest = current.layer(old).name, current.manifest
+        old, manifest = current.with_attention().layer(old).name, current.manifest
         check_free(current, [new], [])
+        if manifest.layers[old].is_attention and not new.endswith(ATTENTION_SUFFIX):
+            raise ActstoreError(
+                f"{old} holds attention, so its name must end in {ATTENTION_SUFFIX}. Rename it "
+                f"to {new}{ATTENTION_SUFFIX}, which the table `attention` will call {new}."
+            )
         layers = {new if name == old else name: spec for name, spec in manifest.layers.items()}
         commit(store.root, replace(manifest, layers=layers))
 
@@ -178,30 +189,41 @@ def check_free(
     added = store.manifest.added_columns
     replaced = {name.lower() for name in columns} & {name.lower() for name in added if overwrite}
     kept = [name for name in store.schema("tokens").names if name.lower() not in replaced]
-    known = {name.lower() for name in (*kept, *store.layers)}
+    known = {name.lower() for name in (*kept, *store.all_layers)}
     if taken := [name for name in (*layers, *columns) if str(name).lower() in known]:
         remedy = "Drop them, or choose other names; a capture takes --prefix (prefix= in Python)."
         if not layers and set(taken) <= set(added):
             remedy += " Or replace them: annotate and derive take --overwrite (overwrite=True)."
-        kind = "layers" if str(taken[0]).lower() in map(str.lower, store.layers) else "columns"
+        kind = "layers" if str(taken[0]).lower() in map(str.lower, store.all_layers) else "columns"
         raise ActstoreError(f"{store.root} already has the {kind} {', '.join(taken)}. {remedy}")
-    check_token_names([*kept, *columns], [*store.layers, *layers])
+    check_token_names([*kept, *columns], [*store.all_layers, *layers])
 
 
 def announce_layers(
     store: Store, layers: Mapping[str, LayerSpec], show: bool, done: int = 0
 ) -> None:
     """Say how large new layers will be, and check that the rows not `done` fit on the disk."""
-    rows, specs = store.manifest.rows, layers.values()
-    sizes = [layout_of(Path(), replace(spec, rows=rows)).nbytes for spec in specs]
-    store.place.check_room(sum(sizes) * (rows - done) // max(rows, 1))
-    if layers:
-        names = ", ".join(layers) if len(layers) <= 8 else f"{len(layers)} layers"
-        units, dtype = sum(spec.units for spec in specs), next(iter(specs)).dtype
-        size = format_size(sum(sizes))
-        if any(spec.kind == "sparse" for spec in specs):
-            size = f"{size} and the non-zeros" if sum(sizes) else "sparse"
-        held = (first := next(iter(specs))).stored.rows
-        count = f"{held:,} of {rows:,}" if first.is_partial else f"{rows:,}"
-        say(f"Writing {names}: {count} tokens x {units:,} units of {dtype}, {size}.", show)
+    rows = store.manifest.rows
+    layers = {name: replace(spec, rows=rows) for name, spec in layers.items()}
+    store.place.check_room(_size(layers) * (rows - done) // max(rows, 1))
+    for is_attention in (False, True):
+        if some := {n: spec for n, spec in layers.items() if spec.is_attention == is_attention}:
+            say(_announcement(some), show)
     say(f"Resuming: {done:,} of {rows:,} tokens are done.", show and done > 0)
+
+
+def _size(layers: Mapping[str, LayerSpec]) -> int:
+    return sum(layout_of(Path(), spec).nbytes for spec in layers.values())
+
+
+def _announcement(layers: Mapping[str, LayerSpec]) -> str:
+    first, *_ = specs = layers.values()
+    names = ", ".join(layers) if len(layers) <= 8 else f"{len(layers)} layers"
+    units, size = f"{sum(spec.units for spec in specs):,} units", format_size(_size(layers))
+    if first.is_attention:
+        names = names if len(layers) <= 3 else f"the attention of {len(layers)} blocks"
+        units, size = units.replace("units", "heads"), f"up to about {size}"
+    elif any(spec.kind == "sparse" for spec in specs):
+        size = f"{size} and the non-zeros" if _size(layers) else "sparse"
+    count = f"{first.stored.rows:,} of {first.rows:,}" if first.is_partial else f"{first.rows:,}"
+    return f"Writing {names}: {count} tokens x {units} of {first.dtype}, {size}."

@@ -39,11 +39,14 @@ def plan_capture(
         max(ceil_div(rows, band * SEGMENTS), FEWEST_BANDS),
         max(most_rows // band, 1),
         MOST_BANDS,
-        *(spec.tile_rows_per_shard for spec in layers.values()),
+        *(max(spec.tile_rows_per_shard * spec.tile_rows // band, 1) for spec in layers.values()),
     )
     return Unfinished(
         segment_rows=bands * band,
-        layers={n: replace(s, rows=rows, tile_rows_per_shard=bands) for n, s in layers.items()},
+        layers={
+            name: replace(spec, rows=rows, tile_rows_per_shard=bands * band // spec.tile_rows)
+            for name, spec in layers.items()
+        },
         columns=columns,
         provenance=provenance,
     )
@@ -54,11 +57,15 @@ def for_tokens(capture: Unfinished, token_ids: Array, rows: int) -> Unfinished:
     fewest = min(FEWEST_HELD, settings.sizes.tile_rows)
     segments = min(len(capture.first_tokens(rows)), max(len(token_ids) // fewest, 1))
     bands, tile_rows = equal_bands(ceil_div(len(token_ids), segments))
-    held, size = held_of(token_ids), bands * tile_rows
-    layers = {
-        name: replace(spec, held=held, tile_rows=tile_rows, tile_rows_per_shard=bands)
-        for name, spec in capture.layers.items()
-    }
+    # Attention has lower tiles, and a whole number of them must fill a shard too.
+    lowest = min(tile_rows, *(spec.tile_rows for spec in capture.layers.values()))
+    tile_rows = ceil_div(tile_rows, lowest) * lowest
+    held, size, layers = held_of(token_ids), bands * tile_rows, {}
+    for name, spec in capture.layers.items():
+        height = lowest if spec.is_attention else tile_rows
+        layers[name] = replace(
+            spec, held=held, tile_rows=height, tile_rows_per_shard=size // height
+        )
     starts = [0, *token_ids[size::size].tolist()]
     return replace(capture, segment_rows=size, layers=layers, starts=starts)
 

@@ -63,7 +63,7 @@ class Locked(Target):
     def check_shard(self, layout: Layout, number: int) -> None:
         """Raise a DamageError if a shard of an earlier run was lost since."""
         last = np.array(layout.tokens(number)[-1:], np.int64)
-        open_layer(self.place, layout.spec.folder, layout.spec).read(last, np.arange(1))
+        open_layer(self.place, layout.spec.folder, layout.spec).batch(last, np.arange(1))
 
     def relist(self, added: dict[str, Json]) -> None:
         """Do nothing: Zarr's consolidated metadata is written when the folder is tidied."""

@@ -4,7 +4,7 @@ Decoding raises a ValueError unless all is within bounds, since compiled code tr
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from actstore.store.layers.shards import Tile
 from actstore.store.layers.sparse_tile import SparseTile
 
 MAX_TILE_ENTRIES = 1 << 27
+DROPPED = -1.0  # in memory, a weight of attention that is not stored
 LENGTH = struct.Struct("<I")
 
 # What the directory says of each chunk, which is a tile or a block of the index. `start` counts the
@@ -36,6 +37,20 @@ class Directory(NamedTuple):
     missing: Array  # a bit for each row
 
 
+class Codec(NamedTuple):
+    """How one kind of layer turns a tile into bytes and back, and checks what it has read."""
+
+    encode: Callable[[SparseTile, SparseLayout], bytes]
+    decode: Callable[[Tile, SparseLayout, int], SparseTile]
+    check: Callable[[SparseTile, SparseLayout], None]
+
+
+def codec_of(layout: SparseLayout) -> Codec:
+    if layout.spec.is_attention:
+        return Codec(encode_weights, decode_weights, check_weights)
+    return Codec(encode_rows, decode_rows, check_rows)
+
+
 def encode_rows(tile: SparseTile, layout: SparseLayout) -> bytes:
     starts, units = tile.starts.astype("<u4"), tile.units.astype(layout.unit_dtype, copy=False)
     return _join(starts, units, tile.values, np.packbits(tile.missing))
@@ -52,19 +67,61 @@ def decode_rows(content: Tile, layout: SparseLayout, rows: int) -> SparseTile:
 
 
 def check_rows(tile: SparseTile, layout: SparseLayout) -> None:
-    starts, units, values, missing = tile
+    _check_order(tile)
+    _require(int(tile.units.max(initial=0)) < layout.spec.units and is_nonzero(tile.values).all())
+
+
+def _check_order(tile: SparseTile) -> None:
+    starts, units, _, missing = tile
     counts = np.diff(starts.astype(np.int64))
     _require(starts[0] == 0 and counts.min() >= 0 and not counts[missing].any())
     ascends = np.ones(len(units) + 1, bool)
     np.greater(units[1:], units[:-1], out=ascends[1:-1])
     ascends[starts] = True
-    _require(ascends.all() and int(units.max(initial=0)) < layout.spec.units)
-    _require(is_nonzero(values).all())
+    _require(ascends.all())
 
 
 def is_nonzero(values: Array) -> Array:
     """The same as `values != 0`, which is many times slower for float16."""
     return values.view(f"<u{values.itemsize}") << 1 != 0
+
+
+def encode_weights(tile: SparseTile, layout: SparseLayout) -> bytes:
+    """A tile of attention. The bits that say which weights are kept are left out if all are."""
+    starts, offsets = tile.starts.astype("<u4"), tile.units.astype(layout.unit_dtype, copy=False)
+    if (kept := is_kept(tile.values)).all():
+        return _join(starts, offsets, tile.values.ravel(), np.zeros(0, "u1"))
+    return _join(starts, offsets, tile.values[kept], np.packbits(kept))
+
+
+def decode_weights(content: Tile, layout: SparseLayout, rows: int) -> SparseTile:
+    starts, offsets, stored, bits = _split(content, 4)
+    starts = _array(starts, "<u4", rows + 1)
+    offsets = _array(offsets, layout.unit_dtype, int(starts[-1]))
+    count = len(offsets) * layout.spec.units
+    _require(count <= MAX_TILE_ENTRIES)
+    if len(bits):
+        kept = np.unpackbits(_array(bits, "u1", ceil_div(count, 8)), count=count).view(bool)
+        places, values = np.flatnonzero(kept), np.full(count, DROPPED, layout.dtype)
+        values[places] = _array(stored, layout.dtype, len(places))
+    else:
+        values = _array(stored, layout.dtype, count)
+    values = values.reshape(len(offsets), layout.spec.units)
+    return SparseTile(starts, offsets, values, starts[1:] == starts[:-1])
+
+
+def check_weights(tile: SparseTile, layout: SparseLayout) -> None:
+    _check_order(tile)
+    _require(as_ordered(tile.values).max(initial=0) < as_ordered(np.array(np.inf, layout.dtype)))
+
+
+def as_ordered(weights: Array) -> Array:
+    """Their bits as integers, which have the same order and are quick to compare in float16."""
+    return weights.view(f"<i{weights.itemsize}")
+
+
+def is_kept(weights: Array) -> Array:
+    return as_ordered(weights) >= 0
 
 
 def encode_block(block: Block) -> bytes:

@@ -30,6 +30,7 @@ class SparseShard(ABC):
     def __init__(self, layout: SparseLayout, number: int, contents: Contents, passed: Array):
         self.contents, self.rows = contents, len(layout.tokens(number))
         self._layout, self._number, self._passed = layout, number, passed
+        self._codec = encoding.codec_of(layout)
 
     @abstractmethod
     def request(self, chunks: Array) -> None:
@@ -46,9 +47,9 @@ class SparseShard(ABC):
         stop = min(top + tile_rows, contents.rows)
         (content,) = self._content(np.array([band]))
         try:
-            tile = encoding.decode_rows(content, self._layout, stop - top)
+            tile = self._codec.decode(content, self._layout, stop - top)
             if not self._passed[band]:
-                encoding.check_rows(tile, self._layout)
+                self._codec.check(tile, self._layout)
                 is_listed = np.array_equal(tile.missing, contents.missing(top, stop))
                 if not is_listed or len(tile.values) != contents.entries[band]:
                     raise ValueError("not what the directory says")
@@ -95,7 +96,7 @@ class SparseShard(ABC):
                 self.tile(band)
             except DamageError as error:
                 faults.append((band, error.cause.partition(" in tokens ")[0]))
-        if not faults:
+        if not faults and self._layout.has_index:
             self._check_index(bands)
         return faults
 

@@ -61,14 +61,14 @@ class Contents:
     def _is_consistent(self, end: int, zarr_index: bytes) -> bool:
         layout, bands, sizes, stored = self._layout, self.bands, self.sizes, np.diff(self.offsets)
         tile_bytes = self.entries * layout.entry_bytes + 5 * layout.spec.tile_rows + 64
-        most_entries = min(layout.spec.tile_rows * layout.spec.units, MAX_TILE_ENTRIES)
+        most_entries = min(layout.spec.tile_rows * layout.row_entries, MAX_TILE_ENTRIES)
         return bool(
             self.offsets[-1] == end
             and zarr_index == layout.index_of(self.offsets[:bands], stored[:bands])
             and len(self._missing) == ceil_div(self.rows, 32) * 4
             and 0 <= self.entries.min() <= self.entries.max() <= most_entries
             and self.entries.sum() == self.nonzeros
-            and (self.nonzeros == 0) == (len(sizes) == bands)
+            and (self.nonzeros == 0 or not layout.has_index) == (len(sizes) == bands)
             and self.bounds[0] >= 0
             and (self.bounds[1:] > self.bounds[:-1]).all()
             and (sizes[:bands] <= tile_bytes).all()
@@ -108,7 +108,7 @@ class SparseShardFile:
 
 
 def open_file(place: Place, layout: SparseLayout, number: int) -> File:
-    most = 64 * layout.shard_rows * layout.spec.units + layout.index_bytes + (1 << 20)
+    most = 64 * layout.shard_rows * layout.row_entries + layout.index_bytes + (1 << 20)
     return place.open(layout.key(number), most)
 
 

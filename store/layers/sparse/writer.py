@@ -88,7 +88,8 @@ class SparseShardWriter:
     def _end_tile(self) -> None:
         if self._pieces:
             tile, self._pieces, self._pending = SparseTile.concatenate(self._pieces), [], 0
-            self._append([(self._nonzeros, encoding.encode_rows(tile, self._layout))])
+            content = encoding.codec_of(self._layout).encode(tile, self._layout)
+            self._append([(self._nonzeros, content)])
             self._nonzeros += len(tile.values)
             self._missing.append(tile.missing)
 
