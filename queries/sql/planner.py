@@ -15,6 +15,7 @@ from actstore.queries.sql.rewrite.activations import (
     is_filtered_first,
     narrow,
 )
+from actstore.queries.sql.rewrite.attention import narrow_attention
 from actstore.queries.sql.rewrite.expressions import Rewriter
 from actstore.queries.sql.rewrite.from_clause import add_tables, rewrite_conditions, rewrite_pivot
 from actstore.queries.sql.rewrite.programs import NotCompiled
@@ -22,6 +23,7 @@ from actstore.queries.sql.rewrite.projections import name_windowed, rewrite_outp
 from actstore.queries.sql.rewrite.scope import Scope
 from actstore.queries.sql.rewrite.vectors import shown_type, unpack
 from actstore.queries.sql.rewrite.zeros import narrow_tokens
+from actstore.store.format.manifest import ATTENTION
 
 
 def plan(node: Node, outer: Scope, by_value: bool = False) -> Node:
@@ -117,6 +119,8 @@ def _plan_select(select: exp.Select, scope: Scope, by_value: bool) -> Node:
     for relation in scope.relations:
         if relation.table == "activations":
             uses.append(choose_units(select, relation, scope, rewriter))
+        elif relation.table == ATTENTION and scope.session.has_attention:
+            narrow_attention(select, relation, scope)
         elif relation.table == "tokens" and has_sparse and scope.draft.pushdown:
             if is_filtered_first(select, relation):
                 narrow_tokens(select, relation, scope, rewriter)

@@ -15,6 +15,7 @@ from actstore.queries.selection.table_scan import TableScan
 from actstore.queries.sql.parse.dialect import parameters
 from actstore.queries.vectors.sources import LayerSource, Source
 from actstore.queries.vectors.sparse_source import ENTRIES, SparseSource
+from actstore.store.layers.layer import Layer
 from actstore.store.layers.sparse.layer import SparseLayer
 from actstore.store.reader import Store
 from actstore.store.tables.table import Readable
@@ -29,6 +30,12 @@ class Read(NamedTuple):
     source: int
     units: Collection[int]
     has_zeros: bool = True  # False if it reads only a sparse layer's entries
+
+
+class AttentionRead(NamedTuple):
+    layer: Layer
+    heads: Array
+    only_best: bool  # whether DuckDB gets only each head's heaviest weights
 
 
 class Session(Connection):
@@ -46,6 +53,8 @@ class Session(Connection):
             for layer in store.layers.values()
         ]
         self.deferred: list[Any] = []  # the vectors that leave a subquery unevaluated
+        self.has_attention = False  # whether the table `attention` is the store's
+        self.attention_reads: dict[str, AttentionRead] = {}  # by the function that reads
         self._names: dict[object, str] = {}
         self._reads: list[tuple[str, Read]] = []
 

@@ -250,15 +250,19 @@ def is_filtered_first(select: exp.Select, relation: Relation) -> bool:
 
 def check_layer_names(condition: Node, session: Session) -> None:
     """A misspelt layer would otherwise give an empty answer and no hint."""
+    for name in layer_names(condition, session):
+        if name not in session.store.layers:
+            session.store.refuse_unfinished(name)
+            raise unknown("layer", name, session.store.layers)
+
+
+def layer_names(condition: Node, session: Session) -> list[str]:
+    """The names in `layer = 'c'` or `layer IN ('c', 'h')`."""
     if not isinstance(condition, exp.EQ | exp.In):
-        return
+        return []
     sides = [condition.this, *filter(None, [condition.args.get("expression")])]
     columns = [side for side in sides if isinstance(side, exp.Column)]
     if len(columns) != 1 or columns[0].name.lower() != "layer":
-        return
-    layers = session.store.layers
-    for value in [*sides, *condition.expressions]:
-        name = functions.constant(session, value)
-        if isinstance(name, str) and name not in layers:
-            session.store.refuse_unfinished(name)
-            raise unknown("layer", name, layers)
+        return []
+    values = (functions.constant(session, value) for value in [*sides, *condition.expressions])
+    return [name for name in values if isinstance(name, str)]

@@ -13,6 +13,7 @@ from actstore.queries.sql.parse.dialect import parse, quote, sql
 from actstore.queries.sql.plan import Draft, UnitStatistics
 from actstore.queries.sql.planner import plan
 from actstore.queries.sql.rewrite.activations import activations_query, every_unit
+from actstore.queries.sql.rewrite.attention import attention_query, every_head
 from actstore.queries.sql.rewrite.scope import Scope
 from actstore.queries.sql.rewrite.units import Needs
 from actstore.queries.sql.rewrite.vectors import Computed, labelled_width
@@ -20,7 +21,7 @@ from actstore.queries.sql.rewrite.zeros import tokens_query
 from actstore.queries.sql.run.lookups import Context, SpanDepth
 from actstore.queries.sql.run.unit_table import UnitTable
 from actstore.queries.sql.session import METADATA, Session
-from actstore.store.format.manifest import UNITS
+from actstore.store.format.manifest import ATTENTION, UNITS
 from actstore.store.tables.columns import with_named_index
 
 TABLES = ("tokens", "sentences", "spans", "activations")
@@ -35,6 +36,13 @@ def build_catalog(session: Session, mentioned: set[str], tables: Mapping[str, An
         session.add_table(TableScan(store.table(other), session.failures), other)
     if mentioned & {"activations", "show"}:
         _define_activations(session)
+    is_users = any(str(name).lower() == ATTENTION for name in tables)
+    session.has_attention = (
+        bool(store.attention and mentioned & {ATTENTION, "show"}) and not is_users
+    )
+    if session.has_attention:
+        query = attention_query(session, every_head(session))
+        session.execute(f"CREATE OR REPLACE TEMP VIEW {ATTENTION} AS {query}")
     if "context(" in mentioned:
         call = session.add_function(
             Context(store, session.resources.memory), ("BIGINT", "BIGINT"), "VARCHAR"

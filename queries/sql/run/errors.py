@@ -15,7 +15,7 @@ from actstore.queries.selection.targets import EvaluationError
 from actstore.queries.sql.rewrite.vectors import MARK
 from actstore.queries.sql.run.catalog import TABLES
 from actstore.queries.sql.session import Session
-from actstore.store.format.manifest import UNITS
+from actstore.store.format.manifest import ATTENTION, UNITS
 from actstore.store.format.names import RESERVED
 from actstore.store.tokens.sentence_columns import shared_keys
 
@@ -92,8 +92,10 @@ def _explained(message: str, session: Session, query: str) -> str:
     elif table := re.search(r'Table with name "?(\w+)"? does not exist', first):
         has = [
             name for name in TABLES if name in (*session.store.manifest.tables, "activations")
-        ] + [UNITS]
+        ] + [UNITS, *([ATTENTION] if session.store.attention else [])]
         message = f"{first}{did_you_mean(table[1], has)} This store has: {', '.join(has)}."
+        if table[1].lower() == ATTENTION:
+            message += " To get it, capture with --attention 'block*' (attention= in Python)."
     elif "Could not convert string" in first and "DOUBLE" in first:
         message = f"{first}\nTo use text as a target, test it: pos = 'NN'."
     elif "Could not convert string" in first and session.params:

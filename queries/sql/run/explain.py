@@ -15,11 +15,13 @@ from actstore.queries.selection.targets import NotFinite
 from actstore.queries.sql.parse.dialect import tokenize
 from actstore.queries.sql.plan import IndexedTop, Pass, Plan, TopK, UnitFilter, needed
 from actstore.queries.sql.rewrite.activations import every_unit
+from actstore.queries.sql.rewrite.attention import every_head
 from actstore.queries.sql.rewrite.vectors import Stored
 from actstore.queries.sql.run.answer import output_vectors
 from actstore.queries.sql.run.steps import check_groups, distinct, make_jobs, stored_inputs
-from actstore.queries.sql.session import Read, Session
+from actstore.queries.sql.session import AttentionRead, Read, Session
 from actstore.queries.vectors.sparse_source import are_few
+from actstore.store.format.manifest import ATTENTION
 from actstore.store.layers.layer import Layer
 from actstore.store.layers.sparse.layer import SparseLayer
 
@@ -52,7 +54,7 @@ def explain(session: Session, plan: Plan) -> pa.RecordBatch:
         elif isinstance(step, IndexedTop) and (layer := session.sparse_layer(step.source)):
             reads, counts = [Read(step.source, step.units)], _all_tokens(layer, step.units)
             rows.append(_row("pushed down", layer, reads, counts, step.description))
-    rows += _streamed(session, plan)
+    rows += [*_streamed(session, plan), *_attention(session, plan)]
     nothing = {"step": "metadata only", "tiles": 0, "bytes": 0, "exact": True}
     return pa.RecordBatch.from_pylist(rows or [nothing], SCHEMA)
 
@@ -101,7 +103,7 @@ def _streamed(session: Session, plan: Plan) -> Iterator[Row]:
     for step in plan.steps:
         if isinstance(step, UnitFilter) and step.reads_values and step.rows in sql:
             uncompiled += [Read(*pair, not step.skips_zeros) for pair in step.candidates.items()]
-    if _names_activations(plan.sql):
+    if _names(plan.sql, "activations"):
         uncompiled += itertools.starmap(Read, every_unit(session).items())
     reads = uncompiled + [read._replace(has_zeros=False) for read in session.units_read(sql)]
     reads += [read for fold in plan.dense_folds if fold in sql for read in session.units_read(fold)]
@@ -114,10 +116,29 @@ def _streamed(session: Session, plan: Plan) -> Iterator[Row]:
             yield _row("streamed", layer, its_reads, None, COMPILED if is_compiled else detail)
 
 
-def _names_activations(sql: str) -> bool:
-    """Whether a use of `activations` is left that no SELECT has narrowed to some units."""
+def _attention(session: Session, plan: Plan) -> Iterator[Row]:
+    sql = "\n".join([*(step.query for step in plan.steps), plan.sql])
+    reads = [read for name, read in session.attention_reads.items() if name in sql]
+    if session.has_attention and not reads and _names(sql, ATTENTION):
+        heads = every_head(session).items()
+        reads = [AttentionRead(session.store.attention[n], units, False) for n, units in heads]
+    for layer, units, only_best in reads:
+        detail = "only each head's heaviest weights" if only_best else "weights"
+        yield {
+            "step": "streamed",
+            "layer": layer.name,
+            "units": len(units),
+            "tiles": ceil_div(layer.stored.spec.rows, layer.spec.tile_rows),
+            "bytes": layer.nbytes,
+            "exact": False,
+            "detail": f"{detail}, read as DuckDB asks for rows",
+        }
+
+
+def _names(sql: str, table: str) -> bool:
+    """Whether a use of a table is left that no SELECT has narrowed to some units."""
     return any(
-        token.token_type.name == "VAR" and token.text.lower() == "activations" and after.text != "."
+        token.token_type.name == "VAR" and token.text.lower() == table and after.text != "."
         for token, after in itertools.pairwise(tokenize(sql + ";"))
     )
 

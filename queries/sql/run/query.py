@@ -31,7 +31,7 @@ from actstore.queries.sql.run.sentence_columns import keep_stars, with_sentence_
 from actstore.queries.sql.run.steps import StepRunner
 from actstore.queries.sql.session import Session
 from actstore.queries.vectors.program import Irregular
-from actstore.store.format.manifest import UNITS
+from actstore.store.format.manifest import ATTENTION, UNITS
 from actstore.store.format.stale import stale_names, warn_of_stale
 from actstore.store.reader import Store
 
@@ -186,6 +186,9 @@ def names_used(store: Store, query: str) -> set[str]:
     words, layers = _mentioned(query), {name.lower() for name in store.layers}
     if "activations" in words:
         words |= (layers & set(re.findall(r"'(\w+)'", query.lower()))) or layers
+    if ATTENTION in words:
+        named = {*re.findall(r"'(\w+)'", query)} & store.attention.keys()
+        words |= {store.attention[name].name.lower() for name in named or store.attention}
     # A star over one subquery gives only what that names.
     harmless = r", .* AS __where" + ("" if "join" in words else r"|\s+from\s*\(")
     has_star = re.search(rf"(?i)(select|distinct|[,.])\s*\*(?!{harmless})|^\s*from\b", query)
@@ -198,8 +201,8 @@ def _mentioned(text: str) -> set[str]:
     """The words of a query, with those in strings that may name a table or hold SQL."""
     words, lower = dialect.words(text), text.lower()
     if words & {"query(", "query_table("}:
-        return words | {"tokens", "activations", *re.findall(r"\w+\(?", lower)}
-    return words | set(re.findall("'(tokens|activations)'", lower))
+        return words | {"tokens", "activations", ATTENTION, *re.findall(r"\w+\(?", lower)}
+    return words | set(re.findall("'(tokens|activations|attention)'", lower))
 
 
 def _by_name(params: Params) -> dict[str, Any]:

@@ -10,10 +10,12 @@ from actstore.queries.sql.parse import dialect
 from actstore.queries.sql.parse.dialect import Node
 from actstore.queries.sql.plan import Plan
 from actstore.queries.sql.session import Session
+from actstore.store.format.manifest import ATTENTION
 from actstore.store.tokens.sentence_columns import SentenceLookup, sentence_columns
 
 # Where no table has a column of this name, DuckDB does not fail, and gives the text 'duckdb'.
 USER = "user"
+OF_TOKENS = {"tokens", "activations", ATTENTION}  # the tables that have the columns of tokens
 
 
 def with_sentence_columns(session: Session, words: set[str], attempt: Callable[[], Plan]) -> Plan:
@@ -21,7 +23,7 @@ def with_sentence_columns(session: Session, words: set[str], attempt: Callable[[
 
     So a query that is valid without any of them, such as a join with `sentences`, gets none.
     """
-    may_read_tokens = words & {"tokens", "activations"}
+    may_read_tokens = words & OF_TOKENS
     named = words & sentence_columns(session.store).keys() if may_read_tokens else set()
     added = [USER] if USER in named and "sentences" not in words else []
     while True:
@@ -54,7 +56,8 @@ def keep_stars(query: Node, session: Session) -> None:
         table.alias_or_name
         for table in sources
         if isinstance(table, exp.Table)
-        and table.name.lower() in {"tokens", "activations"} - ctes
+        and table.name.lower()
+        in OF_TOKENS - ctes - (set() if session.has_attention else {ATTENTION})
         and not table.args.get("pivots")
     ]
     for item in query.expressions:
