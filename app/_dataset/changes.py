@@ -48,6 +48,9 @@ class Changes:
         `where` is SQL that chooses the tokens to store; the others are NULL. With `per` "sentence",
         a sentence's last token holds the `pool` (last, first, mean or max) of all its pieces.
 
+        `attention` names the blocks whose weights fill the table `attention`. `attention_top_k` and
+        `attention_threshold` keep only the heaviest.
+
         What is stored: `prefix` for the names, `dtype`, `pool` (last, first or mean of a word's
         pieces), `surprisal`, `prediction`, `sae` (a dict from a layer's name to an SAE or its path)
         and `top_tokens`. What is read: `context` (sentence or document),

@@ -30,6 +30,9 @@ class Links(NamedTuple):
         return Links(self.rows, self.pieces + offset, self.weights)
 
 
+NO_LINKS = Links(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))
+
+
 class Aligned(NamedTuple):
     """Consecutive rows and their pieces. Links hold token ids, and positions in `ids`.
 
@@ -43,6 +46,9 @@ class Aligned(NamedTuple):
     status: Array
     unclaimed: int = 0  # pieces after a sentence's last word that count only for its surprisal
     is_open: bool = False  # of a window: it has begun a row that the next one completes
+    # Only for attention: all pieces of each row, and the row that each of `ids` counts for, or -1
+    queries: Links = NO_LINKS
+    keys: Array = NO_LINKS.rows
 
 
 def encoded(
@@ -94,6 +100,15 @@ def align(sentence: Sentence, pieces: Pieces, pool: str, tokeniser: Tokeniser) -
     if tokeniser.reads_special_tokens:
         return _without_doubled_specials(aligned, sentence, tokeniser)
     return aligned
+
+
+def for_attention(sentence: Sentence, pieces: Pieces, pool: str, tokeniser: Tokeniser) -> Aligned:
+    """As `align`, with queries and keys. A piece is a key of the row that is scored on it."""
+    aligned = align(sentence, pieces, pool, tokeniser)
+    scored = aligned.surprisals.take(aligned.surprisals.pieces < len(aligned.ids))
+    keys = np.full(len(aligned.ids), -1)
+    keys[scored.pieces] = scored.rows
+    return aligned._replace(queries=align(sentence, pieces, "mean", tokeniser).values, keys=keys)
 
 
 def _without_template(pieces: Pieces, parts: Array) -> tuple[Pieces, int]:

@@ -96,6 +96,8 @@ class Capture:
                 "torch": version("torch"),
             }
         )
+        for output in outputs:
+            output.expect(reading)
         planned = [output.plan(self._options.dtype, provenance) for output in outputs]
         layers = {name: spec for specs in planned for name, spec in specs.items()}
         weights = sum(weight.numel() for weight in self.model.module.parameters())

@@ -36,7 +36,8 @@ class Chosen(NamedTuple):
             if self.sentence_pool:  # surprisal's links also reach the pieces between words
                 others = sentence.surprisals.pieces[is_used[sentence.surprisals.rows - first]]
                 links = _pooled(np.union1d(links.pieces, others), stop - 1, self.sentence_pool)
-            yield sentence._replace(values=links), continues
+            queries = sentence.queries.take(is_used[sentence.queries.rows - first])
+            yield sentence._replace(values=links, queries=queries), continues
 
 
 def choose_tokens(store: Store, options: Options, select: Select) -> Chosen | None:

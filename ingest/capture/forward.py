@@ -39,8 +39,8 @@ class Forward:
         self._outputs, self._scores = outputs, any(output.scores for output in outputs)
         self.collectors = [output.collector(model, pool) for output in outputs]
         kind = "cpu" if model.device.type == "cpu" else "other"
-        widest = max(site.units for site in sites.values())
-        budget = budget or min(BATCH_TOKENS[kind], BATCH_VALUES // widest)
+        widest = max(*(site.units for site in sites.values()), *(each.widest for each in outputs))
+        budget = budget or min(BATCH_TOKENS[kind], max(BATCH_VALUES // widest, 1))
         self._budget = 1 if feeding.alone else budget
         self._padding = PADDING_TOKENS[kind] if feeding.padded else 0
         self._slicer = Slicer(self._passes, budget)
@@ -65,7 +65,11 @@ class Forward:
         for collector in self.collectors:
             collector.begin(chunk)
         scores = self._scores or held is None  # or else windows without a chosen token are skipped
-        windows = [w for w in windows if len(w.values.rows) or (scores and len(w.surprisals.rows))]
+        windows = [
+            w
+            for w in windows
+            if len(w.values.rows) or len(w.queries.rows) or (scores and len(w.surprisals.rows))
+        ]
         tokeniser = self._model.tokeniser
         specials = len(tokeniser.prefix) + len(tokeniser.suffix)
         lengths = np.array([len(window.ids) + specials for window in windows])
@@ -81,7 +85,9 @@ class Forward:
         shape = len(sequences), max(map(len, sequences))
         picks = Picks.of([window.values for window in windows], first_row, len(prefix))
         scored = Picks.of([window.surprisals for window in windows], first_row, len(prefix) - 1)
-        batch = Batch(sequences, picks, scored)
+        queries = Picks.of([window.queries for window in windows], first_row, len(prefix))
+        keys = [np.concatenate([np.full(len(prefix), -1), window.keys]) for window in windows]
+        batch, links = Batch(sequences, picks, scored, queries, keys), (picks, scored, queries)
 
         def receive(name: str, values: Tensor, start: int) -> None:
             for output, collector in zip(self._outputs, self.collectors, strict=True):
@@ -90,7 +96,7 @@ class Forward:
 
         try:
             if shape[0] == 1 and shape[1] > self._slicer.size:
-                positions = torch.cat([picks.positions, scored.positions]).clamp(min=0)
+                positions = torch.cat([each.positions for each in links]).clamp(min=0)
                 needed = range(int(positions.min()), int(positions.max()) + 1)
                 self._slicer.read(sequences[0], needed, receive)
             else:
@@ -98,7 +104,7 @@ class Forward:
         except (ActstoreError, ActstoreWarning):
             raise
         except Exception as error:
-            token = first_row + int(torch.cat([picks.rows, scored.rows]).min())
+            token = first_row + int(torch.cat([each.rows for each in links]).min())
             raise ActstoreError(
                 f"{model.name} failed on {shape[0]} sequences of up to {shape[1]} pieces, from "
                 f"token {token} on: {error!r}. If they are too long for it, set --window; if "
@@ -120,6 +126,6 @@ def _unlinked(links: list[Links], rows: range) -> Array:
 
 def _clipped(window: Aligned, rows: range) -> Aligned:
     """The window with only its links to these rows."""
-    both = window.values, window.surprisals
-    values, surprisals = (x.take((x.rows >= rows.start) & (x.rows < rows.stop)) for x in both)
-    return window._replace(values=values, surprisals=surprisals)
+    links = window.values, window.surprisals, window.queries
+    values, scored, queries = (x.take((x.rows >= rows.start) & (x.rows < rows.stop)) for x in links)
+    return window._replace(values=values, surprisals=scored, queries=queries)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
-from actstore.common.errors import ActstoreError, did_you_mean
+from actstore.common.errors import ActstoreError, did_you_mean, unknown
 from actstore.ingest.models.inner_layers import STEMS
 from actstore.ingest.models.model import Model
 from actstore.ingest.models.options import Layers
@@ -37,6 +37,24 @@ def choose(model: Model, survey: Survey, layers: Layers, prefix: str) -> dict[st
                     f"Two layers would be stored as {stored!r}. Give each its own name with a "
                     "dict: layers={'name': 'path'}."
                 )
+    return chosen
+
+
+def choose_blocks(model: Model, sites: dict[str, Site], blocks: Layers) -> dict[str, Site]:
+    """The requested ones among the sites of attention, by the names that the table gives them."""
+    if not sites:
+        raise ActstoreError(
+            f"{model.name} gives no attention weights. They are read from the blocks of a Hugging "
+            "Face transformer, as a matrix of queries by keys. Leave --attention out."
+        )
+    chosen: dict[str, Site] = {}
+    for pattern, wish in _requests(blocks):
+        found = [n for n, site in sites.items() if _fits(n, pattern) or str(site.tap) == pattern]
+        if not found:
+            raise unknown("block with attention", pattern, sites)
+        if wish is not None and len(found) > 1:
+            raise ActstoreError(f"{pattern!r} fits {len(found)} blocks. Give each its own name.")
+        chosen |= {name if wish is None else wish: sites[name] for name in found}
     return chosen
 
 

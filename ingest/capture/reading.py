@@ -5,8 +5,11 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
+from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError
-from actstore.ingest.capture.alignment import Aligned, align, encoded
+from actstore.ingest.capture.alignment import Aligned, align, encoded, for_attention
 from actstore.ingest.capture.chosen import choose_tokens
 from actstore.ingest.corpus.sentence import MESSAGE_COLUMNS
 from actstore.ingest.corpus.tables.views import get_view
@@ -27,6 +30,7 @@ from actstore.ingest.models.sentences import (
 )
 from actstore.ingest.models.tokenisers import TextTokeniser, Tokeniser
 from actstore.store.reader import Store
+from actstore.store.tokens.sentences import key_columns, run_starts
 from actstore.store.tokens.words import has_pieces
 
 # In provenance, it marks a capture whose last words hold the white space that ends their text.
@@ -62,11 +66,19 @@ class Reading:
     def aligned(self, sentences: Iterator[Sentence]) -> Iterator[tuple[Aligned, bool]]:
         """The pieces of each sentence, and whether it continues the one before."""
         pool = "mean" if self._options.per else self.pool  # which links every piece
+        link = for_attention if self._options.attention else align
         aligned = (
-            (align(sentence, pieces, pool, self.tokeniser), sentence.before is not None)
+            (link(sentence, pieces, pool, self.tokeniser), sentence.before is not None)
             for sentence, pieces in encoded(sentences, self.tokeniser)
         )
         return self._chosen.linked(aligned) if self._chosen else aligned
+
+    def text_lengths(self) -> Array:
+        """The rows of each text that the model reads as one."""
+        is_whole = self.is_chat or self._options.context == "document"
+        keys = [key for key in key_columns(self.store) if key == "document_id" or not is_whole]
+        starts = run_starts(self.store, keys)["token_id"].to_numpy()
+        return np.diff(starts, append=self.store.manifest.rows)
 
     def check(self) -> None:
         """Find the faults of a chat template, which must not stop a capture half way."""
@@ -83,6 +95,7 @@ class Reading:
             "tokenizer": tokeniser.fingerprint,
             **self._unusual,
             **options.token_options(),
+            **options.attention_options(),
         }
 
     def alignment_columns(self, stem: str) -> tuple[list[str], bool]:

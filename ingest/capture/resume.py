@@ -20,6 +20,8 @@ _OPTIONS = {
     "window": "--window",
     "special_ids": "the special tokens (--bos, --eos)",
     "untrained_seed": "--seed",
+    "attention_top_k": "--attention-top-k",
+    "attention_threshold": "--attention-threshold",
 }
 
 

@@ -28,7 +28,7 @@ from actstore.common.errors import warn
 from actstore.ingest.capture.passes import Passes, Receiver
 from actstore.ingest.models.model import Model
 from actstore.ingest.models.survey import OUTPUT, rows_agree
-from actstore.ingest.models.taps import Enough
+from actstore.ingest.models.taps import WEIGHTS, Enough
 
 SHORTEST_SLICE = 64
 WARN_LENGTH = 8192  # beyond which a sequence that cannot be sliced is worth a warning
@@ -120,12 +120,13 @@ class Slicer:
         """Whether this way runs, and gives what a single pass gives."""
         ids = self._trial_ids
         tolerance, strict = (0.1, 0.01) if self._model.is_half_precision else (1e-4, 1e-4)
+        square = [name for name, site in self._passes.sites.items() if site.tap.part == WEIGHTS]
         with suppress(Exception):
-            whole = _collect(self._whole, ids)
+            whole = _collect(self._whole, ids, square)
             # Rounding could hide that a model looks ahead, but not in passes of the same shape.
             changed = np.append(ids[:TRIAL_SLICE], ids[: TRIAL_SLICE - 1 : -1])
-            is_causal = _agree(whole, _collect(self._whole, changed), strict, TRIAL_SLICE)
-            return is_causal and _agree(whole, _collect(way, ids), tolerance, len(ids))
+            is_causal = _agree(whole, _collect(self._whole, changed, square), strict, TRIAL_SLICE)
+            return is_causal and _agree(whole, _collect(way, ids, square), tolerance, len(ids))
         return False
 
     @cached_property
@@ -195,11 +196,17 @@ def _head(module: nn.Module, units: int) -> nn.Module:
     return [m for m in module.modules() if isinstance(m, nn.Linear) and m.out_features == units][-1]
 
 
-def _collect(way: Way, ids: Array) -> dict[str, Tensor]:
-    """Read `ids` in this way, and return [position, unit] for each site."""
+def _collect(way: Way, ids: Array, square: Sequence[str]) -> dict[str, Tensor]:
+    """Read `ids` in this way, and return [position, unit] for each site.
+
+    The `square` sites are attention, which gets a zero for each key that a cache does not hold.
+    """
     parts: defaultdict[str, list[Tensor]] = defaultdict(list)
 
     def receive(name: str, values: Tensor, start: int) -> None:
+        if name in square:
+            before = max(start + values.shape[1] - values.shape[3], 0)
+            values = nn.functional.pad(values, (before, len(ids) - before - values.shape[3]))
         rows = values.reshape(values.shape[1], -1)
         parts[name].append(rows.to("cpu", torch.float32, copy=True))
 

@@ -44,19 +44,19 @@ class Windows:
 
     def _emit(self, size: int, served: int, stride: int) -> Aligned:
         assert self._held is not None
-        ids, values, surprisals, n_pieces, status, unclaimed, _ = self._held
-        cuts = [(links, links.pieces.searchsorted(served)) for links in (values, surprisals)]
+        ids, values, surprisals, n_pieces, status, unclaimed, _, queries, keys = self._held
+        cuts = [(x, x.pieces.searchsorted(served)) for x in (values, surprisals, queries)]
         now = [links.take(slice(cut)) for links, cut in cuts]
         later = [links.take(slice(cut, None)).shifted(-stride) for links, cut in cuts]
         waiting = [int(links.rows.min()) - self._completed for links in later if len(links.rows)]
         done = min([len(status), *waiting])
         self._completed += done
         self._begun = max([self._begun, *(int(x.rows.max()) + 1 for x in now if len(x.rows))])
-        self._held = Aligned(ids[stride:], later[0], later[1], n_pieces[done:], status[done:])
+        rest = Aligned(ids[stride:], later[0], later[1], n_pieces[done:], status[done:])
+        self._held = rest._replace(queries=later[2], keys=keys[stride:])
         is_open = self._begun > self._completed
-        return Aligned(
-            ids[:size], now[0], now[1], n_pieces[:done], status[:done], unclaimed, is_open
-        )
+        window = Aligned(ids[:size], now[0], now[1], n_pieces[:done], status[:done], unclaimed)
+        return window._replace(is_open=is_open, queries=now[2], keys=keys[:size])
 
 
 def chunks(windows: Iterable[Aligned], rows: int) -> Iterator[list[Aligned]]:
@@ -84,4 +84,6 @@ def _joined(a: Aligned, b: Aligned) -> Aligned:
         np.concatenate([a.n_pieces, b.n_pieces]),
         np.concatenate([a.status, b.status]),
         a.unclaimed + b.unclaimed,
+        queries=links(a.queries, b.queries),
+        keys=np.concatenate([a.keys, b.keys]),
     )

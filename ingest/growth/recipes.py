@@ -10,8 +10,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from actstore.common.errors import ActstoreError
-from actstore.ingest.models.options import FROM_OUTPUT, Options
-from actstore.store.format.manifest import LayerSpec, Manifest
+from actstore.ingest.models.options import DROPPED_WEIGHT, FROM_OUTPUT, Options
+from actstore.store.format.manifest import ATTENTION_SUFFIX, LayerSpec, Manifest
 from actstore.store.format.stale import STALE, stale_names
 from actstore.store.reader import Store
 
@@ -22,6 +22,7 @@ SPEED_OPTIONS = ("device", "batch_tokens")
 _GIVEN_OPTIONS = {*LOADING_OPTIONS, *SPEED_OPTIONS, "sae", "top_tokens"}
 # In provenance, these may differ between the layers and columns that one pass computes.
 INCIDENTAL = {"tap", "sae", "original_units", "torch", "sample", "alignment_columns", STALE}
+INCIDENTAL |= {DROPPED_WEIGHT}
 
 
 @dataclass
@@ -47,11 +48,17 @@ class Recipe:
         known = {option.name for option in dataclasses.fields(Options)} - _GIVEN_OPTIONS
         before, after = made.get("special_ids", [[], []])
         taps = {n: s.provenance["tap"] for n, s in self.layers.items() if "sae" not in s.provenance}
+        attention = {
+            name.removesuffix(ATTENTION_SUFFIX): taps.pop(name)
+            for name, spec in self.layers.items()
+            if spec.is_attention
+        }
         return Options.of(
             {name: made[name] for name in known & made.keys()}
             | dict.fromkeys(self.columns, True)
             | {
                 "layers": taps,
+                "attention": attention if "attention" in made else None,
                 "dtype": self.dtype,
                 "bos": before[0] if before else False,
                 "eos": after[0] if after else False,
@@ -132,7 +139,9 @@ def _is_recorded(recipes: list[Recipe], given: Options, name: str) -> bool:
     value, stored = getattr(given, name), [name for recipe in recipes for name in recipe.names]
     if name == "prefix":
         return any(layer.startswith(value) for layer in stored)
-    if name == "layers":
+    if name == "attention":
+        stored = [n.removesuffix(ATTENTION_SUFFIX) for n in stored if n.endswith(ATTENTION_SUFFIX)]
+    if name in ("layers", "attention"):
         patterns = value.split(",") if isinstance(value, str) else value
         spelled = [str(pattern).strip().replace(".", "_") for pattern in patterns]
         return all(

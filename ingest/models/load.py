@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from actstore.common.errors import ActstoreError
+from actstore.ingest.models.attention import Eager
 from actstore.ingest.models.families import torch_module, trained, transformer
 from actstore.ingest.models.huggingface import is_transformer
 from actstore.ingest.models.model import UNPADDED, Model
@@ -39,6 +40,8 @@ def load(source: Any, options: Options) -> Model:
         model.module.to(device, None if is_cast else dtype)
     if (forward := options.forward) is not None:
         model.call, model.feedings = lambda module, ids, mask: forward(module, ids), UNPADDED
+    if options.attention is not None:
+        model.call = Eager(model)
     floats = (p.dtype for p in model.module.parameters() if p.is_floating_point())
     model.provenance |= {
         "model": f"{model.name} (untrained)" if options.untrained else model.name,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from actstore.common.arrays import Array
-from actstore.common.errors import ActstoreError, unknown, whole_number
+from actstore.common.errors import ActstoreError, positive, unknown, whole_number
 from actstore.store.layers.layer_group import storage_dtype
 
 POOLS = ("last", "first", "mean", "none")
@@ -15,6 +15,8 @@ CONTEXTS = ("sentence", "document")
 FROM_OUTPUT = ("surprisal", "prediction")  # options, and the columns that they add
 ALIGNMENT_COLUMNS = ("n_pieces", "alignment")
 TEXT_OPTIONS = ("special_tokens", "normalise_spaces", "generation_prompt")  # how text is cut
+PRUNING_OPTIONS = ("attention_top_k", "attention_threshold")
+DROPPED_WEIGHT = "dropped_weight"  # in provenance: the mean share that those left out
 COMPUTE_DTYPES = ("float32", "bfloat16", "float16", "float64")
 
 # From a store and a capture's `where` to the ascending ids that fit. The app knows SQL.
@@ -42,6 +44,9 @@ class Options:
     prediction: bool = False
     sae: Mapping[str, Any] | None = None
     top_tokens: int = 10
+    attention: Layers = None
+    attention_top_k: int | None = None
+    attention_threshold: float | None = None
     untrained: bool = False
     seed: int = 0
     device: Any = None
@@ -72,7 +77,27 @@ class Options:
         """The text options that are set, as provenance records them."""
         return {name: True for name in TEXT_OPTIONS if getattr(self, name)}
 
+    def attention_options(self) -> dict[str, Any]:
+        """As provenance records them. `attention` marks all that its kernel computed."""
+        pruning = {key: vars(self)[key] for key in PRUNING_OPTIONS if vars(self)[key] is not None}
+        return {} if self.attention is None else {"attention": True, **pruning}
+
+    def _check_attention(self) -> None:
+        if isinstance(self.attention, bool):
+            self.attention = "block*" if self.attention else None
+        if self.attention_top_k is not None:
+            self.attention_top_k = whole_number("attention_top_k", self.attention_top_k, 1)
+        if self.attention_threshold is not None:
+            self.attention_threshold = positive("attention_threshold", self.attention_threshold)
+            if self.attention_threshold >= 1:
+                raise ActstoreError("A head's weights add up to 1. Give a threshold below that.")
+        if self.attention is None and (self.attention_top_k or self.attention_threshold):
+            raise ActstoreError("Name the blocks whose attention is stored: --attention 'block*'.")
+        if self.attention and self.per:
+            raise ActstoreError("Attention is stored for tokens. Capture it without --per.")
+
     def __post_init__(self) -> None:
+        self._check_attention()
         self.dtype = storage_dtype(self.dtype)
         self.prefix = f"{str(self.prefix).removesuffix('_')}_" if self.prefix else ""
         self.seed = whole_number("seed", self.seed, 0, 2**63)

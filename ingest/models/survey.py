@@ -19,7 +19,7 @@ from actstore.common.errors import ActstoreError
 from actstore.ingest.models.inner_layers import inner_taps
 from actstore.ingest.models.model import Feeding, Model
 from actstore.ingest.models.residual import check_named_layers
-from actstore.ingest.models.taps import Tap, listening, module_taps
+from actstore.ingest.models.taps import WEIGHTS, Tap, listening, module_taps
 
 OUTPUT = ""  # the name of what a call returns
 INPUT = ".input"  # after a module's path
@@ -45,7 +45,8 @@ class Site(NamedTuple):
             b, t = (b + 1, b) if self.time_first else (b, b + 1)
         values = values.movedim((b, t), (0, 1))
         values = values[:, :time] if self.tap.padded else values
-        if values.shape[:2] != (batch, time) or math.prod(values.shape[2:]) != self.units:
+        units = values.shape[2] if self.tap.part == WEIGHTS else math.prod(values.shape[2:])
+        if values.shape[:2] != (batch, time) or units != self.units:
             raise ValueError(f"the {self.tap} has the unexpected shape {tuple(values.shape)}")
         return values
 

@@ -1,6 +1,7 @@
 """Hooks that report the values at chosen places in a forward pass."""
 
 import functools
+import inspect
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -12,6 +13,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from actstore.ingest.models.recurrent import GATES, Gate, gate_values
+
+WEIGHTS = "weights"  # of an attention module: [batch, head, query, key]
 
 Receiver = Callable[[str, Tensor | None], None]
 
@@ -29,7 +32,7 @@ class Normalised(NamedTuple):
 
 
 class Tap(NamedTuple):
-    """A place in a model: a module's "output", its "input", or a gate of a recurrent one."""
+    """A place in a model: a module's "output", "input" or WEIGHTS, or a gate of a recurrent one."""
 
     path: str
     part: str | Gate = "output"
@@ -102,7 +105,7 @@ def listening(root: nn.Module, taps: Mapping[str, Tap], receive: Receiver) -> It
         yield
 
 
-def _before(parts: dict[str, Any], receive: Receiver, module: Any, args: Any, kwargs: Any) -> None:
+def _before(parts: dict[str, Any], receive: Receiver, module: Any, args: Any, kwargs: Any) -> Any:
     gates = {name: part for name, part in parts.items() if not isinstance(part, str)}
     if gates:
         given = dict(zip(("input", "hx"), args, strict=False)) | kwargs
@@ -112,12 +115,24 @@ def _before(parts: dict[str, Any], receive: Receiver, module: Any, args: Any, kw
     for name, part in parts.items():
         if part == "input":
             receive(name, first_tensor(args or kwargs))
+    return _asking_for_weights(module, args, kwargs) if WEIGHTS in parts.values() else None
+
+
+def _asking_for_weights(module: nn.Module, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """The arguments with which an attention module returns its weights. Most always do."""
+    names, flag = [*inspect.signature(type(module).forward).parameters][1:], "output_attentions"
+    if flag in names[: len(args)]:
+        return (*args[: names.index(flag)], True, *args[names.index(flag) + 1 :]), kwargs
+    return args, kwargs | ({flag: True} if flag in names else {})
 
 
 def _after(parts: dict[str, Any], receive: Receiver, module: Any, args: Any, output: Any) -> None:
     for name, part in parts.items():
         if part == "output":
             receive(name, first_tensor(output))
+        elif part == WEIGHTS:  # which follow the output, and any bias of positions
+            items = reversed(output[1:]) if isinstance(output, tuple | list) else ()
+            receive(name, next((x for x in items if isinstance(x, Tensor) and x.ndim == 4), None))
 
 
 def first_tensor(value: Any) -> Tensor | None:

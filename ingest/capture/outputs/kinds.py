@@ -3,6 +3,7 @@
 from collections import Counter
 
 from actstore.common.errors import ActstoreError
+from actstore.ingest.capture.outputs.attention import Attention
 from actstore.ingest.capture.outputs.features import Features
 from actstore.ingest.capture.outputs.layers import Layers
 from actstore.ingest.capture.outputs.output import Output
@@ -11,7 +12,7 @@ from actstore.ingest.models.model import Model
 from actstore.ingest.models.options import Options
 from actstore.ingest.models.survey import Survey
 
-KINDS: list[type[Output]] = [Layers, Features, Surprisal, Prediction]
+KINDS: list[type[Output]] = [Layers, Features, Attention, Surprisal, Prediction]
 
 
 def outputs_for(model: Model, survey: Survey, options: Options) -> list[Output]:

@@ -19,7 +19,8 @@ INITIAL = {"mean": 0.0, "max": -torch.inf}  # of a row that several pieces are p
 
 class Layers(Output):
     def __init__(self, model: Model, survey: Survey, options: Options) -> None:
-        wanted = [] if options.layers is None and options.sae else options.layers
+        is_other = options.sae or options.attention
+        wanted = [] if options.layers is None and is_other else options.layers
         self.sites = choose(model, survey, wanted, options.prefix)
         self.layers = tuple(self.sites)
 

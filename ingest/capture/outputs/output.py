@@ -12,6 +12,7 @@ from torch import Tensor
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError
 from actstore.ingest.capture.alignment import Links
+from actstore.ingest.capture.reading import Reading
 from actstore.ingest.models.model import Model
 from actstore.ingest.models.options import Options
 from actstore.ingest.models.survey import Site, Survey
@@ -47,6 +48,8 @@ class Batch(NamedTuple):
     sequences: list[Array]  # with their special tokens
     values: Picks  # the pieces that give rows their values
     scored: Picks  # the position before each piece that a row is scored on, which may be -1
+    queries: Picks  # for attention, all pieces of each row
+    keys: list[Array]  # and the token that each position of each sequence counts for, or -1
 
 
 class Chunk(NamedTuple):
@@ -121,12 +124,16 @@ class Output(ABC):
     columns: Mapping[str, str] = {}  # their names, by what they hold
     scores = False  # whether it needs `Batch.scored`
     weights = 0  # that it multiplies each piece by, besides the model's
+    widest = 0  # the values that it hears at once for a piece, if more than a site's units
 
     @abstractmethod
     def __init__(self, model: Model, survey: Survey, options: Options) -> None: ...
 
     @abstractmethod
     def collector(self, model: Model, pool: str) -> Collector: ...
+
+    def expect(self, reading: Reading) -> None:  # noqa: B027
+        """Look at the text that will be read. This comes before `plan`."""
 
     def plan(self, dtype: Any, provenance: dict[str, Any]) -> dict[str, LayerSpec]:
         """Its layers, whose provenance is that of the capture and their own."""
