@@ -111,6 +111,10 @@ capture_options = together(
     click.option("--pool", help="Of a word's pieces: last, first, mean or none.  [default: last]"),
     click.option("--per", metavar="sentence", help="Store one vector each, by --pool or max."),
     click.option("--surprisal", is_flag=True, help="Also store each token's, in nats."),
+    click.option("--surprisal-corrected", is_flag=True, help="With the end of the word counted."),
+    click.option("--pll", is_flag=True, help="Store a masked model's pseudo-log-likelihood."),
+    click.option("--pll-word-l2r", is_flag=True, help="Likewise, masking the rest of the word."),
+    click.option("--lens", is_flag=True, help="Store the surprisal as read from each block."),
     click.option("--prediction", is_flag=True, help="Also store its guess after each token."),
     click.option("--context", default="sentence", help="What it reads: sentence or document."),
     click.option(

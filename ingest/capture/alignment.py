@@ -33,6 +33,15 @@ class Links(NamedTuple):
 NO_LINKS = Links(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))
 
 
+class Blank(NamedTuple):
+    """The piece that a masked model is to guess, in a copy of a window."""
+
+    row: int
+    piece: int
+    id: int
+    columns: tuple[str, ...]  # that the guess counts for
+
+
 class Aligned(NamedTuple):
     """Consecutive rows and their pieces. Links hold token ids, and positions in `ids`.
 
@@ -46,6 +55,8 @@ class Aligned(NamedTuple):
     status: Array
     unclaimed: int = 0  # pieces after a sentence's last word that count only for its surprisal
     is_open: bool = False  # of a window: it has begun a row that the next one completes
+    following: int | None = None  # of a window: the next piece of its text, if there is one
+    blank: Blank | None = None
     # Only for attention: all pieces of each row, and the row that each of `ids` counts for, or -1
     queries: Links = NO_LINKS
     keys: Array = NO_LINKS.rows

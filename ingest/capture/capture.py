@@ -56,7 +56,7 @@ class Capture:
         self._outputs = outputs_for(model, self._survey, options)
         window_size(model, model.tokeniser, options.window)
         self.layers = [name for output in self._outputs for name in output.layers]
-        self._scores = any(output.scores for output in self._outputs)
+        self.scores = any(output.scores for output in self._outputs)
         self._last_reading: Reading | None = None
         if options.token_options() and not self.layers:
             raise ActstoreError("Only layers can hold some tokens or sentences. Name a layer.")
@@ -114,7 +114,7 @@ class Capture:
             if self.is_in(store):
                 say(f"{store.root} already holds this capture.", self._progress)
                 return
-            if self._scores:
+            if self.scores:
                 refuse_cut_sentences(store, "Surprisal")
             capture, begun = self.plan(store), store.manifest.capture
             if begun is None:
@@ -128,7 +128,7 @@ class Capture:
     def is_in(self, store: Store) -> bool:
         """Whether the store holds all of this capture, as it would be made now."""
         inputs = resume.finished_inputs(store.manifest, self.plan(store), self._survey.tolerance)
-        return inputs is not None and inputs == {self.checksum(store, 0, self._scores)}
+        return inputs is not None and inputs == {self.checksum(store, 0, self.scores)}
 
     def checksum(self, store: Store, start: int = 0, scores: bool = False) -> int:
         """That of what the model would read, continued from `start`. It `scores` for surprisal."""
@@ -163,7 +163,7 @@ class Capture:
             )
         for output in self._outputs:
             output.check(reading.tokeniser)
-        rows, cutter = store.manifest.rows, Cutter(self._scores, reading.held)
+        rows, cutter = store.manifest.rows, Cutter(self.scores, reading.held)
         windows, summary = self._windows(reading), cutter.summary
         text_warnings = TextWarnings(reading.tokeniser)
         aligned = reading.aligned(text_warnings.watch(reading.sentences()))

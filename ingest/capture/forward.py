@@ -70,6 +70,8 @@ class Forward:
             for w in windows
             if len(w.values.rows) or len(w.queries.rows) or (scores and len(w.surprisals.rows))
         ]
+        for collector in self.collectors:
+            windows = collector.to_read(windows)
         tokeniser = self._model.tokeniser
         specials = len(tokeniser.prefix) + len(tokeniser.suffix)
         lengths = np.array([len(window.ids) + specials for window in windows])
@@ -87,7 +89,8 @@ class Forward:
         scored = Picks.of([window.surprisals for window in windows], first_row, len(prefix) - 1)
         queries = Picks.of([window.queries for window in windows], first_row, len(prefix))
         keys = [np.concatenate([np.full(len(prefix), -1), window.keys]) for window in windows]
-        batch, links = Batch(sequences, picks, scored, queries, keys), (picks, scored, queries)
+        batch = Batch(sequences, windows, picks, scored, queries, keys)
+        links = picks, scored, queries
 
         def receive(name: str, values: Tensor, start: int) -> None:
             for output, collector in zip(self._outputs, self.collectors, strict=True):
@@ -96,7 +99,8 @@ class Forward:
 
         try:
             if shape[0] == 1 and shape[1] > self._slicer.size:
-                positions = torch.cat([each.positions for each in links]).clamp(min=0)
+                own = scored.positions + 1  # a piece is scored on what follows it too
+                positions = torch.cat([own, *(each.positions for each in links)]).clamp(min=0)
                 needed = range(int(positions.min()), int(positions.max()) + 1)
                 self._slicer.read(sequences[0], needed, receive)
             else:

@@ -44,7 +44,8 @@ class Windows:
 
     def _emit(self, size: int, served: int, stride: int) -> Aligned:
         assert self._held is not None
-        ids, values, surprisals, n_pieces, status, unclaimed, _, queries, keys = self._held
+        ids, values, surprisals, n_pieces, status, unclaimed, *_ = self._held
+        queries, keys = self._held.queries, self._held.keys
         cuts = [(x, x.pieces.searchsorted(served)) for x in (values, surprisals, queries)]
         now = [links.take(slice(cut)) for links, cut in cuts]
         later = [links.take(slice(cut, None)).shifted(-stride) for links, cut in cuts]
@@ -56,7 +57,8 @@ class Windows:
         self._held = rest._replace(queries=later[2], keys=keys[stride:])
         is_open = self._begun > self._completed
         window = Aligned(ids[:size], now[0], now[1], n_pieces[:done], status[:done], unclaimed)
-        return window._replace(is_open=is_open, queries=now[2], keys=keys[:size])
+        window = window._replace(is_open=is_open, following=int(ids[size]))
+        return window._replace(queries=now[2], keys=keys[:size])
 
 
 def chunks(windows: Iterable[Aligned], rows: int) -> Iterator[list[Aligned]]:

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from actstore.common.errors import ActstoreError
-from actstore.ingest.models.options import DROPPED_WEIGHT, FROM_OUTPUT, Options
+from actstore.ingest.models.options import DROPPED_WEIGHT, FROM_OUTPUT, LENS_TAP, MASKING, Options
 from actstore.store.format.manifest import ATTENTION_SUFFIX, LayerSpec, Manifest
 from actstore.store.format.stale import STALE, stale_names
 from actstore.store.reader import Store
@@ -42,6 +42,15 @@ class Recipe:
     def names(self) -> list[str]:
         return [*self.layers, *self.columns.values()]
 
+    @property
+    def lens(self) -> str | None:
+        return next((n for n, s in self.layers.items() if s.provenance["tap"] == LENS_TAP), None)
+
+    def takes(self, role: str) -> bool:
+        """Whether the same run can compute a column with this role, or a layer with this tap."""
+        is_taken = role in self.columns or (role == LENS_TAP and self.lens is not None)
+        return not is_taken and (role in MASKING) == any(own in MASKING for own in self.columns)
+
     def options(self) -> Options:
         """Each option that provenance has under its own name, and those spelled otherwise."""
         made = self.provenance
@@ -57,7 +66,8 @@ class Recipe:
             {name: made[name] for name in known & made.keys()}
             | dict.fromkeys(self.columns, True)
             | {
-                "layers": taps,
+                "layers": {name: tap for name, tap in taps.items() if name != self.lens},
+                "lens": self.lens or False,
                 "attention": attention if "attention" in made else None,
                 "dtype": self.dtype,
                 "bos": before[0] if before else False,
@@ -103,14 +113,14 @@ def recipes_of(manifest: Manifest) -> list[Recipe]:
     def recipe_for(made: dict[str, Any], dtype: str | None, role: str = "") -> Recipe:
         for recipe in recipes:
             is_alike = _key(recipe.provenance) == _key(made) and dtype in (None, recipe.dtype)
-            if is_alike and role not in recipe.columns:
+            if is_alike and recipe.takes(role):
                 return recipe
         recipes.append(Recipe(made, dtype or "float32"))
         return recipes[-1]
 
     for name, spec in manifest.layers.items():
         if {"tap", "weights_crc32c"} <= spec.provenance.keys() and name not in stale:
-            recipe_for(spec.provenance, spec.dtype).layers[name] = spec
+            recipe_for(spec.provenance, spec.dtype, spec.provenance["tap"]).layers[name] = spec
     for group in manifest.columns:
         for name in group.names if "weights_crc32c" in group.provenance else ():
             if name not in stale and (role := next(filter(name.endswith, FROM_OUTPUT), None)):
@@ -151,7 +161,7 @@ def _is_recorded(recipes: list[Recipe], given: Options, name: str) -> bool:
     if name == "revision":  # a branch is recorded as its commit, and the weights are checked
         return bool(recipes)
     recorded = [getattr(recipe.options(), name) for recipe in recipes]
-    if name in ("bos", "eos") and value is True:  # recorded as an id, which may be 0
+    if name in ("bos", "eos", "lens") and value is True:  # recorded as a name, or an id such as 0
         return any(id is not False for id in recorded)
     return value in recorded
 

@@ -182,7 +182,7 @@ class Repeats:
         """Run a recipe on the new rows, or else say why it cannot be repeated."""
         recipe, capture, prefix = self._recipes[number], self._capture(number), self._prefix(number)
         recorded, rows = recipe.provenance, self._store.manifest.rows
-        scores, start = "surprisal" in recipe.columns, recorded.get("input_crc32c", 0)
+        scores, start = capture.scores, recorded.get("input_crc32c", 0)
         checksum = None
         if "where" in recorded:
             try:

@@ -8,11 +8,12 @@ from torch import Tensor, nn
 
 from actstore.ingest.models.huggingface import (
     has_encoder,
-    is_language_model,
     is_transformer,
+    needs_head,
     without_adapter,
 )
 from actstore.ingest.models.model import Feeding, Model
+from actstore.ingest.models.options import Options
 from actstore.ingest.models.taps import Tap
 from actstore.ingest.models.tokenisers import Tokeniser
 
@@ -32,10 +33,10 @@ _CONTEXT_LENGTHS = (
 )
 
 
-def describe(module: Any, name: str, tokeniser: Tokeniser) -> Model:
+def describe(module: Any, name: str, tokeniser: Tokeniser, options: Options) -> Model:
     """Name the layers of a model of transformers, or of a PeftModel around one."""
     base = without_adapter(module)
-    predicts = is_language_model(base)
+    predicts = needs_head(base, options)
     if has_encoder(base):
         root, prefix = base.get_encoder(), "encoder"
     elif base is not module:  # some adapters need the wrapper's forward

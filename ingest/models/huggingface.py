@@ -71,7 +71,8 @@ def _check_mistral(name: str, tokenizer: Any) -> None:
 def load_module(name: str, options: Options, kind: Any = None) -> tuple[nn.Module, str | None]:
     """The model, and its commit on the Hub.
 
-    Unless `kind` gives its class, only a model that predicts the next piece keeps its head.
+    Unless `kind` gives its class, only a model that predicts the next piece keeps its head, or a
+    masked one if the options have it guess.
     """
     transformers = library()
     trust = {"trust_remote_code": options.trust_remote_code}
@@ -80,7 +81,7 @@ def load_module(name: str, options: Options, kind: Any = None) -> tuple[nn.Modul
         file = transformers.utils.cached_file(name, "config.json", revision=options.revision)
         commit = None if Path(name).exists() else Path(file).parent.name
         config = transformers.AutoConfig.from_pretrained(name, revision=commit, **trust)
-        kind = kind or _auto_class(config)
+        kind = kind or _auto_class(config, bool(options.masking()))
         if options.untrained:
             return kind.from_config(config, dtype=dtype, **trust), commit
         module, report = kind.from_pretrained(
@@ -92,7 +93,7 @@ def load_module(name: str, options: Options, kind: Any = None) -> tuple[nn.Modul
             **trust,
         )
     missing = report["missing_keys"]
-    if not is_language_model(module):
+    if not needs_head(module, options):
         stem = "" if module.base_model is module else f"{module.base_model_prefix}."
         unused = f"{stem}pooler.", f"{stem}decoder."
         missing = [key for key in missing if key.startswith(stem) and not key.startswith(unused)]
@@ -104,14 +105,16 @@ def load_module(name: str, options: Options, kind: Any = None) -> tuple[nn.Modul
     return module, commit
 
 
-def _auto_class(config: Any) -> Any:
+def _auto_class(config: Any, is_masking: bool) -> Any:
     """The class of transformers that loads a checkpoint with this configuration."""
     transformers, names = library(), config.architectures or []
     if any(map(_LANGUAGE_MODEL.search, names)):
         return transformers.AutoModelForCausalLM
     if config.is_encoder_decoder:
         return transformers.AutoModel
-    if any(name.endswith("EncoderModel") for name in names):
+    if is_masking:
+        choices = ["AutoModelForMaskedLM"]
+    elif any(name.endswith("EncoderModel") for name in names):
         choices = ["AutoModelForTextEncoding"]
     elif any(name.endswith(_MULTIMODAL) for name in names):
         choices = [
@@ -137,6 +140,12 @@ def is_language_model(module: Any) -> bool:
     name = type(module).__name__
     is_multimodal = name.endswith(_MULTIMODAL) and not has_encoder(module)
     return is_multimodal or bool(_LANGUAGE_MODEL.search(name))
+
+
+def needs_head(module: Any, options: Options) -> bool:
+    """Whether it has a head that predicts pieces, and that a capture with these options runs."""
+    is_masked = type(module).__name__.endswith("ForMaskedLM")
+    return is_language_model(module) or (is_masked and bool(options.masking()))
 
 
 @contextmanager

@@ -39,7 +39,7 @@ class Model:
     default_layers: Sequence[str] = ()
     path_prefix: str = ""  # users may write it before a path, or leave it out
     max_length: int | None = None
-    predicts: bool = True  # its output may be the logits of the next piece
+    predicts: bool = True  # its output may be the logits of the next piece, or of a masked one
     vocabularies: Sequence[int] = ()  # if any, logits must have one of these widths
     outputs: Sequence[Any] | None = None  # what its logits stand for, if not the pieces
     view: str | None = None  # the only one that it can read, with one piece for each row

@@ -12,7 +12,10 @@ from actstore.store.layers.layer_group import storage_dtype
 POOLS = ("last", "first", "mean", "none")
 SENTENCE_POOLS = ("last", "first", "mean", "max")
 CONTEXTS = ("sentence", "document")
-FROM_OUTPUT = ("surprisal", "prediction")  # options, and the columns that they add
+MASKING = ("pll", "pll_word_l2r")  # options with which the model reads masked copies of the text
+# Options, and the columns that they add. None may end in another, as a prefix can precede it.
+FROM_OUTPUT = ("surprisal", "surprisal_corrected", "prediction", *MASKING)
+LENS_TAP = "logit lens"  # in provenance
 ALIGNMENT_COLUMNS = ("n_pieces", "alignment")
 TEXT_OPTIONS = ("special_tokens", "normalise_spaces", "generation_prompt")  # how text is cut
 PRUNING_OPTIONS = ("attention_top_k", "attention_threshold")
@@ -41,6 +44,10 @@ class Options:
     chat_template: Any = None
     generation_prompt: bool = False
     surprisal: bool = False
+    surprisal_corrected: bool = False
+    pll: bool = False
+    pll_word_l2r: bool = False
+    lens: bool | str = False  # or the name of its layer
     prediction: bool = False
     sae: Mapping[str, Any] | None = None
     top_tokens: int = 10
@@ -72,6 +79,10 @@ class Options:
     def token_options(self) -> dict[str, Any]:
         """Those of `where` and `per` that are set, as provenance records them."""
         return {key: vars(self)[key] for key in ("where", "per") if vars(self)[key] is not None}
+
+    def masking(self) -> list[str]:
+        """The options in MASKING that are set."""
+        return [name for name in MASKING if getattr(self, name)]
 
     def text_options(self) -> dict[str, bool]:
         """The text options that are set, as provenance records them."""
@@ -114,6 +125,13 @@ class Options:
             )
         if not self.per and self.pool not in (None, *POOLS):
             raise unknown("pool", self.pool, POOLS)
+        if self.lens and self.per:
+            raise ActstoreError("The lens is for tokens. Leave --per out, and sum it in SQL.")
+        if self.masking() and (self.layers or self.sae or self.attention or self.token_options()):
+            raise ActstoreError(
+                "For pseudo-log-likelihood the model reads masked copies of all the text. Capture "
+                "layers, attention or a choice of tokens in another call."
+            )
         if self.prediction and self.token_options():
             raise ActstoreError(
                 "A prediction is stored for every token. Capture it alone, without --per or a "

@@ -4,15 +4,19 @@ from collections import Counter
 
 from actstore.common.errors import ActstoreError
 from actstore.ingest.capture.outputs.attention import Attention
+from actstore.ingest.capture.outputs.corrected import CorrectedSurprisal
 from actstore.ingest.capture.outputs.features import Features
 from actstore.ingest.capture.outputs.layers import Layers
+from actstore.ingest.capture.outputs.lens import Lens
+from actstore.ingest.capture.outputs.masked import PseudoLikelihood
 from actstore.ingest.capture.outputs.output import Output
 from actstore.ingest.capture.outputs.scores import Prediction, Surprisal
 from actstore.ingest.models.model import Model
 from actstore.ingest.models.options import Options
 from actstore.ingest.models.survey import Survey
 
-KINDS: list[type[Output]] = [Layers, Features, Attention, Surprisal, Prediction]
+KINDS: list[type[Output]] = [Layers, Features, Attention, Lens]
+KINDS += [Surprisal, CorrectedSurprisal, PseudoLikelihood, Prediction]
 
 
 def outputs_for(model: Model, survey: Survey, options: Options) -> list[Output]:

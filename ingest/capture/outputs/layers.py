@@ -19,7 +19,7 @@ INITIAL = {"mean": 0.0, "max": -torch.inf}  # of a row that several pieces are p
 
 class Layers(Output):
     def __init__(self, model: Model, survey: Survey, options: Options) -> None:
-        is_other = options.sae or options.attention
+        is_other = options.sae or options.attention or options.lens or options.masking()
         wanted = [] if options.layers is None and is_other else options.layers
         self.sites = choose(model, survey, wanted, options.prefix)
         self.layers = tuple(self.sites)

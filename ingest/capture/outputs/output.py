@@ -11,7 +11,7 @@ from torch import Tensor
 
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError
-from actstore.ingest.capture.alignment import Links
+from actstore.ingest.capture.alignment import Aligned, Links
 from actstore.ingest.capture.reading import Reading
 from actstore.ingest.models.model import Model
 from actstore.ingest.models.options import Options
@@ -46,6 +46,7 @@ class Batch(NamedTuple):
     """What the model reads in one pass."""
 
     sequences: list[Array]  # with their special tokens
+    windows: list[Aligned]  # that those are made of
     values: Picks  # the pieces that give rows their values
     scored: Picks  # the position before each piece that a row is scored on, which may be -1
     queries: Picks  # for attention, all pieces of each row
@@ -88,6 +89,10 @@ class Collector(ABC):
 
     def begin(self, chunk: Chunk) -> None:
         self.chunk = chunk
+
+    def to_read(self, windows: list[Aligned]) -> list[Aligned]:
+        """What the model reads for the chunk's windows. Only a lone output may change that."""
+        return windows
 
     @abstractmethod
     def hear(self, site: str, values: Tensor, start: int, batch: Batch) -> None:

@@ -19,19 +19,11 @@ class Surprisal(Output):
     scores = True
 
     def __init__(self, model: Model, survey: Survey, options: Options) -> None:
-        self.sites = (
-            _logits("surprisal", model, survey, model.predicts) if options.surprisal else {}
-        )
+        self.sites = next_piece_logits("surprisal", model, survey) if options.surprisal else {}
         self.columns = {"surprisal": options.prefix + "surprisal"}
-        widths = model.vocabularies
-        if self.sites and widths and (width := self.sites[OUTPUT].units) not in widths:
-            raise ActstoreError(
-                f"The first output of {model.name} has {width:,} units, which is not the size of "
-                "its vocabulary. For surprisal, make forward= return the logits."
-            )
 
     def collector(self, model: Model, pool: str) -> Collector:
-        return _Surprisals(model, pool, self.columns["surprisal"])
+        return Surprisals(model, pool, self.columns["surprisal"])
 
 
 class Prediction(Output):
@@ -44,46 +36,76 @@ class Prediction(Output):
         return _Guesses(model, pool, self.columns["prediction"])
 
 
-def _logits(option: str, model: Model, survey: Survey, is_able: bool) -> dict[str, Site]:
-    if not (is_able and survey.causal and OUTPUT in survey.sites):
+def next_piece_logits(flag: str, model: Model, survey: Survey) -> dict[str, Site]:
+    """The site of the logits of the next piece, which the option `flag` needs."""
+    sites = _logits(flag, model, survey, model.predicts)
+    check_width(flag, model, sites[OUTPUT])
+    return sites
+
+
+def check_width(flag: str, model: Model, output: Site) -> None:
+    if model.vocabularies and output.units not in model.vocabularies:
         raise ActstoreError(
-            f"{option.title()} needs a model that predicts each piece from those before it, "
-            f"and {model.name} does not. Leave --{option} out."
+            f"The first output of {model.name} has {output.units:,} units, which is not the size "
+            f"of its vocabulary. For {flag}, make forward= return the logits."
+        )
+
+
+def _logits(flag: str, model: Model, survey: Survey, is_able: bool) -> dict[str, Site]:
+    if not (is_able and survey.causal and OUTPUT in survey.sites):
+        is_scored = not survey.causal and flag.startswith("surprisal")
+        raise ActstoreError(
+            f"{flag.partition('-')[0].title()} needs a model that predicts each piece from those "
+            f"before it, and {model.name} does not. Leave --{flag} out."
+            + (" A masked model has --pll-word-l2r instead." if is_scored else "")
         )
     return {OUTPUT: survey.sites[OUTPUT]}
 
 
-class _Surprisals(Collector):
-    def __init__(self, model: Model, pool: str, name: str) -> None:
-        super().__init__(model, pool)
-        self._name = name
-
-    def begin(self, chunk: Chunk) -> None:
-        self._rows = torch.from_numpy(np.where(chunk.unscored, np.nan, 0)).float()
-
-    def hear(self, site: str, values: Tensor, start: int, batch: Batch) -> None:
-        self._rows[batch.scored.rows[batch.scored.positions < 0]] = torch.nan  # nothing precedes
-        picks = batch.scored.within(start, values.shape[1])
-        table = surprisals(values, start, batch)
-        self._rows.index_add_(0, picks.rows, table[picks.members, picks.positions - start])
-
-    def end(self) -> dict[str, Any]:
-        return {self._name: self._rows.numpy()}
+def losses(logits: Tensor, targets: Tensor) -> Tensor:
+    """The negative log probability of each target in nats, given logits [target, vocabulary]."""
+    if len(logits) and logits[0].min() >= 0 and abs(logits[0].sum() - 1) < 1e-3:
+        raise ActstoreError("The model gives probabilities. Make forward= return their logarithm.")
+    targets = targets.to(logits.device)
+    found = torch.nn.functional.cross_entropy(logits.float(), targets, reduction="none")
+    if found.isnan().any():
+        raise ValueError(_NAN)
+    return found.cpu()
 
 
 def surprisals(logits: Tensor, start: int, batch: Batch) -> Tensor:
     """[member, time] of the next piece's surprisal in nats, given the logits from `start` on."""
     table = torch.full(logits.shape[:2], torch.nan)
-    if logits[0, 0].min() >= 0 and abs(logits[0, 0].sum() - 1) < 1e-3:
-        raise ActstoreError("The model gives probabilities. Make forward= return their logarithm.")
     for member, ids in enumerate(batch.sequences):
-        targets = torch.from_numpy(ids[start + 1 :][: logits.shape[1]]).to(logits.device)
-        scores = logits[member, : len(targets)].float()
-        losses = torch.nn.functional.cross_entropy(scores, targets, reduction="none")
-        if losses.isnan().any():
-            raise ValueError(_NAN)
-        table[member, : len(targets)] = losses.cpu()
+        targets = torch.from_numpy(ids[start + 1 :][: logits.shape[1]])
+        table[member, : len(targets)] = losses(logits[member, : len(targets)], targets)
     return table
+
+
+def zeros_if_scored(chunk: Chunk) -> Tensor:
+    """For each row 0, to which its pieces' scores are added, or NaN if it has no piece."""
+    return torch.from_numpy(np.where(chunk.unscored, np.nan, 0)).float()
+
+
+class Surprisals(Collector):
+    """Adds up the surprisal of each row's pieces."""
+
+    def __init__(self, model: Model, pool: str, name: str) -> None:
+        super().__init__(model, pool)
+        self.name = name
+
+    def begin(self, chunk: Chunk) -> None:
+        super().begin(chunk)
+        self.rows = zeros_if_scored(chunk)
+
+    def hear(self, site: str, values: Tensor, start: int, batch: Batch) -> None:
+        self.rows[batch.scored.rows[batch.scored.positions < 0]] = torch.nan  # nothing precedes
+        picks = batch.scored.within(start, values.shape[1])
+        table = surprisals(values, start, batch)
+        self.rows.index_add_(0, picks.rows, table[picks.members, picks.positions - start])
+
+    def end(self) -> dict[str, Any]:
+        return {self.name: self.rows.numpy()}
 
 
 class _Guesses(Collector):

@@ -54,7 +54,7 @@ def _describe(module: Any, options: Options, origin: str, commit: str | None) ->
     if tokenizer is None and origin:
         tokenizer = huggingface.load_tokenizer(origin, options, commit)
     name = _short_name(origin) or type(module).__name__
-    return architectures.describe(module, name, make_tokeniser(tokenizer, options))
+    return architectures.describe(module, name, make_tokeniser(tokenizer, options), options)
 
 
 def _short_name(origin: str) -> str:
