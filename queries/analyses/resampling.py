@@ -16,7 +16,7 @@ from actstore.queries.data import Data
 from actstore.queries.selection.shuffle import mix
 from actstore.queries.selection.tokens import Block, Tokens
 from actstore.queries.sql.parse.arguments import Expressions, named
-from actstore.store.tokens.sentence_columns import sentence_columns
+from actstore.store.tokens.sentence_columns import shared_keys
 from actstore.store.tokens.sentences import key_columns
 
 FOLDS = 50
@@ -46,7 +46,10 @@ def group_keys(data: Data, group: Expressions) -> dict[tuple[str, str], str]:
 def _own_groups(data: Data) -> dict[str, str]:
     """The sentences of one record, or else of one conversation, or else each sentence."""
     keys = named(data.store, key_columns(data.store), "group")
-    names = sentence_columns(data.store).keys()
+    # The store of a result may have some of these columns in `tokens` too.
+    names = {
+        *map(str.lower, data.store.schema("sentences").names if shared_keys(data.store) else ())
+    }
     if names >= CONVERSATION_COLUMNS and "document_id" in keys:
         keys["sentence_id"] = "(CASE WHEN turn IS NULL THEN sentence_id END)"
     if names >= PAIR_COLUMNS:  # a store that has grown may have other sentences too

@@ -260,3 +260,20 @@ def test_the_commands_store_messages_and_the_ends_of_turns(tmp_path, monkeypatch
     assert_close(vectors("s", "final"), states(ids)[-1:])
     assert_close(vectors("s", "a_final"), states(ids)[ends[::2]])
     assert_close(vectors("w", "final"), states(ids)[ends - 1])
+
+
+@pytest.mark.parametrize(
+    ("other", "cause"),
+    [
+        ({"bos": False}, "start or end"),
+        ({"context": "document"}, "context"),
+        ({"pool": "max"}, "pool"),
+    ],
+)
+def test_a_probe_warns_of_a_store_that_was_read_otherwise(tmp_path, other, cause):
+    frame = {"text": [" ".join(words) for words in SENTENCES[3:]], "label": [0, 1] * 11}
+    options = OPTIONS | {"per": "sentence", "pool": "mean"}
+    fitted = actstore.from_corpus(frame, tmp_path / "a", **options)
+    probe = fitted.probe("final", "label", split="if(sentence_id < 16, 'train', 'test')")
+    with pytest.warns(actstore.ActstoreWarning, match=f"differ in the .?{cause}"):
+        probe.score(actstore.from_corpus(frame, tmp_path / "b", **options | other))

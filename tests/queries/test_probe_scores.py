@@ -264,13 +264,26 @@ def test_a_probe_of_sentences_is_scored_on_another_store(tmp_path, real_tiles):
         (row,) = probe.score(other, "2 * label").to_pandas().iloc
     assert row.test == pytest.approx(model.score(x[::-1], 2 * y))
     with pytest.warns(ActstoreWarning, match="was trained on"):
-        probe.score(ds)
+        probe.score(ds, where="sentence_id < 20")
+    assert probe.score(ds, where="split = 'test'").to_pandas().test[0] == probe.to_pandas().test[0]
     with pytest.raises(ActstoreError, match="has only others"):
         probe.score(other, "label::VARCHAR")
     with pytest.raises(ActstoreError, match="fitted to 4 units"):
         probe.score(store(tmp_path / "c", {"y": y}, h=x[:, :3]))
     with pytest.warns(ActstoreWarning, match="always 0 or 1.*model='logistic'"):
         assert other.probe("h", "label").to_pandas().metric[0] == "r2"
+
+
+def test_labels_that_are_numbers(tmp_path, real_tiles):
+    x = np.random.default_rng(0).normal(size=(90, 3)).astype(np.float32)
+    prompts = pd.DataFrame({"text": [f"prompt number {n} ." for n in range(90)]})
+    prompts = prompts.assign(two=[0, 1, None] * 30, three=[0, 1, 2] * 30, halves=[0, 0.5] * 45)
+    ds = with_vectors(tmp_path / "a", prompts, x)
+    rows = ds.sql("SELECT token_id, two::INT AS y, h FROM tokens").to_store(tmp_path / "b")
+    probes = ds.probe("h", "two"), rows.probe("h", "y"), ds.probe("h", "halves")
+    assert [probe.to_pandas().metric[0] for probe in probes] == ["accuracy", "accuracy", "r2"]
+    with pytest.warns(ActstoreWarning, match="always 0, 1 or 2.*model='logistic'"):
+        ds.probe("h", "three")
 
 
 @pytest.mark.parametrize("kind", ["pairs", "conversations"])
@@ -290,6 +303,11 @@ def test_the_sentences_of_a_record_stay_together(tmp_path, real_tiles, kind):
     assert own.to_pandas().cv.max() < 0 and named.to_pandas().cv.min() > 0.5
     with pytest.warns(ActstoreWarning, match="cuts through 60"):
         ds.rank("h", "y", held_out="sentence_id % 2 = 0")
+    named = "field, record_id" if kind == "pairs" else "role, turn"
+    query = f"SELECT token_id, {named}, h FROM tokens WHERE h[0] IS NOT NULL"
+    rows = ds.sql(query).to_store(tmp_path / "t")
+    probe = rows.probe("h", "y", alpha=[1, 9], split="if(sentence_id < 90, 'train', 'test')")
+    assert probe.to_pandas().cv.max() < 0
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ PENALTIES: dict[str, list[str | None]] = {
     "mean_difference": [None],
 }
 MAX_ITER = {"lasso": 10_000, "logistic": 300}
+FEW_LABELS = 10  # so few whole numbers may stand for classes
 
 
 class Options(NamedTuple):
@@ -35,20 +36,25 @@ class Options(NamedTuple):
     metric: str | None
     fpr: float | None
 
-    def model_for(self, name: str, tokens: Tokens, is_of_sentences: bool) -> str:
-        """The model for tokens with the column "target"."""
+    def model_for(self, name: str, tokens: Tokens, is_label: bool) -> str:
+        """The model for tokens with the column "target", which may be the label of whole texts."""
         target = tokens.empty.values["target"]
         if self.model:
             return self.model
         if not is_number(target) or self.metric in OF_CLASSES or self.fpr is not None:
             return "logistic"
-        is_whole = pa.types.is_integer(target.type) and self.metric is None
-        if is_whole and len(values := labels_of(tokens, "target", 2).to_pylist()) == 2:
-            if is_of_sentences:
+        if self.metric is not None or not (is_label or pa.types.is_integer(target.type)):
+            return "ridge"
+        most = FEW_LABELS if is_label else 2
+        values = labels_of(tokens, "target", most).to_pylist()
+        # pandas makes floats of whole numbers if one is missing.
+        if 2 <= len(values) <= most and all(value % 1 == 0 for value in values):
+            if is_label and len(values) == 2:
                 return "logistic"
             warn(
-                f"{name} is always {values[0]} or {values[1]}, and as a number it is regressed. To "
-                "classify it, give model='logistic' (--model); model='ridge' ends this warning."
+                f"{name} is always {', '.join(map(str, values[:-1]))} or {values[-1]}, and as a "
+                "number it is regressed. To classify it, give model='logistic' (--model); "
+                "model='ridge' ends this warning."
             )
         return "ridge"
 

@@ -23,6 +23,7 @@ from actstore.queries.data import Data, only_held, require_some
 from actstore.queries.engine.row_job import Units
 from actstore.queries.selection.tokens import Tokens
 from actstore.queries.sql.parse.arguments import Expressions, listed
+from actstore.store.reader import Store
 from actstore.store.tokens.sentence_columns import sentence_columns
 
 # Ridge at its default alpha gets a warning if it has so many units, and this gap in R squared.
@@ -63,8 +64,7 @@ def probe(
         raise ActstoreError("A control task labels words. Say which column has them (word=).")
     tokens = data.select(where, chosen)
     held = held_tokens(sources, tokens)
-    is_of_sentences = wanted.strip('()"').lower() in sentence_columns(data.store)
-    settings = options.settings(options.model_for(name, held[0], is_of_sentences))
+    settings = options.settings(options.model_for(name, held[0], _is_label(data.store, wanted)))
     trainer = Trainer(data, settings, options.metric_for(settings), seed)
 
     if split is not None:
@@ -92,6 +92,15 @@ def probe(
     found = Probes(table, name, settings, trainer.metric, trained, merits, target)
     _warn_of_doubts(found)
     return found
+
+
+def _is_label(store: Store, sql: str) -> bool:
+    """Whether a target is a column of `sentences`, or any column of the store of a result."""
+    names = {*sentence_columns(store)}
+    made = store.manifest.provenance.get("query")
+    if isinstance(made, dict) and {"sql", "store"} <= made.keys():
+        names |= {*map(str.lower, store.schema("tokens").names)}
+    return sql.strip('()"').lower() in names
 
 
 def held_tokens(sources: list[Units], tokens: Tokens) -> list[Tokens]:
@@ -188,5 +197,8 @@ def _on_units(sweep: _Sweep, units: UnitsFor) -> tuple[pa.Table, list[Trained]]:
         columns["selectivity"] = scores["test"] - columns["control"]
         converged &= [fit.converged for fit in other.fits]
     columns |= {f"n_{name}": count for name, count in zip(SPLITS, counts, strict=True)}
-    trained = [Trained(source, fit, labels, centre, t) for fit, t in zip(fits, tests, strict=True)]
+    trained = [
+        Trained(source, fit, labels, centre, task.seen, test)
+        for fit, test in zip(fits, tests, strict=True)
+    ]
     return table_of({**columns, "converged": converged}), trained

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from actstore.common.arrays import Array
+from actstore.common.arrays import Array, ceil_div
 from actstore.common.errors import ActstoreError
 from actstore.queries.analyses import resampling
 from actstore.queries.analyses.classes import labels_of
@@ -21,6 +21,8 @@ from actstore.queries.selection.labels import places
 from actstore.queries.selection.rows import Rows, SelectedRows
 from actstore.queries.selection.targets import as_numbers
 from actstore.queries.selection.tokens import Block, Tokens
+
+MOST_SEEN = 1 << 17
 
 T = TypeVar("T")
 Target = Callable[[Block], Array]  # numbers, or places among the labels
@@ -64,6 +66,12 @@ class Task:
         """Their groups are their classes, if they have any."""
         read = self.split, self.target, self.labels is not None
         return self.tokens.rows(functools.partial(_training_rows, *read))
+
+    @functools.cached_property
+    def seen(self) -> Array:
+        """The ids of the training tokens, or of every so many if they are very many."""
+        step = ceil_div(int(self.counts[TRAIN]), MOST_SEEN)
+        return np.concatenate([b.rows[self.split(b) == TRAIN][::step].copy() for b in self.tokens])
 
     def remembered(self, key: Any, compute: Callable[[], T]) -> T:
         """What all the layers with this task share is computed once."""

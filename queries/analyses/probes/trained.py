@@ -27,6 +27,7 @@ class Trained(NamedTuple):
     fit: Fit
     labels: pa.Array | None
     centre: float | Array  # as a `Learner` has it
+    seen: Array  # as its `Task` has them
     test: Test
 
     def predict(self, vectors: Array) -> Array:

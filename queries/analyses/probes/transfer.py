@@ -14,7 +14,7 @@ from actstore.queries.analyses.probes.probe import held_tokens
 from actstore.queries.analyses.probes.scoring import Scorer
 from actstore.queries.analyses.probes.splits import TEST
 from actstore.queries.analyses.probes.task import Task
-from actstore.queries.analyses.probes.trained import Probes, tested
+from actstore.queries.analyses.probes.trained import Probes, Trained, tested
 from actstore.queries.analyses.tables import stacked, table_of
 from actstore.queries.data import Data, require_some
 from actstore.queries.engine.row_job import Units
@@ -22,7 +22,16 @@ from actstore.queries.sql.parse.arguments import Expressions
 
 CARRIED = ("layer", "k", "alpha", "units", "metric", "fpr")
 # In a layer's provenance: what a probe's weights mean nothing without.
-SAME_VECTORS = ("weights_crc32c", "tap", "per", "pool")
+SAME_VECTORS = {
+    "weights_crc32c": "model's weights",
+    "tap": "module that they read",
+    "per": "`per`",
+    "pool": "`pool`",
+    "context": "`context`",
+    "special_ids": "start or end tokens (`bos`, `eos`)",
+    "chat_template_sha256": "chat template",
+    "original_units": "units that a copy kept",
+}
 
 
 def score(
@@ -32,11 +41,16 @@ def score(
     given = probes.expression if target is None else target
     runs = [list(run) for _, run in itertools.groupby(probes.trained, lambda t: id(t.source))]
     sources = [_twin(data, run[0].source) for run in runs]
-    _warn_of_mixups([run[0].source for run in runs], sources, where)
+    _warn_of_mixups([run[0].source for run in runs], sources)
     name, wanted = data.expression(given, "target")
     tokens = data.select(where, {"target": wanted, **resampling.group_keys(data, group)})
     held, has_classes = held_tokens(sources, tokens), probes.settings.has_classes
     tasks = {some: Task.of(name, some, splits.all_test, has_classes, TEST) for some in set(held)}
+    if any(map(_has_seen, (run[0] for run in runs), sources, map(tasks.__getitem__, held))):
+        warn(
+            "These tokens include some that the probe was trained on, so its scores are too good. "
+            "Choose others (where=)."
+        )
     tables, trained, strays = [], [], set()
     for run, source, task in zip(runs, sources, map(tasks.__getitem__, held), strict=True):
         centre, labels = run[0].centre, run[0].labels
@@ -74,19 +88,22 @@ def _twin(data: Data, source: Units) -> Units:
     return Units(layer, source.units)
 
 
-def _warn_of_mixups(fitted: list[Units], sources: list[Units], where: str | None) -> None:
+def _has_seen(trained: Trained, source: Units, task: Task) -> bool:
+    ours, theirs = trained.source.layer, source.layer
+    if ours.spec.id != theirs.spec.id or ours.place.root != theirs.place.root:
+        return False
+    return any(np.isin(block.rows, trained.seen).any() for block in task.tokens)
+
+
+def _warn_of_mixups(fitted: list[Units], sources: list[Units]) -> None:
     for ours, theirs in zip(fitted, sources, strict=True):
         one, other = ours.layer.spec, theirs.layer.spec
-        if one.id == other.id and ours.layer.place.root == theirs.layer.place.root and not where:
-            warn("These tokens include those that the probe was trained on. Choose some (where=).")
-            return
         are_captured = "tap" in one.provenance and "tap" in other.provenance
         keys = [key for key in SAME_VECTORS if one.provenance.get(key) != other.provenance.get(key)]
         if are_captured and keys:
-            what = "model's weights" if keys[0] == "weights_crc32c" else f"`{keys[0]}`"
             warn(
-                f"The two captures of {ours.layer.name} differ in the {what}, so the probe may "
-                "not be reading what it was fitted to."
+                f"The two captures of {ours.layer.name} differ in the {SAME_VECTORS[keys[0]]}, so "
+                "the probe may not be reading what it was fitted to."
             )
             return
 
