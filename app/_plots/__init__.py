@@ -1,4 +1,4 @@
-"""The plots of results. Only `canvas` imports matplotlib, which takes half a second."""
+"""The plots of results. Only `rendering` imports matplotlib, which takes half a second."""
 
 from actstore._plots import distributions, layers, units, words
 

@@ -4,7 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from actstore._plots import style
-from actstore._plots.style import Figure, text
+from actstore._plots.canvas import Canvas
+from actstore._plots.style import text
 from actstore.common.arrays import Array
 
 BASELINES = {"word": ("word identity", "--"), "majority": ("majority", ":")}
@@ -12,15 +13,15 @@ METRICS = {"r2": "R²", "auroc": "AUROC", "macro_f1": "macro F1"}
 
 
 def probes(
-    figure: Figure, table: pa.Table, target: str, penalty: str | None, merits: Array
+    canvas: Canvas, table: pa.Table, target: str, penalty: str | None, merits: Array
 ) -> None:
     """A path for each layer if there are several alphas, or else one point for each layer."""
     table = table.append_column("merit", pa.array(merits, from_pandas=True))
     by_layer = style.parts(table, ["layer"])
     splits = [name for name in ("test", "dev", "train") if name in table.column_names]
     scored = next((name for name in splits if table[name].null_count < len(table)), splits[-1])
-    is_path, axes, entries = len(table) > len(by_layer), figure.subplots(), {}
-    figure.set_size_inches(max(8, 0.25 * len(by_layer) + 3), 4.4)
+    is_path, entries = len(table) > len(by_layer), {}
+    axes = canvas.axes(max(8, 0.25 * len(by_layer) + 3), 4.4)
     if is_path:
         along = "units" if penalty == "l1" else "alpha"
         if "k" in table.column_names and len(table["k"].unique()) > 1:
@@ -53,7 +54,7 @@ def probes(
     metric = _metric(table)
     interval = ", with 95% interval" if scored == "test" else ""
     axes.set(title=title, ylabel=f"{scored} {metric}{interval}")
-    style.legend(figure, entries.values(), entries)
+    canvas.legend(entries.values(), entries)
 
 
 def _best_of_each_k(rows: pa.Table) -> pa.Table:
@@ -67,11 +68,10 @@ def _metric(table: pa.Table) -> str:
     return METRICS.get(name, name) + rate
 
 
-def differences(figure: Figure, table: pa.Table) -> None:
+def differences(canvas: Canvas, table: pa.Table) -> None:
     """A series for each layer that the others are compared with."""
     by_other, names = style.parts(table, ["other"]), table["layer"].unique().to_pylist()
-    figure.set_size_inches(max(8, 0.25 * len(names) + 3), 4.4)
-    axes, entries = figure.subplots(), {}
+    axes, entries = canvas.axes(max(8, 0.25 * len(names) + 3), 4.4), {}
     shown = list(by_other.items())[: style.MAX_SERIES]
     for number, ((other,), rows) in enumerate(shown):
         x = np.array([names.index(name) for name in rows["layer"].to_pylist()], float)
@@ -84,26 +84,25 @@ def differences(figure: Figure, table: pa.Table) -> None:
     style.name_ticks(axes, names)
     axes.set(xlim=(-0.5, len(names) - 0.5), ylabel=f"test {_metric(table)}, with 95% interval")
     axes.set_title(f"Paired differences{style.first_of(len(shown), len(by_other))}")
-    style.legend(figure, entries.values(), entries, "minus")
+    canvas.legend(entries.values(), entries, "minus")
 
 
-def scree(figure: Figure, table: pa.Table, layer: str) -> None:
-    axes, x = figure.subplots(), np.asarray(table["component"])
+def scree(canvas: Canvas, table: pa.Table, layer: str) -> None:
+    axes, x = canvas.axes(), np.asarray(table["component"])
     bars = axes.bar(x, 100 * np.asarray(table["share"]), color=style.BLUE)
     total = 100 * np.asarray(table["cumulative"])
     (line,) = axes.plot(x, total, marker="o" if len(x) <= 50 else "", color=style.ORANGE)
     axes.set(xlabel="component", ylabel="% of variance", title=f"Principal components of {layer}")
     axes.locator_params(axis="x", integer=True)
-    style.legend(figure, [line, bars], ["cumulative", "each"])
+    canvas.legend([line, bars], ["cumulative", "each"])
 
 
-def similarity(figure: Figure, table: pa.Table) -> None:
+def similarity(canvas: Canvas, table: pa.Table) -> None:
     rows, columns = (table[name].unique().to_pylist() for name in ("layer", "other"))
     matrix = np.asarray(table["cka"]).reshape(len(rows), len(columns))
     side = 0.55 if max(matrix.shape) <= 14 else 0.22
-    figure.set_size_inches(3.5 + side * len(columns), 2 + side * len(rows))
-    axes = figure.subplots()
-    figure.colorbar(axes.imshow(matrix, "viridis", vmin=0, vmax=1, aspect="auto"))
+    axes = canvas.axes(3.5 + side * len(columns), 2 + side * len(rows))
+    canvas.colorbar(axes.imshow(matrix, "viridis", vmin=0, vmax=1, aspect="auto"))
     axes.set_yticks(range(len(rows)), rows)
     style.name_ticks(axes, columns)
     axes.set_title("Linear CKA")

@@ -1,8 +1,7 @@
-"""What all plots share: colours, harmless text, panels and legends."""
+"""What all plots share: colours, harmless text, ticks and bars."""
 
-import math
-from collections.abc import Collection, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pyarrow as pa
 
@@ -11,18 +10,14 @@ from actstore.common.errors import inert
 
 if TYPE_CHECKING:
     import matplotlib.axes
-    import matplotlib.figure
 
 Axes: TypeAlias = "matplotlib.axes.Axes"
-Figure: TypeAlias = "matplotlib.figure.Figure"
-T = TypeVar("T")
 
 # Okabe and Ito's, which colour-blind readers can tell apart, without the yellow.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#000000")
 BLUE, ORANGE, _, RED = COLOURS[:4]
 GREY, PALE = "#666666", "#DDDDDD"
 LABEL_OF = b"actstore.label_of"  # in a field's metadata: the column of the units that it labels
-MAX_PANELS = 12
 MAX_SERIES = 2 * len(COLOURS)
 
 
@@ -54,29 +49,8 @@ def parts(table: pa.Table, columns: Sequence[str]) -> dict[tuple[Any, ...], pa.T
     return {key: table.take(numbers) for key, numbers in rows.items()}
 
 
-def panels(
-    figure: Figure, title: str, items: Collection[T], size: tuple[float, float], columns: int = 3
-) -> list[tuple[Axes, T]]:
-    """Pair each of the first MAX_PANELS items with a panel of about this size in inches."""
-    shown = min(len(items), MAX_PANELS)
-    columns = min(shown, 2 if shown == 4 and columns > 1 else columns)
-    rows = math.ceil(shown / columns)
-    figure.set_size_inches(max(size[0] * columns, 7), max(size[1] * rows + 0.5, 3.5))
-    figure.suptitle(title + first_of(shown, len(items)))
-    numbered = zip(range(1, shown + 1), items, strict=False)
-    return [(figure.add_subplot(rows, columns, number), item) for number, item in numbered]
-
-
 def first_of(shown: int, count: int) -> str:
     return f" (first {shown} of {count:,})" if shown < count else ""
-
-
-def legend(figure: Figure, handles: Iterable[Any], labels: Iterable[str], title: str = "") -> None:
-    """Put a legend beside the panels, keeping labels that start with an underscore."""
-    labels = list(labels)
-    box = figure.legend(list(handles), ["x"] * len(labels), loc="outside right center", title=title)
-    for entry, label in zip(box.get_texts(), labels, strict=True):
-        entry.set_text(label)
 
 
 def name_ticks(axes: Axes, names: Sequence[str]) -> None:

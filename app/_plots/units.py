@@ -4,7 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from actstore._plots import style
-from actstore._plots.style import Figure, text
+from actstore._plots.canvas import Canvas
+from actstore._plots.style import text
 
 TOP = 15
 SCORES = {
@@ -18,12 +19,12 @@ SCORES = {
 }
 
 
-def ranking(figure: Figure, table: pa.Table, controlled: bool) -> None:
+def ranking(canvas: Canvas, table: pa.Table, controlled: bool) -> None:
     by_target = style.parts(table, ["target", "method"])
     title = "The best units, with 95% intervals"
     sides = ["", "held_out_"] if "held_out_n" in table.column_names else [""]
     size, columns = ((7, 3.6), 2) if "label" in table.column_names else ((4, 3.6), 3)
-    panels = style.panels(figure, title, by_target.items(), size, columns)
+    panels = canvas.panels(title, by_target.items(), size, columns)
     for axes, ((target, method), rows) in panels:
         rows, dots = rows[:TOP], []
         for number, prefix in enumerate(sides):
@@ -40,11 +41,11 @@ def ranking(figure: Figure, table: pa.Table, controlled: bool) -> None:
         axes.set(title=text(target), xlabel="partial r" if controlled else SCORES[method])
         axes.invert_yaxis()
     if len(sides) > 1:
-        style.legend(figure, dots, ["ranked on", "held out"])
+        canvas.legend(dots, ["ranked on", "held out"])
 
 
-def predictors(figure: Figure, table: pa.Table, unit: str) -> None:
-    rows, axes = table[:TOP], figure.subplots()
+def predictors(canvas: Canvas, table: pa.Table, unit: str) -> None:
+    rows, axes = table[:TOP], canvas.axes()
     marks = [
         axes.plot(np.asarray(rows[name]), range(len(rows)), marker, color=colour)[0]
         for name, marker, colour in zip(("precision", "recall"), "os", style.COLOURS, strict=False)
@@ -54,13 +55,13 @@ def predictors(figure: Figure, table: pa.Table, unit: str) -> None:
     axes.grid(axis="y", color=style.PALE, linewidth=0.5)
     axes.set(title=f"The labels that go with {text(unit, 50)}, by F1", xlim=(-0.02, 1.02))
     axes.invert_yaxis()
-    style.legend(figure, marks, ["precision", "recall"])
+    canvas.legend(marks, ["precision", "recall"])
 
 
-def correlations(figure: Figure, table: pa.Table, layer: str, target: str) -> None:
+def correlations(canvas: Canvas, table: pa.Table, layer: str, target: str) -> None:
     groups = style.parts(table, table.column_names[: table.column_names.index("unit")])
     title = f"Each unit of {layer} against {text(target)}"
-    for axes, (key, rows) in style.panels(figure, title, groups.items(), (4, 2.6)):
+    for axes, (key, rows) in canvas.panels(title, groups.items(), (4, 2.6)):
         units, r = np.asarray(rows["unit"]), np.asarray(rows["r"])
         axes.vlines(units, 0, r, color=style.BLUE, linewidth=float(np.clip(200 / len(r), 0.6, 4)))
         axes.axhline(0, color=style.GREY, linewidth=0.5)
@@ -73,15 +74,14 @@ def correlations(figure: Figure, table: pa.Table, layer: str, target: str) -> No
         axes.locator_params(axis="x", integer=True)
 
 
-def means(figure: Figure, table: pa.Table, layer: str) -> None:
+def means(canvas: Canvas, table: pa.Table, layer: str) -> None:
     by = table.column_names[:-2]
     rows = table.take(np.sort(np.argsort(-np.asarray(table["n"]), kind="stable")[:40]))
     matrix = np.array(
         np.broadcast_arrays(*(np.array(v or [None], float) for v in rows["mean"].to_pylist()))
     )
     limit = np.quantile(np.abs(np.nan_to_num(matrix)), 0.99) or 1
-    figure.set_size_inches(8, 1.6 + 0.2 * len(rows))
-    axes = figure.subplots()
+    axes = canvas.axes(8, 1.6 + 0.2 * len(rows))
     image = axes.imshow(
         matrix, "RdBu_r", aspect="auto", vmin=-limit, vmax=limit, interpolation="nearest"
     )
@@ -90,21 +90,20 @@ def means(figure: Figure, table: pa.Table, layer: str) -> None:
     some = f" ({len(rows)} largest of {len(table):,} groups)" if len(rows) < len(table) else ""
     axes.set(xlabel="unit", ylabel=text(", ".join(by)), title=f"The mean of {layer}{some}")
     axes.locator_params(axis="x", integer=True)
-    figure.colorbar(image, extend="both")
+    canvas.colorbar(image, extend="both")
 
 
-def dead(figure: Figure, table: pa.Table, widths: dict[str, int]) -> None:
+def dead(canvas: Canvas, table: pa.Table, widths: dict[str, int]) -> None:
     counts = np.array([table["layer"].to_pylist().count(name) for name in widths])
-    figure.set_size_inches(7, 1.3 + 0.3 * len(widths))
-    axes = figure.subplots()
+    axes = canvas.axes(7, 1.3 + 0.3 * len(widths))
     style.bars(axes, list(widths), 100 * counts / list(widths.values()))
     labels = [f"{n:,} of {width:,}" for n, width in zip(counts, widths.values(), strict=True)]
     axes.bar_label(axes.containers[0], labels, padding=4)  # type: ignore[arg-type]
     axes.set(xlabel="% of units", title="Dead units", xlim=(0, max(1, 1.25 * axes.get_xlim()[1])))
 
 
-def matches(figure: Figure, table: pa.Table, layer: str, other: str) -> None:
-    axes = figure.subplots()
+def matches(canvas: Canvas, table: pa.Table, layer: str, other: str) -> None:
+    axes = canvas.axes()
     axes.hist(np.abs(table["r"].drop_null()), bins=40, range=(0, 1), color=style.BLUE)
     axes.set(xlabel=f"|r| with the best match in {other}", ylabel=f"units of {layer}")
     axes.set_title("How well units match")

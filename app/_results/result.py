@@ -15,13 +15,12 @@ from actstore.store.tables.columns import without_decimals
 
 if TYPE_CHECKING:
     import pandas
-    from matplotlib.figure import Figure
 
     import actstore
 
 HELD_BYTES = 256 << 20
 
-Draw = Callable[..., None]  # of a figure, the table and any details
+Draw = Callable[..., None]  # of a canvas, the table and any details
 
 
 class Result:
@@ -104,15 +103,18 @@ class Result:
         write_store(root, schema, self._batches(), source, list(keys or []), dtype, overwrite)
         return actstore.open(root)
 
-    def plot(self, path: PathLike | None = None) -> "Figure":
-        """Draw an analysis as a matplotlib figure, and save it if `path` names a file."""
-        from actstore._plots.canvas import nothing, render
+    def plot(self, path: PathLike | None = None, *, ax: Any = None) -> Any:
+        """Draw a matplotlib figure and return it, and save it if `path` names a file.
+
+        With `ax`, it draws on those axes of yours instead, and returns them.
+        """
+        from actstore._plots.rendering import nothing, render
 
         if (draw := self._draw) is None:
             raise ActstoreError("Only analyses have a plot. For a query, use .to_pandas().plot().")
         table = self.to_arrow()
         draw = draw if len(table) else nothing
-        return render(lambda figure: draw(figure, table, *self._details), path)
+        return render(lambda canvas: draw(canvas, table, *self._details), path, ax)
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
         reader = pa.RecordBatchReader.from_batches(self._head[0].schema, self._batches())

@@ -3,6 +3,7 @@ import re
 
 import matplotlib.image
 import pytest
+from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 import actstore
@@ -47,6 +48,26 @@ def test_each_analysis_has_a_plot(planted, tmp_path, analyse, texts):
     figure = analyse(planted.ds).plot(tmp_path / "plot.png")
     assert matplotlib.image.imread(tmp_path / "plot.png").std() > 0
     assert set(texts) <= {text.get_text() for text in figure.findobj(Text)}
+
+
+@pytest.mark.parametrize("analyse", [PLOTS[n][0] for n in (0, 2, 3, 10, 16, 18, 22)])
+def test_a_plot_on_given_axes_leaves_the_rest_of_the_figure_alone(planted, analyse):
+    figure = Figure(figsize=(9, 3))
+    left, right = figure.subplots(1, 2)
+    assert analyse(planted.ds).plot(ax=right) is right
+    assert (right.has_data() or right.texts) and not left.has_data()
+    assert all(axes.get_position().x0 > 0.5 for axes in figure.axes if axes is not left)
+    assert figure.get_size_inches().tolist() == [9, 3]
+    assert not figure.legends and not figure.get_suptitle()
+
+
+def test_each_panel_may_be_given_its_axes(planted):
+    ranking, axes = planted.ds.rank("b", ["depth", "pos", "position"]), Figure().subplots(3)
+    assert ranking.plot(ax=axes) is axes
+    assert [panel.get_title() for panel in axes] == ["depth", "pos", "position"]
+    for wrong, message in (axes[:2], "a list of 3 axes"), ("left", "matplotlib axes"):
+        with pytest.raises(actstore.ActstoreError, match=message):
+            ranking.plot(ax=wrong)
 
 
 def test_a_plot_draws_the_tables_numbers(planted):
