@@ -4,6 +4,7 @@ import errno
 import fcntl
 import mmap
 import os
+import signal
 from contextlib import suppress
 from pathlib import Path
 
@@ -60,6 +61,20 @@ def replace_file(path: Path, content: bytes) -> None:
     sync(draft)
     draft.replace(path)
     sync(path.parent)
+
+
+def is_unshared(path: Path) -> bool:
+    """Whether a file is known to have no other name, and to be open in no process.
+
+    Only Linux can tell: it grants a write lease on no other file.
+    """
+    with suppress(AttributeError, OSError), path.open("rb") as file:
+        # Should someone open it just now, the usual signal would end this process.
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+        return os.fstat(file.fileno()).st_nlink == 1
+    return False
 
 
 def prefer_large_pages(mapped: mmap.mmap) -> None:

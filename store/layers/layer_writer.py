@@ -14,6 +14,7 @@ from actstore.store.format.manifest import LayerSpec
 from actstore.store.layers.activations import Activations, DenseActivations, SparseActivations
 from actstore.store.layers.kinds import open_layer
 from actstore.store.layers.layer import Layer, ShardDraft
+from actstore.store.layers.spare import Spare
 
 
 def place(draft: Path, path: Path) -> None:
@@ -38,6 +39,8 @@ class LayerWriter:
         self._layout = self._layer().layout
         self._rows = spec.rows if append else 0
         self._shard: ShardDraft | None = None
+        self._draft = self._layout.folder / "c" / "draft"
+        self._spare = Spare(self._draft)
         self._needs_mark = append
         (self._layout.folder / "c").mkdir(parents=True, exist_ok=append)
 
@@ -68,19 +71,27 @@ class LayerWriter:
         return open_layer(self._root, self.spec.folder, replace(self.spec, **changes))
 
     def _begin_shard(self) -> ShardDraft:
-        """Start the next shard. The rows of a partial one, which may be committed, are copied."""
+        """Start the next shard, with a copy of those rows of a partial one that the draft lacks."""
         number, done = divmod(self._rows, self._layout.shard_rows)
-        self._shard = self._layer().draft_shard(number, self._layout.folder / "c" / "draft")
+        if spare := self._spare.take():
+            self._shard, first = spare
+        else:
+            self._shard, first = self._layer().draft_shard(number, self._draft), self._rows - done
         past = tuple(entry for entry in self.spec.appends if entry[0] < self._rows)
         earlier, units = self._layer(rows=self._rows, appends=past), np.arange(self.spec.units)
         step = earlier.batch_rows(len(units))
-        for start in range(self._rows - done, self._rows, step):
+        for start in range(first, self._rows, step):
             self._shard.write(earlier.batch(np.arange(start, min(start + step, self._rows)), units))
         return self._shard
 
     def _end_shard(self) -> None:
         if self._shard is not None:
-            place(self._shard.finish(), self._layout.path(self._shard.number))
+            draft, path = self._shard.finish(), self._layout.path(self._shard.number)
+            if self._rows % self._layout.shard_rows:
+                self._spare.keep(path, self._shard, self._rows)
+            else:
+                self._spare.forget()
+            place(draft, path)
             self._shard = None
 
 

@@ -18,6 +18,7 @@ from actstore.store.format.layout import MAGIC, TOKEN_IDS, layout_of
 from actstore.store.format.manifest import LAYERS, MANIFEST, TABLES, UNFINISHED, Manifest, Part
 from actstore.store.format.validation import commit, read_manifest
 from actstore.store.format.zarr_group import consolidate
+from actstore.store.layers.spare import SPARE
 
 DRAFT = f".{MANIFEST}.draft"
 WORK = ".work"  # the files of segments that are not committed yet
@@ -138,7 +139,8 @@ def _sweep_layers(root: Path, manifest: Manifest) -> None:
         layout = layout_of(root, spec)
         _cut_back(layout.folder / "zarr.json", layout.zarr_metadata(spec.stored.rows)["shape"][0])
         (layout.folder / ".zarr.json.draft").unlink(missing_ok=True)
-        (layout.folder / "c" / "draft").unlink(missing_ok=True)
+        for name in ("draft", SPARE):
+            (layout.folder / "c" / name).unlink(missing_ok=True)
         for shard in _entries(layout.folder / "c"):
             if shard.name.isdecimal() and int(shard.name) >= layout.shards:
                 shutil.rmtree(shard)

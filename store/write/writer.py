@@ -21,7 +21,7 @@ from actstore.store.write.appender import Appender
 from actstore.store.write.destination import Destination, check_destination, committed
 
 COMMIT_SECONDS = 30
-# The next write after a commit copies each layer's partial shard, so wide stores commit less often.
+# A commit may cost a copy of each layer's last shard, so wide stores commit less often.
 WORK_PER_COMMIT = 20
 
 

@@ -76,7 +76,7 @@ def annotate(root):
 # What is there before, and the change.
 CHANGES = {
     "create": (None, lambda root: write(root, [5, 10], append=True)),
-    "append": (small, lambda root: write(root, [12, 14], append=True)),
+    "append": (small, lambda root: write(root, [11, 12, 14], append=True)),
     "overwrite": (small, lambda root: write(root, [6], -1, overwrite=True)),
     "add": (small, unless_there("x", lambda ds: ds.add_layer("x", VALUES[:10], progress=False))),
     "append sparse": (small_sparse, lambda root: write_sparse(root, 7, append=True)),
@@ -149,7 +149,7 @@ def test_death_before_each_operation(tmp_path, name):
             trial.recover()
     steps = [state for state, _ in itertools.groupby([*seen, trial.end])]
     rows = [len(state.get("tokens", {}).get("word", [])) for state in steps]
-    expected = {"create": [0, 5, 10], "append": [10, 12, 14], "ingest": [0, 9, 9]}
+    expected = {"create": [0, 5, 10], "append": [10, 11, 12, 14], "ingest": [0, 9, 9]}
     expected |= {"overwrite": [10, 6], "ingest over": [10, 5], "append sparse": [5, 7]}
     expected |= {"ingest more": [5, 9]}
     assert rows == expected.get(name, [10, 10])

@@ -1,6 +1,7 @@
 """Writing a shard of a dense layer."""
 
 import mmap
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -57,6 +58,7 @@ class ShardWriter:
     def finish(self) -> Path:
         with self._opened():
             self._flush()
+            self._unpadded = self._checksums
             if self._written % self._layout.spec.tile_rows:
                 self._end_band()
             self._put(self._layout.offset(self._bands(), 0), self._layout.index(self._bands()))
@@ -66,6 +68,12 @@ class ShardWriter:
             self._compress()
         sync(self._draft)
         return self._draft
+
+    def resume(self) -> None:
+        """Undo `finish`. The index is cut off, since it would lie in the next band's padding."""
+        assert not self._layout.spec.compression
+        self._checksums = self._unpadded
+        os.truncate(self._draft, self._layout.offset(self._bands(), 0))
 
     def _compress(self) -> None:
         layout, starts, sizes = self._layout, [], []
