@@ -96,6 +96,42 @@ def _gather_saes(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
+def _gather_edits(command: Callable[..., None]) -> Callable[..., None]:
+    """Pass --ablate, --steer and --patch on as dicts by layer."""
+
+    def some_units(text: str) -> tuple[str, list[int] | None]:
+        layer, colon, numbers = text.partition(":")
+        return layer, [click.INT(number) for number in numbers.split(",")] if colon else None
+
+    def vector(text: str) -> tuple[str, Any]:
+        if ":" not in text.partition("=")[0]:
+            return pairs([text], "--steer")[0]
+        layer, _, amounts = text.partition(":")
+        parts = [part.partition("=") for part in amounts.split(",")]
+        if not all(amount for _, _, amount in parts):
+            raise click.UsageError(f"--steer {text} needs amounts, as in --steer {layer}:17=2.5.")
+        return layer, {unit: click.FLOAT(amount) for unit, _, amount in parts}
+
+    def source(text: str) -> tuple[str, Any]:
+        ((place, stored),) = pairs([text], "--patch")
+        layer, numbers = some_units(place)
+        return layer, stored if numbers is None else {"layer": stored, "units": numbers}
+
+    @functools.wraps(command)
+    def run(**options: Any) -> None:
+        for name, read in {"ablate": some_units, "steer": vector, "patch": source}.items():
+            if len(edits := dict(map(read, options[name]))) < len(options[name]):
+                raise click.UsageError(f"Name each layer in only one --{name}.")
+            options[name] = edits or None
+        command(**options)
+
+    return run
+
+
+ablation_options = together(
+    click.option("--ablate-to", default="zero", help="zero, or the stored layer's mean."),
+    click.option("--edit-where", metavar="SQL", help="Edit only the tokens that fit."),
+)
 loading_options = together(
     click.option("--revision", help="A branch, tag or commit on the Hub."),
     click.option("--tokenizer", metavar="NAME", help="If the model has none of its own."),
@@ -137,6 +173,13 @@ capture_options = together(
     click.option("--attention", metavar="A,B", help="Store the attention of these blocks."),
     click.option("--attention-top-k", type=int, metavar="K", help="Only each head's K heaviest."),
     click.option("--attention-threshold", type=float, metavar="X", help="Only weights from X up."),
+    click.option("--ablate", multiple=True, metavar="LAYER:A,B", help="Switch these units off."),
+    click.option("--steer", multiple=True, metavar="LAYER=FILE", help="Add it; or LAYER:UNIT=X."),
+    click.option("--steer-by", default=1.0, help="Multiply what is added."),
+    click.option("--patch", multiple=True, metavar="LAYER=STORED", help="Put its values in."),
+    click.option("--patch-from", metavar="SQL", help="Those of this token_id."),
+    _gather_edits,
+    ablation_options,
     click.option("--untrained", is_flag=True, help="Draw new weights, for a baseline."),
     click.option("--seed", default=0, help="For those weights."),
     click.option("--batch-tokens", type=int, help="The most pieces in a batch."),

@@ -14,14 +14,17 @@ if TYPE_CHECKING:
     from actstore.store.reader import Store
 
 
-def tokens_where(store: "Store", where: str) -> "Array":
-    """The ascending ids of the tokens that fit a capture's `where`."""
+def tokens_where(store: "Store", where: str, value: str | None = None, null: int = -1) -> "Array":
+    """The ascending ids of the tokens that fit a capture's `where`, or else each one's `value`."""
     from actstore.common.resources import Resources
     from actstore.queries.data import Data
 
     data = Data(store, Resources.parse(None))
-    query = data.selection(where, {"token_id": "token_id"}, {}).query()
-    return data.sql(f"SELECT token_id FROM ({query}) ORDER BY token_id")[0].to_numpy()
+    columns = {"token_id": "token_id"}
+    if value is not None:
+        columns["__id"] = f"coalesce({data.expression(value, 'patch_from')[1]}::BIGINT, {null})"
+    query = data.selection(where, columns, {}).query()
+    return data.sql(f"SELECT {[*columns][-1]} FROM ({query}) ORDER BY token_id")[0].to_numpy()
 
 
 class Changes:
@@ -51,6 +54,10 @@ class Changes:
         `attention` names the blocks whose weights fill the table `attention`. `attention_top_k` and
         `attention_threshold` keep only the heaviest.
 
+        Edits are dicts by layer: `ablate` has units, set to "zero" or "mean" by `ablate_to`;
+        `steer` a vector, a probe or a dict by unit, added `steer_by` times; `patch` a stored layer,
+        read at the token `patch_from`. They apply everywhere, or to the tokens of `edit_where`.
+
         What is stored: `prefix` for the names, `dtype`, `pool` (last, first or mean of a word's
         pieces), `surprisal`, `prediction`, `sae` (a dict from a layer's name to an SAE or its path)
         and `top_tokens`. What is read: `context` (sentence or document),
@@ -59,11 +66,12 @@ class Changes:
         `device`, `compute_dtype`, `batch_tokens`.
         """
         from actstore.ingest.capture.capture import Capture
+        from actstore.ingest.growth.sources import stored_in
         from actstore.ingest.models.options import Options
 
         store = self._writable(on_s3=True).store
         asked = Options.of({"layers": layers, **options})
-        Capture(model, asked, tokens_where, progress).into(store)
+        Capture(model, asked, tokens_where, progress, stored_in(store)).into(store)
         return self
 
     def add_layer(

@@ -60,6 +60,7 @@ class Aligned(NamedTuple):
     # Only for attention: all pieces of each row, and the row that each of `ids` counts for, or -1
     queries: Links = NO_LINKS
     keys: Array = NO_LINKS.rows
+    edited: tuple[Links, ...] = ()  # the pieces that are edited, also where windows overlap
 
 
 def encoded(

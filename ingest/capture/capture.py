@@ -15,6 +15,9 @@ from actstore.common.errors import ActstoreError, warn
 from actstore.common.progress import progress_bar, say
 from actstore.ingest.capture import resume
 from actstore.ingest.capture.cluster import on_cluster
+from actstore.ingest.capture.edits.places import Places, Stored
+from actstore.ingest.capture.edits.plan import EditPlan
+from actstore.ingest.capture.edits.tokens import EditedTokens
 from actstore.ingest.capture.jobs import Cutter, Done, Job, Runner, total_sums
 from actstore.ingest.capture.outputs.kinds import outputs_for
 from actstore.ingest.capture.pieces import by_piece, by_word
@@ -41,7 +44,14 @@ NO_LAYER = "No layer was named. Name some, or leave --layers out."
 class Capture:
     """A model and what to keep of it. Making one loads the model and checks the options."""
 
-    def __init__(self, source: Any, options: Options, select: Select, progress: bool) -> None:
+    def __init__(
+        self,
+        source: Any,
+        options: Options,
+        select: Select,
+        progress: bool,
+        stored: Stored | None = None,
+    ) -> None:
         self._source, self._options, self._progress = source, options, progress
         self._select, self._client = select, current_client()
         # With a cluster the device is the workers', and the model here runs only a few trials.
@@ -54,6 +64,8 @@ class Capture:
             )
         self._survey = survey(model)
         self._outputs = outputs_for(model, self._survey, options)
+        self._places = Places(model, self._survey, options, stored or Stored())
+        self._edit_plan = EditPlan(self._places, options)
         window_size(model, model.tokeniser, options.window)
         self.layers = [name for output in self._outputs for name in output.layers]
         self.scores = any(output.scores for output in self._outputs)
@@ -92,6 +104,7 @@ class Capture:
                 **self.model.provenance,
                 "sample": self._survey.sample,
                 **reading.provenance(),
+                **self._edited.provenance,
                 "alignment_columns": described,
                 "torch": version("torch"),
             }
@@ -148,7 +161,9 @@ class Capture:
 
     def _reading(self, store: Store) -> Reading:
         if self._last_reading is None or self._last_reading.store is not store:
-            self._last_reading = Reading(store, self.model, self._options, self._select)
+            given = self._options, self._select
+            self._edited = EditedTokens(store, self._edit_plan, *given)
+            self._last_reading = Reading(store, self.model, *given, self._edited.links)
         return self._last_reading
 
     def _windows(self, reading: Reading) -> Windows:
@@ -176,7 +191,8 @@ class Capture:
             ledger.add(result.drafts, result.input_crc32c, result.note)
             summary.add_peaks(result.peaks)
 
-        runner = Runner(ledger.plan, self._survey.feeding, self._outputs, options.batch_tokens)
+        feeding, edits = self._survey.feeding, self._edit_plan.edits
+        runner = Runner(ledger.plan, feeding, self._outputs, options.batch_tokens, edits)
         try:
             ledger.begin()
             with progress_bar("Capturing", rows, show) as advance:

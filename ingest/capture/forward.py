@@ -10,6 +10,7 @@ from torch import Tensor
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, ActstoreWarning
 from actstore.ingest.capture.alignment import Aligned, Links
+from actstore.ingest.capture.edits.edit import Edit, editor
 from actstore.ingest.capture.outputs.output import Batch, Chunk, Output, Picks
 from actstore.ingest.capture.passes import Passes
 from actstore.ingest.capture.slices import Slicer
@@ -33,6 +34,7 @@ class Forward:
         pool: str,
         budget: int | None,
         span: range,
+        edits: Sequence[Edit] = (),
     ) -> None:
         sites = {name: site for output in outputs for name, site in output.sites.items()}
         self._passes, self._model, self._span = Passes(model, feeding, sites), model, span
@@ -43,7 +45,7 @@ class Forward:
         budget = budget or min(BATCH_TOKENS[kind], max(BATCH_VALUES // widest, 1))
         self._budget = 1 if feeding.alone else budget
         self._padding = PADDING_TOKENS[kind] if feeding.padded else 0
-        self._slicer = Slicer(self._passes, budget)
+        self._slicer, self._edits = Slicer(self._passes, budget), edits
 
     def __call__(
         self, windows: Sequence[Aligned], first_row: int, held: Array | None = None
@@ -91,6 +93,7 @@ class Forward:
         keys = [np.concatenate([np.full(len(prefix), -1), window.keys]) for window in windows]
         batch = Batch(sequences, windows, picks, scored, queries, keys)
         links = picks, scored, queries
+        self._passes.editor = editor(model.module, self._edits, windows, len(prefix), shape[1])
 
         def receive(name: str, values: Tensor, start: int) -> None:
             for output, collector in zip(self._outputs, self.collectors, strict=True):

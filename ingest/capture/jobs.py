@@ -19,6 +19,7 @@ from actstore.common.arrays import Array, ceil_div
 from actstore.common.background import Background
 from actstore.ingest.capture.alignment import STATUSES, Aligned
 from actstore.ingest.capture.chosen import between
+from actstore.ingest.capture.edits.edit import Edit
 from actstore.ingest.capture.forward import Forward, overlap
 from actstore.ingest.capture.outputs.output import Collector, Output
 from actstore.ingest.capture.summary import Summary
@@ -93,6 +94,7 @@ class Runner:
     feeding: Feeding
     outputs: list[Output]
     batch_tokens: int | None
+    edits: Sequence[Edit] = ()
 
     def run(
         self,
@@ -106,7 +108,9 @@ class Runner:
         capture, writer = self.plan.capture, SegmentWriter(self.plan, job.number)
         pool, span = capture.provenance["pool"], capture.span(job.number, self.plan.rows)
         model = model.with_special_ids(*capture.provenance["special_ids"])  # a chat's may differ
-        forward = Forward(model, self.feeding, self.outputs, pool, self.batch_tokens, span)
+        forward = Forward(
+            model, self.feeding, self.outputs, pool, self.batch_tokens, span, self.edits
+        )
 
         def held_in(rows: range) -> Array | None:
             return None if job.held is None else between(job.held, rows)

@@ -29,8 +29,7 @@ def choose(model: Model, survey: Survey, layers: Layers, prefix: str) -> dict[st
             raise ActstoreError(f"Name the layers to capture. {_choices(model, survey)}")
     chosen: dict[str, Site] = {}
     for pattern, wish in _requests(layers):
-        matches = _matches(model, survey, pattern)
-        for name, site in matches.items():
+        for name, site in matches(model, survey, pattern).items():
             stored = prefix + (_identifier(name, prefix) if wish is None else wish)
             if chosen.setdefault(stored, site) != site:
                 raise ActstoreError(
@@ -60,7 +59,7 @@ def choose_blocks(model: Model, sites: dict[str, Site], blocks: Layers) -> dict[
 
 def site_of(model: Model, survey: Survey, name: str) -> Site:
     """The one layer with this name or path."""
-    first, *more = _matches(model, survey, name).values()
+    first, *more = matches(model, survey, name).values()
     if more:
         raise ActstoreError(f"{name!r} fits {len(more) + 1} layers of {model.name}.")
     return first
@@ -81,7 +80,7 @@ def _requests(layers: Layers) -> list[tuple[str, str | None]]:
     return [(pattern.strip(), None) for pattern in patterns if pattern.strip()]
 
 
-def _matches(model: Model, survey: Survey, pattern: str) -> dict[str, Site]:
+def matches(model: Model, survey: Survey, pattern: str) -> dict[str, Site]:
     """The sites that fit a pattern, by their names as the user spells them."""
     sites, stem = offered(model, survey), f"{model.path_prefix}."
     if " of " in pattern and (found := _described(model, survey, pattern)):

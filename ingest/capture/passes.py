@@ -1,6 +1,7 @@
 """One forward pass, which hands the values at each site to a receiver."""
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 from torch import Tensor
@@ -13,12 +14,15 @@ from actstore.ingest.models.taps import Enough, listening
 
 # Takes a site's name, its values [batch, time, ...], and the position at which they start.
 Receiver = Callable[[str, Tensor, int], None]
+# Edits the pass in its block, given the size of the batch, its length and its first position.
+Editor = Callable[[int, int, int], AbstractContextManager[None]]
 
 
 class Passes:
     def __init__(self, model: Model, feeding: Feeding, sites: dict[str, Site]) -> None:
         self.model, self.sites, self.feeding = model, sites, feeding
         self.rescaling_length = rescaling_length(model.module)
+        self.editor: Editor = lambda batch, time, start: nullcontext()
 
     def run(
         self,
@@ -46,7 +50,7 @@ class Passes:
                 raise Enough
 
         taps = {name: site.tap for name, site in sites.items() if name in waiting - {OUTPUT}}
-        with listening(self.model.module, taps, hear):
+        with self.editor(len(sequences), longest, start), listening(self.model.module, taps, hear):
             output = self.model.run(sequences, self.feeding)
             if OUTPUT in waiting:
                 hear(OUTPUT, output)

@@ -1,15 +1,16 @@
 """How a model reads one store: its tokeniser, its windows, and the pieces of each row."""
 
 import dataclasses
+import itertools
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError
-from actstore.ingest.capture.alignment import Aligned, align, encoded, for_attention
+from actstore.ingest.capture.alignment import Aligned, Links, align, encoded, for_attention
 from actstore.ingest.capture.chosen import choose_tokens
 from actstore.ingest.corpus.sentence import MESSAGE_COLUMNS
 from actstore.ingest.corpus.tables.views import get_view
@@ -28,7 +29,7 @@ from actstore.ingest.models.sentences import (
     in_conversations,
     read_sentences,
 )
-from actstore.ingest.models.tokenisers import TextTokeniser, Tokeniser
+from actstore.ingest.models.tokenisers import Pieces, TextTokeniser, Tokeniser
 from actstore.store.reader import Store
 from actstore.store.tokens.sentences import key_columns, run_starts
 from actstore.store.tokens.words import has_pieces
@@ -36,15 +37,19 @@ from actstore.store.tokens.words import has_pieces
 # In provenance, it marks a capture whose last words hold the white space that ends their text.
 TRAILING_SPACE = "trailing_space"
 
+EditedPieces = Callable[[Sentence, Pieces, Tokeniser], tuple[Links, ...]]
+
 
 class Reading:
     """The tokens of `where` are chosen once, when it is made, as the SQL may be random."""
 
-    def __init__(self, store: Store, model: Model, options: Options, select: Select) -> None:
+    def __init__(
+        self, store: Store, model: Model, options: Options, select: Select, edited: EditedPieces
+    ) -> None:
         if has_generation_prompts(store):
             options = dataclasses.replace(options, generation_prompt=True)
         self.store, self._model, self._options = store, model, options
-        self.has_pieces = has_pieces(store)
+        self.has_pieces, self._edited = has_pieces(store), edited
         columns = store.schema("sentences").names
         self.tokeniser = tokeniser_for(columns, model.tokeniser, options, self.has_pieces)
         self.is_chat = isinstance(self.tokeniser, ChatTokeniser)
@@ -67,10 +72,13 @@ class Reading:
         """The pieces of each sentence, and whether it continues the one before."""
         pool = "mean" if self._options.per else self.pool  # which links every piece
         link = for_attention if self._options.attention else align
-        aligned = (
-            (link(sentence, pieces, pool, self.tokeniser), sentence.before is not None)
-            for sentence, pieces in encoded(sentences, self.tokeniser)
-        )
+
+        def linked(sentence: Sentence, pieces: Pieces) -> tuple[Aligned, bool]:
+            found = link(sentence, pieces, pool, self.tokeniser)
+            edited = self._edited(sentence, pieces, self.tokeniser)
+            return found._replace(edited=edited), sentence.before is not None
+
+        aligned = itertools.starmap(linked, encoded(sentences, self.tokeniser))
         return self._chosen.linked(aligned) if self._chosen else aligned
 
     def text_lengths(self) -> Array:

@@ -9,7 +9,7 @@ from typing import Any
 from actstore.common.errors import ActstoreError
 from actstore.ingest.capture.jobs import Job
 from actstore.ingest.models.chats import CHAT_TEMPLATE
-from actstore.ingest.models.options import FROM_OUTPUT, TEXT_OPTIONS
+from actstore.ingest.models.options import EDIT_OPTIONS, EDITED, FROM_OUTPUT, TEXT_OPTIONS
 from actstore.store.format.manifest import LayerSpec, Manifest, Segment, Unfinished
 
 _OPTIONS = {
@@ -49,6 +49,11 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any], tolerance: float
         for key in TEXT_OPTIONS
         if old.get(key) != new.get(key)
     ]
+    if old.get(EDITED) != new.get(EDITED):
+        flags = [
+            f"--{key.replace('_', '-')}" for key in EDIT_OPTIONS if old.get(key) != new.get(key)
+        ]
+        found.append(f"it has other edits ({', '.join(flags) or 'their tokens, values or SAE'})")
     if old.get(CHAT_TEMPLATE) != new.get(CHAT_TEMPLATE):
         found.append("the chat template is another")
     if old.get("tokenizer") != new["tokenizer"]:

@@ -45,7 +45,7 @@ class Windows:
     def _emit(self, size: int, served: int, stride: int) -> Aligned:
         assert self._held is not None
         ids, values, surprisals, n_pieces, status, unclaimed, *_ = self._held
-        queries, keys = self._held.queries, self._held.keys
+        queries, keys, edited = self._held.queries, self._held.keys, self._held.edited
         cuts = [(x, x.pieces.searchsorted(served)) for x in (values, surprisals, queries)]
         now = [links.take(slice(cut)) for links, cut in cuts]
         later = [links.take(slice(cut, None)).shifted(-stride) for links, cut in cuts]
@@ -54,11 +54,13 @@ class Windows:
         self._completed += done
         self._begun = max([self._begun, *(int(x.rows.max()) + 1 for x in now if len(x.rows))])
         rest = Aligned(ids[stride:], later[0], later[1], n_pieces[done:], status[done:])
-        self._held = rest._replace(queries=later[2], keys=keys[stride:])
+        edited_later = tuple(x.take(x.pieces >= stride).shifted(-stride) for x in edited)
+        self._held = rest._replace(queries=later[2], keys=keys[stride:], edited=edited_later)
         is_open = self._begun > self._completed
         window = Aligned(ids[:size], now[0], now[1], n_pieces[:done], status[:done], unclaimed)
         window = window._replace(is_open=is_open, following=int(ids[size]))
-        return window._replace(queries=now[2], keys=keys[:size])
+        edited = tuple(x.take(x.pieces < size) for x in edited)
+        return window._replace(queries=now[2], keys=keys[:size], edited=edited)
 
 
 def chunks(windows: Iterable[Aligned], rows: int) -> Iterator[list[Aligned]]:
@@ -88,4 +90,5 @@ def _joined(a: Aligned, b: Aligned) -> Aligned:
         a.unclaimed + b.unclaimed,
         queries=links(a.queries, b.queries),
         keys=np.concatenate([a.keys, b.keys]),
+        edited=tuple(map(links, a.edited, b.edited)),
     )

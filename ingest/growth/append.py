@@ -77,7 +77,7 @@ def append_corpus(
                 remove_staged(store.root, MORE)
             return
         blocks, repeats, made = corpus.blocks(reading, where), None, Continuation()
-        recipes = recipes_of(store.manifest)
+        recipes = made.repeatable(recipes_of(store.manifest))
         if recipes or not has_pieces(store):  # or else they say how to cut the text into pieces
             check_options(store, recipes, options)
         has_saes = any("sae" in spec.provenance for spec in store.manifest.layers.values())

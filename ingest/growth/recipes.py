@@ -10,7 +10,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from actstore.common.errors import ActstoreError
-from actstore.ingest.models.options import DROPPED_WEIGHT, FROM_OUTPUT, LENS_TAP, MASKING, Options
+from actstore.ingest.models.options import (
+    DROPPED_WEIGHT,
+    EDIT_SAES,
+    FROM_OUTPUT,
+    LENS_TAP,
+    MASKING,
+    Options,
+)
 from actstore.store.format.manifest import ATTENTION_SUFFIX, LayerSpec, Manifest
 from actstore.store.format.stale import STALE, stale_names
 from actstore.store.reader import Store
@@ -23,6 +30,11 @@ _GIVEN_OPTIONS = {*LOADING_OPTIONS, *SPEED_OPTIONS, "sae", "top_tokens"}
 # In provenance, these may differ between the layers and columns that one pass computes.
 INCIDENTAL = {"tap", "sae", "original_units", "torch", "sample", "alignment_columns", STALE}
 INCIDENTAL |= {DROPPED_WEIGHT}
+_BOUND_EDITS = {
+    "edit_where": "an edit of chosen tokens",
+    "patch": "a patch",
+    EDIT_SAES: "an edit of an SAE's features",
+}
 
 
 @dataclass
@@ -87,6 +99,13 @@ class Continuation:
     columns: dict[str, str] = field(default_factory=dict)
     causes: dict[str, str] = field(default_factory=dict)  # why some are left stale
     _notes: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def repeatable(self, recipes: list[Recipe]) -> list[Recipe]:
+        """Those that new text alone decides. What the others computed is left stale."""
+        for recipe in recipes:
+            for key in sorted(_BOUND_EDITS.keys() & recipe.provenance.keys()):
+                self.causes |= dict.fromkeys(recipe.names, f"{_BOUND_EDITS[key]} is not repeated")
+        return [recipe for recipe in recipes if _BOUND_EDITS.keys().isdisjoint(recipe.provenance)]
 
     def note(self, recipe: Recipe, changes: dict[str, Any]) -> None:
         self._notes[_key(recipe.provenance)] = changes

@@ -7,10 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from actstore.common.errors import ActstoreError
+from actstore.ingest.capture.edits.places import Stored
 from actstore.ingest.growth.recipes import LOADING_OPTIONS, Recipe
 from actstore.ingest.models.options import Options
 from actstore.ingest.sae.load import as_sae
 from actstore.ingest.sae.sae import SAE
+from actstore.store.layers.layer import Layer
+from actstore.store.reader import Store
 
 Loading = dict[str, Any]  # `model`, and some of LOADING_OPTIONS
 
@@ -75,6 +78,24 @@ class Sources:
         if not Path(name).is_absolute():
             places += [path for base in near for path in base.glob(f"*/{glob.escape(name)}")]
         return [*filter(os.path.isdir, dict.fromkeys(places))]
+
+
+def stored_in(store: Store, saes: Mapping[str, Any] | None = None) -> Stored:
+    """What edits may name in a store. An SAE is one of `saes`, or is found as for an append."""
+    root = store.root if store.place.is_local else Path.cwd()
+    sources = Sources(root, None, Options(sae=saes))
+
+    def find(layer: Layer) -> SAE:
+        made = layer.spec.provenance["sae"]
+        try:
+            return sources.sae(layer.name, made)
+        except ActstoreError as error:
+            raise ActstoreError(
+                f"To edit {layer.name}, the SAE {made.get('name')} is needed, and none with its "
+                f"weights was found. Give it with --sae {layer.name}=PATH (sae= in Python)."
+            ) from error
+
+    return Stored(store.layers, find)
 
 
 def name_of(source: Any) -> str:

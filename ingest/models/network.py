@@ -1,12 +1,13 @@
 """The one-layer recurrent networks that `train` makes."""
 
+import functools
 from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, one_hot
 
-from actstore.ingest.models.recurrent import GATES
+from actstore.ingest.models.recurrent import GATES, step_editor
 from actstore.ingest.models.taps import Tap
 
 
@@ -33,17 +34,18 @@ class Peephole(nn.Module):
         is_full = self.weight_ch.ndim == 2
         recurrent = torch.cat([self.weight_hh, self.weight_ch], 1) if is_full else self.weight_hh
         h = c = x.new_zeros(x.shape[1], self.weight_hh.shape[1])
-        steps = []
-        for from_input in linear(x, self.weight_ih, self.bias).unbind():
+        steps, editor = [], step_editor(self)
+        for step, from_input in enumerate(linear(x, self.weight_ih, self.bias).unbind()):
+            edit = functools.partial(editor, step)
             state = torch.cat([h, c], 1) if is_full else h
             i, f, g, o = torch.addmm(from_input, state, recurrent.T).chunk(4, dim=1)
             if not is_full:
                 i, f = i + self.weight_ch[0] * c, f + self.weight_ch[1] * c
-            i, f, g = i.sigmoid(), f.sigmoid(), g.tanh()
-            u = i * g
-            c = f * c + u
-            o = (o if is_full else o + self.weight_ch[2] * c).sigmoid()
-            h = o * c.tanh()
+            i, f, g = edit("i", i.sigmoid()), edit("f", f.sigmoid()), edit("g", g.tanh())
+            u = edit("u", i * g)
+            c = edit("c", f * c + u)
+            o = edit("o", (o if is_full else o + self.weight_ch[2] * c).sigmoid())
+            h = edit("h", o * c.tanh())
             steps.append({"h": h, "c": c, "u": u, "f": f, "i": i, "o": o, "g": g})
         names = ["h"] if self.training else self.gates
         shown = {name: self.gates[name](torch.stack([s[name] for s in steps])) for name in names}

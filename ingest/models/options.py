@@ -1,8 +1,10 @@
 """The options of a capture. docs/models.md describes each."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 from actstore.common.arrays import Array
@@ -20,10 +22,14 @@ ALIGNMENT_COLUMNS = ("n_pieces", "alignment")
 TEXT_OPTIONS = ("special_tokens", "normalise_spaces", "generation_prompt")  # how text is cut
 PRUNING_OPTIONS = ("attention_top_k", "attention_threshold")
 DROPPED_WEIGHT = "dropped_weight"  # in provenance: the mean share that those left out
+EDITS = ("patch", "ablate", "steer")
+EDIT_OPTIONS = (*EDITS, "ablate_to", "patch_from", "edit_where")  # as provenance records them
+EDITED, EDIT_SAES = "edit_crc32c", "edit_saes"  # in provenance: a checksum, and the SAEs edited
 COMPUTE_DTYPES = ("float32", "bfloat16", "float16", "float64")
 
 # From a store and a capture's `where` to the ascending ids that fit. The app knows SQL.
-Select = Callable[[Any, str], Array]
+# Given more SQL and a number for its NULLs, it gives that SQL's value for each of those tokens.
+Select = Callable[..., Array]
 Layers = str | Sequence[str] | Mapping[str, str] | None
 
 
@@ -54,6 +60,13 @@ class Options:
     attention: Layers = None
     attention_top_k: int | None = None
     attention_threshold: float | None = None
+    ablate: Mapping[str, Any] | None = None
+    ablate_to: Any = "zero"
+    steer: Mapping[str, Any] | None = None
+    steer_by: float = 1.0
+    patch: Mapping[str, Any] | None = None
+    patch_from: str | None = None
+    edit_where: str | None = None
     untrained: bool = False
     seed: int = 0
     device: Any = None
@@ -107,7 +120,28 @@ class Options:
         if self.attention and self.per:
             raise ActstoreError("Attention is stored for tokens. Capture it without --per.")
 
+    def _check_edits(self) -> None:
+        for name in (*EDITS, "ablate_to"):
+            if isinstance(given := getattr(self, name), Mapping):
+                setattr(self, name, {key: _plain(key, value) for key, value in given.items()})
+            elif name != "ablate_to" and given is not None:
+                raise ActstoreError(f"`{name}` needs a dict by layer, as in {{'block3': ...}}.")
+        if isinstance(self.ablate_to, Mapping):
+            for layer in self.ablate_to.keys() - (self.ablate or {}).keys():
+                raise unknown("layer in `ablate_to`", layer, self.ablate or ())
+        elif not isinstance(self.ablate_to, str) or self.ablate_to not in ("zero", "mean"):
+            raise unknown("value of `ablate_to`", self.ablate_to, ["zero", "mean"])
+        if not (isinstance(self.steer_by, Real) and math.isfinite(self.steer_by)):
+            raise ActstoreError(f"steer_by is {self.steer_by!r:.60}. Give a number.")
+        needs = {"ablate_to": EDITS[1:2], "steer_by": EDITS[2:], "patch_from": EDITS[:1]}
+        for name, edits in (needs | {"edit_where": EDITS}).items():
+            is_given = getattr(self, name) != getattr(Options, name)
+            if is_given and not any(getattr(self, edit) for edit in edits):
+                flags = " or ".join(f"--{edit}" for edit in edits)
+                raise ActstoreError(f"--{name.replace('_', '-')} is for {flags}. Give that too.")
+
     def __post_init__(self) -> None:
+        self._check_edits()
         self._check_attention()
         self.dtype = storage_dtype(self.dtype)
         self.prefix = f"{str(self.prefix).removesuffix('_')}_" if self.prefix else ""
@@ -153,3 +187,15 @@ class Options:
             self.compute_dtype = str(self.compute_dtype).removeprefix("torch.")
             if self.compute_dtype not in COMPUTE_DTYPES:
                 raise unknown("compute dtype", self.compute_dtype, COMPUTE_DTYPES)
+
+
+def _plain(layer: str, value: Any) -> Any:
+    """An edit's units or numbers as Python's own lists and dicts. A probe gives its direction."""
+    value = value.direction(layer) if hasattr(type(value), "direction") else value
+    if hasattr(value, "iloc") and value.ndim == 1 and value.index.name == "unit":
+        value = value.to_dict()
+    if isinstance(value, Mapping):
+        return {key: _plain(layer, item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | range):
+        return [_plain(layer, item) for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value

@@ -115,6 +115,22 @@ class SAE(nn.Module):
         )
         return self._restored(summed, x)
 
+    def some_features(self, x: Tensor, units: Tensor) -> Tensor:
+        """As `encode`, for only these distinct features of [row, d_in]."""
+        rows, found, values = self.active(x)
+        places = found.new_full((self.d_sae,), -1)
+        places[units] = torch.arange(len(units), device=places.device)
+        wanted = places[found] >= 0
+        features = values.new_zeros(len(x), len(units))
+        return features.index_put_((rows[wanted], places[found[wanted]]), values[wanted])
+
+    def effect(self, amounts: Tensor, units: Tensor, x: Tensor) -> Tensor:
+        """By how much the reconstruction of `x` moves if these features grow by `amounts`."""
+        config, moved = self.config, amounts @ self.W_dec[units]
+        if config.normalization == "none" or config.is_transcoder or self.W_skip is not None:
+            return moved / (config.scale or 1.0)
+        return moved * self._normalized(self._as_input(x))[1]
+
     def centered(self, x: Tensor) -> Tensor:
         return x - x.mean(dim=-1, keepdim=True) if self.config.center else x
 

@@ -35,7 +35,7 @@ class Features(Output):
         self._saes, self._top_tokens = _load_saes(options, model.device), options.top_tokens
         self.sites, self.layers = {}, tuple(self._saes)
         for name, sae in self._saes.items():
-            self.sites |= _sites_of(model, survey, name, sae)
+            self.sites |= sites_of(model, survey, name, sae)
         self._described = {name: sae.describe() for name, sae in self._saes.items()}
         self.weights = sum(sae.W_enc.numel() for sae in self._saes.values())
 
@@ -95,7 +95,7 @@ def _load_saes(options: Options, device: torch.device) -> dict[str, SAE]:
     return saes
 
 
-def _sites_of(model: Model, survey: Survey, name: str, sae: SAE) -> dict[str, Site]:
+def sites_of(model: Model, survey: Survey, name: str, sae: SAE) -> dict[str, Site]:
     """The site that an SAE reads, and that which a transcoder predicts. Both must fit it."""
     config, remedy = sae.config, "Name its layer with --sae-hook (load_sae's hook= in Python)."
     if config.hook is None:

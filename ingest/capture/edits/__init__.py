@@ -1,0 +1,1 @@
+"""Ablating, steering and patching a model while it is captured."""
