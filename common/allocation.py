@@ -9,8 +9,11 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 import psutil
-from dask.system import CPU_COUNT
 
+# dask.system has this too, but importing dask would add a fifth to the time of a short command.
+CPU_COUNT = (
+    len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+)
 PROC = Path("/proc/self")
 MEMORY_FILES = "memory.max", "memory.high", "memory.limit_in_bytes"  # the last is of cgroups v1
 

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, field
 
-from dask.utils import parse_bytes
-
 from actstore.common import settings
 from actstore.common.allocation import allowed_cores, allowed_memory
 from actstore.common.errors import ActstoreError
@@ -27,6 +25,8 @@ class Resources:
             # Half is left for what the limit does not cover, such as the libraries and the answer.
             memory = min(max(CORES, 2) * MEMORY_PER_THREAD, MEMORY // 2)
             return cls(max(memory, LEAST_MEMORY), is_default=True)
+        from dask.utils import parse_bytes
+
         try:
             memory = parse_bytes(memory_limit)
         except (ValueError, AttributeError, OverflowError):
