@@ -74,6 +74,10 @@ def analysis(
     click.option("--bins", type=int, help="For auroc and overlap."),
     click.option("--threshold", type=float, help="A unit fires above this.  [default: 0]"),
     click.option("--top", type=int, help="Keep this many units for each target."),
+    click.option("--per-layer", is_flag=True, help="Keep that many of each layer."),
+    click.option("--by", metavar="SQL", multiple=True, help="Rank within each of its groups."),
+    click.option("--min-count", default=0, help="Leave out rarer classes and groups."),
+    click.option("--significance", is_flag=True, help="Add p, and q for the number of units."),
 )
 def rank() -> None:
     """Rank the units of some layers against SQL targets."""
@@ -178,3 +182,33 @@ def neighbours() -> None:
 )
 def top_tokens() -> None:
     """Show where units are most active, in context."""
+
+
+pairs_of_layers = together(click.argument("layers"), click.argument("others", required=False))
+
+
+@analysis(
+    pairs_of_layers,
+    click.option("--debiased", is_flag=True, help="Without the bias that few tokens cause."),
+)
+def cka() -> None:
+    """Compare layers by linear centred kernel alignment."""
+
+
+@analysis(
+    pairs_of_layers,
+    click.option("--variance", default=0.99, help="The share of each layer's that is kept."),
+)
+def svcca() -> None:
+    """Compare layers by their canonical correlations."""
+
+
+@analysis(
+    click.argument("layer"),
+    click.argument("other"),
+    click.option("--one-to-one", is_flag=True, help="Let no two units share a match."),
+    click.option("--held-out", metavar="SQL", help="Score these tokens, and match on the rest."),
+    group,
+)
+def match_units() -> None:
+    """Pair units with those of another layer, by correlation."""

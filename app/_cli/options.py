@@ -187,7 +187,9 @@ capture_options = together(
 )
 output_options = together(
     click.option(
-        "--format", type=click.Choice(["table", "csv", "json", "jsonl", "parquet"]), default="table"
+        "--format",
+        type=click.Choice(["table", "csv", "json", "jsonl", "parquet", "latex"]),
+        default="table",
     ),
     click.option(
         "--raw", is_flag=True, help="In CSV, do not guard text that looks like a formula."

@@ -26,6 +26,7 @@ def info(store: str, format: str) -> None:
 @click.argument("query", required=False)
 @click.option("--file", "-f", type=click.Path(path_type=Path), help="Read the query from a file.")
 @output_options
+@click.option("--plot", metavar="FILE", help="Also draw the answer, as PNG, PDF or SVG.")
 @click.option("--param", multiple=True, metavar="NAME=VALUE", help="Bind $NAME to JSON or text.")
 @click.option("--table", multiple=True, metavar="NAME=FILE", help="CSV, JSONL or Parquet to join.")
 @click.option("--to-store", metavar="PATH", help="Write the answer as a store, vectors as layers.")
@@ -38,6 +39,7 @@ def sql(
     store: str,
     query: str | None,
     file: Path | None,
+    plot: str | None,
     param: Sequence[str],
     table: Sequence[str],
     to_store: str | None,
@@ -67,6 +69,8 @@ def sql(
         else:
             options: dict[str, Any] = {"group": group, "dtype": dtype or "float32"}
             click.echo(result.to_store(to_store, overwrite=overwrite, **options))
+        if plot is not None:
+            result.plot(plot)
 
     if query and query.endswith(".sql") and (" " not in query or Path(query).is_file()):
         file = Path(query)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from actstore import _plots
 from actstore._results.fitted import Probe, Projection
-from actstore._results.result import Result
+from actstore._results.result import Result, models_of
 from actstore._results.unit_labels import titled, with_labels
 from actstore.common.aliases import Names, UnitNumbers
 from actstore.common.errors import ActstoreError
@@ -32,10 +32,11 @@ class Analyses:
         r is NULL where either side is constant; n counts the tokens that have both a value and a
         target. For intervals, controls and several layers, see `rank`.
         """
-        from actstore.queries.analyses import aggregates
+        from actstore.queries.analyses import aggregates, dominance
 
         data = self._data()
         result = Result(aggregates.correlate(data, layer, target, where, by))
+        dominance.check_where(data, layer, where)
         return with_labels(result._with_plot(_plots.units.correlations, layer, target), data, layer)
 
     def mean(
@@ -52,10 +53,13 @@ class Analyses:
         Missing values are skipped, and n counts the tokens that were not (for the fullest unit,
         should units differ). With `threshold`, values beyond it count as 1 or -1, the rest as 0.
         """
-        from actstore.queries.analyses import aggregates
+        from actstore.queries.analyses import aggregates, dominance
 
-        run = aggregates.mean(self._data(), layer, where, by, min_count, threshold)
-        return Result(run)._with_plot(_plots.units.means, layer)
+        data = self._data()
+        result = Result(aggregates.mean(data, layer, where, by, min_count, threshold))
+        if threshold is None:
+            dominance.check_where(data, layer, where)
+        return result._with_plot(_plots.units.means, layer)
 
     def rank(
         self,
@@ -70,20 +74,33 @@ class Analyses:
         bins: int | None = None,
         top: int | None = None,
         threshold: float | None = None,
+        by: Names | None = None,
+        per_layer: bool = False,
+        min_count: int = 0,
+        significance: bool = False,
     ) -> Result:
         """Units, best first for each target: target, method, layer, unit, score, low, high, n.
 
         `method` is pearson (the default for numbers), mean_difference (for classes), auroc,
         overlap, or the precision, recall or f1 of being above `threshold`, by default 0. `control`
         makes r partial. Tokens that fit `held_out` are not ranked on, and are scored in separate
-        columns. The 95% interval resamples sentences, or each `group`.
+        columns. The 95% interval resamples sentences, or each `group`, and so does the test by
+        which `significance` adds p and Benjamini and Hochberg's q. `by` ranks within each of its
+        groups, and `per_layer` keeps the `top` of each layer. Classes and groups with fewer than
+        `min_count` tokens are left out. A numeric column may be among `layers`.
         """
-        from actstore.queries.analyses.ranking import rank
+        from actstore.queries.analyses.column_layer import layers_or_columns
+        from actstore.queries.analyses.ranking import Options, rank
         from actstore.queries.sql.parse.arguments import listed
 
-        data, options = self._data(), (control, held_out, group, bins, top, threshold)
-        table = rank(data, layers, target, method, where, *options)
-        result = Result._of(table, _plots.units.ranking, bool(listed(control)))
+        data, controlled = self._data(), bool(listed(control))
+        sources, scoring = layers_or_columns(data, layers), (method, where, control, held_out)
+        shown = bins, top, threshold, by, per_layer, min_count, significance
+        table = rank(data, sources, target, Options(*scoring, group, *shown))
+        result = Result._of(table, _plots.units.ranking, controlled)
+        if per_layer and len(sources) > 1:
+            models = models_of(source.layer for source in sources)
+            result._with_plot(_plots.units.best_of_layers, controlled, models)
         return with_labels(result, data, layers)
 
     def rank_labels(
@@ -324,19 +341,60 @@ class Analyses:
         return Result._of(table, _plots.words.points, f"t-SNE of {layer}", *shown)
 
     def cka(
-        self, layers: Names, others: Names | None = None, *, where: str | None = None
+        self,
+        layers: Names,
+        others: Names | None = None,
+        *,
+        where: str | None = None,
+        debiased: bool = False,
     ) -> Result:
-        """Linear CKA of each of `layers` with each of `others`, by default with each other."""
+        """Linear CKA of each of `layers` with each of `others`, by default with each other.
+
+        The usual estimate is too high unless tokens far outnumber units. With `debiased`, the
+        column cka is without that bias, and the usual one follows as `biased`.
+        """
         from actstore.queries.analyses.similarity import cka
 
-        return Result._of(cka(self._data(), layers, others, where), _plots.layers.similarity)
+        table = cka(self._data(), layers, others, where, debiased)
+        title = "Debiased linear CKA" if debiased else "Linear CKA"
+        return Result._of(table, _plots.layers.similarity, title)
 
-    def match_units(self, layer: str, other: str, *, where: str | None = None) -> Result:
-        """For each unit of `layer`, the unit of `other` with the largest |r|: unit, match, r, n."""
+    def svcca(
+        self,
+        layers: Names,
+        others: Names | None = None,
+        *,
+        where: str | None = None,
+        variance: float = 0.99,
+    ) -> Result:
+        """The mean canonical correlation of each of `layers` with each of `others`, as in `cka`.
+
+        Each layer is first reduced to the principal components that hold this share of `variance`.
+        """
+        from actstore.queries.analyses.similarity import svcca
+
+        table = svcca(self._data(), layers, others, where, variance)
+        return Result._of(table, _plots.layers.similarity, "SVCCA")
+
+    def match_units(
+        self,
+        layer: str,
+        other: str,
+        *,
+        where: str | None = None,
+        one_to_one: bool = False,
+        held_out: str | None = None,
+        group: Names | None = None,
+    ) -> Result:
+        """For each unit of `layer`, the unit of `other` with the largest |r|: unit, match, r, n.
+
+        With `one_to_one`, no two share a match, and the sum of |r| is largest. Tokens that fit
+        `held_out` are not matched on, and give each pair its held_out_r.
+        """
         from actstore.queries.analyses.similarity import match_units
 
         data = self._data()
-        table = match_units(data, layer, other, where)
+        table = match_units(data, layer, other, where, one_to_one, held_out, group)
         result = Result._of(table, _plots.units.matches, layer, other)
         return with_labels(with_labels(result, data, layer), data, other, "match")
 

@@ -40,6 +40,17 @@ def line(number: int) -> dict[str, Any]:
     return {"color": COLOURS[place], "linestyle": "-" if turn % 2 == 0 else "--"}
 
 
+def curve(axes: Axes, x: Any, y: Any, bounds: Sequence[Any], number: int) -> Any:
+    """Draw and return the line with this number, and its interval if `bounds` has its ends."""
+    look, is_short = line(number), len(x) <= 60
+    (drawn,) = axes.plot(x, y, marker="o" if is_short else "", markersize=4, **look)
+    if len(bounds):
+        axes.fill_between(x, *bounds, color=look["color"], alpha=0.15, linewidth=0)
+    if len(bounds) and is_short:
+        axes.vlines(x, *bounds, color=look["color"], linewidth=1)
+    return drawn
+
+
 def parts(table: pa.Table, columns: Sequence[str]) -> dict[tuple[Any, ...], pa.Table]:
     """The rows for each value of these columns, in order of first appearance."""
     rows: dict[tuple[Any, ...], list[int]] = {}

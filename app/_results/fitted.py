@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from actstore._plots import layers, words
-from actstore._results.result import Result
+from actstore._results.result import Result, models_of
 from actstore.common.aliases import Names
 from actstore.common.errors import ActstoreError, unknown
 
@@ -26,7 +26,8 @@ class Probe(Result):
 
     @classmethod
     def _holding(cls, probes: "Probes") -> Self:
-        details = probes.target, probes.settings.penalty, probes.merits
+        models = models_of(trained.source.layer for trained in probes.trained)
+        details = probes.target, probes.settings.penalty, probes.merits, models
         result = cls._of(probes.table, layers.probes, *details)
         result._probes = probes
         return result

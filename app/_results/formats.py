@@ -27,6 +27,8 @@ def write(result: Result, out: BinaryIO, format: str, *, raw: bool | None, max_r
         out.write(f"{_display.as_text(*result._first_rows(), max_rows)}\n".encode())
     elif format == "parquet":
         _parquet(result, out)
+    elif format == "latex":
+        out.write(result.to_latex().encode())
     else:
         for text in _csv(result, raw, out.isatty()) if format == "csv" else _json(result, format):
             out.write(text.encode())

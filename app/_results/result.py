@@ -1,15 +1,17 @@
 """The answer to a query."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 
 from actstore import _display
 from actstore.common.aliases import Names
-from actstore.common.errors import ActstoreError
+from actstore.common.disk import write_errors
+from actstore.common.errors import ActstoreError, unknown, whole_number
 from actstore.common.files import PathLike, local_path
+from actstore.store.layers.layer import Layer
 from actstore.store.reader import Store
 from actstore.store.tables.columns import without_decimals
 
@@ -21,6 +23,11 @@ if TYPE_CHECKING:
 HELD_BYTES = 256 << 20
 
 Draw = Callable[..., None]  # of a canvas, the table and any details
+
+
+def models_of(layers: Iterable[Layer]) -> dict[str, str]:
+    """The model that each layer was captured from, by which a plot tells its lines apart."""
+    return {layer.name: str(layer.spec.provenance.get("model", "")) for layer in layers}
 
 
 class Result:
@@ -81,6 +88,30 @@ class Result:
                 "to_arrow()."
             ) from None
 
+    def to_latex(
+        self, path: PathLike | None = None, *, columns: Names | None = None, digits: int = 3
+    ) -> str:
+        """Every row as a LaTeX tabular for booktabs, also saved if `path` names a file.
+
+        Text is escaped, and fractions get `digits` decimals. `columns` chooses and orders them.
+        """
+        from actstore._results.latex import lines
+        from actstore.queries.sql.parse.arguments import listed
+
+        table, digits = self.to_arrow(), whole_number("digits", digits, 0, 17)
+        if columns is not None:
+            is_text = isinstance(columns, str) and columns not in self.columns
+            names = [n.strip() for n in str(columns).split(",")] if is_text else listed(columns)
+            for name in names or [""]:
+                if name not in self.columns:
+                    raise unknown("column", name, self.columns)
+            table = table.select([self.columns.index(name) for name in names])
+        text = "".join(lines(table.schema, table.to_batches(), digits))
+        if path is not None:
+            with write_errors(file := local_path(path)):
+                file.write_text(text, encoding="utf-8")
+        return text
+
     def to_store(
         self,
         path: PathLike,
@@ -106,15 +137,17 @@ class Result:
     def plot(self, path: PathLike | None = None, *, ax: Any = None) -> Any:
         """Draw a matplotlib figure and return it, and save it if `path` names a file.
 
-        With `ax`, it draws on those axes of yours instead, and returns them.
+        With `ax`, it draws on those axes of yours instead, and returns them. The answer to a query
+        is drawn as its shape suggests: a score by layer as lines, a value by group as bars.
         """
+        from actstore._plots.answers import answer
         from actstore._plots.rendering import nothing, render
 
-        if (draw := self._draw) is None:
-            raise ActstoreError("Only analyses have a plot. For a query, use .to_pandas().plot().")
-        table = self.to_arrow()
+        table, draw, details = self.to_arrow(), self._draw or answer, self._details
+        if self._draw is None:
+            details = (models_of(self._source[0].layers.values() if self._source else ()),)
         draw = draw if len(table) else nothing
-        return render(lambda canvas: draw(canvas, table, *self._details), path, ax)
+        return render(lambda canvas: draw(canvas, table, *details), path, ax)
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
         reader = pa.RecordBatchReader.from_batches(self._head[0].schema, self._batches())

@@ -26,8 +26,11 @@ def with_labels(result: R, data: "Data", layers: Names, column: str = "unit") ->
     """
     if column not in result.columns or not data.store.manifest.unit_groups:
         return result
-    names = [layer.name for layer in data.layers(layers)]
-    by_layer = {name: labels for name in names if (labels := data.store.unit_column(name, LABEL))}
+    from actstore.queries.analyses.column_layer import layers_or_columns
+
+    names = [source.layer.name for source in layers_or_columns(data, layers)]
+    stored = (name for name in names if name in data.store.layers)
+    by_layer = {name: labels for name in stored if (labels := data.store.unit_column(name, LABEL))}
     name = LABEL if column == "unit" else f"{column}_{LABEL}"
     while name in map(str.lower, result.columns):
         name = f"unit_{name}"

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import scipy.sparse
 
 from actstore.common.arrays import Array
+from actstore.queries.analyses import significance
 from actstore.queries.analyses.classes import add_up
 from actstore.queries.analyses.resampling import FOLDS, interval, leaving_out
 from actstore.queries.data import Data, typical
@@ -25,13 +26,31 @@ NOISE = 1e-11
 _MOMENTS = ("regr_count", "regr_avgx", "regr_avgy", "regr_sxx", "regr_syy", "regr_sxy")
 
 
-def pearson(source: Units, selected: Rows) -> UnitJob:
-    """The groups of `selected` are its folds."""
-    summary = Piecewise(_plain)
+def pearson(source: Units, selected: Rows, alike: Array | None) -> UnitJob:
+    """The groups of `selected` are its folds. With the target's `likeness`, it also gives p."""
+    summary = Piecewise(functools.partial(_plain, alike))
     return UnitJob(*source, selected, FOLDS, Moments(), statistics={*_MOMENTS}, summary=summary)
 
 
-def _plain(statistics: dict[str, Array], units: Array) -> dict[str, Array]:
+def design_effects(source: Units, selected: Rows, alike: Array) -> UnitJob:
+    """The job for what a partial correlation's p needs to know of the plain values."""
+    summary = Piecewise(functools.partial(_design_effects, alike))
+    return UnitJob(*source, selected, FOLDS, Moments(), statistics={*_MOMENTS}, summary=summary)
+
+
+def _design_effects(alike: Array, statistics: dict[str, Array], units: Array) -> dict[str, Array]:
+    return {"design_effect": significance.design_effect(*centred_sums(statistics), alike)}
+
+
+def centred_sums(statistics: dict[str, Array]) -> tuple[Array, Array]:
+    """From `Moments`, the sums [group, unit] and squares [unit] around the mean of all groups."""
+    n, means, within = (statistics[name] for name in ("regr_count", "regr_avgx", "regr_sxx"))
+    means = np.nan_to_num(means - np.fmax.reduce(means))
+    means -= (n * means).sum(axis=0) / n.sum(axis=0)
+    return n * means, np.nansum(within, axis=0) + (n * means**2).sum(axis=0)
+
+
+def _plain(alike: Array | None, statistics: dict[str, Array], units: Array) -> dict[str, Array]:
     n, x, y, xx, yy, xy = (statistics[name] for name in _MOMENTS)
     # Around one fold's mean, so that a constant stays exactly constant.
     x, y = (mean - np.fmax.reduce(mean) for mean in (x, y))
@@ -40,18 +59,25 @@ def _plain(statistics: dict[str, Array], units: Array) -> dict[str, Array]:
         for sums in (n, n * x, n * y, xx + n * x * x, yy + n * y * y, xy + n * x * y)
     )
     centred = sxx - sx * sx / count, syy - sy * sy / count, sxy - sx * sy / count
-    return scores(*centred, sxx[0], syy[0], n)
+    found = scores(*centred, sxx[0], syy[0], n, alike is not None)
+    return found if alike is None else found | _design_effects(alike, statistics, units)
 
 
 def scores(
-    xx: Array, yy: Array, xy: Array, all_xx: Array, all_yy: Array, n: Array
+    xx: Array, yy: Array, xy: Array, all_xx: Array, all_yy: Array, n: Array, is_tested: bool
 ) -> dict[str, Array]:
-    """r and the interval of its Fisher's z, from centred sums [1 + fold, unit]."""
+    """r and the interval of its Fisher's z, from centred sums [1 + fold, unit].
+
+    Its p is only that of `between_folds`, and has yet to be compared with `if_independent`.
+    """
     varies = (xx > NOISE * all_xx) & (yy > NOISE * all_yy)
     r = np.where(varies, np.clip(xy / np.sqrt(xx) / np.sqrt(yy), -1, 1), np.nan)
     low, high = np.tanh(interval(np.arctanh(r * (1 - 1e-15)), n))
     count = np.broadcast_to(n.sum(axis=0), low.shape)
-    return {"score": r[:1], "low": low[None], "high": high[None], "n": count[None]}
+    found = {"score": r[:1], "low": low[None], "high": high[None], "n": count[None]}
+    if is_tested:
+        found["p"] = significance.between_folds(xy[0], xy[0] - xy[1:], n)[None]
+    return found
 
 
 class Strata(NamedTuple):
@@ -138,7 +164,7 @@ def _matrix(targets: Array, numeric: int, items: int) -> Any:
     return scipy.sparse.csr_array(entries, (len(targets), items))
 
 
-def partial(data: Data, source: Units, design: Design) -> UnitJob:
+def partial(data: Data, source: Units, design: Design, is_tested: bool) -> UnitJob:
     """The job for each unit's partial correlation. The design's rows must lack no value."""
     selected, numeric, strata = design
     origin = typical(Units.every(source.layer), data.head(selected).rows)
@@ -148,11 +174,13 @@ def partial(data: Data, source: Units, design: Design) -> UnitJob:
         len(strata.counts),
         Products(origin, strata.folds, FOLDS, numeric, len(strata.sizes)),
         statistics={"sums", "products"},
-        summary=functools.partial(_partial, strata),
+        summary=functools.partial(_partial, strata, is_tested),
     )
 
 
-def _partial(strata: Strata, statistics: dict[str, Array], units: Array) -> dict[str, Array]:
+def _partial(
+    strata: Strata, is_tested: bool, statistics: dict[str, Array], units: Array
+) -> dict[str, Array]:
     """Partial r: categories are taken out by their means, then the controls by least squares.
 
     Both are estimated anew without each fold.
@@ -175,7 +203,7 @@ def _partial(strata: Strata, statistics: dict[str, Array], units: Array) -> dict
         left.append(residuals(tt - explained_tt, tx - explained_tx))
     xx, yy, xy = map(np.array, zip(*left, strict=True))
     n = np.bincount(strata.folds, counts, FOLDS)[:, None]
-    return scores(xx, yy, xy, products[1][0, -1], products[0][0, 0, 0], n)
+    return scores(xx, yy, xy, products[1][0, -1], products[0][0, 0, 0], n, is_tested)
 
 
 def _between(n: Array, t: Array, x: Array) -> tuple[Array, Array]:

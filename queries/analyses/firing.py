@@ -9,6 +9,7 @@ from scipy.special import ndtri
 
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError
+from actstore.queries.analyses import significance
 from actstore.queries.analyses.resampling import CONFIDENCE, FOLDS, interval, leaving_out
 from actstore.queries.engine.reductions import Sums
 from actstore.queries.engine.row_job import Units
@@ -40,16 +41,18 @@ def _score(method: str, both: Array, fired: Array, labelled: Array) -> Array:
 
 
 def against_the_rest(
-    source: Units, selected: Rows, count: int, method: str, above: float
+    source: Units, selected: Rows, count: int, method: str, above: float, alike: Array | None
 ) -> UnitJob:
     """The job that scores each unit's being `above` a bound, for each of `count` classes."""
     test = Apply(">", (Element(0, "FLOAT"), Constant(0, "FLOAT")), "BOOLEAN")
     fires = Program((test,), (EVERY_UNIT,), (above,))
-    summary = Piecewise(functools.partial(_of, method))
+    summary = Piecewise(functools.partial(_of, method, alike))
     return UnitJob(*source, selected, FOLDS * count, Sums(), fires, {"total", "count"}, summary)
 
 
-def _of(method: str, statistics: dict[str, Array], units: Array) -> dict[str, Array]:
+def _of(
+    method: str, alike: Array | None, statistics: dict[str, Array], units: Array
+) -> dict[str, Array]:
     """The columns [class, unit] of a ranking, from counts for each fold and class."""
     hits, sizes = (statistics[name].reshape(FOLDS, -1, len(units)) for name in ("total", "count"))
     fires, n = hits.sum(axis=1), sizes.sum(axis=1)
@@ -66,6 +69,10 @@ def _of(method: str, statistics: dict[str, Array], units: Array) -> dict[str, Ar
     columns = {"score": scores[method], "low": low, "high": high, "n": n.sum(axis=0)}
     columns |= {name: scores[name] for name in ("precision", "recall")}
     columns["fires"] = fired.astype(np.int64)
+    if alike is not None:
+        rate = fired / n.sum(axis=0)
+        sums, squares = hits - sizes * rate, fired * (1 - rate)
+        columns["p"] = significance.against_the_rest(sizes, sums, squares, alike, one_sided=True)
     return {name: np.broadcast_to(column, both.shape) for name, column in columns.items()}
 
 

@@ -8,9 +8,10 @@ import pyarrow as pa
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, did_you_mean, whole_number
 from actstore.common.spill import Scratch
-from actstore.queries.analyses import aggregates
+from actstore.queries.analyses import aggregates, dominance
 from actstore.queries.analyses.tables import stacked, table_of
 from actstore.queries.data import Data
+from actstore.queries.engine.row_job import Units
 from actstore.queries.sql.parse.arguments import listed, named
 from actstore.store.tables.columns import without_decimals
 
@@ -26,9 +27,15 @@ def neighbours(
     where: str | None,
 ) -> pa.Table:
     k, min_count = whole_number("k", k, 1), whole_number("min_count", min_count, 0)
-    by = f"{data.word() or 'word'} AS word" if by is None else by
+    if by is None and data.word() is None:
+        raise ActstoreError(
+            f"{data.store.root} has no column `word`, so its tokens have no word types. Say what "
+            "to group them by (by=, --by), or compare single tokens with nearest_tokens."
+        )
+    by = f"{data.word()} AS word" if by is None else by
     ((name, key),) = named(data.store, [by], "by", ("query", "cosine", "n")).items()
-    next(iter(data.select(where, {name: key})))  # refuses all but one plain value for each token
+    tokens = data.select(where, {name: key})
+    next(iter(tokens))  # refuses all but one plain value for each token
     means = _Means(data, layer, key, where, threshold)
     asked = _places(words, means.labels, name)
     vectors = means.of(asked)
@@ -39,6 +46,8 @@ def neighbours(
             f"The mean vector of {bad[0]!r:.40} is zero or lacks values, so it has no cosine with "
             f"any other. Choose another{remedy}."
         )
+    if threshold is None:
+        dominance.check(data, [Units.every(data.store.layer(layer))], tokens)
     cosines = means.cosines(vectors / norms[:, None])
     candidates = np.flatnonzero((means.n >= min_count) & ~np.isnan(cosines[:, 0]))
     tables = []

@@ -11,8 +11,9 @@ import scipy.linalg
 from actstore.common.aliases import UnitNumbers
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, positive, whole_number
+from actstore.queries.analyses import dominance
 from actstore.queries.analyses.classes import classes, commonest
-from actstore.queries.analyses.scatter import scatter
+from actstore.queries.analyses.scatter import Scatter, scatter
 from actstore.queries.analyses.tables import table_of
 from actstore.queries.analyses.tally import totals
 from actstore.queries.data import Data
@@ -85,16 +86,20 @@ def pca(
     if (groups := group_means(data, source, by, min_count, where)) is None:
         if first is not None:
             raise _needs_groups("first")
-        return _of_tokens(data, source, data.select(where), count)
+        sums = scatter(data, source, data.select(where).rows())
+        found = _of_tokens(source, sums, count)
+        dominance.warn_if_dominated(data, [dominance.Lengths(source, sums.lengths)])
+        return found
     mean = groups.means.mean(axis=0)
-    basis = None if first is None else _of_tokens(data, source, groups.every, first).axes
+    basis = None
+    if first is not None:
+        basis = _of_tokens(source, scatter(data, source, groups.every.rows()), first).axes
     centred = groups.means - mean if basis is None else (groups.means - mean) @ basis.T
     variances, axes, total = _largest(centred.T @ centred, len(centred), count, basis)
     return Components(source, mean, axes, variances, total, len(centred), groups)
 
 
-def _of_tokens(data: Data, source: Units, tokens: Tokens, count: int) -> Components:
-    sums = scatter(data, source, tokens.rows())
+def _of_tokens(source: Units, sums: Scatter, count: int) -> Components:
     variances, axes, total = _largest(sums.xx, sums.n, count)
     return Components(source, sums.mean, axes, variances, total, sums.n)
 
@@ -136,7 +141,9 @@ def group_means(
         )
     codes = np.where(is_common, is_common.cumsum() - 1, -1)
     rows = whole.rows(functools.partial(_regrouped, codes))
-    data.run(job := UnitJob(*source, rows, count, Sums(), statistics={"mean"}))
+    sample = dominance.Sample(data, [source], tokens)
+    data.run(job := UnitJob(*source, rows, count, Sums(), statistics={"mean"}), *sample.jobs)
+    sample.warn()
     keys = {name: key.filter(is_common) for name, key in tokens.keys.items()}
     return Groups(tokens, whole, codes, n[is_common], keys, job.result("mean"))
 

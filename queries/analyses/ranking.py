@@ -1,28 +1,33 @@
 """Ranking the units of some layers against some targets, in one pass."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from actstore.common.aliases import Names
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, unknown, warn, whole_number
-from actstore.queries.analyses import correlation, firing, resampling, separation
-from actstore.queries.analyses.classes import MAX_CLASSES, check_count, labels_of
+from actstore.queries.analyses import (
+    correlation,
+    dominance,
+    firing,
+    held_out,
+    rank_targets,
+    resampling,
+    separation,
+    significance,
+)
+from actstore.queries.analyses.rank_targets import Controls, Target
 from actstore.queries.analyses.tables import stacked, table_of
 from actstore.queries.data import Data, only_held, sample_of
 from actstore.queries.engine.executor import on_rows
 from actstore.queries.engine.row_job import Units
 from actstore.queries.engine.unit_job import UnitJob
-from actstore.queries.selection.labels import places
-from actstore.queries.selection.rows import Rows, SelectedRows
-from actstore.queries.selection.targets import as_numbers, is_quantity
+from actstore.queries.selection.rows import Rows
 from actstore.queries.selection.tokens import Block, Tokens
 from actstore.queries.sql.parse.arguments import Expressions, listed, named
-from actstore.queries.sql.parse.dialect import literal
 from actstore.store.layers.layer import Layer
 
 # How far a score is from saying nothing.
@@ -33,227 +38,174 @@ STRENGTH: dict[str, Callable[[Array], Array]] = {
     "overlap": lambda score: 1 - score,
     **dict.fromkeys(firing.METHODS, np.abs),
 }
+SWAYED_BY_OUTLIERS = "pearson", "mean_difference"
 BINS = {"auroc": 256, "overlap": 32}
-MAX_AGAINST_THE_REST = 200
-MAX_SMALL_CATEGORIES = 100
+MAX_GROUPS = 200
 SAMPLE_ROWS = 16_384
 
+_SCORES = "score", "low", "high", "n", "tolerance", "precision", "recall", "fires", "p", "q"
+COLUMNS = "target", "method", "layer", "unit", *(s + n for s in held_out.SIDES for n in _SCORES)
 
-SIDES = {"": 0, "held_out_": 1}  # the tokens that are ranked on and held out, by their prefix
-
-
-class _Target(NamedTuple):
-    names: dict[int, str]  # for the rows of its job's results that are shown
-    method: str
-    column: str
-    labels: pa.Array | None = None  # if it has classes
-    code: int | None = None  # if it is whether the token has this one
-
-    def on_side(self, side: int, block: Block) -> Block:
-        return block.part((_sides(block) == side) & block.is_known(("target", self.column)))
-
-    def values(self, block: Block) -> Array:
-        """Numbers, or class codes."""
-        column = block.values["target", self.column]
-        if self.labels is None:
-            return as_numbers(column, self.column, block.rows)
-        codes = places(column, self.labels)
-        return codes if self.code is None else (codes == self.code).astype(np.float64)
-
-    def selected(self, side: int, block: Block) -> SelectedRows:
-        block = self.on_side(side, block)
-        folds, y = resampling.folds_of(block), self.values(block)
-        if self.method == "pearson":
-            return SelectedRows(block.rows, folds, y)
-        return SelectedRows.of(block.rows, folds * len(self.labels or ()) + y)
+Jobs = dict[str, list[UnitJob]]  # those that give one layer's columns, by the prefix of their side
 
 
-class _Controls(NamedTuple):
-    numeric: list[str]
-    categorical: dict[str, pa.Array]  # the labels of each, the one with most first
+class Options(NamedTuple):
+    """As `Dataset.rank` takes them."""
 
-    def predictors(self, target: _Target, side: int, block: Block) -> correlation.Predictors:
-        block = target.on_side(side, block)
-        names = [*self.numeric, *self.categorical]
-        block = block.part(np.all([block.is_known(("control", name)) for name in names], axis=0))
-        numbers = [
-            as_numbers(block.values["control", name], f"The control {name}", block.rows)
-            for name in self.numeric
-        ]
-        codes = [places(block.values["control", n], found) for n, found in self.categorical.items()]
-        table = np.column_stack(codes or [np.zeros(len(block.rows), np.int64)])
-        values = np.column_stack([target.values(block), *numbers])
-        return correlation.Predictors(
-            block.rows, resampling.folds_of(block), values, table[:, 1:], table[:, 0]
-        )
+    method: str | None
+    where: str | None
+    control: Expressions
+    held_out: str | None
+    group: Expressions
+    bins: int | None
+    top: int | None
+    threshold: float | None
+    by: Expressions
+    per_layer: bool
+    min_count: int
+    significance: bool
 
 
-def rank(
-    data: Data,
-    layers: Names,
-    target: Expressions,
-    method: str | None,
-    where: str | None,
-    control: Expressions,
-    held_out: str | None,
-    group: Expressions,
-    bins: int | None,
-    top: int | None,
-    threshold: float | None = None,
-) -> pa.Table:
-    sources = data.sources(layers)
-    method = _check_options(method, bool(listed(control)), bins, top)
-    if threshold is not None and method not in firing.METHODS:
-        raise ActstoreError("`threshold` is for the methods precision, recall and f1. Name one.")
-    above = firing.bound(0 if threshold is None else threshold)
-    keys = resampling.group_keys(data, group)
-    wanted = {("target", name): sql for name, sql in named(data.store, target, "target").items()}
+def rank(data: Data, sources: list[Units], target: Expressions, options: Options) -> pa.Table:
+    options, store = _checked(options), data.store
+    keys = resampling.group_keys(data, options.group)
+    wanted = {("target", name): sql for name, sql in named(store, target, "target").items()}
     if not wanted:
         raise ActstoreError("Give a target, such as depth_vp or \"pos = 'NN'\".")
-    given = {("control", name): sql for name, sql in named(data.store, control, "control").items()}
-    _, test = data.expression("false" if held_out is None else held_out, "held_out")
-    tokens = data.select(where, {**wanted, **given, **keys, "held_out": f"{test}::BOOLEAN"})
-    sides = [""] if held_out is None else list(SIDES)
-    if held_out is not None:
-        _check_sides(data, tokens)
-    targets = [found for _, name in wanted for found in _targets(name, tokens, method)]
-    for found in targets:
-        if held_out is not None and found.method == "mean_difference":
-            _warn_of_other_classes(found, tokens)
-    controls = _controls([name for _, name in given], tokens) if given else None
-    scorer = _Scorer(data, tokens, bins, controls, above)
-    jobs = [[scorer.jobs(source, found, sides) for source in sources] for found in targets]
-    data.run(*(job for by_layer in jobs for by_side in by_layer for job in by_side.values()))
-    tables = [
-        _ranked(found.method, name, row, by_layer)[:top]
-        for found, by_layer in zip(targets, jobs, strict=True)
-        for row, name in found.names.items()
+    given = {("control", n): sql for n, sql in named(store, options.control, "control").items()}
+    values = {**wanted, **given, **keys, **held_out.column(data, options.held_out)}
+    tokens = data.select(options.where, values, named(store, options.by, "by", COLUMNS))
+    if tokens.groups > MAX_GROUPS:
+        raise ActstoreError(
+            f"`by` makes {tokens.groups:,} groups, and a ranking takes {MAX_GROUPS}. Choose some "
+            "with `where`, or use correlate, which takes any number."
+        )
+    if options.held_out is not None:
+        held_out.check(data, tokens)
+    targets = [
+        found
+        for _, name in wanted
+        for found in rank_targets.targets(name, tokens, options.method, options.min_count)
     ]
-    return stacked(tables)
+    targets.sort(key=lambda found: found.group)
+    for found in targets:
+        if options.held_out is not None and found.method == "mean_difference":
+            rank_targets.warn_of_other_classes(found, tokens)
+    if options.significance:
+        _warn_of_few_groups(tokens)
+    controls = rank_targets.controls([name for _, name in given], tokens) if given else None
+    scorer = _Scorer(data, tokens, controls, options)
+    jobs = [[scorer.jobs(source, found) for source in sources] for found in targets]
+    is_swayed = any(found.method in SWAYED_BY_OUTLIERS for found in targets)
+    used = tokens.where(functools.partial(_is_used, list(wanted), list(given)))
+    sample = dominance.Sample(data, sources if is_swayed else [], used)
+    every = (job for by_layer in jobs for one in by_layer for side in one.values() for job in side)
+    data.run(*every, *sample.jobs)
+    sample.warn()
+    return stacked(
+        [
+            _with_keys(_ranked(found, row, by_layer, options), tokens, found.group)
+            for found, by_layer in zip(targets, jobs, strict=True)
+            for row in found.names
+        ]
+    )
 
 
-def _check_options(
-    method: str | None, controlled: bool, bins: int | None, top: int | None
-) -> str | None:
+def _checked(options: Options) -> Options:
+    method, controlled = options.method, bool(listed(options.control))
     if method not in (None, *STRENGTH):
         raise unknown("method", method, STRENGTH)
     if controlled and method not in (None, "pearson"):
         raise ActstoreError(
             f"`control` gives a partial correlation, so it cannot go with {method}."
         )
-    if bins is not None:
-        whole_number("bins", bins, 4, 4096)
+    if options.bins is not None:
+        whole_number("bins", options.bins, 4, 4096)
         if method not in BINS:
             raise ActstoreError("`bins` is for the methods auroc and overlap. Leave it out.")
-    if top is not None:
-        whole_number("top", top, 1)
-    return "pearson" if controlled else method
+    if options.top is not None:
+        whole_number("top", options.top, 1)
+    whole_number("min_count", options.min_count, 0)
+    if options.threshold is not None and method not in firing.METHODS:
+        raise ActstoreError("`threshold` is for the methods precision, recall and f1. Name one.")
+    above = firing.bound(0 if options.threshold is None else options.threshold)
+    return options._replace(method="pearson" if controlled else method, threshold=above)
 
 
-def _sides(block: Block) -> Array:
-    return np.asarray(block.values["held_out"].cast(pa.int8()).fill_null(-1))
+def _is_used(targets: list[object], controls: list[object], block: Block) -> Array:
+    has_target = np.any([block.is_known(name) for name in targets], axis=0)
+    return np.all([has_target, *map(block.is_known, controls)], axis=0)
 
 
-def _check_sides(data: Data, tokens: Tokens) -> None:
-    for side, amount in enumerate(("all", "none")):
-        if not any((_sides(block) == side).any() for block in tokens):
-            raise ActstoreError(
-                f"`held_out` leaves out {amount} of the selected tokens. Give a condition that "
-                "holds for some, such as \"split = 'test'\"."
-            )
-    resampling.warn_if_cut(data, tokens, _sides)
-
-
-def _warn_of_other_classes(target: _Target, tokens: Tokens) -> None:
-    here, there = (
-        labels_of((target.on_side(side, block) for block in tokens), ("target", target.column))
-        for side in SIDES.values()
+def _warn_of_few_groups(tokens: Tokens) -> None:
+    seen: set[int] = set()
+    for block in tokens:
+        seen.update(np.unique(resampling.folds_of(block)).tolist())
+        if len(seen) >= significance.MANY_FOLDS:
+            return
+    warn(
+        f"The tokens lie in only about {len(seen)} sentences or groups, which is too few for p "
+        "to be small or exact. Select more, or name smaller groups (group=, --group)."
     )
-    if here != there:
-        warn(
-            f"{target.names[0]} has {len(here):,} classes where units are ranked and "
-            f"{len(there):,} in the held-out tokens, so the two scores sum over other pairs. "
-            "To compare them, leave out the rare classes."
-        )
-
-
-def _targets(name: str, tokens: Tokens, method: str | None) -> Iterator[_Target]:
-    column = tokens.empty.values["target", name]
-    method = method or ("pearson" if is_quantity(column) else "mean_difference")
-    if not any(block.is_known(("target", name)).any() for block in tokens):
-        raise ActstoreError(f"The target {name} is NULL for every selected token. Give another.")
-    if method == "pearson" and is_quantity(column):
-        yield _Target({0: name}, method, name)
-        return
-    limit = MAX_CLASSES if method == "mean_difference" else MAX_AGAINST_THE_REST
-    labels = labels_of(tokens, ("target", name))
-    check_count(labels, limit, f"The target {name}", method)
-    names = {
-        code: f"{name} = {literal(label) if isinstance(label, str) else label}"
-        for code, label in enumerate(labels.to_pylist())
-    }
-    if method == "mean_difference":
-        yield _Target({0: name}, method, name, labels)
-    elif method == "pearson":
-        for code, shown in names.items():
-            yield _Target({0: shown}, method, name, labels, code)
-    else:
-        yield _Target(
-            {1: name} if pa.types.is_boolean(column.type) else names, method, name, labels
-        )
-
-
-def _controls(names: list[str], tokens: Tokens) -> _Controls:
-    numeric = [name for name in names if is_quantity(tokens.empty.values["control", name])]
-    found = {name: labels_of(tokens, ("control", name)) for name in names if name not in numeric}
-    order = sorted(found, key=lambda name: -len(found[name]))
-    if order[1:] and len(found[order[1]]) > MAX_SMALL_CATEGORIES:
-        raise ActstoreError(
-            f"The controls {order[0]} and {order[1]} both have over {MAX_SMALL_CATEGORIES} "
-            "categories, and only one may. Leave one out, or join them into one: a || ' ' || b."
-        )
-    return _Controls(numeric, {name: found[name] for name in order})
 
 
 class _Scorer:
     """Makes the jobs that score units, and caches what several of them need."""
 
     def __init__(
-        self, data: Data, tokens: Tokens, bins: int | None, controls: _Controls | None, above: float
+        self, data: Data, tokens: Tokens, controls: Controls | None, options: Options
     ) -> None:
-        self._above = above
-        self._data, self._tokens, self._bins, self._controls = data, tokens, bins, controls
+        self._data, self._tokens, self._controls, self._options = data, tokens, controls, options
         self._complete = functools.cache(lambda layer: data.complete([Units.every(layer)], tokens))
         self._edges = functools.cache(self._find_edges)
         self._designs: dict[tuple[int, int, Tokens], correlation.Design] = {}
         self._selections: dict[tuple[int, int], Rows] = {}
+        self._likenesses: dict[tuple[int, int, object], Array] = {}
 
-    def jobs(self, source: Units, target: _Target, sides: list[str]) -> dict[str, UnitJob]:
-        return {prefix: self._job(source, target, SIDES[prefix]) for prefix in sides}
+    def jobs(self, source: Units, target: Target) -> Jobs:
+        sides = {"": 0} if self._options.held_out is None else held_out.SIDES
+        return {prefix: self._jobs(source, target, side) for prefix, side in sides.items()}
 
-    def _job(self, source: Units, target: _Target, side: int) -> UnitJob:
-        if (controls := self._controls) is not None:
-            tokens = self._complete(source.layer)
-            if (design := (id(target), side, tokens)) not in self._designs:
-                read = functools.partial(controls.predictors, target, side)
-                sizes = [*map(len, controls.categorical.values())] or [1]
-                self._designs[design] = correlation.design(tokens, read, sizes)
-            if source.layer.is_sparse:
-                from actstore.queries.analyses import sparse_correlation  # it loads numba
+    def _jobs(self, source: Units, target: Target, side: int) -> list[UnitJob]:
+        alike = self._likeness(source, target, side) if self._options.significance else None
+        if self._controls is not None:
+            job = self._partial(source, target, side, self._controls)
+            if alike is None:
+                return [job]
+            return [job, correlation.design_effects(source, self._rows(target, side), alike)]
+        chosen, method, classes = self._rows(target, side), target.method, target.classes
+        if method == "pearson":
+            return [correlation.pearson(source, chosen, alike)]
+        if method == "mean_difference":
+            tests = [] if alike is None else [separation.equal_means(source, chosen, alike)]
+            return [separation.mean_difference(source, chosen, classes), *tests]
+        if method in firing.METHODS:
+            above = self._options.threshold or 0.0
+            return [firing.against_the_rest(source, chosen, classes, method, above, alike)]
+        edges = self._edges(source.layer, self._options.bins or BINS[method])
+        return [separation.against_the_rest(source, chosen, classes, method, edges, alike)]
 
-                return sparse_correlation.partial(source, self._designs[design])
-            return correlation.partial(self._data, source, self._designs[design])
+    def _rows(self, target: Target, side: int) -> Rows:
         if (key := (id(target), side)) not in self._selections:  # layers share them
             self._selections[key] = self._tokens.rows(functools.partial(target.selected, side))
-        chosen, classes = self._selections[key], len(target.labels or ())
-        if target.method == "pearson":
-            return correlation.pearson(source, chosen)
-        if target.method == "mean_difference":
-            return separation.mean_difference(source, chosen, classes)
-        if target.method in firing.METHODS:
-            return firing.against_the_rest(source, chosen, classes, target.method, self._above)
-        edges = self._edges(source.layer, self._bins or BINS[target.method])
-        return separation.against_the_rest(source, chosen, classes, target.method, edges)
+        return self._selections[key]
+
+    def _likeness(self, source: Units, target: Target, side: int) -> Array:
+        if (key := (id(target), side, source.layer.spec.held)) not in self._likenesses:
+            self._likenesses[key] = target.likeness(side, only_held([source], self._tokens))
+        return self._likenesses[key]
+
+    def _partial(self, source: Units, target: Target, side: int, controls: Controls) -> UnitJob:
+        tokens, is_tested = self._complete(source.layer), self._options.significance
+        if (design := (id(target), side, tokens)) not in self._designs:
+            read = functools.partial(controls.predictors, target, side)
+            sizes = [*map(len, controls.categorical.values())] or [1]
+            self._designs[design] = correlation.design(tokens, read, sizes)
+        if source.layer.is_sparse:
+            from actstore.queries.analyses import sparse_correlation  # it loads numba
+
+            return sparse_correlation.partial(source, self._designs[design], is_tested)
+        return correlation.partial(self._data, source, self._designs[design], is_tested)
 
     def _find_edges(self, layer: Layer, bins: int) -> Array:
         source = Units.every(layer)
@@ -262,17 +214,41 @@ class _Scorer:
         return on_rows(source, rows, functools.partial(separation.quantile_edges, bins=bins))
 
 
-def _ranked(method: str, name: str, row: int, by_layer: list[dict[str, UnitJob]]) -> pa.Table:
-    tables = []
-    for by_side in by_layer:
-        first = by_side[""]
-        columns = {"target": name, "method": method, "layer": first.layer.name, "unit": first.units}
-        for prefix, job in by_side.items():
-            parts = {part: job.result(part)[row] for part in job.results}
-            parts["n"] = parts["n"].astype(np.int64)
-            columns |= {prefix + part: found for part, found in parts.items()}
-        tables.append(table_of(columns))
-    whole = stacked(tables)
-    if method in firing.METHODS:  # equal scores go by the other of precision and recall
-        whole = whole.sort_by([("recall", "descending"), ("precision", "descending")])
-    return whole.take(np.argsort(-STRENGTH[method](np.asarray(whole["score"])), kind="stable"))
+def _ranked(target: Target, row: int, by_layer: list[Jobs], options: Options) -> pa.Table:
+    """One ranking. Its q values allow for all its units, but held out only for those kept."""
+    tables = [_scores(target, row, jobs) for jobs in by_layer]
+    whole = _with_q(stacked(tables), "")
+    strength = STRENGTH[target.method](np.asarray(whole["score"]))
+    # Equal scores go by the other of precision and recall.
+    ties = [np.asarray(whole[n]) for n in ("precision", "recall") if n in whole.column_names]
+    order = np.lexsort([-key for key in (*ties, strength)])
+    layers = np.repeat(np.arange(len(tables)), list(map(len, tables)))[order]
+    parts = [order[layers == n] for n in range(len(tables))] if options.per_layer else [order]
+    return _with_q(whole.take(np.concatenate([p[: options.top] for p in parts])), "held_out_")
+
+
+def _scores(target: Target, row: int, jobs: Jobs) -> pa.Table:
+    first = jobs[""][0]
+    columns = {"target": target.names[row], "method": target.method, "layer": first.layer.name}
+    found = {"unit": first.units}
+    for prefix, some in jobs.items():
+        parts = {part: job.result(part)[row] for job in some for part in job.results}
+        if (effect := parts.pop("design_effect", None)) is not None:
+            least = significance.if_independent(parts["score"], parts["n"], effect)
+            parts["p"] = np.maximum(parts["p"], least)
+        parts["n"] = parts["n"].astype(np.int64)
+        found |= {prefix + part: values for part, values in parts.items()}
+    return table_of({**columns, **found})
+
+
+def _with_q(table: pa.Table, prefix: str) -> pa.Table:
+    if (place := table.schema.get_field_index(f"{prefix}p")) < 0:
+        return table
+    q = significance.q_values(np.asarray(table[place]))
+    return table.add_column(place + 1, f"{prefix}q", pa.array(q, from_pandas=True))
+
+
+def _with_keys(table: pa.Table, tokens: Tokens, group: int) -> pa.Table:
+    for place, (name, labels) in enumerate(tokens.keys.items()):
+        table = table.add_column(place, name, labels.take(np.full(len(table), group)))
+    return table

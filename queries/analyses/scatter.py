@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from actstore.common.arrays import Array
+from actstore.queries.analyses import dominance
 from actstore.queries.data import Data, require_some, typical
 from actstore.queries.engine.row_job import Arrays, RowJob, Units
 from actstore.queries.selection.rows import Rows, SelectedRows
@@ -25,6 +26,7 @@ class Scatter(NamedTuple):
     xy: Array  # y is the selection's target
     mean_y: float
     yy: float
+    lengths: Any = None  # how far the rows lie from the middle, for `dominance`
 
     @property
     def spread(self) -> Array:
@@ -43,7 +45,7 @@ def scatter(data: Data, source: Units, rows: Rows, diagonal: bool = False) -> Sc
         job = RowJob([source], rows, step, state_bytes=8 * width ** (2 - diagonal))
         data.run(job)
         require_some([source], job.used, rows.size)
-        xx, (sums, xy), (sum_y, squares_y) = job.results
+        xx, (sums, xy), (sum_y, squares_y), lengths = job.results
         squares = xx.copy() if diagonal else xx.diagonal().copy()
         shift = sums / job.used
         xx -= shift * sums if diagonal else np.outer(shift, sums)
@@ -53,7 +55,7 @@ def scatter(data: Data, source: Units, rows: Rows, diagonal: bool = False) -> Sc
     xx *= varies if diagonal else np.outer(varies, varies)
     yy = squares_y - sum_y**2 / job.used
     of_y = origin_y + sum_y / job.used, yy if yy > 1e-12 * squares_y else 0.0
-    return Scatter(job.used, origin + shift, xx, (xy - shift * sum_y) * varies, *of_y)
+    return Scatter(job.used, origin + shift, xx, (xy - shift * sum_y) * varies, *of_y, lengths)
 
 
 def _products(
@@ -64,7 +66,8 @@ def _products(
     with np.errstate(over="ignore", invalid="ignore"):  # then it is done again in float64
         x -= origin
         squares = np.einsum("ru,ru->u", x, x) if diagonal else x.T @ x
-        return squares, factors @ x, np.array([y.sum(), y @ y])
+        lengths = dominance.lengths(np.einsum("ru,ru->r", x, x))
+        return squares, factors @ x, np.array([y.sum(), y @ y]), lengths
 
 
 def _is_well_conditioned(xx: Array, squares: Array) -> bool:

@@ -5,8 +5,10 @@ import functools
 import numpy as np
 
 from actstore.common.arrays import Array
-from actstore.queries.analyses.resampling import FOLDS, interval, leaving_out
-from actstore.queries.engine.reductions import Histogram, Sums
+from actstore.queries.analyses import significance
+from actstore.queries.analyses.correlation import centred_sums
+from actstore.queries.analyses.resampling import FOLDS, Z, interval, leaving_out
+from actstore.queries.engine.reductions import Histogram, Moments, Sums
 from actstore.queries.engine.row_job import Units
 from actstore.queries.engine.unit_job import Piecewise, UnitJob
 from actstore.queries.selection.rows import Rows
@@ -18,29 +20,53 @@ def mean_difference(source: Units, selected: Rows, count: int) -> UnitJob:
     return UnitJob(*source, selected, FOLDS * count, Sums(), statistics=wanted, summary=summary)
 
 
+def equal_means(source: Units, selected: Rows, alike: Array) -> UnitJob:
+    """The job for the p of `mean_difference`, from each class's `likeness`."""
+    wanted = {"regr_count", "regr_avgx", "regr_sxx"}
+    summary, groups = Piecewise(functools.partial(_equal_means, alike)), FOLDS * len(alike)
+    return UnitJob(*source, selected, groups, Moments(), statistics=wanted, summary=summary)
+
+
+def _equal_means(alike: Array, statistics: dict[str, Array], units: Array) -> dict[str, Array]:
+    (sums, squares), shape = centred_sums(statistics), (FOLDS, -1, len(units))
+    sizes = statistics["regr_count"].reshape(shape)
+    each = significance.against_the_rest(sizes, sums.reshape(shape), squares, alike)
+    return {"p": significance.any_of(each, axis=0)[None]}
+
+
 def _differences(statistics: dict[str, Array], units: Array) -> dict[str, Array]:
     """The sum over pairs of classes of |difference of means|."""
     sums, n = (statistics[name].reshape(FOLDS, -1, len(units)) for name in ("total", "count"))
     counts = leaving_out(n)
     means = leaving_out(sums) / counts
+    order = np.argsort(means[0], axis=0)
     means = np.sort(np.where(counts > 0, means, means[0]), axis=1)  # absent classes go last
     # Of m sorted means, the i-th is the larger in i pairs and the smaller in m - 1 - i.
     present = (counts[0] > 0).sum(axis=0)
     times = 2 * np.arange(n.shape[1])[:, None] - present + 1
     scores = np.where(present > 1, np.nansum(times * (means - means[:, :1]), axis=1), np.nan)
     low, high = interval(scores, n.sum(axis=1))
-    low = low - _noise_in_differences(sums, n)
+    variances, folds = _variances_of_means(sums, n)
+    # The jackknife cannot see how the mean of a class varies that lies in a single fold.
+    unseen = (times**2 * np.take_along_axis(np.where(folds == 1, variances, 0), order, 0)).sum(0)
+    wider = np.sqrt((high - scores[0]) ** 2 + Z**2 * np.nan_to_num(unseen)) - (high - scores[0])
+    low, high = low - wider - _noise_in_differences(sums, n, variances), high + wider
     parts = {"score": scores[0], "low": np.maximum(low, 0), "high": high, "n": n.sum(axis=(0, 1))}
     return {name: part[None] for name, part in parts.items()}
 
 
-def _noise_in_differences(sums: Array, n: Array) -> Array:
-    """The score's bias, from each class's variance between folds, or the pooled one if larger."""
+def _variances_of_means(sums: Array, n: Array) -> tuple[Array, Array]:
+    """Each class's, from its variance between folds or the pooled one if larger; and its folds."""
     counts, folds = n.sum(axis=0), (n > 0).sum(axis=0)
     means = sums.sum(axis=0) / counts
     squares = np.nansum((sums - n * means) ** 2 / n, axis=0)
     pooled = squares.sum(axis=0) / np.maximum(folds - 1, 0).sum(axis=0)
-    variances = np.maximum(squares / np.maximum(folds - 1, 1), pooled) / counts
+    return np.maximum(squares / np.maximum(folds - 1, 1), pooled) / counts, folds
+
+
+def _noise_in_differences(sums: Array, n: Array, variances: Array) -> Array:
+    """The score's bias."""
+    means = sums.sum(axis=0) / n.sum(axis=0)
     pairs = (
         _noise(means[k] - means[:k], variances[k] + variances[:k]).sum(axis=0)
         for k in range(1, len(means))
@@ -66,17 +92,17 @@ def quantile_edges(sample: Array, bins: int) -> Array:
 
 
 def against_the_rest(
-    source: Units, selected: Rows, count: int, method: str, edges: Array
+    source: Units, selected: Rows, count: int, method: str, edges: Array, alike: Array | None
 ) -> UnitJob:
     """`auroc` or `overlap` of each class. `edges` are float32, for every unit of the layer."""
     is_exact = np.pad(edges[:, 1:] == np.nextafter(edges[:, :-1], np.inf), [(0, 0), (1, 1)])
-    summary = Piecewise(functools.partial(_from_histograms, method, is_exact))
+    summary = Piecewise(functools.partial(_from_histograms, method, is_exact, alike))
     counting = *source, selected, FOLDS * count, Histogram(edges)
     return UnitJob(*counting, statistics={"counts"}, summary=summary)
 
 
 def _from_histograms(
-    method: str, is_exact: Array, statistics: dict[str, Array], units: Array
+    method: str, is_exact: Array, alike: Array | None, statistics: dict[str, Array], units: Array
 ) -> dict[str, Array]:
     counts, is_exact = _without_empty_bins(statistics["counts"], is_exact[units])
     counts = counts.reshape(FOLDS, -1, *counts.shape[1:])
@@ -92,7 +118,27 @@ def _from_histograms(
     # Pairs within a bin count as ties. Within a bin, two histograms may not overlap at all.
     doubt = (p * q).sum(axis=2) / 2 if method == "auroc" else np.minimum(p, q).max(axis=2)
     n = np.broadcast_to(n.sum(axis=0), low.shape)
-    return {"score": scores[0], "low": low, "high": high, "n": n, "tolerance": doubt}
+    found = {"score": scores[0], "low": low, "high": high, "n": n, "tolerance": doubt}
+    if alike is not None:
+        found["p"] = (_p_of_ranks if method == "auroc" else _p_of_bins)(counts, total, alike)
+    return found
+
+
+def _p_of_ranks(counts: Array, total: Array, alike: Array) -> Array:
+    """The test of a class's mean rank: Mann and Whitney's, for tokens in groups."""
+    pooled = total.sum(axis=0)
+    ranks = pooled.cumsum(axis=1) - pooled / 2 - pooled.sum(axis=1, keepdims=True) / 2
+    sums, squares = np.einsum("fcub,ub->fcu", counts, ranks), (pooled * ranks**2).sum(axis=1)
+    return significance.against_the_rest(counts.sum(axis=3), sums, squares, alike)
+
+
+def _p_of_bins(counts: Array, total: Array, alike: Array) -> Array:
+    """The test of whether any bin holds another share of a class than of the rest."""
+    pooled, sizes = total.sum(axis=0), counts.sum(axis=3, keepdims=True)
+    shares = pooled / pooled.sum(axis=1, keepdims=True)
+    sums, squares = counts - sizes * shares, pooled * (1 - shares)
+    each = significance.against_the_rest(sizes, sums, squares, alike[..., None])
+    return significance.any_of(each, axis=2)
 
 
 def _without_empty_bins(counts: Array, is_exact: Array) -> tuple[Array, Array]:

@@ -25,11 +25,11 @@ ROW_BYTES = 64
 MANY_TOKENS = 1 << 25
 
 
-def partial(source: Units, design: Design) -> UnitJob:
+def partial(source: Units, design: Design, is_tested: bool) -> UnitJob:
     """As `correlation.partial`."""
     selected, numeric, strata = design
     reduction: Any = _Within(None, 0.0, strata, numeric)
-    summary = functools.partial(_partial, _design_within(strata), strata)
+    summary = functools.partial(_partial, _design_within(strata), strata, is_tested)
     groups = len(strata.counts)
     return UnitJob(*source, selected, groups, reduction, statistics={"within"}, summary=summary)
 
@@ -195,9 +195,9 @@ def _design_within(strata: Strata) -> Array:
 
 
 def _partial(
-    design: Array, strata: Strata, statistics: dict[str, Array], units: Array
+    design: Array, strata: Strata, is_tested: bool, statistics: dict[str, Array], units: Array
 ) -> dict[str, Array]:
     *within, plain = statistics["within"].transpose(2, 1, 0)
     xx, yy, xy = map(np.array, zip(*map(residuals, design, within), strict=True))
     n = np.bincount(strata.folds, strata.counts, FOLDS)[:, None]
-    return scores(xx, yy, xy, plain[-1], strata.products[:, 0, 0].sum(), n)
+    return scores(xx, yy, xy, plain[-1], strata.products[:, 0, 0].sum(), n, is_tested)

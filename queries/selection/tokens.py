@@ -130,6 +130,17 @@ class Tokens:
                 break
         return _joined(parts, self.names)
 
+    def first(self, count: int) -> Array:
+        """The ids of the first tokens. Few more than those are evaluated."""
+        step, found = min(self.block_rows, count), [np.empty(0, np.int64)]
+        bands, most = self.coverage.bands(step), step
+        while len(bands) and sum(map(len, found)) < count:
+            start = int(bands[0]) * step
+            found.append(self.between(start, start + most).rows)
+            bands = bands[bands.searchsorted((start + most) // step) :]
+            most = min(8 * most, self.block_rows // step * step)
+        return np.concatenate(found)[:count]
+
     def all(self) -> Block:
         """Every token at once, for an answer that has a row for each."""
         return _joined([self.empty, *self], self.names)

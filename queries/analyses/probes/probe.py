@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from actstore.common.aliases import Names, UnitNumbers
 from actstore.common.errors import ActstoreError, warn, whole_number
-from actstore.queries.analyses import resampling
+from actstore.queries.analyses import dominance, resampling
 from actstore.queries.analyses.probes import splits, unit_choice
 from actstore.queries.analyses.probes.baselines import baselines
 from actstore.queries.analyses.probes.options import Options
@@ -91,6 +91,8 @@ def probe(
     trained = [row for _, rows in swept for row in rows]
     found = Probes(table, name, settings, trainer.metric, trained, merits, target)
     _warn_of_doubts(found)
+    if settings.model == "mean_difference":  # the others learn to give outlying units no weight
+        dominance.check(data, sources, tokens)
     return found
 
 
