@@ -32,7 +32,9 @@ N, MEAN_X, MEAN_Y, XX, YY, XY = range(6)
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first use, and keep the result on disk if numba finds a folder to write to."""
     # Of "fastmath" only fused multiply-add: the rest would assume that there are no NaNs.
-    compiled = numba.njit(nogil=True, error_model="numpy", fastmath={"contract"})(function)
+    compiled = numba.njit(
+        nogil=True, error_model="numpy", fastmath={"contract"}, no_cfunc_wrapper=True
+    )(function)
     if not numba.config.DISABLE_JIT:
         with suppress(RuntimeError):
             compiled.enable_caching()
@@ -136,25 +138,57 @@ def add_sums(
     return any_missing
 
 
-@kernel
 def add_moments(tile: Array, rows: Array, groups: Array, y: Array, state: Array) -> None:
     """Add each run of rows with one group to the centred moments in state [group, 6, unit].
 
     A run is summed around its first values. That keeps a mean of 1e4 from swamping a spread of
     1, and makes the variance of a constant exactly zero.
     """
-    run = np.empty((XY + 1, state.shape[-1]))
-    origin = np.empty((2, state.shape[-1]))
+    origin, run = np.empty((2, state.shape[-1])), np.empty(state.shape[1:])
+    left = np.zeros(len(rows), bool)
+    _add_whole_runs(tile, rows, groups, y, state, origin, run, left)
+    if len(starts := np.flatnonzero(left)):
+        _add_runs_with_gaps(tile, rows, groups, y, state, origin, run, starts)
+
+
+@kernel
+def _add_whole_runs(
+    tile: Array,
+    rows: Array,
+    groups: Array,
+    y: Array,
+    state: Array,
+    origin: Array,
+    run: Array,
+    left: Array,
+) -> None:
+    """Add the runs that have no missing value, and mark the first rows of the others in `left`."""
     start = 0
     while start < len(rows):
-        end = start + 1
-        while end < len(rows) and groups[end] == groups[start]:
-            end += 1
-        if not _sum_whole_run(tile, rows[start:end], y[start:end], origin, run):
-            _sum_run_with_gaps(tile, rows[start:end], y[start:end], origin, run)
-        _centre(origin, run)
-        _combine(state[groups[start]], run)
+        end = _end_of_run(groups, start)
+        if _sum_whole_run(tile, rows[start:end], y[start:end], origin, run):
+            _add_run(state[groups[start]], origin, run)
+        else:
+            left[start] = True
         start = end
+
+
+@kernel
+def _add_runs_with_gaps(
+    tile: Array,
+    rows: Array,
+    groups: Array,
+    y: Array,
+    state: Array,
+    origin: Array,
+    run: Array,
+    starts: Array,
+) -> None:
+    """A kernel of its own, so that only data with missing values waits for it to be compiled."""
+    for start in starts:
+        end = _end_of_run(groups, start)
+        _sum_run_with_gaps(tile, rows[start:end], y[start:end], origin, run)
+        _add_run(state[groups[start]], origin, run)
 
 
 @kernel
@@ -166,9 +200,7 @@ def add_paired_moments(x: Array, y: Array, rows: Array, groups: Array, state: Ar
     n, sx, sy, sxx, syy, sxy = run[N], run[MEAN_X], run[MEAN_Y], run[XX], run[YY], run[XY]
     start = 0
     while start < len(rows):
-        end = start + 1
-        while end < len(rows) and groups[end] == groups[start]:
-            end += 1
+        end = _end_of_run(groups, start)
         run[:], origin[:] = 0.0, 0.0
         for unit in range(len(n)):
             for i in range(start, end):
@@ -188,14 +220,21 @@ def add_paired_moments(x: Array, y: Array, rows: Array, groups: Array, state: Ar
                 sxx[unit] += dx * dx
                 syy[unit] += dy * dy
                 sxy[unit] += dx * dy
-        _centre(origin, run)
-        _combine(state[groups[start]], run)
+        _add_run(state[groups[start]], origin, run)
         start = end
 
 
 @inline
-def _centre(origin: Array, run: Array) -> None:
-    """Turn sums around `origin` into means, and sums around those."""
+def _end_of_run(groups: Array, start: int) -> int:
+    end = start + 1
+    while end < len(groups) and groups[end] == groups[start]:
+        end += 1
+    return end
+
+
+@inline
+def _add_run(moments: Array, origin: Array, run: Array) -> None:
+    """Turn sums around `origin` into means and sums around those, and add them to `moments`."""
     for unit in range(run.shape[1]):
         n = max(run[N, unit], 1.0)
         dx, dy = run[MEAN_X, unit] / n, run[MEAN_Y, unit] / n
@@ -203,6 +242,7 @@ def _centre(origin: Array, run: Array) -> None:
         run[XX, unit] -= n * dx * dx
         run[YY, unit] -= n * dy * dy
         run[XY, unit] -= n * dx * dy
+    _combine(moments, run)
 
 
 @inline
