@@ -9,9 +9,12 @@ import click
 
 import actstore
 from actstore._cli.options import (
+    ablation_options,
     cli,
+    loading_options,
     memory_limit,
     output_options,
+    pairs,
     scheduler,
     together,
     units,
@@ -66,7 +69,7 @@ def analysis(
     click.argument("layers"),
     click.argument("target", nargs=-1, required=True),
     click.option(
-        "--method", help="pearson, mean_difference, auroc, overlap, precision, recall, f1."
+        "--method", help="pearson, mean_difference, auroc, overlap, precision, recall, f1, lca."
     ),
     click.option("--control", metavar="SQL", multiple=True, help="Partial r, given this."),
     click.option("--held-out", metavar="SQL", help="Score these tokens, and rank on the rest."),
@@ -78,9 +81,35 @@ def analysis(
     click.option("--by", metavar="SQL", multiple=True, help="Rank within each of its groups."),
     click.option("--min-count", default=0, help="Leave out rarer classes and groups."),
     click.option("--significance", is_flag=True, help="Add p, and q for the number of units."),
+    click.option("--l1", type=float, help="A penalty of lca.  [default: 0.001]"),
+    click.option("--l2", type=float, help="Its other one.  [default: 0.001]"),
 )
 def rank() -> None:
     """Rank the units of some layers against SQL targets."""
+
+
+@analysis(
+    click.argument("ranking"),
+    click.option("--model", required=True, help="The one that made the ranked layers."),
+    click.option("--k", "-k", type=int, multiple=True, help="Ablate so many.  [default: 1, 4, 16]"),
+    click.option("--draws", default=5, help="Of as many random units, for each k."),
+    click.option("--seed", default=0, help="For those draws."),
+    click.option("--by", metavar="SQL", multiple=True, help="The groups of tokens to report."),
+    group,
+    ablation_options,
+    click.option("--pll-word-l2r", is_flag=True, help="Score a masked model."),
+    click.option(
+        "--sae",
+        multiple=True,
+        metavar="NAME=PATH",
+        callback=lambda context, parameter, given: dict(pairs(given, "--sae")),
+        help="That of a ranked layer, if it is not found.",
+    ),
+    click.option("--batch-tokens", type=int, help="The most pieces in a batch."),
+    loading_options,
+)
+def ablate() -> None:
+    """Ablate the best units in a file from `rank`, and random ones, and compare surprisal."""
 
 
 @analysis(

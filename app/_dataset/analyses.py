@@ -78,6 +78,8 @@ class Analyses:
         per_layer: bool = False,
         min_count: int = 0,
         significance: bool = False,
+        l1: float | None = None,
+        l2: float | None = None,
     ) -> Result:
         """Units, best first for each target: target, method, layer, unit, score, low, high, n.
 
@@ -88,6 +90,8 @@ class Analyses:
         which `significance` adds p and Benjamini and Hochberg's q. `by` ranks within each of its
         groups, and `per_layer` keeps the `top` of each layer. Classes and groups with fewer than
         `min_count` tokens are left out. A numeric column may be among `layers`.
+
+        The method lca ranks by the weights of one probe, with the penalties `l1` and `l2`.
         """
         from actstore.queries.analyses.column_layer import layers_or_columns
         from actstore.queries.analyses.ranking import Options, rank
@@ -96,12 +100,47 @@ class Analyses:
         data, controlled = self._data(), bool(listed(control))
         sources, scoring = layers_or_columns(data, layers), (method, where, control, held_out)
         shown = bins, top, threshold, by, per_layer, min_count, significance
-        table = rank(data, sources, target, Options(*scoring, group, *shown))
+        table = rank(data, sources, target, Options(*scoring, group, *shown, l1, l2))
         result = Result._of(table, _plots.units.ranking, controlled)
         if per_layer and len(sources) > 1:
             models = models_of(source.layer for source in sources)
             result._with_plot(_plots.units.best_of_layers, controlled, models)
         return with_labels(result, data, layers)
+
+    def ablate(
+        self,
+        model: Any,
+        ranking: Any,
+        *,
+        k: int | Iterable[int] | None = None,
+        draws: int = 5,
+        by: Names | None = None,
+        where: str | None = None,
+        group: Names | None = None,
+        seed: int = 0,
+        progress: bool = True,
+        **options: Any,
+    ) -> Result:
+        """The mean change in surprisal when the first `k` units of a ranking are ablated.
+
+        `ranking` is what `rank` returns, or any table or file with layer and unit, best first.
+        `model` made those layers. For each k, by default 1, 4 and 16, as many other units are
+        ablated in each of `draws` random controls. The tokens that fit `where` are scored, in the
+        groups of `by`. `options` are those of `capture`, such as `ablate_to` and `edit_where`.
+        Nothing is stored.
+        """
+        from actstore._dataset.changes import tokens_where
+        from actstore.ingest.corpus.files.user_tables import as_table
+        from actstore.ingest.trials import Trials
+        from actstore.queries.analyses.ablation import Surprisals, ablation
+
+        data = self._data()
+
+        def load(layers: list[str]) -> Surprisals:
+            return Trials(data.store, model, layers, options, tokens_where, progress).surprisals
+
+        table = ablation(data, as_table(ranking, "ranking"), load, k, draws, seed, by, where, group)
+        return Result._of(table, _plots.ablation.changes)
 
     def rank_labels(
         self,

@@ -21,6 +21,7 @@ SCORES = {
     "precision": "precision",
     "recall": "recall",
     "f1": "F1",
+    "lca": "share of the probe's weight, from this unit down",
 }
 CHANCE = {"pearson": 0.0, "auroc": 0.5}
 

@@ -14,6 +14,7 @@ from actstore.queries.analyses import (
     dominance,
     firing,
     held_out,
+    linear_correlation,
     rank_targets,
     resampling,
     separation,
@@ -64,10 +65,15 @@ class Options(NamedTuple):
     per_layer: bool
     min_count: int
     significance: bool
+    l1: float | None = None
+    l2: float | None = None
 
 
 def rank(data: Data, sources: list[Units], target: Expressions, options: Options) -> pa.Table:
     options, store = _checked(options), data.store
+    if options.method == linear_correlation.METHOD:
+        fitting = options.where, options.l1, options.l2, options.top
+        return linear_correlation.ranked(data, sources, target, *fitting)
     keys = resampling.group_keys(data, options.group)
     wanted = {("target", name): sql for name, sql in named(store, target, "target").items()}
     if not wanted:
@@ -113,8 +119,14 @@ def rank(data: Data, sources: list[Units], target: Expressions, options: Options
 
 def _checked(options: Options) -> Options:
     method, controlled = options.method, bool(listed(options.control))
-    if method not in (None, *STRENGTH):
-        raise unknown("method", method, STRENGTH)
+    if method not in (None, *STRENGTH, linear_correlation.METHOD):
+        raise unknown("method", method, [*STRENGTH, linear_correlation.METHOD])
+    if method == linear_correlation.METHOD:
+        for name in ("held_out", "group", "by", "per_layer", "min_count", "significance"):
+            if getattr(options, name):
+                raise ActstoreError(f"lca ranks by the weights of one probe. Leave `{name}` out.")
+    elif options.l1 is not None or options.l2 is not None:
+        raise ActstoreError("`l1` and `l2` are for the method lca. Name it, or leave them out.")
     if controlled and method not in (None, "pearson"):
         raise ActstoreError(
             f"`control` gives a partial correlation, so it cannot go with {method}."
