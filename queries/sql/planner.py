@@ -7,6 +7,7 @@ from sqlglot import exp
 from actstore.queries.sql.parse import dialect, functions
 from actstore.queries.sql.parse.dialect import Node, raw
 from actstore.queries.sql.pushdown.aggregates import push_down
+from actstore.queries.sql.pushdown.attention import narrow_attention
 from actstore.queries.sql.pushdown.group_by import NotPushed
 from actstore.queries.sql.pushdown.top_k import best_rows, best_tokens
 from actstore.queries.sql.rewrite.activations import (
@@ -15,7 +16,6 @@ from actstore.queries.sql.rewrite.activations import (
     is_filtered_first,
     narrow,
 )
-from actstore.queries.sql.rewrite.attention import narrow_attention
 from actstore.queries.sql.rewrite.expressions import Rewriter
 from actstore.queries.sql.rewrite.from_clause import add_tables, rewrite_conditions, rewrite_pivot
 from actstore.queries.sql.rewrite.programs import NotCompiled
@@ -116,16 +116,17 @@ def _plan_select(select: exp.Select, scope: Scope, by_value: bool) -> Node:
     rewriter = Rewriter(scope, plan)
     texts, windows = [dialect.sql(item) for item in select.expressions], _windows(select)
     uses, has_sparse = [], any(layer.is_sparse for layer in scope.session.store.layers.values())
+    ungrouped = None
     for relation in scope.relations:
         if relation.table == "activations":
             uses.append(choose_units(select, relation, scope, rewriter))
         elif relation.table == ATTENTION and scope.session.has_attention:
-            narrow_attention(select, relation, scope)
+            ungrouped = narrow_attention(select, relation, scope)
         elif relation.table == "tokens" and has_sparse and scope.draft.pushdown:
             if is_filtered_first(select, relation):
                 narrow_tokens(select, relation, scope, rewriter)
             best_tokens(select, scope)
-    rest, best = _reduce(select, scope, rewriter, uses)
+    rest, best = (ungrouped, None) if ungrouped else _reduce(select, scope, rewriter, uses)
     if rest is not None:
         select, scope = select.replace(rest), replace(scope, relations=[])
         joins = add_tables(rest.args["from_"].this, [], scope, plan)

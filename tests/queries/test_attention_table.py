@@ -24,6 +24,17 @@ BEST = [
         SELECT deprel, layer, unit, avg((found = head)::INT) FROM best GROUP BY ALL""",
     "SELECT deprel, max(a.value), min(word) FROM attention a WHERE a.key_id < head GROUP BY 1",
     f"SELECT * FROM attention WHERE unit = 2 {FIRST} = 1",
+    f"SELECT word, key_id FROM attention WHERE key_id IS NOT NULL {FIRST} = 1",
+    f"""SELECT token_id, max(value) * 2, arg_max(key_id, value) AS key_id FROM attention
+        WHERE key_id IS NOT NULL {EACH} HAVING max(value) > 0.2""",
+    """SELECT token_id, layer, arg_max(key_id, value) FROM attention WHERE key_id <> token_id
+        GROUP BY 1, 2""",
+    """SELECT token_id, unit, max(value) FROM attention WHERE key_id > 1 AND layer = 'block1'
+        GROUP BY ROLLUP (token_id, unit)""",
+    """SELECT token_id AS t, max(value), any_value(word) FROM attention
+        WHERE key_id > 1 AND layer = 'block1' AND unit = 3 AND t < 20 GROUP BY t""",
+    """SELECT token_id, key_id FROM attention WHERE key_id <> token_id
+        QUALIFY row_number() OVER (PARTITION BY token_id, layer ORDER BY value DESC) = 1""",
 ]
 OTHERS = [
     "SELECT * FROM attention",
@@ -61,7 +72,7 @@ OTHERS = [
     "FROM (PIVOT (SELECT layer, unit, value FROM attention) ON layer USING max(value)) ORDER BY 1",
     "SELECT count(*) FROM query_table('attention')",
     "WITH attention AS (SELECT 1 AS key_id, 2 AS value) FROM attention WHERE key_id = 1",
-    "WITH attention AS (FROM attention WHERE unit = 1) FROM attention WHERE key_id = 3",
+    "WITH attention AS (FROM attention WHERE unit = 1) FROM attention WHERE key_id = 4",
 ]
 
 
@@ -95,10 +106,12 @@ def stores(tmp_path_factory):
 @pytest.mark.parametrize("query", BEST + OTHERS, ids=range(len(BEST + OTHERS)))
 def test_against_duckdb(query, stores, monkeypatch):
     dataset, plain = stores
-    tiles.change(monkeypatch, tile_units=1)  # so that a token's keys make several slices
-    expected, actual = plain.sql(query).to_arrow_table(), run_query(dataset.path, query, True)
-    assert len(expected) and actual.schema.types == expected.schema.types
-    assert_same(actual, expected, ordered=False)
+    expected = plain.sql(query).to_arrow_table()
+    for width in (3, 1) if query in BEST else (1,):  # with 1, a token's keys make several slices
+        tiles.change(monkeypatch, tile_units=width)
+        actual = run_query(dataset.path, query, True)
+        assert len(expected) and actual.schema == expected.schema
+        assert_same(actual, expected, ordered=False)
     if query in BEST:
         details = dataset.sql(f"EXPLAIN {query}").to_pandas().detail
         assert details.str.contains("heaviest").all()

@@ -1,9 +1,7 @@
-"""The table `attention`, and narrowing it to the heads, keys and weights that a SELECT needs.
-
-Narrowing only leaves out rows that cannot change the answer. The SELECT itself stays as it is.
-"""
+"""The table `attention`, and narrowing it to the heads and keys that a SELECT needs."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +13,6 @@ from actstore.queries.sql.parse import dialect, functions
 from actstore.queries.sql.parse.dialect import Node, columns_in, literal, quote
 from actstore.queries.sql.rewrite.activations import (
     UNIT_COLUMNS,
-    is_filtered_first,
     layer_names,
     reads_whole_row,
 )
@@ -25,38 +22,41 @@ from actstore.queries.vectors.attention_source import WEIGHTS, AttentionSource, 
 from actstore.store.format.manifest import ATTENTION, ATTENTION_SUFFIX
 
 KEY, VALUE = "key_id", "value"
-_ARG_MAX = {name for name, is_max in functions.ARG_EXTREMES.items() if is_max}
-_IGNORE_REPEATS = {"any_value", "arbitrary", "bool_and", "bool_or", "first", "max", "min"}
+
+
+class PairChoice(NamedTuple):
+    """What WHERE says of one use of `attention`, which has the name `alias`."""
+
+    heads: Mapping[str, Array]
+    on_keys: Sequence[Node] = ()  # conditions on `key_id` and the token's columns
+    alias: str = ATTENTION
 
 
 def every_head(session: Session) -> dict[str, Array]:
     return {name: np.arange(layer.spec.units) for name, layer in session.store.attention.items()}
 
 
-def attention_query(
-    session: Session,
-    heads: Mapping[str, Array],
-    condition: str = "",
-    alias: str = ATTENTION,
-    rows: Rows = Rows.ALL,
-) -> str:
-    """A query for the rows with these heads of these layers.
-
-    The `condition` is SQL over the token, under the `alias`, and over `__key`.
-    """
+def attention_query(session: Session, choice: PairChoice, rows: Rows = Rows.ALL) -> str:
+    """A query for the rows that are chosen, or for the heaviest of them."""
+    heads, alias = choice.heads, choice.alias
+    condition = " AND ".join(f"({_over_keys(each, alias)})" for each in choice.on_keys)
     is_taken = KEY in map(str.lower, session.store.schema("tokens").names)
     tokens = f"(SELECT * EXCLUDE ({KEY}) FROM {METADATA})" if is_taken else METADATA
     branches = []
     for name, units in heads.items():
         source = AttentionSource(layer := session.store.attention[name], units, rows)
-        slices = session.add_function(source.slices, ["BIGINT"], "BIGINT[]")
+        slices = "token_id"
+        if not source.is_whole:
+            slices = (
+                f"unnest({session.add_function(source.slices, ['BIGINT'], 'BIGINT[]')}(token_id))"
+            )
         types = ["BIGINT", "BOOLEAN[]"] if condition else ["BIGINT"]
         weights, wanted = session.add_function(source.weights, types, WEIGHTS), ""
         if condition:
             keys = session.add_function(source.keys, ["BIGINT"], "INTEGER[]")
             wanted = f", list_transform({keys}(__slice), lambda __key: ({condition})::BOOLEAN)"
         session.attention_reads[weights] = AttentionRead(layer, units, rows is not Rows.ALL)
-        sliced = f"(SELECT *, unnest({slices}(token_id)) AS __slice FROM {tokens})"
+        sliced = f"(SELECT *, {slices} AS __slice FROM {tokens})"
         entries = (
             f"SELECT * EXCLUDE (__slice), unnest({weights}(__slice{wanted})) AS __entry "
             f"FROM {sliced} AS {quote(alias)}"
@@ -70,20 +70,13 @@ def attention_query(
     return " UNION ALL ".join(branches) or empty
 
 
-def narrow_attention(select: exp.Select, relation: Relation, scope: Scope) -> None:
-    """Put a narrower query in the place of one use of `attention`."""
-    if not is_filtered_first(select, relation):
-        return
+def choose_pairs(select: exp.Select, relation: Relation, scope: Scope) -> PairChoice:
+    """Find the conditions in WHERE that choose heads, and those that choose a token's keys."""
     conditions = dialect.conjuncts(select.args.get("where"))
     own = [(c, names) for c in conditions if (names := _own_columns(c, relation, scope))]
     heads = _heads(scope.session, relation, [c for c, names in own if names <= UNIT_COLUMNS])
-    others = {*UNIT_COLUMNS, VALUE}
-    on_keys = [c for c, names in own if KEY in names and not names & others]
-    if not scope.draft.pushdown:
-        on_keys = []
-    rows = _rows_needed(select, relation, on_keys) if scope.draft.pushdown else Rows.ALL
-    condition = " AND ".join(f"({_over_keys(c, relation)})" for c in on_keys)
-    relation.read_from(attention_query(scope.session, heads, condition, relation.name, rows))
+    on_keys = [c for c, names in own if KEY in names and not names & {*UNIT_COLUMNS, VALUE}]
+    return PairChoice(heads, on_keys if scope.draft.pushdown else [], relation.name)
 
 
 def _own_columns(condition: Node, relation: Relation, scope: Scope) -> set[str]:
@@ -127,92 +120,10 @@ def _check_names(condition: Node, session: Session) -> None:
             raise unknown("layer of attention", name, session.store.attention)
 
 
-def _over_keys(condition: Node, relation: Relation) -> str:
+def _over_keys(condition: Node, alias: str) -> str:
+    """The SQL of a condition, with the offset `__key` in the place of `key_id`."""
     holder = exp.Paren(this=condition.copy())
     for column in columns_in(holder):
         if column.name.lower() == KEY:
-            column.replace(dialect.raw(f"({quote(relation.name)}.token_id + __key)"))
+            column.replace(dialect.raw(f"({quote(alias)}.token_id + __key)"))
     return dialect.sql(holder)
-
-
-def _rows_needed(select: exp.Select, relation: Relation, applied: Sequence[Node]) -> Rows:
-    """Whether a SELECT asks only for the heaviest of the weights that the `applied` conditions
-    leave. It must then name keys and values nowhere else, and count no rows."""
-    clauses = [part for part in select.iter_expressions() if part.arg_key != "with_"]
-    nodes = [node for clause in clauses for node in clause.walk()]
-    if any(_may_see_more(node) for node in nodes) or any(
-        functions.is_volatile(clause) or reads_whole_row(clause, relation) for clause in clauses
-    ):
-        return Rows.ALL
-    has_star = any(isinstance(node, exp.Star) for node in nodes)
-    calls = [call for clause in clauses for call in functions.group_aggregates(clause)]
-    windows = [node for node in nodes if isinstance(node, exp.Window)]
-    kinds = [_aggregate_needs(call) for call in calls]
-    if windows and not calls and not select.args.get("group"):
-        return Rows.BEST if _keeps_first(select, windows, applied) else Rows.ALL
-    best = [call for call, kind in zip(calls, kinds, strict=True) if kind]
-    if has_star or not best or Rows.ALL in kinds or _names_weights(clauses, [*applied, *best]):
-        return Rows.ALL
-    return Rows.BEST if Rows.BEST in kinds else Rows.BEST_KEY
-
-
-def _may_see_more(node: Node) -> bool:
-    """Whether a node may use keys or values without naming them."""
-    is_natural = isinstance(node, exp.Join) and node.method == "NATURAL"
-    is_planned = isinstance(node, exp.Var) and bool(dialect.words(node.name) & {KEY, VALUE})
-    is_output = isinstance(node.parent, exp.Select) and not any(node.args.values())  # a bare *
-    is_hidden = functions.hides_columns(node) and not (isinstance(node, exp.Star) and is_output)
-    return is_natural or is_planned or is_hidden or isinstance(node, exp.Query | exp.Pivot)
-
-
-def _aggregate_needs(call: Node) -> Rows | None:
-    """None if any one row of each token and head will do."""
-    name, arguments = dialect.function_name(call), [_name(part) for part in call.expressions]
-    if (
-        name in _ARG_MAX
-        and arguments == [KEY, VALUE]
-        and len({c.table for c in call.expressions}) < 2
-    ):
-        return Rows.BEST_KEY  # arg_max passes over a NULL key
-    if name == "max" and arguments == [VALUE]:
-        return Rows.BEST
-    return None if name in _IGNORE_REPEATS else Rows.ALL
-
-
-def _keeps_first(select: exp.Select, windows: list[exp.Window], applied: Sequence[Node]) -> bool:
-    """Whether it ends in QUALIFY row_number() OVER (... ORDER BY value DESC) = 1."""
-    test, window = (qualify := select.args.get("qualify")) and qualify.this, windows[0]
-    if len(windows) > 1 or not isinstance(test, exp.EQ | exp.LTE) or test.this is not window:
-        return False
-    keys = order.expressions if (order := window.args.get("order")) else []
-    is_first = (
-        dialect.sql(test.expression) == "1" and dialect.function_name(window.this) == "row_number"
-    )
-    if not (
-        is_first and len(keys) == 1 and keys[0].args.get("desc") and _name(keys[0].this) == VALUE
-    ):
-        return False
-    # WHERE and PARTITION BY may name the outputs, so those that hold a key or a value count too.
-    outputs = {item.alias.lower() for item in select.expressions if item.alias}
-    before = [*dialect.clauses(select, ("from_", "joins", "where")), window]
-    return not _names_weights(before, [*applied, keys[0]], outputs)
-
-
-def _names_weights(
-    clauses: Sequence[Node], allowed: Sequence[Node], more: set[str] | None = None
-) -> bool:
-    """Whether `key_id`, `value` or `more` names occur outside the `allowed` nodes."""
-    names = {KEY, VALUE, *(more or ())}
-
-    def is_allowed(node: Node) -> bool:
-        return any(node is other for other in allowed)
-
-    return any(
-        isinstance(node, exp.Identifier) and node.name.lower() in names and node.arg_key != "alias"
-        for clause in clauses
-        for node in clause.walk(prune=is_allowed)
-    )
-
-
-def _name(node: Node) -> str | None:
-    return node.name.lower() if isinstance(node, exp.Column) else None

@@ -13,7 +13,7 @@ from actstore.queries.sql.parse.dialect import parse, quote, sql
 from actstore.queries.sql.plan import Draft, UnitStatistics
 from actstore.queries.sql.planner import plan
 from actstore.queries.sql.rewrite.activations import activations_query, every_unit
-from actstore.queries.sql.rewrite.attention import attention_query, every_head
+from actstore.queries.sql.rewrite.attention import PairChoice, attention_query, every_head
 from actstore.queries.sql.rewrite.scope import Scope
 from actstore.queries.sql.rewrite.units import Needs
 from actstore.queries.sql.rewrite.vectors import Computed, labelled_width
@@ -41,7 +41,7 @@ def build_catalog(session: Session, mentioned: set[str], tables: Mapping[str, An
         bool(store.attention and mentioned & {ATTENTION, "show"}) and not is_users
     )
     if session.has_attention:
-        query = attention_query(session, every_head(session))
+        query = attention_query(session, PairChoice(every_head(session)))
         session.execute(f"CREATE OR REPLACE TEMP VIEW {ATTENTION} AS {query}")
     if "context(" in mentioned:
         call = session.add_function(
