@@ -4,11 +4,16 @@ import gc
 import sys
 
 from actstore._cli import main
+from actstore.common.startup import load_arrow_without_pandas
+
+READING = "info", "sql", "explore"  # the commands that run no code of the user's
 
 
 def run() -> int:
     """Run a command with little garbage collection, which would take a third of a short one."""
     gc.set_threshold(10_000)
+    if sys.argv[1:] and sys.argv[1] in READING:
+        load_arrow_without_pandas()
     try:
         return main()
     finally:

@@ -1,25 +1,36 @@
-"""Writing, shuffled batches, and the time that a command takes from its start."""
+"""Writing, small commits, shuffled batches, and the time that a command takes from its start."""
 
+import argparse
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 import numpy as np
+import psutil
+import requests
 from generated import PLANTED, Shape, in_memory
 from measuring import Process, evict, in_turns, seconds, show, target
 
 import actstore
 
 BATCH_ROWS = 8192
-COMMANDS = {
-    "--help": (0.3, None),
-    "a metadata query": (1, "SELECT depth, count(*) FROM tokens GROUP BY depth"),
-    "a first activation query": (2, "SELECT corr(c, depth) FROM tokens"),
-}
+COMMIT_SHAPE = 10, 128  # the rows and units of a small commit: 5 kB
+PARTS = "writing", "commits", "batches", "commands", "explorer"
+
+ACTSTORE = sys.executable, "-m", "actstore"
+METADATA = "SELECT depth, count(*) FROM tokens GROUP BY depth"
+ACTIVATIONS = "SELECT corr(c, depth) FROM tokens"
+IMPORTS = "import duckdb, pyarrow.parquet, sqlglot.dialects.duckdb"
+ALL_IMPORTS = f"{IMPORTS}, numba, scipy.linalg, dask.threaded"  # numba loads SciPy's BLAS
+UNIT_VIEW = "extremes", "histogram", "profile", "types"  # what the explorer's page asks for
 
 
 class Writers:
@@ -99,19 +110,132 @@ def one_sentence(path: Path) -> None:
         print(f"  {name:<12}{1000 * seconds(read, repeats=21):8.2f}")
 
 
-def starting(path: Path) -> None:
-    print("\nCommands, in seconds")
-    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
-    for name, (most, query) in COMMANDS.items():
-        command = [sys.executable, "-m", "actstore", *(["sql", path, query] if query else [name])]
-        run = partial(subprocess.run, command, check=True, capture_output=True, env=environment)
-        run()  # to compile modules and kernels
-        target(name, seconds(run, repeats=7), most)
+def commit_to_store(path: Path, count: int, values: np.ndarray) -> None:
+    with actstore.create(path) as writer:
+        for number in range(count):
+            writer.append({"sentence_id": np.full(len(values), number)}, {"c": values})
+            writer.commit()
+
+
+def commit_to_file(path: Path, count: int, values: np.ndarray) -> None:
+    with path.open("wb", buffering=0) as file:
+        for _ in range(count):
+            file.write(values)
+            os.fsync(file.fileno())
+
+
+def committing(folder: Path, most: int) -> None:
+    """Each figure for a quarter of the commits too, which shows how it grows."""
+    values = np.random.default_rng(0).random(COMMIT_SHAPE, np.float32)
+    commit_to_store(folder / "warm", 1, values)
+    print(f"\n{'Commits of 5 kB':<40} seconds  of CPU  MB written  MB to disk")
+    process, costs = psutil.Process(), {}
+    for name, commit in {"actstore": commit_to_store, "a file, with fsync": commit_to_file}.items():
+        for count in (most // 4, most):
+            before, cpu = process.io_counters(), time.process_time()
+            wall = seconds(commit, folder / f"{name} {count}", count, values)
+            after, cpu = process.io_counters(), time.process_time() - cpu
+            written = (after.write_chars - before.write_chars) / 1e6
+            to_disk = (after.write_bytes - before.write_bytes) / 1e6
+            costs[name, count] = np.array([wall, written]) / count
+            print(f"  {f'{name}, {count:,} times':<38}{wall:8.2f}{cpu:8.2f}", end="")
+            print(f"{written:12.1f}{to_disk:12.1f}", flush=True)
+    stored = actstore.open(folder / f"actstore {most}").sql("SELECT sum(c) FROM tokens").to_arrow()
+    np.testing.assert_allclose(stored[0][0].as_py(), most * values.sum(axis=0, dtype=float))
+    growth = costs["actstore", most] / costs["actstore", most // 4]
+    for what, ratio in zip(("time", "bytes"), growth, strict=True):
+        target(f"{what} per commit, against a quarter as many", ratio, 1.25)
+
+
+def environment(kernels: str) -> dict[str, str]:
+    """One in which Python keeps its bytecode, and numba its kernels in this folder."""
+    return {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "NUMBA_CACHE_DIR": kernels}
+
+
+def from_its_start(measure, repeats: int) -> tuple[float, float]:
+    """The seconds with no kernel compiled, as after installing, and the median of later times."""
+    with tempfile.TemporaryDirectory() as kernels:
+        first, *later = (measure(environment(kernels)) for _ in range(1 + repeats))
+    return first, median(later)
+
+
+def command(*arguments):
+    run = partial(subprocess.run, arguments, check=True, capture_output=True)
+    return lambda variables: seconds(run, env=variables)
+
+
+def starting(path: Path, repeats: int) -> None:
+    parts = str(path / "tables" / "tokens" / "*.parquet")
+    plain = f"import duckdb; print(duckdb.sql({METADATA.replace('tokens', repr(parts))!r}))"
+    commands = {
+        "actstore --help": command(*ACTSTORE, "--help"),
+        "a metadata query": command(*ACTSTORE, "sql", path, METADATA),
+        "  the same in plain DuckDB": command(sys.executable, "-c", plain),
+        "  importing DuckDB, Arrow, sqlglot": command(sys.executable, "-c", IMPORTS),
+        "an activation query": command(*ACTSTORE, "sql", path, ACTIVATIONS),
+        "  importing numba and dask too": command(sys.executable, "-c", ALL_IMPORTS),
+    }
+    print(f"\n{'Commands, in seconds':<40}   first   later")
+    times = {}
+    for name, measure in commands.items():
+        times[name] = first, later = from_its_start(measure, repeats)
+        print(f"  {name:<38}{first:8.2f}{later:8.2f}", flush=True)
+    target("--help", times["actstore --help"][1], 0.3)
+    target("a metadata query", times["a metadata query"][1], 0.5)
+    target("an activation query", times["an activation query"][1], 2)
+    target("the first one after installing", times["an activation query"][0], 3)
+
+
+def first_unit(path: Path, variables: dict[str, str]) -> float:
+    """The seconds from `actstore explore` to the last answer for a unit's view, with no browser."""
+    start, arguments = time.perf_counter(), [*ACTSTORE, "explore", path, "--no-browser"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(arguments, env=variables, text=True, **pipes) as server:
+        try:
+            url = server.stdout.readline().strip()
+
+            def ask(name: str) -> None:
+                asked = {"layer": "c", "unit": str(PLANTED), "by": "depth"}
+                with requests.Session() as session:
+                    session.trust_env = False  # no proxy
+                    session.post(f"{url}api/{name}", json=asked).raise_for_status()
+
+            with ThreadPoolExecutor() as pool:
+                list(pool.map(ask, UNIT_VIEW))
+            return time.perf_counter() - start
+        finally:
+            server.send_signal(signal.SIGINT)
+
+
+def exploring(path: Path, repeats: int) -> None:
+    first, later = from_its_start(partial(first_unit, path), repeats)
+    _, floor = from_its_start(command(sys.executable, "-c", ALL_IMPORTS), repeats)
+    print(f"\n{'The explorer, in seconds':<40}   first   later")
+    print(f"  {'from its start to a unit':<38}{first:8.2f}{later:8.2f}")
+    print(f"  {'  importing what a worker needs':<46}{floor:8.2f}")
+    target("the first unit", later, 1.5)
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
+    parser.add_argument("--rows", type=int, default=Shape().rows)
+    parser.add_argument("--commits", type=int, default=1000)
+    parser.add_argument("--repeats", type=int, default=7, help="Of a command.")
+    options = parser.parse_args()
+    shape = Shape(options.rows)
     with tempfile.TemporaryDirectory() as temporary:
-        writing(Path(temporary), Shape())
-        reading(Path(temporary, "append"), Shape())
-        one_sentence(Path(temporary, "append"))
-        starting(Path(temporary, "append"))
+        folder, store = Path(temporary), Path(temporary, "append")
+        if "commits" in options.only:
+            committing(folder, options.commits)
+        if "writing" in options.only:
+            writing(folder, shape)
+        elif {*options.only} != {"commits"}:
+            Writers(shape).append(store)
+        if "batches" in options.only:
+            reading(store, shape)
+            one_sentence(store)
+        if "commands" in options.only:
+            starting(store, options.repeats)
+        if "explorer" in options.only:
+            exploring(store, options.repeats)

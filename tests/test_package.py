@@ -9,6 +9,8 @@ import venv
 import zipfile
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
 import pytest
 
 import actstore
@@ -17,18 +19,29 @@ from helpers.docs import ROOT, assert_output, run_examples
 FOLDERS = "app", "common", "store", "ingest", "queries"
 
 
-@pytest.mark.parametrize(
-    ("code", "absent"),
-    [
-        ("import actstore._cli", "numpy pyarrow duckdb flask"),
-        ("actstore.from_corpus('t.mrg', 's').sql('SELECT count(*) FROM tokens')", "torch numba"),
-    ],
-)
-def test_heavy_libraries_load_only_when_used(tmp_path, code, absent):
+def test_heavy_libraries_load_only_when_used(tmp_path):
     (tmp_path / "t.mrg").write_text("(S (NN a))")
+    code = "actstore.from_corpus('t.mrg', 's').sql('SELECT count(*) FROM tokens')"
     check = f"import actstore, sys; {code}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", check], cwd=tmp_path, text=True)
-    assert not set(absent.split()) & set(loaded.split())
+    assert not {"torch", "numba"} & set(loaded.split())
+
+
+def test_the_program_loads_little_and_still_shows_nanoseconds(tmp_path):
+    with actstore.create(tmp_path / "s") as writer:
+        writer.append({"t": pa.array([123], pa.timestamp("ns"))}, {"h": np.ones((1, 2))})
+    check = """
+import sys
+from actstore.__main__ import run
+assert not {"numpy", "pyarrow", "duckdb", "flask"} & sys.modules.keys()
+sys.argv[1:] = "sql", "s", "SELECT count(t) FROM tokens"
+run()
+assert not {"dask", "numba", "pandas", "scipy"} & sys.modules.keys()
+sys.argv[3] = "SELECT t FROM tokens"
+run()
+"""
+    printed = subprocess.check_output([sys.executable, "-c", check], cwd=tmp_path, text=True)
+    assert "00:00:00.000000123" in printed
 
 
 def test_every_public_name_exists():

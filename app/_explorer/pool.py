@@ -22,7 +22,13 @@ WORKERS = 2  # so that one slow query leaves the rest of the page alive
 POLL_SECONDS = 0.025
 # A query that nobody waits for may run this long, since a new worker takes as long to start.
 GRACE_SECONDS = 2
-START = "import sys; from actstore._explorer.worker import serve; serve(*sys.argv[1:])"
+START = """
+import sys
+from actstore.common.startup import load_arrow_without_pandas
+load_arrow_without_pandas()
+from actstore._explorer.worker import serve
+serve(*sys.argv[1:])
+"""
 
 
 class Worker:

@@ -88,6 +88,11 @@ def aggregates() -> frozenset[str]:
     return frozenset(names)
 
 
+def _is_aggregate(name: str | None) -> bool:
+    """DuckDB takes a twentieth of a second to list its functions. Most queries can do without."""
+    return name in ("avg", "corr", "count", "max", "min", "sum") or name in aggregates()
+
+
 def is_operator(node: Node) -> bool:
     """Whether a node is an operator that applies to each element of a vector."""
     if isinstance(node, Chain):
@@ -114,7 +119,7 @@ def group_aggregates(node: Node) -> list[Node]:
     """The aggregate calls in an expression that are no window functions, with their FILTERs."""
     found = []
     for call in walk(node):
-        if isinstance(call, exp.Anonymous) and function_name(call) in aggregates():
+        if isinstance(call, exp.Anonymous) and _is_aggregate(function_name(call)):
             whole: Node = call
             while whole.arg_key == "this" and isinstance(
                 whole.parent, exp.Filter | exp.WithinGroup
