@@ -14,7 +14,9 @@ from actstore.common.errors import unknown
 from actstore.store.format.stale import warn_of_stale
 from actstore.store.layers.layer import Layer
 from actstore.store.reader import Store
-from actstore.store.tokens.sentence_columns import SentenceLookup, sentence_columns
+from actstore.store.tokens.extra_columns import ExtraColumns
+from actstore.store.tokens.feats import feats_columns
+from actstore.store.tokens.sentence_columns import sentence_columns
 
 CHUNK_UNITS = 128  # at most; the tiles of a sparse layer span all its units
 
@@ -25,10 +27,13 @@ def to_xarray(
     known = store.schema("tokens").names
     others = [field.name for field in sentence_columns(store).values()]
     names = known if columns is None else list(columns)
+    if not {*names} <= {*known, *others}:
+        features = feats_columns(store).items()
+        others += [field.name for name, field in features if name not in sentence_columns(store)]
     for name in names:
         if name not in known + others:
             raise unknown("column", name, known + others)
-    lookup = SentenceLookup(store, {name.lower() for name in names if name in others})
+    lookup = ExtraColumns(store, {name.lower() for name in names if name in others})
     tokens = lookup.beside(store.table("tokens"))
     table = pa.Table.from_batches(tokens.batches(names), pa.schema(map(tokens.schema.field, names)))
     warn_of_stale(store.manifest, table.column_names)

@@ -1,5 +1,6 @@
 """The SQL expressions that analyses take as targets, keys and filters."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from actstore.common.sql_fragments import fragment, not_one_expression
 from actstore.queries.sql.parse import dialect
 from actstore.queries.sql.parse.dialect import quote
 from actstore.store.reader import Store
+from actstore.store.tokens import feats
 from actstore.store.tokens.sentence_columns import sentence_columns
 
 Expressions = str | Sequence[str] | None
@@ -20,6 +22,9 @@ def expression(store: Store, text: Any, argument: str) -> tuple[str, str]:
     """The name and SQL of one expression. A column's name needs no quotes."""
     fields = [*store.schema("tokens"), *sentence_columns(store).values()]
     if isinstance(text, str) and any(field.name == text for field in fields):
+        return text, quote(text)
+    is_feature = isinstance(text, str) and re.fullmatch(feats.NAME, text)  # such as Case
+    if is_feature and text.lower() in feats.feats_columns(store):
         return text, quote(text)
     return parse_expression(text, argument)
 

@@ -1,4 +1,4 @@
-"""Giving `tokens` those columns of `sentences` that a query names and cannot find elsewhere."""
+"""Giving `tokens` the columns of `sentences` and the `feats` that a query cannot find elsewhere."""
 
 import itertools
 from collections.abc import Callable
@@ -11,7 +11,9 @@ from actstore.queries.sql.parse.dialect import Node
 from actstore.queries.sql.plan import Plan
 from actstore.queries.sql.session import Session
 from actstore.store.format.manifest import ATTENTION
-from actstore.store.tokens.sentence_columns import SentenceLookup, sentence_columns
+from actstore.store.tokens.extra_columns import ExtraColumns
+from actstore.store.tokens.feats import feats_columns, has_feats
+from actstore.store.tokens.sentence_columns import sentence_columns
 
 # Where no table has a column of this name, DuckDB does not fail, and gives the text 'duckdb'.
 USER = "user"
@@ -22,21 +24,29 @@ def with_sentence_columns(session: Session, words: set[str], attempt: Callable[[
     """Plan a query with these words, and plan it again for each column that DuckDB misses.
 
     So a query that is valid without any of them, such as a join with `sentences`, gets none.
+    The names in `feats` are known only by reading it, so that waits until a column is missed.
     """
     may_read_tokens = words & OF_TOKENS
     named = words & sentence_columns(session.store).keys() if may_read_tokens else set()
     added = [USER] if USER in named and "sentences" not in words else []
+    is_unread = bool(may_read_tokens) and has_feats(session.store)
     while True:
-        session.sentences, others = SentenceLookup(session.store, added), named - set(added)
+        session.sentences, others = ExtraColumns(session.store, added), named - set(added)
+        plan = None
         try:
             plan = attempt()
-            if others:
+            if others or is_unread:
                 session.describe(plan.sql)
             return plan
         except duckdb.BinderException as error:
-            if not others:
-                raise
             cause = str(error).partition("\n")[0].lower()
+            if is_unread and not any(f'"{name}"' in cause for name in others):
+                named, is_unread = named | words & feats_columns(session.store).keys(), False
+                others = named - set(added)
+            if not others:
+                if plan is None:
+                    raise
+                return plan  # it may bind once its steps have run
             # The error may name none, as when WHERE took the name for an aggregate's alias.
             added += sorted([name for name in others if f'"{name}"' in cause] or others)
 

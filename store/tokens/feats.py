@@ -1,0 +1,65 @@
+"""The morphological features in a column `feats`, such as Number=Plur|Person=3, as columns."""
+
+import re
+from collections.abc import Hashable, Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from actstore.store.format.names import RESERVED
+from actstore.store.reader import Store
+from actstore.store.tables.table import Readable, tested_columns
+
+FEATS = "feats"
+NAME = r"[A-Z][A-Za-z0-9]*(?:\[[a-z0-9]+\])?"  # as Universal Dependencies spells one
+REMEMBERED = 16  # stores
+
+_names: dict[Hashable, list[str]] = {}
+
+
+def has_feats(store: Store) -> bool:
+    schema = store.schema("tokens")
+    return FEATS in schema.names and schema.field(FEATS).type == pa.string()
+
+
+def feats_columns(store: Store) -> dict[str, pa.Field]:
+    """The features that some token has, by their names in lower case. It reads all of `feats`."""
+    taken = {name.lower() for name in (*store.schema("tokens").names, *store.layers, *RESERVED)}
+    names = _feature_names(store) if has_feats(store) else []
+    return {n.lower(): pa.field(n, pa.string()) for n in names if n.lower() not in taken}
+
+
+def _feature_names(store: Store) -> list[str]:
+    manifest = store.manifest
+    parts = [*manifest.tables["tokens"], *(p for group in manifest.columns for p in group.parts)]
+    if (names := _names.get(key := tuple(parts))) is None:  # the parts have checksums
+        texts = {text for b in store.batches("tokens", [FEATS]) for text in b[0].unique().tolist()}
+        names = sorted({n for text in texts for n in re.findall(rf"(?:^|\|)({NAME})=", text or "")})
+        if len(_names) >= REMEMBERED:
+            _names.clear()
+        _names[key] = names
+    return names
+
+
+class WithFeats:
+    """Some rows of `tokens`, with these features after their columns; NULL where one is absent."""
+
+    def __init__(self, tokens: Readable, fields: Sequence[pa.Field]) -> None:
+        self._tokens, self._added = tokens, pa.schema(fields)
+        self.schema = pa.schema([*tokens.schema, *fields])
+
+    def batches(
+        self, columns: Sequence[str], where: pc.Expression | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        needed = dict.fromkeys([*columns, *tested_columns(self.schema, where)])
+        if not (names := [name for name in needed if name in self._added.names]):
+            yield from self._tokens.batches(columns, where)
+            return
+        stored = [name for name in {*needed, FEATS} if name not in names]
+        early, late = (None, where) if tested_columns(self._added, where) else (where, None)
+        for batch in filter(len, self._tokens.batches(stored, early)):
+            table, feats = pa.table(batch), batch[FEATS].dictionary_encode()
+            for name in names:
+                found = pc.extract_regex(feats.dictionary, rf"(?:^|\|)\Q{name}\E=(?P<value>[^|]*)")
+                table = table.append_column(name, pc.struct_field(found, 0).take(feats.indices))
+            yield from (table if late is None else table.filter(late)).select(columns).to_batches()
