@@ -15,6 +15,9 @@ MAX_CHARACTERS = 100
 MAX_ITEMS = 10
 SHOWN_UNITS = 4
 
+_NULL = '<i style="opacity: 0.5">NULL</i>'  # unlike the word
+_BOX = "overflow-x: auto; white-space: pre; font-variant-numeric: tabular-nums"
+
 
 def as_text(table: pa.Table, complete: bool = True, max_rows: int = MAX_ROWS) -> str:
     columns = []
@@ -29,14 +32,19 @@ def as_text(table: pa.Table, complete: bool = True, max_rows: int = MAX_ROWS) ->
 
 def as_html(table: pa.Table, complete: bool) -> str:
     columns = []
-    for name, cells, numeric in _columns(table, MAX_ROWS):
+    for (name, cells, numeric), column in zip(
+        _columns(table, MAX_ROWS), table.columns, strict=True
+    ):
         style = f'style="text-align: {"right" if numeric else "left"}"'
         heading, *texts = map(html_text, [name, *cells])
+        is_null = column.slice(0, MAX_ROWS).is_null().to_pylist()
+        texts = [_NULL if null else text for text, null in zip(texts, is_null, strict=True)]
         columns.append([f"<th {style}>{heading}</th>", *(f"<td {style}>{t}</td>" for t in texts)])
     head, *body = ("<tr>" + "".join(row) + "</tr>" for row in zip(*columns, strict=True))
     footer = _footer(table, complete, MAX_ROWS)
     footer = f"<p>{footer}</p>" if footer else ""
-    return f"<table><thead>{head}</thead><tbody>{''.join(body)}</tbody></table>{footer}"
+    shown = f"<table><thead>{head}</thead><tbody>{''.join(body)}</tbody></table>"
+    return f'<div style="{_BOX}">{shown}</div>{footer}'
 
 
 def html_text(text: str) -> str:
@@ -49,6 +57,8 @@ def python_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
     kinds = pa.types.is_interval, pa.types.is_binary, pa.types.is_large_binary
     if any(is_kind(type) for type in nested_types(column.type) for is_kind in kinds):
         column = as_strings(column)
+    if any(map(pa.types.is_timestamp, nested_types(column.type))):
+        pa.nulls(0).to_pandas()  # Arrow needs pandas for nanoseconds, and may not have loaded it
     try:
         return column.to_pylist()
     except OverflowError as error:

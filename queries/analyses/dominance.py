@@ -96,7 +96,7 @@ class _Squares(Reduction):
 
     def finish(self, state: Any, statistic: str) -> Array:
         x = np.concatenate(state[1], dtype=np.float64)
-        some = np.nan_to_num(x[:: len(x) // 64 + 1])
+        some = np.nan_to_num(x[np.random.default_rng(0).permutation(len(x))[:63]])
         x -= np.sort(some, axis=0)[len(some) // 2]
         return np.einsum("ru,ru->r", x, x)[:, None]
 

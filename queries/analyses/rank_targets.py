@@ -79,9 +79,10 @@ def targets(name: str, tokens: Tokens, method: str | None, min_count: int) -> li
         check_count(labels, limit, f"The target {name}", method)
     is_condition = pa.types.is_boolean(column.type)
     counted = pa.array([False, True]) if is_condition else labels
-    counts = _class_sizes(name, tokens, counted, max(min_count, 0 if counted is None else TINY))
+    least = max(min_count, bool(tokens.keys))  # a group need not have every class
+    counts = _class_sizes(name, tokens, counted, max(least, 0 if counted is None else TINY))
     names = [name] if counted is None else [_shown(name, label) for label in counted.to_pylist()]
-    is_kept = counts >= max(min_count, bool(tokens.keys))  # a group need not have every class
+    is_kept = counts >= least
     if is_condition:
         is_kept &= is_kept.all(axis=1, keepdims=True)
     found = [
@@ -91,8 +92,10 @@ def targets(name: str, tokens: Tokens, method: str | None, min_count: int) -> li
     ]
     if not found:
         raise ActstoreError(
-            f"Too few classes or groups of {name} have {max(min_count, 1):,} tokens or more. "
-            "Lower min_count (--min-count), or select more tokens."
+            f"Too few classes or groups of {name} have {min_count:,} tokens or more. Lower "
+            "min_count (--min-count), or select more tokens."
+            if min_count > 1
+            else f"{name} has only one value in each group. Give another `by`."
         )
     if counted is not None:
         _warn_of_tiny_classes(names, counts * is_kept, method)

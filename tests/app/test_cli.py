@@ -237,6 +237,15 @@ def test_the_prompt(run, tmp_path):
             "probe a,b depth --where token_id>300 --compare best",
             lambda ds: ds.probe("a,b", "depth", where="token_id>300").compare(),
         ),
+        (
+            "rank b pos --by split --per-layer --top 1 --min-count 10 --significance",
+            lambda ds: ds.rank(
+                "b", "pos", by="split", per_layer=True, top=1, min_count=10, significance=True
+            ),
+        ),
+        ("cka b a --debiased", lambda ds: ds.cka("b", "a", debiased=True)),
+        ("svcca b --variance 0.9", lambda ds: ds.svcca("b", variance=0.9)),
+        ("match-units b a --one-to-one", lambda ds: ds.match_units("b", "a", one_to_one=True)),
         ("neighbours b $x$ cat -k 2", lambda ds: ds.neighbours("b", ["$x$", "cat"], k=2)),
         ("top-tokens a --units 1 --smallest", lambda ds: ds.top_tokens("a", 1, smallest=True)),
     ],

@@ -2,6 +2,7 @@ import html
 import re
 
 import matplotlib.image
+import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from matplotlib.text import Text
@@ -75,6 +76,46 @@ def test_a_plot_draws_the_tables_numbers(planted):
     figure = sweep.plot()
     assert figure.axes[0].lines[0].get_ydata().tolist() == sweep.to_pandas().test.tolist()
     assert figure._repr_png_().startswith(b"\x89PNG")
+
+
+def test_each_model_has_its_own_line(tmp_path, real_tiles):
+    names = ["block10", "block2", "embed", "mlp2", "gpt2_block2", "gpt2_embed", "gpt2_final"]
+    rng = np.random.default_rng(0)
+    with actstore.create(tmp_path / "s") as writer:
+        layers = {name: rng.normal(size=(200, 1)) for name in names}
+        writer.append({"sentence_id": np.arange(200), "y": rng.normal(size=200)}, layers)
+    ds = actstore.open(tmp_path / "s")
+    probe, best = ds.probe("*", "y"), ds.rank("*", "y", per_layer=True)
+    query = ds.sql("SELECT layer, avg(value) AS v FROM activations GROUP BY layer")
+    for result, column in (probe, "test"), (best, "score"), (query, "v"):
+        figure, scores = result.plot(), result.to_pandas().set_index("layer")[column]
+        scores = scores.abs() if result is best else scores
+        (axes,), labels = figure.axes, [text.get_text() for text in figure.legends[0].texts]
+        assert [tick.get_text() for tick in axes.get_xticklabels()] == ["embed", "2", "10", "final"]
+        lines = dict(zip(labels, (line.get_xydata().tolist() for line in axes.lines), strict=False))
+        assert lines["block"] == [[0, scores.embed], [1, scores.block2], [2, scores.block10]]
+        assert lines["mlp"] == [[1, scores.mlp2]]
+        assert [x for x, _ in lines["gpt2 block"]] == [0, 1, 3]
+
+
+def test_an_answer_is_drawn_as_its_shape_suggests(planted):
+    def drawn(query):
+        result = planted.ds.sql(query)
+        return result.plot().axes[0], result.to_pandas()
+
+    axes, rows = drawn(f"SELECT {HOSTILE}, avg(b[0]) AS v, count(*) AS n FROM tokens GROUP BY 1")
+    assert [bar.get_width() for bar in axes.patches] == rows.v.tolist()
+    assert r"\$\frac\$" in [tick.get_text() for tick in axes.get_yticklabels()]
+    axes, rows = drawn("SELECT position, split, avg(b[0]) AS v FROM tokens GROUP BY ALL")
+    first = rows[rows.split == rows.split[0]].sort_values("position")
+    assert len(axes.lines) == 3
+    assert axes.lines[0].get_xydata().tolist() == first[["position", "v"]].to_numpy().tolist()
+    axes, rows = drawn("SELECT pos, avg(b) AS v FROM tokens GROUP BY pos")
+    assert axes.images[0].get_array().tolist() == np.stack(rows.v).tolist()
+    axes, rows = drawn("SELECT depth, b[0] FROM tokens")
+    assert axes.collections[0].get_offsets().tolist() == rows.to_numpy().tolist()
+    axes, rows = drawn("SELECT b[0] FROM tokens")
+    assert axes.patches[0].get_data().values.sum() == 600
 
 
 def test_mistakes(planted, tmp_path):

@@ -34,6 +34,33 @@ def test_text_stays_text_in_a_notebook(dataset):
     assert "first 40 of 5,000 rows" in page
 
 
+def test_a_missing_value_is_not_the_word_null_in_a_notebook(dataset):
+    missing, word = (dataset.sql(f"SELECT {x} AS x")._repr_html_() for x in ("NULL", "'NULL'"))
+    assert ">NULL</i>" in missing and ">NULL</bdi>" in word
+
+
+def test_a_latex_table(dataset, tmp_path):
+    result = dataset.sql(
+        r"""FROM (VALUES ('[a] 5% & $x_1$', -0.25::DOUBLE, -3),
+        ('\input{x}~^#<--``', 1.23e-9, NULL)) t(a_word, r, n)"""
+    )
+    assert result.to_latex(tmp_path / "t.tex") == (tmp_path / "t.tex").read_text()
+    assert result.to_latex().splitlines() == [
+        r"\begin{tabular}{lrr}",
+        r"\toprule",
+        r"a\_word & r & n \\",
+        r"\midrule",
+        r"{[}a{]} 5\% \& \$x\_1\$ & $-$0.250 & $-$3 \\",
+        r"\textbackslash{}input\{x\}\textasciitilde{}\textasciicircum{}\#\textless{}-{}-"
+        r"\textasciigrave{}\textasciigrave{} & $1.2 \times 10^{-9}$ & -- \\",
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+    assert r"$-$3 & $-$0.25 \\" in result.to_latex(columns="n, r", digits=2)
+    with pytest.raises(actstore.ActstoreError, match="Did you mean 'a_word'"):
+        result.to_latex(columns=["word"])
+
+
 def test_a_large_answer_streams(dataset, monkeypatch, tiles_read):
     monkeypatch.setattr("actstore._results.result.HELD_BYTES", 1000)
     monkeypatch.setattr(answer, "MAX_BATCH_ROWS", 100)
