@@ -14,6 +14,9 @@ class Sizes:
     write_buffer_bytes: int = 4 << 20
     index_block_entries: int = 4096  # of a sparse layer's index by unit; at most 65,535
     index_sort_entries: int = 1 << 22  # that are sorted into that index at a time
+    extremes_share: float = 1 / 48  # of a dense layer's size, for its index of extremes
+    fewest_extremes: int = 32  # for each end of a unit; a layer that would have fewer has no index
+    most_extremes: int = 4096
 
     # New tables
     row_group_rows: int = 65_536

@@ -77,3 +77,11 @@ def drop(store: str, names: Sequence[str]) -> None:
 def rename(store: str, old: str, new: str) -> None:
     """Give a layer another name."""
     actstore.open(store).rename(old, new)
+
+
+@cli.command()
+@click.argument("store")
+@click.option("--layers", metavar="A,B", default="*", help="Names or globs.  [default: all]")
+def index(store: str, layers: str) -> None:
+    """List each unit's extreme tokens, so that finding them takes no scan."""
+    actstore.open(store).index(layers)

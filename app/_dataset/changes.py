@@ -209,6 +209,21 @@ class Changes:
         say(f"Dropped {', '.join(gone) or 'nothing'}.", progress)
         return self
 
+    def index(self, layers: str | Sequence[str] = "*", *, progress: bool = True) -> Self:
+        """List each unit's highest and lowest tokens anew, and return the store.
+
+        Top tokens and conditions such as `c[17] > 9` then need no scan. New dense layers get this
+        index by themselves, so it is for those that an older actstore wrote or appended to.
+        """
+        from actstore.common.progress import say
+        from actstore.store.write.extension import index
+
+        data = self._writable()
+        done = index(data.store, [layer.name for layer in data.layers(layers)], progress)
+        nothing = "Nothing to index: sparse layers have an index, and small ones need none."
+        say(f"Indexed {', '.join(done)}." if done else nothing, progress)
+        return self
+
     def rename(self, old: str, new: str) -> Self:
         """Give a layer another name, and return the store."""
         from actstore.store.write.extension import rename

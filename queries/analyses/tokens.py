@@ -20,8 +20,7 @@ from actstore.queries.engine.unit_job import UnitJob
 from actstore.queries.selection.rows import Rows, SelectedRows
 from actstore.queries.selection.tokens import Block
 from actstore.queries.sql.parse.arguments import listed
-from actstore.queries.vectors.sparse_source import are_few, best_of_units
-from actstore.store.layers.sparse.layer import SparseLayer
+from actstore.queries.vectors.indexes import indexed_best
 from actstore.store.tables.table import ChosenRows
 
 MAX_K = 10_000
@@ -46,9 +45,8 @@ def top_tokens(
 
 def _best(data: Data, source: Units, top: Top, where: str | None) -> tuple[Array, Array]:
     """The values and the ids [unit, rank], with NaN where a unit has too few."""
-    layer, units = source
-    if where is None and isinstance(layer, SparseLayer) and are_few(layer, units):
-        return best_of_units(layer, units, top.k, top.largest)
+    if where is None and (find := indexed_best(*source, top.k, top.largest)):
+        return find()
     selected = data.select(where).rows(_with_ids)
     job = UnitJob(*source, selected, 1, top, statistics={"values", "ids"})
     data.run(job)

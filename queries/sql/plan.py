@@ -10,10 +10,11 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from actstore.common.arrays import Array
-from actstore.queries.engine.reductions import Reduction, Top
+from actstore.queries.engine.reductions import Reduction
 from actstore.queries.selection.evaluate import GroupTables
 from actstore.queries.selection.inputs import Inputs
 from actstore.queries.selection.selection import Selection
+from actstore.queries.vectors.indexes import Best
 from actstore.queries.vectors.program import Program
 from actstore.queries.vectors.sparse_source import RowChoice
 
@@ -93,11 +94,11 @@ class Pass:
 
 @dataclass(frozen=True, eq=False)
 class IndexedTop:
-    """Stands for a pass that finds the best of all tokens for a few units of one sparse layer."""
+    """Stands for a pass that finds the best of all tokens for some units, by an index."""
 
     source: int
     units: Array
-    top: Top
+    find: Best
     description: str
     query = ""
     skips_zeros = False

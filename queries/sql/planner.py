@@ -115,14 +115,14 @@ def _plan_select(select: exp.Select, scope: Scope, by_value: bool) -> Node:
     joins = add_tables(source.this, select.args.get("joins") or [], scope, plan) if source else []
     rewriter = Rewriter(scope, plan)
     texts, windows = [dialect.sql(item) for item in select.expressions], _windows(select)
-    uses, has_sparse = [], any(layer.is_sparse for layer in scope.session.store.layers.values())
+    uses = []
     ungrouped = None
     for relation in scope.relations:
         if relation.table == "activations":
             uses.append(choose_units(select, relation, scope, rewriter))
         elif relation.table == ATTENTION and scope.session.has_attention:
             ungrouped = narrow_attention(select, relation, scope)
-        elif relation.table == "tokens" and has_sparse and scope.draft.pushdown:
+        elif relation.table == "tokens" and scope.draft.pushdown and select.find(exp.Bracket):
             if is_filtered_first(select, relation):
                 narrow_tokens(select, relation, scope, rewriter)
             best_tokens(select, scope)
@@ -149,6 +149,8 @@ def _reduce(
 ) -> tuple[exp.Select | None, str | None]:
     """Plan what reductions there are. Gives the rest of an aggregation, or a view of a top k."""
     if not scope.has_vectors or not scope.draft.pushdown or len(uses) > 1:
+        return None, None
+    if uses and uses[0].listed:  # DuckDB gets its few values without any tile being read
         return None, None
 
     def plan_alone(text: str) -> str:

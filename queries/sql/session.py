@@ -99,6 +99,11 @@ class Session(Connection):
         self.note_read(name, source, units, has_zeros)
         return name
 
+    def layer_source(self, source: int) -> LayerSource:
+        array = self.sources[source]
+        assert isinstance(array, LayerSource)
+        return array
+
     def sparse_layer(self, source: int) -> SparseLayer | None:
         array = self.sources[source]
         return array.layer if isinstance(array, SparseSource) else None

@@ -66,9 +66,17 @@ class LayerSource(Source):
         self.type = "FLOAT"
         self._cache_bytes = cache_bytes
         self._columns: dict[int, tuple[Array, Array]] = {}
+        self.listed: dict[int, tuple[Array, Array]] = {}  # by unit: ascending rows, and values
 
     def array(self) -> Layer:
         return self.layer
+
+    def remember(self, unit: int, rows: Array, values: Array) -> None:
+        """Keep some values that the layer's index gave, so that their tiles need not be read."""
+        both = zip((rows, values), self.listed.get(unit, (rows, values)), strict=True)
+        rows, values = map(np.concatenate, both)
+        rows, places = np.unique(rows, return_index=True)
+        self.listed[unit] = rows, values[places].astype(np.float32)
 
     def _present(self, rows: pa.Array, units: Array) -> tuple[pa.FixedSizeListArray, pa.Array]:
         if self.layer.is_partial:
@@ -77,12 +85,24 @@ class LayerSource(Source):
         return super()._present(rows, units)
 
     def block(self, rows: Array, units: Array) -> pa.Array:
-        return nan_as_null(self.layer.read(rows, units))
+        found = self._recalled(rows, units) if len(units) == 1 else None
+        return nan_as_null(self.layer.read(rows, units) if found is None else found)
 
     def elements(self, rows: Array, units: Array) -> pa.Array:
+        if (found := self._recalled(rows, units)) is not None:
+            return nan_as_null(found)
         if len(rows) and units.min() == units.max() and self._can_cache(int(units[0])):
             return nan_as_null(self._cached(rows, int(units[0])))
         return nan_as_null(self.layer.elements(rows, units))
+
+    def _recalled(self, rows: Array, units: Array) -> Array | None:
+        """The values of one unit at these rows, if all were remembered."""
+        if not len(rows) or int(units[0]) not in self.listed or (units != units[0]).any():
+            return None
+        known, values = self.listed[int(units[0])]
+        places = known.searchsorted(rows)
+        is_known = places.max() < len(known) and np.array_equal(known[places], rows)
+        return values[places] if is_known else None
 
     def _can_cache(self, unit: int) -> bool:
         room = self._cache_bytes // (4 * self.layer.spec.rows)

@@ -28,6 +28,8 @@ from actstore.store.format.privacy import scrubbed
 from actstore.store.format.validation import encode
 from actstore.store.format.zarr_group import GROUP, group_metadata, parse
 from actstore.store.io.place import Place
+from actstore.store.layers.dense.extremes import index_key, list_length, open_index
+from actstore.store.layers.dense.indexing import draft_index
 from actstore.store.layers.kinds import open_layer
 from actstore.store.reader import Store
 from actstore.store.tables.table import Table
@@ -247,3 +249,9 @@ def _put_layer(layer: LayerCopy, target: Target, is_resumed: bool, advance: Adva
             sender.then(target.put, layout.key(number), draft)
         sender.wait()
     target.describe(layout, layout.spec.rows, layer.token_ids)
+    if list_length(layout):  # the source's index serves if the copy has the same id and values
+        earlier = open_index(
+            layer.source.place, replace(layout.spec, folder=layer.source.spec.folder)
+        )
+        draft_index(open_layer(target.place, spec.folder, spec), target.work / "index", earlier)
+        target.put(index_key(spec), target.work / "index")

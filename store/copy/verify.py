@@ -22,6 +22,7 @@ from actstore.store.format.zarr_group import (
     listed_nodes,
     parse,
 )
+from actstore.store.layers.dense.extremes import index_fault, index_key, list_length
 from actstore.store.layers.kinds import open_layer
 from actstore.store.layers.layer import Layer
 from actstore.store.layers.partial import PartialLayer
@@ -63,6 +64,8 @@ def find_damage(store: Store, advance: Advance) -> list[Damage]:
             faults = _shard(layer, number)
             found += (_in_tokens(f, token_ids) for f in faults) if layer.is_partial else faults
             advance(layer.nbytes * len(layer.layout.tokens(number)) / layer.layout.spec.rows)
+        if list_length(layer.layout) and (fault := index_fault(layer.place, layer.stored.spec)):
+            found.append(_damage(index_key(layer.spec), range(0), fault))
     return found
 
 

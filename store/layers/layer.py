@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,6 +15,18 @@ from actstore.store.io.place import Place
 from actstore.store.layers.activations import Activations
 
 BATCH_VALUES = 1 << 20
+
+
+class Ranked(NamedTuple):
+    """The first rows of `ORDER BY value, row` or `ORDER BY value DESC, row`, without NULLs."""
+
+    rows: Array
+    values: Array
+
+
+class Extremes(NamedTuple):
+    highest: Ranked
+    lowest: Ranked
 
 
 class ShardDraft(Protocol):
@@ -81,6 +93,10 @@ class Layer(ABC):
     @abstractmethod
     def announce(self, bands: Array, strips: Array) -> None:
         """Say that these tiles will be read, so that remote ones are fetched together."""
+
+    def extremes(self, units: Array) -> Iterator[Extremes]:
+        """Those of each of some ascending units, for as long as a sound index gives them."""
+        return iter(())
 
     # Writing and copying
 

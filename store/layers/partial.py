@@ -18,7 +18,7 @@ from actstore.store.io.cache import Once, cache
 from actstore.store.io.place import Place
 from actstore.store.layers.activations import Activations, DenseActivations, SparseActivations
 from actstore.store.layers.dense.layer import DenseLayer
-from actstore.store.layers.layer import Layer, ShardDraft
+from actstore.store.layers.layer import Extremes, Layer, Ranked, ShardDraft
 from actstore.store.layers.shards import BAD_CHECKSUM
 from actstore.store.layers.sparse.layer import SparseLayer
 from actstore.store.layers.sparse.writer import SparseShardWriter
@@ -91,6 +91,10 @@ class PartialLayer(Layer):
     def announce(self, bands: Array, strips: Array) -> None:
         if self._is_mirrored:
             self.stored.announce(self._stored_bands(bands), strips)
+
+    def extremes(self, units: Array) -> Iterator[Extremes]:
+        for ends in self.stored.extremes(units):
+            yield Extremes(*(Ranked(self.held()[rows], values) for rows, values in ends))
 
     def batch(self, rows: Array, units: Array) -> Activations:
         return DenseActivations(self.name, self.read(rows, units))

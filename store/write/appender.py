@@ -22,6 +22,7 @@ from actstore.store.tables.columns import number_tokens, to_table
 from actstore.store.tokens.indexes import check_batch_order
 from actstore.store.tokens.sentence_ids import SentenceIds
 from actstore.store.write.destination import Destination
+from actstore.store.write.indexes import index_changes
 from actstore.store.write.table_group import TableGroup
 
 
@@ -105,6 +106,9 @@ class Appender:
                     self._tables.write({"tokens": number_tokens(pa.table({}), 0, 0)})
                 self._commit(finished=True)
                 self.state = "closed"
+            try:
+                index_changes(self.destination.path, self._earlier)
+            finally:
                 self.destination.release()
 
     def discard(self) -> None:

@@ -27,6 +27,7 @@ from actstore.store.reader import Store
 from actstore.store.tables.columns import conform, number_tokens, to_table, with_columns
 from actstore.store.tables.table_writer import TableWriter
 from actstore.store.write.destination import committed
+from actstore.store.write.indexes import index_changes, index_layers
 from actstore.store.write.lock import STAGED, lock, new_group_folder, remove_staged, tidy, tidy_up
 from actstore.store.write.unit_columns import with_unit_columns
 
@@ -125,6 +126,7 @@ def as_only_writer(store: Store) -> Iterator[Store]:
             finally:
                 with uninterrupted():
                     tidy_up(root)
+            index_changes(root, current.manifest)
         finally:
             held.release()
 
@@ -178,6 +180,12 @@ def rename(store: Store, old: str, new: str) -> None:
             )
         layers = {new if name == old else name: spec for name, spec in manifest.layers.items()}
         commit(store.root, replace(manifest, layers=layers))
+
+
+def index(store: Store, names: Sequence[str], progress: bool) -> list[str]:
+    """Index these layers anew, and return those that have an index of extremes."""
+    with as_only_writer(store) as current:
+        return index_layers([current.layer(name) for name in names], progress)
 
 
 def check_free(

@@ -20,7 +20,8 @@ from actstore.queries.sql.rewrite.activations import UNIT_COLUMNS, UnitChoice, a
 from actstore.queries.sql.rewrite.expressions import Rewriter
 from actstore.queries.sql.rewrite.scope import Relation, Scope
 from actstore.queries.sql.rewrite.zeros import single_unit, some_tokens, tokens_query
-from actstore.queries.vectors.sparse_source import among, are_few, best_of_units
+from actstore.queries.vectors.indexes import indexed_best
+from actstore.queries.vectors.sparse_source import among
 
 
 class _Ranking(NamedTuple):
@@ -45,11 +46,12 @@ def best_rows(
     session, k, description = scope.session, ranking.k, f"the best {ranking.k} tokens of each unit"
     top = Top(k + 1, largest=bool(first.args.get("desc")))
     (source, units), *others = choice.units.items()
-    layer = session.sparse_layer(source)
+    layer = session.layer_source(source).layer
     is_narrowed = others or choice.other_conditions or choice.unit_filter
     best: Pass | IndexedTop
-    if layer and are_few(layer, units) and choice.filtered_first and not is_narrowed:
-        best = IndexedTop(source, units, top, description)
+    is_whole = choice.filtered_first and not is_narrowed
+    if is_whole and (find := indexed_best(layer, units, top.k, top.largest)):
+        best = IndexedTop(source, units, find, description)
     else:
         per_token = PerToken(select, scope, rewriter, choice)
         best = _builder(select, per_token, choice, first, top).build(description)
@@ -86,7 +88,7 @@ def _ties_matter(ranking: _Ranking, select: exp.Select, scope: Scope) -> bool:
 
 
 def best_tokens(select: exp.Select, scope: Scope) -> None:
-    """For `FROM tokens ORDER BY f[17] LIMIT k` with a sparse f, read only the tokens that win."""
+    """For `FROM tokens ORDER BY f[17] LIMIT k`, read only the tokens that f's index gives."""
     relation, *others = scope.relations
     if others or clauses(select, ("where", "sample")) or relation.node.args.get("sample"):
         return
@@ -100,15 +102,19 @@ def best_tokens(select: exp.Select, scope: Scope) -> None:
     elif any(item.alias.lower() in relation.columns for item in select.expressions):
         return  # the layer's name may mean an output
     unit = single_unit(key.this, relation, scope) if isinstance(key, exp.Bracket) else None
-    layer = scope.session.sparse_layer(unit.source) if unit else None
-    if unit is None or layer is None or first.args.get("nulls_first"):
+    if unit is None or first.args.get("nulls_first"):
         return
-    units, largest = np.array(unit.units), bool(first.args.get("desc"))
+    source, units = scope.session.layer_source(unit.source), np.array(unit.units)
+    find = indexed_best(source.layer, units, ranking.k, bool(first.args.get("desc")))
+    if find is None:
+        return
 
     def rows() -> Array:
-        ids = best_of_units(layer, units, ranking.k, largest)[1][0]
-        is_short = np.isnan(ids[-1])  # then NULLs follow
-        return np.arange(layer.spec.rows) if is_short else np.sort(ids).astype(np.int64)
+        (values,), (ids,) = find()
+        if np.isnan(ids[-1]):  # then NULLs follow
+            return np.arange(source.layer.spec.rows)
+        source.remember(int(units[0]), ids.astype(np.int64), values)
+        return np.sort(ids).astype(np.int64)
 
     tokens = some_tokens(scope, unit.source, units, among(rows))
     relation.read_from(tokens_query(scope.session, tokens))

@@ -15,7 +15,12 @@ from actstore.queries.sql.parse.dialect import Node, columns_in, literal
 from actstore.queries.sql.plan import UnitFilter, UnitsByLayer
 from actstore.queries.sql.rewrite.expressions import Rewriter
 from actstore.queries.sql.rewrite.scope import Relation, Scope
-from actstore.queries.sql.rewrite.zeros import excludes_zeros, firing_tokens, held_tokens
+from actstore.queries.sql.rewrite.zeros import (
+    excludes_zeros,
+    extreme_tokens,
+    firing_tokens,
+    held_tokens,
+)
 from actstore.queries.sql.session import METADATA, Session
 from actstore.queries.vectors.sparse_source import slice_units
 from actstore.store.format.names import RESERVED
@@ -35,6 +40,7 @@ class UnitChoice:
     fixed: frozenset[str] = frozenset()  # those of `layer` and `unit` that it sets to one value
     skips_zeros: bool = False  # whether a layer is sparse, and no zero or NULL meets WHERE
     skips_missing: bool = False  # whether a layer is partial, and no NULL meets WHERE
+    listed: str | None = None  # a table of the few tokens that an index gave for its one unit
 
     def reads_entries(self, session: Session) -> bool:
         """Whether all of its rows are entries of sparse layers."""
@@ -79,9 +85,14 @@ def choose_units(
         skips_missing = any(layers[source].is_partial for source in units) and any(
             excludes_zeros(condition, scope, rewriter, value, True) for condition in others
         )
-        return UnitChoice(
+        choice = UnitChoice(
             relation, units, others, skips_zeros=skips_zeros, skips_missing=skips_missing
         )
+        if sum(map(len, units.values())) == 1:
+            ((source, (unit,)),) = units.items()
+            found = (extreme_tokens(c, scope, rewriter, value, source, int(unit)) for c in others)
+            choice.listed = next(filter(None, found), None)
+        return choice
     query = scope.enclose(query + " AND ".join(now + later))
     reads_values = _may_read_values(select, relation)
     step = UnitFilter(session.fresh_name("units"), query, units, reads_values, skips_zeros)
@@ -157,6 +168,8 @@ def narrow(select: exp.Select, uses: list[UnitChoice], scope: Scope, view: str |
     def query(use: UnitChoice) -> str:
         if name := view or (use.unit_filter and use.unit_filter.rows):
             return f"FROM {name}"
+        if listed := use.listed:
+            return activations_query(scope.session, use.units, held=lambda _: listed)
         firing = functools.partial(firing_tokens, scope) if use.skips_zeros else None
         read = _may_read_values(select, use.relation)
         held = functools.partial(held_tokens, scope) if use.skips_missing else None

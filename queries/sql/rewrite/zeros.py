@@ -1,7 +1,6 @@
-"""Finding the conditions that no zero meets, so that a sparse layer's zeros are never made."""
+"""Finding the conditions that no zero meets, and reading only the tokens that an index gives."""
 
 import functools
-from collections.abc import Callable
 
 import duckdb
 import numpy as np
@@ -14,6 +13,7 @@ from actstore.queries.sql.plan import SomeTokens
 from actstore.queries.sql.rewrite.expressions import Rewriter
 from actstore.queries.sql.rewrite.scope import Relation, Scope
 from actstore.queries.sql.rewrite.subscripts import indices
+from actstore.queries.sql.rewrite.thresholds import Activation, rows_beyond
 from actstore.queries.sql.rewrite.vectors import Stored
 from actstore.queries.sql.session import METADATA, Session
 from actstore.queries.vectors.sparse_source import RowChoice, among, are_few, firing_rows
@@ -46,6 +46,21 @@ def firing_tokens(scope: Scope, source: int, units: Array) -> str:
     return some_tokens(scope, source, units, firing_rows(layer, units))
 
 
+def extreme_tokens(
+    condition: Node,
+    scope: Scope,
+    rewriter: Rewriter,
+    activation: Activation,
+    source: int,
+    unit: int,
+) -> str | None:
+    """A table of the tokens that meet a condition on one unit, if a dense layer lists them all."""
+    rows = rows_beyond(condition, scope, rewriter, activation, source, unit)
+    if rows is None:
+        return None
+    return some_tokens(scope, source, np.array([unit]), among(lambda: rows))
+
+
 def held_tokens(scope: Scope, source: int) -> str:
     """A table of metadata that has at least the tokens that a layer holds."""
     session = scope.session
@@ -60,7 +75,7 @@ def excludes_zeros(
     condition: Node,
     scope: Scope,
     rewriter: Rewriter,
-    activation: Callable[[Node], Node | None],
+    activation: Activation,
     only_null: bool = False,
 ) -> bool:
     """Whether a condition reads only activations, and fails if they are all 0, or all NULL.
@@ -102,13 +117,22 @@ def single_unit(column: Node, relation: Relation, scope: Scope) -> Stored | None
 
 
 def narrow_tokens(select: exp.Select, relation: Relation, scope: Scope, rewriter: Rewriter) -> None:
-    """If WHERE needs a sparse unit to fire, as `f[17] > 0` does, read only its tokens."""
+    """If WHERE needs a sparse unit to fire or a dense one to be extreme, read only its tokens."""
     session, unit = scope.session, functools.partial(single_unit, relation=relation, scope=scope)
+
+    def activation(column: Node) -> Node | None:
+        return column.parent if unit(column) else None
+
     for condition in dialect.conjuncts(select.args.get("where")):
         read = list(filter(None, map(unit, columns_in(condition))))
-        if len({one.source for one in read}) != 1 or not session.sparse_layer(read[0].source):
+        if len({one.source for one in read}) != 1:
             continue
-        if excludes_zeros(condition, scope, rewriter, lambda c: c.parent if unit(c) else None):
-            units = np.unique([one.units[0] for one in read])
-            relation.read_from(tokens_query(session, firing_tokens(scope, read[0].source, units)))
+        source, units, tokens = read[0].source, np.unique([one.units[0] for one in read]), None
+        if session.sparse_layer(source):
+            if excludes_zeros(condition, scope, rewriter, activation):
+                tokens = firing_tokens(scope, source, units)
+        elif len(units) == 1:
+            tokens = extreme_tokens(condition, scope, rewriter, activation, source, int(units[0]))
+        if tokens:
+            relation.read_from(tokens_query(session, tokens))
             return

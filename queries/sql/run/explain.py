@@ -29,6 +29,7 @@ COMPILED = "compiled, and run as DuckDB asks for rows"
 # How a sparse layer is read
 BY_ROW, BY_UNIT = "only the non-zeros are read", "the index by unit is read"
 DENSELY = "the zeros are filled in, in dense blocks"
+LISTED = "the index of extremes gives the tokens"
 
 Row = dict[str, object]
 SCHEMA = pa.schema(
@@ -51,9 +52,11 @@ def explain(session: Session, plan: Plan) -> pa.RecordBatch:
     for step in steps:
         if isinstance(step, Pass):
             rows += _pushed(session, plan, step)
-        elif isinstance(step, IndexedTop) and (layer := session.sparse_layer(step.source)):
-            reads, counts = [Read(step.source, step.units)], _all_tokens(layer, step.units)
-            rows.append(_row("pushed down", layer, reads, counts, step.description))
+        elif isinstance(step, IndexedTop):
+            layer, reads = session.layer_source(step.source).layer, [Read(step.source, step.units)]
+            counts = _all_tokens(layer, step.units) if layer.is_sparse else (0, 0)
+            detail = step.description if layer.is_sparse else f"{step.description}; {LISTED}"
+            rows.append(_row("pushed down", layer, reads, counts, detail))
     rows += [*_streamed(session, plan), *_attention(session, plan)]
     nothing = {"step": "metadata only", "tiles": 0, "bytes": 0, "exact": True}
     return pa.RecordBatch.from_pylist(rows or [nothing], SCHEMA)
@@ -97,7 +100,7 @@ def _streamed(session: Session, plan: Plan) -> Iterator[Row]:
     plain = sql
     for fallback in sorted(plan.fallbacks, key=len, reverse=True):
         plain = plain.replace(f"THEN {fallback} END", "")
-    uncompiled = session.units_read(plain)
+    uncompiled, listed = session.units_read(plain), session.units_read(sql)
     vectors = output_vectors(session, plan.sql)
     uncompiled += [Read(v.source, v.units) for v in vectors if isinstance(v, Stored)]
     for step in plan.steps:
@@ -113,7 +116,10 @@ def _streamed(session: Session, plan: Plan) -> Iterator[Row]:
     for number, layer in enumerate(session.store.layers.values()):
         if its_reads := [read for read in reads if read.source == number and len(read.units)]:
             is_compiled = all(read.source != number for read in uncompiled)
-            yield _row("streamed", layer, its_reads, None, COMPILED if is_compiled else detail)
+            how = COMPILED if is_compiled else detail
+            if not layer.is_sparse and any(r.source == number and not r.has_zeros for r in listed):
+                how = f"{how}; {LISTED}"
+            yield _row("streamed", layer, its_reads, None, how)
 
 
 def _attention(session: Session, plan: Plan) -> Iterator[Row]:

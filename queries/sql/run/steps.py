@@ -41,7 +41,6 @@ from actstore.queries.vectors.sparse_source import (
     RowChoice,
     among,
     are_few,
-    best_of_units,
     firing_rows,
 )
 from actstore.store.tables.table import ChosenRows
@@ -141,7 +140,7 @@ class StepRunner:
         session, k = self._session, step.k
         if isinstance(step.best, IndexedTop):
             units: UnitsByLayer = {step.best.source: step.best.units}
-            results = _from_index(session, step.best)
+            results = _from_index(step.best)
         else:
             unit_filter = step.best.unit_filter
             units = self._units[unit_filter] if unit_filter else step.best.aggregates[0].units
@@ -181,11 +180,10 @@ class StepRunner:
         self._session.execute(f"CREATE OR REPLACE TEMP VIEW {view} AS {query}")
 
 
-def _from_index(session: Session, step: IndexedTop) -> list[ResultSource]:
+def _from_index(step: IndexedTop) -> list[ResultSource]:
     """The values and the ids, as a pass would give them."""
-    layer, results = session.sparse_layer(step.source), []
-    assert layer is not None
-    for found in best_of_units(layer, step.units, step.top.k, step.top.largest):
+    results = []
+    for found in step.find():
         results.append(ResultSource(len(found), "DOUBLE", as_list=True, has_labels=False))
         results[-1].fill([found[None]], None)
     return results

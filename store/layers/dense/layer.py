@@ -20,9 +20,10 @@ from actstore.store.io.cache import Once, cache, in_order
 from actstore.store.io.folder import confine
 from actstore.store.io.place import Place, unreadable
 from actstore.store.layers.activations import Activations, DenseActivations
+from actstore.store.layers.dense.extremes import read_extremes
 from actstore.store.layers.dense.shard_file import ShardFile, check_bands, check_index
 from actstore.store.layers.dense.writer import ShardWriter
-from actstore.store.layers.layer import Layer
+from actstore.store.layers.layer import Extremes, Layer
 from actstore.store.layers.mirror import Mirror, cache_key
 from actstore.store.layers.shards import BAD_CHECKSUM, bad_tile, check_stamp
 
@@ -138,6 +139,9 @@ class DenseLayer(Layer):
     def announce(self, bands: Array, strips: Array) -> None:
         if self._is_mirrored:
             self._request(bands, strips)
+
+    def extremes(self, units: Array) -> Iterator[Extremes]:
+        return read_extremes(self.place, self.layout, units)
 
     def read(self, rows: Array, units: Array) -> Array:
         strip, column = np.divmod(units, self.spec.tile_units)
