@@ -50,6 +50,8 @@ class Changes:
 
         `where` is SQL that chooses the tokens to store; the others are NULL. With `per` "sentence",
         a sentence's last token holds the `pool` (last, first, mean or max) of all its pieces.
+        For a message, `pool` may also name a piece of the chat template: header_end, turn_end, or
+        prompt_end, where the model would begin its answer.
 
         `attention` names the blocks whose weights fill the table `attention`. `attention_top_k` and
         `attention_threshold` keep only the heaviest.

@@ -8,6 +8,7 @@ import numpy as np
 
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError
+from actstore.ingest.models.chats import PARTS
 from actstore.ingest.models.sentences import Sentence
 from actstore.ingest.models.tokenisers import Pieces, Tokeniser
 
@@ -77,7 +78,7 @@ def align(sentence: Sentence, pieces: Pieces, pool: str, tokeniser: Tokeniser) -
     """Link each row to the pieces that give it its values, and to those that it is scored on."""
     if sentence.piece_ids is not None:
         pieces = _row_per_piece(sentence, pieces)
-    ids, header = pieces.ids, 0
+    ids, parts, header = pieces.ids, pieces.parts, 0
     if sentence.piece_ids is None and pieces.parts is not None:
         pieces, header = _without_template(pieces, pieces.parts)
     status = statuses(pieces, tokeniser.unknown)
@@ -108,6 +109,10 @@ def align(sentence: Sentence, pieces: Pieces, pool: str, tokeniser: Tokeniser) -
     surprisals = Links(owners, scored, np.ones(len(scored)))
     if header:
         values, surprisals = values.shifted(header), surprisals.shifted(header)
+    if parts is not None and pool in PARTS:  # the last row gets that piece, if there is one
+        chosen = np.flatnonzero(parts == PARTS.index(pool))
+        row = sentence.first_token + len(status) - 1
+        values = Links(np.full(len(chosen), row), chosen, np.ones(len(chosen)))
     aligned = Aligned(ids, values, surprisals, counts, status, int(unclaimed))
     if tokeniser.reads_special_tokens:
         return _without_doubled_specials(aligned, sentence, tokeniser)

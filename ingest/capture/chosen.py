@@ -54,6 +54,20 @@ def choose_tokens(store: Store, options: Options, select: Select) -> Chosen | No
     return Chosen(used, held, options.pool or "last")
 
 
+def only_linked(chosen: Chosen, messages: Iterable[Aligned], part: str) -> Chosen:
+    """Those of the chosen messages that have this part of the template, and so a link."""
+    linked = [row for message in messages for row in message.values.rows]
+    held = chosen.held[np.isin(chosen.held, linked)]
+    if not len(held):
+        raise NoTokenFits(
+            f"None of the chosen messages has a {part} in this chat template. Only a conversation "
+            "that awaits its answer has a prompt_end, on its last message. Where an answer began "
+            "is --pool header_end --where \"role = 'assistant'\", or in a template without "
+            "headers the turn_end of the user."
+        )
+    return Chosen(held, held, None)
+
+
 def between(token_ids: Array, rows: range) -> Array:
     """Those of some ascending ids that lie in a range."""
     return token_ids[slice(*token_ids.searchsorted([rows.start, rows.stop]))]

@@ -11,7 +11,7 @@ import numpy as np
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError
 from actstore.ingest.capture.alignment import Aligned, Links, align, encoded, for_attention
-from actstore.ingest.capture.chosen import choose_tokens
+from actstore.ingest.capture.chosen import choose_tokens, only_linked
 from actstore.ingest.corpus.sentence import MESSAGE_COLUMNS
 from actstore.ingest.corpus.tables.views import get_view
 from actstore.ingest.models.chats import (
@@ -21,7 +21,13 @@ from actstore.ingest.models.chats import (
     tokeniser_for,
 )
 from actstore.ingest.models.model import Model
-from actstore.ingest.models.options import ALIGNMENT_COLUMNS, TEXT_OPTIONS, Options, Select
+from actstore.ingest.models.options import (
+    ALIGNMENT_COLUMNS,
+    TEMPLATE_POOLS,
+    TEXT_OPTIONS,
+    Options,
+    Select,
+)
 from actstore.ingest.models.sentences import (
     Sentence,
     has_trailing_space,
@@ -56,6 +62,10 @@ class Reading:
         self.window = window_size(model, self.tokeniser, options.window)
         self.pool = self._pool()
         self._chosen = choose_tokens(store, options, select)
+        if self._chosen and self.pool in TEMPLATE_POOLS:
+            cut = encoded(self.sentences(), self.tokeniser)
+            messages = (align(*message, self.pool, self.tokeniser) for message in cut)
+            self._chosen = only_linked(self._chosen, messages, self.pool)
         self.held = self._chosen.held if self._chosen else None  # the tokens of partial layers
         self._unusual = self._find_unusual()
 
@@ -70,7 +80,8 @@ class Reading:
 
     def aligned(self, sentences: Iterator[Sentence]) -> Iterator[tuple[Aligned, bool]]:
         """The pieces of each sentence, and whether it continues the one before."""
-        pool = "mean" if self._options.per else self.pool  # which links every piece
+        links_every_piece = self._options.per and self.pool not in TEMPLATE_POOLS
+        pool = "mean" if links_every_piece else self.pool
         link = for_attention if self._options.attention else align
 
         def linked(sentence: Sentence, pieces: Pieces) -> tuple[Aligned, bool]:
@@ -90,7 +101,7 @@ class Reading:
 
     def check(self) -> None:
         """Find the faults of a chat template, which must not stop a capture half way."""
-        if self.is_chat:
+        if self.is_chat and self.pool not in TEMPLATE_POOLS:  # those have tried it already
             deque(self.aligned(self.sentences()), maxlen=0)
 
     def provenance(self) -> dict[str, Any]:

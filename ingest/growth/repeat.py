@@ -23,6 +23,7 @@ from actstore.ingest.sae.sae import SAE
 from actstore.store.format.privacy import scrubbed
 from actstore.store.format.stale import stale_names
 from actstore.store.reader import Store
+from actstore.store.tokens.sentences import last_tokens
 from actstore.store.tokens.words import has_pieces
 
 SAMPLE_ROWS = 64
@@ -42,7 +43,7 @@ class Repeats:
     ) -> None:
         self._store, self._recipes, self._options = store, recipes, options
         self._sources, self._progress = Sources(store.root, given, options), progress
-        self._chosen = np.zeros(1, np.int64)  # what a capture's `where` is taken to choose
+        self._chosen = last_tokens(store)  # what a capture's `where` is taken to choose
         self._loadings: dict[int, Loading] = {}
         self._loaded: dict[int, Capture] = {}
         for name, spec in store.manifest.layers.items():
@@ -192,7 +193,8 @@ class Repeats:
                 return f"its where cannot be repeated: {error}".partition("\n")[0].rstrip(".")
             if ids[-1] < rows:  # then one token stands in, so that the columns are computed
                 self._chosen = ids
-                checksum, ids = capture.checksum(draft, 0, scores), np.array([rows])
+                checksum = capture.checksum(draft, 0, scores)
+                ids = np.array([draft.manifest.rows - 1])
             self._chosen = ids[ids >= rows] - rows
         planned = capture.plan(more := Store(folder)).provenance
         known = {*INCIDENTAL, *_DESCRIPTIVE, TRAILING_SPACE}

@@ -22,7 +22,7 @@ from actstore.ingest.models.chat_template import (
     as_messages,
     shared_length,
 )
-from actstore.ingest.models.options import Options
+from actstore.ingest.models.options import TEMPLATE_POOLS, Options
 from actstore.ingest.models.sentences import Sentence
 from actstore.ingest.models.tokenisers import Pieces, TextTokeniser, Tokeniser
 from actstore.store.reader import Store
@@ -49,8 +49,12 @@ def tokeniser_for(
 ) -> Tokeniser:
     """The tokeniser for `sentences` with these columns: a chat's, or else the `plain` one."""
     if not has_messages(columns) or options.chat_template == "none":
-        if options.generation_prompt or options.chat_template not in (None, "none"):
-            flag = "--generation-prompt" if options.generation_prompt else "--chat-template"
+        asked = {
+            "--generation-prompt": options.generation_prompt,
+            "--chat-template": options.chat_template not in (None, "none"),
+            f"--pool {options.pool}": options.pool in TEMPLATE_POOLS,
+        }
+        if flag := next(filter(asked.get, asked), None):
             raise ActstoreError(
                 f"{flag} is for conversations that are read through a chat template. Leave it "
                 "out, or ingest records that have `messages`."
@@ -61,11 +65,11 @@ def tokeniser_for(
             "The corpus holds conversations, and this model is given words, so it has no chat "
             "template. Read the messages as plain sentences with --chat-template none."
         )
-    if options.generation_prompt and not by_piece:
+    if options.generation_prompt and not by_piece and options.pool != PARTS[PROMPT_END]:
         raise ActstoreError(
-            "A generation prompt is no part of any word, so no row could hold it. Ingest with "
-            "--pool none (pool='none' in Python), which gives each piece a row. Its last piece "
-            f"has {PART_COLUMN} = 'prompt_end'."
+            "A generation prompt is no part of any word, so no row could hold it. To store its "
+            "last piece, give --per sentence --pool prompt_end (per='sentence', pool='prompt_end' "
+            "in Python). Or ingest with --pool none, which gives each piece a row."
         )
     return ChatTokeniser(plain, options)
 
@@ -85,7 +89,8 @@ class ChatTokeniser(TextTokeniser):
         super().__init__(plain.tokenizer, options)
         if options.normalise_spaces:
             raise ActstoreError("A conversation is read as written. Leave --normalise-spaces out.")
-        self.reads_special_tokens, self._prompts = True, options.generation_prompt
+        self.reads_special_tokens = True
+        self._prompts = options.generation_prompt or options.pool == PARTS[PROMPT_END]
         self._template = self._find_template(options.chat_template)
         self.template_sha256 = hashlib.sha256(self._template.encode()).hexdigest()
         added = self.tokenizer.added_tokens_decoder.items()

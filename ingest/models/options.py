@@ -12,7 +12,8 @@ from actstore.common.errors import ActstoreError, positive, unknown, whole_numbe
 from actstore.store.layers.layer_group import storage_dtype
 
 POOLS = ("last", "first", "mean", "none")
-SENTENCE_POOLS = ("last", "first", "mean", "max")
+TEMPLATE_POOLS = ("header_end", "turn_end", "prompt_end")  # one piece of a chat's template
+SENTENCE_POOLS = ("last", "first", "mean", "max", *TEMPLATE_POOLS)
 CONTEXTS = ("sentence", "document")
 MASKING = ("pll", "pll_word_l2r")  # options with which the model reads masked copies of the text
 # Options, and the columns that they add. None may end in another, as a prefix can precede it.
@@ -153,9 +154,9 @@ class Options:
             raise unknown("value of `per`", self.per, ["sentence"])
         if self.per and self.pool not in (None, *SENTENCE_POOLS):
             raise unknown("pool of a sentence", self.pool, SENTENCE_POOLS)
-        if not self.per and self.pool == "max":
+        if not self.per and self.pool in {*SENTENCE_POOLS} - {*POOLS}:
             raise ActstoreError(
-                "Unknown pool max for words. It is for a capture with --per sentence."
+                f"Unknown pool {self.pool} for words. It is for a capture with --per sentence."
             )
         if not self.per and self.pool not in (None, *POOLS):
             raise unknown("pool", self.pool, POOLS)

@@ -198,6 +198,41 @@ def test_the_templates_pieces_are_named(ingest, model, style):
     assert ";".join(" ".join(map(str, run)) for run in parts(dataset, 0)) == EXPECTED_PARTS[style]
 
 
+@pytest.mark.parametrize(
+    ("style", "part"),
+    [("llama3", "header_end"), ("gemma", "turn_end"), ("chatml", "prompt_end")],
+)
+def test_a_message_can_hold_one_piece_of_the_template(ingest, model, style, part):
+    options = {"model": model, "tokenizer": chat_tokenizer(style), "layers": "final"}
+    options |= {"window": 30} if style == "llama3" else {}
+    chats = [*CHATS, chat("So?")]
+    pieces = ingest(chats, pool="none", generation_prompt=True, **options)
+    fits = f"template_part = '{part}' AND document_id > 0"
+    expected = rows(pieces, f"SELECT sentence_id, final FROM tokens WHERE {fits}")
+    options |= {"per": "sentence", "pool": part, "capture_where": "document_id > 0"}
+    words = ingest(chats[:2], **options)
+    actstore.from_corpus(chats[2:], words.path, append=True, **options)
+    query = (
+        "SELECT sentence_id, final FROM tokens WHERE token_id = last_token AND final IS NOT NULL"
+    )
+    found = rows(words, query)
+    assert [id for id, _ in found] == [id for id, _ in expected]
+    assert_close(np.array([v for _, v in found]), np.array([v for _, v in expected]))
+    assert words._store().layers["final"].stored.spec.rows == len(expected)
+
+
+def test_a_piece_of_the_template_needs_a_chat_and_a_vector_for_each_message(ingest, model):
+    options = {"model": model, "tokenizer": chat_tokenizer("chatml"), "pool": "turn_end"}
+    with pytest.raises(ActstoreError, match="--pool turn_end is for conversations"):
+        ingest(["It is."], per="sentence", **options)
+    with pytest.raises(ActstoreError, match=r"turn_end for words.*--per sentence"):
+        ingest(CHATS, **options)
+    with pytest.raises(ActstoreError, match="--per sentence --pool prompt_end"):
+        ingest(CHATS, per="sentence", generation_prompt=True, **options)
+    with pytest.raises(ActstoreError, match="None of the chosen messages has a prompt_end"):
+        ingest(CHATS[:1], per="sentence", **options | {"pool": "prompt_end"})
+
+
 def test_a_later_capture_reads_the_stored_prompt_and_tool_calls(ingest, model):
     tokenizer = chat_tokenizer("chatml")
     messages = chat("Is it?", None, "So?")
