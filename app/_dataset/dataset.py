@@ -88,11 +88,16 @@ class Dataset(Analyses, Changes):
         `params` is a list for ? or a dict for $name. `tables` names DataFrames, Arrow tables or
         Results that the query may use. Subscripts on vectors count from 0.
         """
+        from actstore.queries.sql.run.answer_size import check_answer_size
         from actstore.queries.sql.run.query import run
 
-        store, params = self._store(), copy.deepcopy(params)
-        result = Result(functools.partial(run, store, query, self._resources, params, tables))
+        store, params, resources = self._store(), copy.deepcopy(params), self._resources
+        ask = functools.partial(run, store, resources=resources, params=params, tables=tables)
+        result = Result(functools.partial(ask, query))
         result._source = store, query, params
+        result._check_size = functools.partial(
+            check_answer_size, store, query, ask, resources.memory
+        )
         return result
 
     def batches(

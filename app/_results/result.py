@@ -40,6 +40,7 @@ class Result:
     def __init__(self, run: Callable[[], Iterator[pa.RecordBatch]]) -> None:
         self._run = run
         self._source: tuple[Store, str, Any] | None = None  # with the query and its parameters
+        self._check_size: Callable[[pa.Table], None] = lambda head: None  # before all is held
         self._with_plot(None)
         self._head: list[pa.RecordBatch] = []
         self._complete = True
@@ -73,6 +74,8 @@ class Result:
 
     def to_arrow(self) -> pa.Table:
         """Vectors are fixed-size lists."""
+        if not self._complete:
+            self._check_size(pa.Table.from_batches(self._head))
         self._head, self._complete = list(self._batches()), True
         return pa.Table.from_batches(self._head)
 

@@ -1,5 +1,6 @@
 """Layers for some tokens, against full layers that are missing at the others."""
 
+import functools
 import json
 import re
 from pathlib import Path
@@ -225,3 +226,26 @@ def test_damage_is_found_and_placed(tmp_path):
 def test_tables_that_are_no_layer_are_refused(twins, columns, message):
     with pytest.raises(ActstoreError, match=message):
         twins[0].add_layer("bad", pa.table({"token_id": [4, 9], **columns}))
+
+
+def test_an_answer_of_mostly_zeros_or_nulls_is_not_held(twins, monkeypatch):
+    monkeypatch.setattr("actstore._results.result.HELD_BYTES", 0)
+    monkeypatch.setattr("actstore.queries.sql.run.answer.MAX_BATCH_ROWS", 20)
+    monkeypatch.setattr("actstore.queries.sql.run.answer_size.LARGE_RESULT", 0)
+
+    def answer_to(query, dataset=twins[0]):
+        result = dataset.sql(query, [0])
+        *arguments, _ = result._check_size.args
+        result._check_size = functools.partial(result._check_size.func, *arguments, 1000)
+        return result
+
+    everything = answer_to("SELECT * FROM tokens WHERE depth >= ?; -- all")
+    with pytest.raises(ActstoreError, match="FROM activations WHERE layer = 'f' AND value <> 0"):
+        everything.to_pandas()
+    assert len(pa.table(everything)) == ROWS  # a stream holds nothing
+    assert len(answer_to("SELECT f FROM tokens WHERE depth >= ? LIMIT 30")) == 30
+    query = "SELECT x FROM tokens WHERE depth >= ?"
+    with pytest.raises(ActstoreError, match=r"WHERE x\[0\] IS NOT NULL"):
+        answer_to(query).to_arrow()
+    assert len(answer_to(f"{query} AND x[0] IS NOT NULL")) == len(HELD)
+    assert len(answer_to(query, twins[1])) == ROWS
