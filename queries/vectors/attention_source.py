@@ -13,7 +13,6 @@ import pyarrow as pa
 
 from actstore.common import settings
 from actstore.common.arrays import Array
-from actstore.queries.engine.kernels import kernel, readable
 from actstore.store.format.layout import SPECIAL
 from actstore.store.layers.attention import AttentionLayer
 from actstore.store.layers.layer import Layer
@@ -71,14 +70,20 @@ class AttentionSource:
 
     def keys(self, slices: pa.Array) -> pa.Array:
         """The keys of each slice."""
+        from actstore.queries.engine.kernels import readable
+        from actstore.queries.vectors.attention_kernels import keys_of
+
         _, bands, firsts, lengths = found = self._of_slices(slices)
         keys = [
-            _keys(readable(t.units), firsts[run], lengths[run]) for run, t in self._tiles(bands)
+            keys_of(readable(t.units), firsts[run], lengths[run]) for run, t in self._tiles(bands)
         ]
         return found.lists(lengths, _as_keys(np.concatenate([np.zeros(0, np.int32), *keys])))
 
     def weights(self, slices: pa.Array, wanted: pa.Array | None = None) -> pa.Array:
         """The weights of each slice, for those of its keys that are `wanted`."""
+        from actstore.queries.engine.kernels import readable
+        from actstore.queries.vectors.attention_kernels import choose
+
         _, bands, firsts, lengths = found = self._of_slices(slices)
         ends, dtype = np.append(0, lengths.cumsum()), self._stored.layout.dtype
         mask = np.ones(ends[-1], bool)
@@ -88,7 +93,7 @@ class AttentionSource:
         for run, tile in self._tiles(bands):
             stored = readable(tile.units), readable(as_ordered(tile.values))
             chosen = firsts[run], lengths[run], mask[ends[run.start] : ends[run.stop]]
-            parts.append(_choose(*stored, *chosen, self._heads, self._rows.value))
+            parts.append(choose(*stored, *chosen, self._heads, self._rows.value))
         counts, units, keys, bits = map(np.concatenate, zip(*parts, strict=True))
         columns = pa.array(units), _as_keys(keys), pa.array(bits.view(dtype)).cast(pa.float32())
         return found.lists(counts, pa.StructArray.from_arrays(columns, ["unit", "key", "value"]))
@@ -116,61 +121,6 @@ class AttentionSource:
             others = [item for item in self._recent.items() if item[0] != band]
             self._recent = dict([*others[-1:], (band, tile)])
             yield run, tile
-
-
-@kernel
-def _keys(keys: Array, firsts: Array, lengths: Array) -> Array:
-    found, done = np.empty(lengths.sum(), np.int32), 0
-    for number, first in enumerate(firsts):
-        for pair in range(first, first + lengths[number]):
-            found[done] = keys[pair]
-            done += 1
-    return found
-
-
-@kernel
-def _choose(
-    keys: Array, values: Array, firsts: Array, lengths: Array, mask: Array, heads: Array, rows: int
-) -> tuple[Array, Array, Array, Array]:
-    """How many weights each slice gives, and their heads, keys and values.
-
-    `values` are the weights' bits, and negative where they were dropped. `rows` is one of `Rows`.
-    """
-    most = (2 * len(firsts) if rows else mask.sum()) * len(heads)
-    counts, units = np.zeros(len(firsts), np.int64), np.empty(most, np.int64)
-    found, weights = np.empty(most, np.int32), np.empty(most, values.dtype)
-    best, where = np.empty(values.shape[1], np.int32), np.empty(values.shape[1], np.int32)
-    done = seen = 0
-    for number in range(len(firsts)):
-        before, special = done, -1
-        best[:] = -1
-        for pair in range(firsts[number], firsts[number] + lengths[number]):
-            seen += 1
-            if not mask[seen - 1]:
-                continue
-            key, line = keys[pair], values[pair]
-            if not rows:
-                for head in heads:
-                    if line[head] >= 0:
-                        units[done], found[done], weights[done] = head, key, line[head]
-                        done += 1
-            elif key == SPECIAL:
-                special = pair
-            else:
-                for head in range(len(best)):
-                    is_better = line[head] > best[head]
-                    where[head] = key if is_better else where[head]
-                    best[head] = line[head] if is_better else best[head]
-        if rows:
-            for head in heads:
-                if special >= 0 and values[special, head] >= 0 and (rows == 2 or best[head] < 0):
-                    units[done], found[done], weights[done] = head, SPECIAL, values[special, head]
-                    done += 1
-                if best[head] >= 0:
-                    units[done], found[done], weights[done] = head, where[head], best[head]
-                    done += 1
-        counts[number] = done - before
-    return counts, units[:done], found[:done], weights[:done]
 
 
 def _counting(counts: Array) -> Array:
