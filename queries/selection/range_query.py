@@ -18,7 +18,7 @@ from actstore.queries.selection.labels import GroupNumbers
 from actstore.queries.selection.table_scan import TableScan
 from actstore.queries.selection.targets import EvaluationError
 from actstore.store.tables.table import Table, TableRange
-from actstore.store.tokens.sentence_columns import SentenceLookup
+from actstore.store.tokens.extra_columns import ExtraColumns
 
 # What each thread evaluated last. The aggregates of one pass ask for the same range in turn.
 _latest = threading.local()
@@ -29,7 +29,7 @@ class RangeQuery:
     """A query that treats each token alone, so that it may be run on any part of the table."""
 
     table: Table
-    sentences: SentenceLookup  # the columns that it has beside those
+    extras: ExtraColumns  # the columns that it has beside those
     name: str  # under which `views` and `sql` read the table
     views: str  # SQL that defines what else they read
     sql: str
@@ -61,7 +61,7 @@ class RangeQuery:
         """A connection that works in the caller's thread, and has only these rows."""
         failures: list[BaseException] = []
         with connect(self.resources, threads=1, **config) as connection:
-            connection.register(self.name, TableScan(self.sentences.beside(rows), failures))
+            connection.register(self.name, TableScan(self.extras.beside(rows), failures))
             connection.execute(self.views)
             try:
                 yield connection

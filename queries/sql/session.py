@@ -19,7 +19,7 @@ from actstore.store.layers.layer import Layer
 from actstore.store.layers.sparse.layer import SparseLayer
 from actstore.store.reader import Store
 from actstore.store.tables.table import Readable
-from actstore.store.tokens.sentence_columns import SentenceLookup
+from actstore.store.tokens.extra_columns import ExtraColumns
 
 METADATA = "__tokens"  # `tokens` without its vectors
 
@@ -42,7 +42,7 @@ class Session(Connection):
     def __init__(self, store: Store, resources: Resources, params: Mapping[str, Any]) -> None:
         super().__init__(resources)
         self.store = store
-        self.sentences = SentenceLookup(store)  # the columns that `tokens` has for this query only
+        self.extras = ExtraColumns(store)  # the columns that `tokens` has for this query only
         self.params = dict(params)
         self.shown: dict[str, str] = {}  # internal name: the user's SQL, for errors
         self.scratch = Scratch(resources.scratch_room)
@@ -63,7 +63,7 @@ class Session(Connection):
 
     def add_tokens(self, rows: Readable, name: str | None = None) -> str:
         """Make a table with the metadata of these rows of `tokens`, and return its name."""
-        return self.add_table(TableScan(self.sentences.beside(rows), self.failures), name)
+        return self.add_table(TableScan(self.extras.beside(rows), self.failures), name)
 
     def add_source(self, source: Source) -> int:
         self.sources.append(source)

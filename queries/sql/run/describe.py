@@ -87,12 +87,12 @@ def describe(session: Session, selection: Selection, columns: Sequence[str]) -> 
     if session.store.manifest.rows < settings.sizes.described_rows:
         return None
     sql = f"SELECT {', '.join(names)} FROM ({selection.query()})"
-    fields = [*table.schema, *session.sentences.fields]
+    fields = [*table.schema, *session.extras.fields]
     zoned = {field.name.lower() for field in fields if getattr(field.type, "tz", None)}
     if dialect.words(sql) & (UNSTABLE | zoned):
         return None
     views, params = tokens_view(session), session.params_of(sql)
-    query = RangeQuery(table, session.sentences, METADATA, views, sql, params, session.resources)
+    query = RangeQuery(table, session.extras, METADATA, views, sql, params, session.resources)
     try:  # it cannot bind if it reads another table, or calls a function of the session
         with query.connected(TableRange(table, range(0)), enable_optimizer=False) as connection:
             schema = connection.sql(sql, params=params).to_arrow_table().schema

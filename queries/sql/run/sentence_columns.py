@@ -31,7 +31,7 @@ def with_sentence_columns(session: Session, words: set[str], attempt: Callable[[
     added = [USER] if USER in named and "sentences" not in words else []
     is_unread = bool(may_read_tokens) and has_feats(session.store)
     while True:
-        session.sentences, others = ExtraColumns(session.store, added), named - set(added)
+        session.extras, others = ExtraColumns(session.store, added), named - set(added)
         plan = None
         try:
             plan = attempt()
@@ -53,7 +53,7 @@ def with_sentence_columns(session: Session, words: set[str], attempt: Callable[[
 
 def keep_stars(query: Node, session: Session) -> None:
     """Keep the added columns out of the answer's `*`, which thus does not depend on WHERE."""
-    if not (isinstance(query, exp.Select) and session.sentences.fields):
+    if not (isinstance(query, exp.Select) and session.extras.fields):
         return
     ctes = {cte.alias.lower() for cte in query.ctes}
     clauses = dialect.clauses(query, ("from_", "joins"))
@@ -74,7 +74,7 @@ def keep_stars(query: Node, session: Session) -> None:
         star, prefix = (item.this, item.table) if isinstance(item, exp.Column) else (item, "")
         if isinstance(star, exp.Star):
             kept = keys | {name.name.lower() for name in star.find_all(exp.Identifier)}
-            names = [f.name for f in session.sentences.fields if f.name.lower() not in kept]
+            names = [f.name for f in session.extras.fields if f.name.lower() not in kept]
             for table, name in itertools.product(tables, names):
                 if prefix.lower() in ("", table.lower()):
                     star.append("except_", exp.column(name, table, quoted=True))
