@@ -262,6 +262,16 @@ def test_the_commands_store_messages_and_the_ends_of_turns(tmp_path, monkeypatch
     assert_close(vectors("w", "final"), states(ids)[ends - 1])
 
 
+def test_a_control_task_labels_whole_texts_that_end_alike(tmp_path):
+    frame = {"text": [" ".join([*words, "9"]) for words in SENTENCES[3:]], "label": [0, 1] * 11}
+    dataset = actstore.from_corpus(frame, tmp_path / "a", per="sentence", pool="mean", **OPTIONS)
+    options = {"split": "if(sentence_id < 14, 'train', 'test')", "control_task": True}
+    own, named = (
+        dataset.probe("final", "label", word=word, **options).to_pandas() for word in (None, "text")
+    )
+    assert own.control[0] == named.control[0] and own.word[0] == own.majority[0]
+
+
 @pytest.mark.parametrize(
     ("other", "cause"),
     [

@@ -60,7 +60,10 @@ def probe(
         chosen["split"] = data.expression("split" if split is None else split, "split")[1]
     if identity := data.symbol() if word is None else data.expression(word, "word")[1]:
         chosen["word"] = identity
-    elif control_task:
+    are_pooled = all(source.layer.spec.provenance.get("per") for source in sources)
+    if control_task and word is None and are_pooled and "text" in sentence_columns(data.store):
+        chosen["type"] = "text"  # the last word is mostly a full stop
+    elif control_task and not identity:
         raise ActstoreError("A control task labels words. Say which column has them (word=).")
     tokens = data.select(where, chosen)
     held = held_tokens(sources, tokens)

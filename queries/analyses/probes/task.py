@@ -111,7 +111,7 @@ class Task:
         return replace(self, tokens=other.tokens, counts=other.counts)
 
     def control(self, data: Data, seed: int) -> Self:
-        """The task in which each word has the target of a random training token."""
+        """The task in which each "type", or else word, has a random training token's target."""
         targets = (self.target(block)[self.split(block) == TRAIN] for block in self.tokens)
         pool, ranks = Tally(targets, data.resources), np.empty(0, np.int64)
         draw = _Draw(pool.size, seed)
@@ -128,7 +128,7 @@ class _Draw(NamedTuple):
     seed: int
 
     def ranks(self, block: Block) -> Array:
-        words = resampling.hashed([block.values["word"]])
+        words = resampling.hashed([block.values.get("type", block.values.get("word"))])
         return (resampling.uniform(words, self.seed) * self.size).astype(np.int64)
 
     def targets(self, ranks: Array, values: Array, block: Block) -> Array:
