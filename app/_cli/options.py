@@ -145,7 +145,12 @@ capture_options = together(
     click.option("--prefix", default="", help="Name the layers PREFIX_block0 and so on."),
     click.option("--dtype", default="float32", help="float32, or float16 for half the size."),
     click.option("--pool", help="Of a word's pieces: last, first, mean or none.  [default: last]"),
-    click.option("--per", metavar="sentence", help="Store one vector each, by --pool or max."),
+    click.option(
+        "--per",
+        metavar="sentence",
+        help="Store one vector each. --pool may then also be max, or in a chat header_end, "
+        "turn_end or prompt_end.",
+    ),
     click.option("--surprisal", is_flag=True, help="Also store each token's, in nats."),
     click.option("--surprisal-corrected", is_flag=True, help="With the end of the word counted."),
     click.option("--pll", is_flag=True, help="Store a masked model's pseudo-log-likelihood."),
