@@ -60,12 +60,16 @@ class Changes:
         `steer` a vector, a probe or a dict by unit, added `steer_by` times; `patch` a stored layer,
         read at the token `patch_from`. They apply everywhere, or to the tokens of `edit_where`.
 
+        `surprisal`, `surprisal_corrected` (for word boundaries), `prediction`, and for a masked
+        model `pll` and `pll_word_l2r`, each add a column of that name. `lens` adds a layer whose
+        unit N is the surprisal as read from block N.
+
         What is stored: `prefix` for the names, `dtype`, `pool` (last, first or mean of a word's
-        pieces), `surprisal`, `prediction`, `sae` (a dict from a layer's name to an SAE or its path)
-        and `top_tokens`. What is read: `context` (sentence or document),
-        `window`, `bos`, `eos`, `special_tokens`, `normalise_spaces`, `tokenizer`. The model:
-        `untrained`, `seed`, `revision`, `trust_remote_code`, `allow_pickle`, `forward`. Speed:
-        `device`, `compute_dtype`, `batch_tokens`.
+        pieces), `sae` (a dict from a layer's name to an SAE or its path) and `top_tokens`. What is
+        read: `context` (sentence or document), `window`, `bos`, `eos`, `special_tokens`,
+        `normalise_spaces`, `tokenizer`. The model: `untrained`, `seed`, `revision`,
+        `trust_remote_code`, `allow_pickle`, `forward`. Speed: `device`, `compute_dtype`,
+        `batch_tokens`.
         """
         from actstore.ingest.capture.capture import Capture
         from actstore.ingest.growth.sources import stored_in
