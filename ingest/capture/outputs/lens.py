@@ -40,6 +40,11 @@ class Lens(Output):
                 f"The lens reads each block of a Hugging Face model, and those of {model.name} "
                 "were not found. Leave --lens out."
             )
+        if any("final" in (edit or {}) for edit in (options.ablate, options.steer, options.patch)):
+            raise ActstoreError(
+                "The lens reads the blocks, and an edit of final comes after them. Edit "
+                f"{names[-1]}, or leave --lens out."
+            )
         self._blocks = {f"lens {name}": survey.sites[name] for name in names}
         self.sites, self._feeding = self._blocks | logits, survey.feeding
         self._tolerance, self._vocabulary = survey.tolerance, logits[OUTPUT].units
