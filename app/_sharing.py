@@ -91,9 +91,9 @@ def copy(
     """Copy a store to a new folder or URL, with a dataset card, and return the copy.
 
     The same call resumes. `layers` are names or globs, `units` are for each of them or a dict by
-    layer, and `where` chooses tokens; units and tokens then count from 0 again. `dtype` "float16"
-    halves the size, `compress` uses zstd, and `licence` goes on the card. `storage_options` are for
-    the source's URL, and `destination_options` for the other.
+    layer, and `where` chooses tokens; units and tokens then count from 0 again. `dtype` "float16",
+    "bfloat16" or "int8" saves space, `compress` uses zstd, and `licence` goes on the card.
+    `storage_options` are for the source's URL, and `destination_options` for the other.
     """
     if not isinstance(licence, str | None):
         raise ActstoreError(f"`licence` is {licence!r}. Give a text such as 'cc-by-4.0'.")

@@ -31,6 +31,19 @@ TINY = Shape(1000, 8, 10)
 PATIENCE = 180
 
 
+class BFloat16(peers.Actstore):
+    file = "bfloat16.acts"
+
+
+class Int8(peers.Actstore):
+    file = "int8.acts"
+
+
+NARROW = {"actstore, bfloat16": BFloat16, "actstore, int8": Int8}
+EVERY |= NARROW
+TOLERANCES = {HALF: 5e-4} | dict.fromkeys(NARROW, 5e-3)
+
+
 def loaded(kind: type, folder: Path) -> object:
     """With its libraries and kernels loaded by a query on other, tiny data."""
     for task in SCANS:
@@ -61,7 +74,7 @@ def scan(task: str, folder: Path, kinds: dict[str, type], size: int, repeats: in
                 process.__exit__()
         show(f"{SCANS[task]}: first query", first, size)
         for name in first.keys() - {READ}:
-            close = {"atol": 5e-4 if name == HALF else 5e-5, "rtol": 1e-3, "err_msg": name}
+            close = {"atol": TOLERANCES.get(name, 5e-5), "rtol": 1e-3, "err_msg": name}
             np.testing.assert_allclose(first[name].answer, first[OURS].answer, **close)
         warm = in_turns({name: partial(p.run, task) for name, p in processes.items()}, repeats)
         show(f"{SCANS[task]}: repeated", warm, size)
@@ -87,7 +100,8 @@ def scan(task: str, folder: Path, kinds: dict[str, type], size: int, repeats: in
     target("a fifth of the best out-of-core peer's", seconds[OURS], best / 5)
     target("first query no slower than in RAM", first[OURS].seconds, seconds[IN_RAM])
     target("twice the time of read()", seconds[OURS], 2 * seconds[READ])
-    target("float16 no slower than float32", seconds[HALF], seconds[OURS])
+    for name in (HALF, *NARROW):
+        target(f"{name} no slower than float32", seconds[name], seconds[OURS])
 
 
 def parts_and_tops(folder: Path, shape: Shape, repeats: int) -> None:
@@ -129,6 +143,49 @@ def parts_and_tops(folder: Path, shape: Shape, repeats: int) -> None:
         target(f"a third of {name}", found.seconds, run.seconds / 3)
 
 
+class OneUnit:
+    """The tokens at which one unit is highest, or over a bar that one in a thousand passes."""
+
+    def __init__(self, folder: Path, bar: float) -> None:
+        self._dataset, self._bar = actstore.open(folder / peers.Actstore.file), bar
+        self._values = np.load(folder / peers.InRam.file / "c.npy")
+
+    def top(self, unit: str) -> np.ndarray:
+        return self._ids(f"ORDER BY {unit} DESC, token_id LIMIT {peers.TOP}")
+
+    def over(self, unit: str) -> np.ndarray:
+        return self._ids(f"WHERE {unit} > {self._bar}::FLOAT ORDER BY token_id")
+
+    def top_in_ram(self) -> np.ndarray:
+        column = -self._values[:, PLANTED]
+        best = np.sort(np.argpartition(column, peers.TOP)[: peers.TOP])
+        return best[np.argsort(column[best], kind="stable")]
+
+    def over_in_ram(self) -> np.ndarray:
+        return np.flatnonzero(self._values[:, PLANTED] > self._bar)
+
+    def _ids(self, clauses: str) -> np.ndarray:
+        return self._dataset.sql(f"SELECT token_id FROM tokens {clauses}").to_arrow()[0].to_numpy()
+
+
+def one_unit(folder: Path, repeats: int) -> None:
+    x = np.load(folder / peers.InRam.file / "c.npy", mmap_mode="r")
+    bar = float(np.float32(np.quantile(x[:, PLANTED], 0.999)))
+    titles = {"top": f"Top {peers.TOP} tokens of one unit", "over": "One unit over a bar"}
+    with Process(OneUnit, folder, bar) as process:
+        for task, title in titles.items():
+            runners = {
+                OURS: partial(process.run, task, f"c[{PLANTED}]"),
+                # The index serves no expression of a unit.
+                "actstore, by a scan": partial(process.run, task, f"c[{PLANTED}] * 1"),
+                "NumPy in RAM": partial(process.run, f"{task}_in_ram"),
+            }
+            in_turns(runners, 1)
+            show(title, runs := in_turns(runners, repeats))
+            for run in runs.values():
+                np.testing.assert_equal(run.answer, runs[OURS].answer)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=7)
@@ -151,3 +208,4 @@ if __name__ == "__main__":
         scan("correlate", folder, kinds, shape.bytes, options.repeats)
         scan("mean", folder, kinds | {SPARSE: peers.Sparse}, shape.bytes, options.repeats)
         parts_and_tops(folder, shape, options.repeats)
+        one_unit(folder, options.repeats)

@@ -69,6 +69,22 @@ def test_a_store_with_layers_for_some_tokens(tmp_path):
     assert [each["tokens"] for each in dataset.info()["layers"].values()] == [6, 6]
 
 
+def test_a_store_of_bfloat16_and_int8(tmp_path):
+    dataset = actstore.open(shutil.copytree(FIXTURES / "encoded", tmp_path / "s"))
+    np.testing.assert_array_equal(layer(dataset, "half"), VALUES)
+    # The four largest of each row are kept, and 127 / 64 sets a scale of 1 / 64 for the rest.
+    kept = np.tile([500, -40, 30, 1768, 127 / 64], (10, 1))
+    expected = np.hstack([kept, np.round(VALUES / 7 * 64) / 64])
+    np.testing.assert_array_equal(layer(dataset, "small"), expected)
+    assert dataset.info()["layers"]["small"]["rounding"]["largest"] == pytest.approx(
+        3 / 7 / 64, 1e-4
+    )
+    assert actstore.verify(dataset, progress=False)
+    with actstore.create(dataset.path, append=True) as writer:
+        writer.append({"word": ["go"]}, {"half": VALUES[:1], "small": expected[:1]})
+    np.testing.assert_array_equal(layer(dataset, "small"), expected[[*range(10), 0]])
+
+
 def test_a_saved_model(dataset, tmp_path):
     model = shutil.copytree(FIXTURES / "model", tmp_path / "m")
     np.testing.assert_allclose(layer(dataset.capture(model, "c"), "c")[:3], CELLS, atol=1e-5)

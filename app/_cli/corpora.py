@@ -72,7 +72,7 @@ def ingest(dry_run: bool, **options: Any) -> None:
 @click.option("--out", required=True, metavar="STORE", help="The store to make.")
 @click.option("--layers", metavar="A,B", help="vLLM's ids, or names.  [default: hidden0,...]")
 @click.option("--tokenizer", metavar="NAME", help="The model's, which adds the text.")
-@click.option("--dtype", default="float32", help="float32, or float16 for half the size.")
+@click.option("--dtype", default="float32", help="float32, float16, bfloat16 or int8.")
 @overwrite
 def import_(**options: Any) -> None:
     """Make a store from the hidden states that vLLM saved."""

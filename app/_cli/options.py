@@ -143,7 +143,7 @@ loading_options = together(
 capture_options = together(
     click.option("--layers", metavar="A,B", help="Names, paths or globs; see `actstore layers`."),
     click.option("--prefix", default="", help="Name the layers PREFIX_block0 and so on."),
-    click.option("--dtype", default="float32", help="float32, or float16 for half the size."),
+    click.option("--dtype", default="float32", help="float32, float16, bfloat16 or int8."),
     click.option("--pool", help="Of a word's pieces: last, first, mean or none.  [default: last]"),
     click.option(
         "--per",

@@ -31,7 +31,7 @@ def info(store: str, format: str) -> None:
 @click.option("--table", multiple=True, metavar="NAME=FILE", help="CSV, JSONL or Parquet to join.")
 @click.option("--to-store", metavar="PATH", help="Write the answer as a store, vectors as layers.")
 @click.option("--group", metavar="A,B", help="Its rows that agree in these columns stay together.")
-@click.option("--dtype", help="Of its layers: float32, or float16 for half the size.")
+@click.option("--dtype", help="Of its layers: float32, float16, bfloat16 or int8.")
 @overwrite
 @memory_limit
 @scheduler

@@ -27,7 +27,7 @@ def verify(store: str) -> int:
 @click.argument("source")
 @click.argument("destination")
 @subset_options
-@click.option("--dtype", help="float16 for half the size.  [default: as stored]")
+@click.option("--dtype", help="float16, bfloat16 or int8.  [default: as stored]")
 @click.option("--compress", is_flag=True, help="With zstd: a little smaller, and slower to read.")
 @click.option("--licence", "--license", help="For the dataset card, such as cc-by-4.0.")
 def copy(**options: Any) -> None:

@@ -4,6 +4,7 @@ import textwrap
 from typing import Any
 
 import pyarrow as pa
+from msgspec.structs import asdict
 
 from actstore import _display
 from actstore.common.errors import inert
@@ -28,6 +29,7 @@ def describe(store: Store) -> dict[str, Any]:
             name: {
                 "units": layer.spec.units,
                 "dtype": layer.spec.dtype,
+                "rounding": asdict(layer.spec.error) if layer.spec.error.values else None,
                 "sparse": layer.is_sparse,
                 "tokens": layer.stored.spec.rows,
                 "nonzeros": layer.spec.nonzeros,
@@ -92,6 +94,10 @@ def format_info(info: dict[str, Any]) -> str:
             {"layer": row["layer"], "tokens": n} | row
             for row, n in zip(layers, counts, strict=True)
         ]
+    if any(layer["rounding"] for layer in info["layers"].values()):
+        for row, layer in zip(layers, info["layers"].values(), strict=True):
+            error = layer["rounding"] and "{rms:.2g}, at most {largest:.2g}"
+            row["rms error"] = error.format(**layer["rounding"]) if error else ""
     table = _display.as_text(pa.Table.from_pylist(layers), max_rows=len(layers))
     if layers or not info["attention"]:
         lines += ["", table if layers else "no layers"]

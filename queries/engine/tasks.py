@@ -1,7 +1,7 @@
 """The tasks that scan partitions. They hold nothing that cannot be sent to a worker."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from actstore.common.arrays import Array
 from actstore.queries.engine.unit_job import Partition, Summary
 from actstore.queries.selection.rows import Description, RowRange, Rows, SelectedRows
 from actstore.queries.vectors.program import Program
+from actstore.store.layers.dense.layer import DenseLayer
 from actstore.store.layers.layer import Layer
 
 Step = Callable[[Array, SelectedRows], None]
@@ -67,6 +68,7 @@ def scan(
     by_strip: dict[int, list[tuple[Subjob, Step]]] = {}
     for subjob, state in zip(subjobs, states, strict=True):
         by_strip.setdefault(subjob.strip, []).append((subjob, stepper(subjob, state)))
+    tiles = _tile_reader(layer)
     if len(by_strip) > 1:
         layer.announce(bands, np.array(list(by_strip)))
     for start in range(0, len(bands), at_once):
@@ -74,7 +76,7 @@ def scan(
         # All that can be is worked out beforehand: between kernels, threads queue for Python.
         pieces = [by_band(r.selection, chosen, layer.spec.tile_rows) for r in ranges]
         for strip, members in by_strip.items():
-            for place, tile in enumerate(layer.tiles(chosen, strip)):
+            for place, tile in enumerate(tiles(chosen, strip, members, pieces)):
                 if is_abandoned():
                     return states
                 for subjob, step in members:
@@ -82,6 +84,28 @@ def scan(
                         values = tile if subjob.columns is None else tile.take(subjob.columns, 1)
                         step(values, piece)
     return states
+
+
+def _tile_reader(layer: Layer) -> Callable[..., Iterator[Array]]:
+    """Gives tiles of floats. Of those that need decoding, only what the subjobs read is valid."""
+    if not (isinstance(layer, DenseLayer) and layer.spec.is_encoded):
+        return lambda bands, strip, *_: layer.tiles(bands, strip)
+    from actstore.queries.engine.decoding import Decoder
+
+    decode, stored_tiles, width = Decoder(layer.layout), layer.stored_tiles, layer.spec.tile_units
+
+    def tiles(
+        bands: Array,
+        strip: int,
+        members: list[tuple[Subjob, Step]],
+        pieces: list[list[SelectedRows]],
+    ) -> Iterator[Array]:
+        used = np.concatenate([subjob.units for subjob, _ in members]) % width
+        columns = range(int(used.min()), int(used.max()) + 1)
+        for place, cells in enumerate(stored_tiles(bands, strip)):
+            yield decode(cells, [each[place].rows for each in pieces], columns)
+
+    return tiles
 
 
 def stepper(subjob: Subjob, state: Any) -> Step:

@@ -41,6 +41,7 @@ class Signature(NamedTuple):
     mode: str  # what is done with the outputs: "store", "add" to a group's sums, or "fold"
     folds: tuple[str, ...]  # for each output "count", "sum", "max", "min" or "argmax"
     out_itemsize: int
+    bfloat16: tuple[int, ...] = ()  # the input vectors whose two bytes are no float16
 
 
 class Arguments(NamedTuple):
@@ -162,7 +163,12 @@ class _Kernel:
         b, given, signature = self._builder, self._given, self._signature
 
         def leaf(node: Element | Column | Constant) -> Value:
-            if isinstance(node, Element):
+            if isinstance(node, Element) and node.vector in signature.bfloat16:
+                type, words = ir.VectorType(ir.IntType(16), LANES), ir.VectorType(_INT, LANES)
+                data = b.load(b.inttoptr(addresses[node.vector], type.as_pointer()), align=1)
+                data = b.shl(b.zext(data, words), splat(words, 16))
+                data = b.bitcast(data, ir.VectorType(_SCALARS[4], LANES))
+            elif isinstance(node, Element):
                 type = ir.VectorType(_SCALARS[signature.itemsizes[node.vector]], LANES)
                 data = b.load(b.inttoptr(addresses[node.vector], type.as_pointer()), align=1)
             elif isinstance(node, Column):

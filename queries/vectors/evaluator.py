@@ -84,7 +84,15 @@ class Evaluator:
         jumps = (np.diff(offsets) != np.array(sizes)[:, None]).any(axis=0)
         edges = np.concatenate([[0], np.flatnonzero(jumps) + 1, [self._width]])
         table = np.column_stack([edges[:-1], np.diff(edges), *offsets[:, edges[:-1]]])
-        signature = Signature(self._program.outputs, sizes, mode, self._folds, out_itemsize)
+        bfloat16 = tuple(
+            number
+            for number, (reader, (_, is_in_place)) in enumerate(
+                zip(self._readers, layouts, strict=True)
+            )
+            if is_in_place and reader.is_bfloat16
+        )
+        outputs = self._program.outputs
+        signature = Signature(outputs, sizes, mode, self._folds, out_itemsize, bfloat16)
         return _Call(compile_kernel(signature), np.ascontiguousarray(table, np.int64))
 
 
@@ -101,10 +109,12 @@ class _Reader:
         if isinstance(vector.array, PartialLayer) and vector.row is not None:
             self._partial, self._array = vector.array, vector.array.stored
         array = self._array
+        self.is_bfloat16 = isinstance(array, DenseLayer) and array.spec.dtype == "bfloat16"
         if (
             isinstance(array, DenseLayer)
             and vector.units.step == 1
             and _is_readable(array.layout.dtype)
+            and array.spec.dtype != "int8"
         ):
             self._strips = np.unique(self._units // array.spec.tile_units)
 
@@ -139,7 +149,7 @@ class _Reader:
                 found = self._array.addresses(rows, self._strips, self._shards)
                 if found is not None:
                     out[known] = found
-                    return self._array.layout.dtype.itemsize, True
+                    return self._array.layout.encoding.cell.itemsize, True
             distinct, rows = np.unique(rows, return_inverse=True)
             values = self._array.read(distinct, self._units)
         self._copy = np.ascontiguousarray(

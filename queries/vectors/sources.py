@@ -121,10 +121,9 @@ class LayerSource(Source):
     def _load(self, column: Array, bands: Array, unit: int) -> Array:
         """Copy at least these bands of a unit into `column`, and return those that were."""
         spec = self.layer.spec
-        strip, within = divmod(unit, spec.tile_units)
-        for band, tile in zip(bands.tolist(), self.layer.tiles(bands, strip), strict=True):
+        for band, values in zip(bands.tolist(), self.layer.columns(bands, unit), strict=True):
             piece = column[band * spec.tile_rows : (band + 1) * spec.tile_rows]
-            piece[:] = tile[: len(piece), within]
+            piece[:] = values[: len(piece)]
         return bands
 
 

@@ -107,6 +107,7 @@ def _layers(manifest: Manifest) -> Iterator[str]:
 def _stored_as(spec: LayerSpec) -> str:
     sparse = [f"sparse with {spec.nonzeros or 0:,} non-zeros"] if spec.kind == "sparse" else []
     sparse += ["attention between tokens, whose units are heads"] if spec.is_attention else []
+    sparse += [f"rounded by {spec.error.rms:.2g} (root mean square)"] if spec.error.values else []
     return ", ".join([spec.dtype, *sparse, *([spec.compression] if spec.compression else [])])
 
 

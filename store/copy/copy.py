@@ -90,7 +90,12 @@ class Copy:
                 for layer in self._layers.values():
                     _put_layer(layer, target, PLAN in names, advance)
                 self._warn_of_lost_keys()
-                layers = {n: open_layer(place, n, s).measured() for n, s in manifest.layers.items()}
+                layers = {
+                    name: open_layer(place, name, spec)
+                    .measured()
+                    .with_error(self._layers[name].error)
+                    for name, spec in manifest.layers.items()
+                }
                 manifest = replace(manifest, layers=layers)
                 target.write(GROUP, group_metadata(arrays))
                 target.put_tables()
@@ -242,11 +247,15 @@ def _put_layer(layer: LayerCopy, target: Target, is_resumed: bool, advance: Adva
     layout, spec = layer.layout, layer.spec
     with Background() as sender:
         for number in range(layout.shards):
-            if is_resumed and layer.is_at(target.place, number):
+            is_there = is_resumed and layer.is_at(target.place, number)
+            if is_there and not layer.is_rounded:
                 advance(len(layout.tokens(number)) * spec.units)
                 continue
             layer.write(number, draft := target.work / f"shard-{number}", advance)
-            sender.then(target.put, layout.key(number), draft)
+            if is_there:  # it was made again only to measure its error
+                draft.unlink()
+            else:
+                sender.then(target.put, layout.key(number), draft)
         sender.wait()
     target.describe(layout, layout.spec.rows, layer.token_ids)
     if list_length(layout):  # the source's index serves if the copy has the same id and values

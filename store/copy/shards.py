@@ -13,12 +13,14 @@ from actstore.common.aliases import Advance
 from actstore.common.arrays import Array
 from actstore.common.disk import check_room
 from actstore.common.errors import ActstoreError, DamageError
+from actstore.store.format.encodings import ENCODINGS
 from actstore.store.format.layout import held_of, layout_of, plan_layer, plan_partial
-from actstore.store.format.manifest import LayerSpec
+from actstore.store.format.manifest import LayerSpec, Rounding
 from actstore.store.format.privacy import scrubbed
 from actstore.store.io.place import Place
-from actstore.store.layers.activations import Activations
+from actstore.store.layers.activations import OVERFLOW, Activations
 from actstore.store.layers.attention import Weights
+from actstore.store.layers.dense.writer import take_rounding
 from actstore.store.layers.kinds import open_layer
 from actstore.store.layers.layer import Layer
 
@@ -49,7 +51,10 @@ class LayerCopy:
             is_held, rows = source.locate(rows)
             self.token_ids = np.flatnonzero(is_held)
         self._rows = rows  # of those that are stored
+        if dtype and source.spec.kind != "dense" and ENCODINGS[dtype].floats.name != dtype:
+            dtype = None  # bfloat16 and int8 are for dense layers
         self.spec = self._plan(dtype or source.spec.dtype, compress)
+        self._rounding = Rounding()
         self.layout = layout_of(Path(), self.spec)
 
     def _plan(self, dtype: str, compress: bool) -> LayerSpec:
@@ -86,6 +91,17 @@ class LayerCopy:
             spec, appends=(), id=digest(old.id, old.appends, old.rows, shape, units, rows)
         )
 
+    @property
+    def is_rounded(self) -> bool:
+        """Whether it makes new int8 values, whose error is measured as the shards are written."""
+        old, new = self.source.spec, self.spec
+        return new.dtype == "int8" and (old.dtype, old.units) != (new.dtype, new.units)
+
+    @property
+    def error(self) -> Rounding:
+        """That of the source, and of the shards that were written."""
+        return self.source.spec.error.then(self._rounding if self.is_rounded else Rounding())
+
     def is_at(self, place: Place, number: int) -> bool:
         try:
             open_layer(place, self.source.name, self.spec).check_shard(number)
@@ -101,6 +117,7 @@ class LayerCopy:
             rows = np.arange(start, min(start + step, tokens.stop))
             writer.write(self._batch(rows if self._rows is None else self._rows[rows]))
             advance(len(rows) * self.spec.units)
+        self._rounding = self._rounding.beside(take_rounding(writer))
         writer.finish()
 
     def _batch(self, rows: Array) -> Activations:
@@ -110,13 +127,14 @@ class LayerCopy:
             renumbered = batch.among(tokens, self._chosen)
             self.loses_keys |= len(renumbered.tile.units) < len(batch.tile.units)
             return renumbered
-        is_narrowed = self.spec.dtype == "float16" != self.source.spec.dtype
-        if is_narrowed and (found := batch.overflow("float16")):
+        dtype = self.spec.dtype
+        if OVERFLOW[dtype] < OVERFLOW[self.source.spec.dtype] and (found := batch.overflow(dtype)):
             row, unit, value = found
             token = self.source.held()[rows[row]] if self.source.is_partial else rows[row]
+            most = "65504" if dtype == "float16" else "3.39e+38"
             raise ActstoreError(
                 f"Layer {self.source.name} has the value {value:g} at token "
-                f"{token}, unit {self._units[unit]}, and float16 holds only up to 65504. "
+                f"{token}, unit {self._units[unit]}, and {dtype} holds only up to {most}. "
                 "Delete the unfinished copy, and leave out --dtype or that unit."
             )
         return batch

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from actstore.common import settings
 from actstore.common.arrays import Array, ceil_div
+from actstore.store.format.encodings import ENCODINGS
 from actstore.store.format.manifest import LAYERS, Held, LayerSpec
 
 SHARD_BYTES = 128 << 20
@@ -40,7 +41,8 @@ _CRC32C = {"name": "crc32c"}
 def plan_layer(
     name: str, units: int, dtype: Any, provenance: dict[str, Any], sparse: bool = False
 ) -> LayerSpec:
-    """The spec of a new, empty layer."""
+    """The spec of a new, empty layer. A sparse one takes float32 for bfloat16 and int8."""
+    dtype = ENCODINGS[dtype].floats.name if sparse else dtype
     tile_units, bands = (SparseLayout if sparse else DenseLayout).plan(units, dtype)
     return LayerSpec(
         id=uuid.uuid4().hex,
@@ -113,7 +115,8 @@ class Layout(ABC):
         self.folder = root / LAYERS / spec.folder
         self.metadata_key = f"{LAYERS}/{spec.folder}/zarr.json"
         self.token_ids_key = f"{LAYERS}/{spec.folder}/{TOKEN_IDS}"
-        self.dtype = np.dtype(spec.dtype).newbyteorder("<")
+        self.encoding = ENCODINGS[spec.dtype]
+        self.dtype = self.encoding.floats  # of its values once they are decoded
         self.strips = ceil_div(spec.units, spec.tile_units)
         self.shard_rows = spec.tile_rows * spec.tile_rows_per_shard
         self.index_bytes = spec.tile_rows_per_shard * self.strips * 16 + CHECKSUM.size
@@ -198,7 +201,7 @@ class ZarrArray(NamedTuple):
     width: int
     tile_shape: list[int]
     data_type: str
-    fill_value: str
+    fill_value: str | int
     codec: dict[str, Any]
     dimensions: list[str]  # xarray wants those of different lengths to have different names
 
@@ -208,17 +211,20 @@ class DenseLayout(Layout):
 
     def __init__(self, root: Path, spec: LayerSpec) -> None:
         super().__init__(root, spec)
-        self.row_bytes = spec.tile_units * self.dtype.itemsize
+        size, extra = self.encoding.cell.itemsize, self.encoding.extra_cells
+        self.row_cells = spec.tile_units + extra  # in a row of a tile
+        self.row_bytes = self.row_cells * size
+        self.width = self.strips * self.row_cells if extra else spec.units  # of the Zarr array
         self.tile_bytes = spec.tile_rows * self.row_bytes
         self.stride = ceil_div(self.tile_bytes + CHECKSUM.size, ALIGNMENT) * ALIGNMENT
-        self.nbytes = self.spec.rows * spec.units * self.dtype.itemsize
+        self.nbytes = self.spec.rows * self.width * size
 
     @staticmethod
     def plan(units: int, dtype: Any) -> tuple[int, int]:
         """The units of a new layer's tiles, and the bands of its shards."""
         # Equal strips leave almost no padding: 200 units make two of 100, not 128 and 72.
         tile_units = ceil_div(units, ceil_div(units, settings.sizes.tile_units))
-        band_bytes = settings.sizes.tile_rows * units * np.dtype(dtype).itemsize
+        band_bytes = settings.sizes.tile_rows * units * ENCODINGS[dtype].cell.itemsize
         return tile_units, SHARD_BYTES // band_bytes
 
     def offset(self, band: int, strip: int) -> int:
@@ -239,14 +245,17 @@ class DenseLayout(Layout):
 
     def limits(self) -> list[tuple[str, int, int]]:
         return [
+            ("units in a tile", self.spec.tile_units, self.encoding.most_units),
             ("bytes in a tile", self.tile_bytes, 1 << 26),
             ("bytes in a shard", self.offset(self.spec.tile_rows_per_shard, 0), 1 << 37),
         ]
 
     def _zarr_array(self) -> ZarrArray:
-        spec = self.spec
-        tile_shape, dimensions = [spec.tile_rows, spec.tile_units], ["token", f"unit_{spec.units}"]
-        return ZarrArray(spec.units, tile_shape, spec.dtype, "NaN", _BYTES, dimensions)
+        spec, encoding = self.spec, self.encoding
+        columns = f"{spec.dtype}_cell" if spec.is_encoded else "unit"
+        tile, dimensions = [spec.tile_rows, self.row_cells], ["token", f"{columns}_{self.width}"]
+        cell = encoding.cell.name
+        return ZarrArray(self.width, tile, cell, encoding.fill_value, _BYTES, dimensions)
 
 
 class SparseLayout(Layout):

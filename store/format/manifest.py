@@ -1,6 +1,7 @@
 """manifest.json: the list of what a store holds, and its one commit point."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -39,6 +40,26 @@ class Held(msgspec.Struct, frozen=True, kw_only=True):
     sha256: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 
 
+class Rounding(msgspec.Struct, frozen=True, kw_only=True):
+    """How far some values were moved by storing them as int8."""
+
+    values: Count = 0
+    rms: Annotated[float, msgspec.Meta(ge=0)] = 0  # the root mean square of the errors
+    largest: Annotated[float, msgspec.Meta(ge=0)] = 0
+
+    def beside(self, other: "Rounding") -> "Rounding":
+        """That of these values and other ones together."""
+        values = self.values + other.values
+        sizes = (each.rms * math.sqrt(each.values / max(values, 1)) for each in (self, other))
+        largest = max(self.largest, other.largest)
+        return Rounding(values=values, rms=math.hypot(*sizes), largest=largest)
+
+    def then(self, again: "Rounding") -> "Rounding":
+        """That of values which were rounded a second time, taken to be independent."""
+        rms, largest = math.hypot(self.rms, again.rms), self.largest + again.largest
+        return Rounding(values=again.values or self.values, rms=rms, largest=largest)
+
+
 class LayerSpec(msgspec.Struct, frozen=True, kw_only=True):
     """A layer's shape and how it is cut up. A shard spans all units."""
 
@@ -50,7 +71,8 @@ class LayerSpec(msgspec.Struct, frozen=True, kw_only=True):
     units: Size
     nonzeros: Count | None = None  # of a sparse layer, or attention's pairs, once it is written
     size: Count | msgspec.UnsetType = msgspec.UNSET  # attention's bytes; until then a guess
-    dtype: Literal["float32", "float16"]
+    dtype: Literal["float32", "float16", "bfloat16", "int8"]
+    rounding: Rounding | msgspec.UnsetType = msgspec.UNSET  # if it is or was stored as int8
     tile_rows: Size
     tile_units: Size
     tile_rows_per_shard: Size
@@ -67,6 +89,18 @@ class LayerSpec(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def is_attention(self) -> bool:
         return self.kind == ATTENTION
+
+    @property
+    def is_encoded(self) -> bool:
+        """Whether its type is none of Zarr's floats. Only a dense layer's may be."""
+        return self.dtype in ("bfloat16", "int8")
+
+    @property
+    def error(self) -> Rounding:
+        return Rounding() if self.rounding is msgspec.UNSET else self.rounding
+
+    def with_error(self, rounding: Rounding) -> "LayerSpec":
+        return msgspec.structs.replace(self, rounding=rounding) if rounding.values else self
 
     @property
     def stored(self) -> "LayerSpec":
@@ -151,8 +185,10 @@ class Manifest(Header, frozen=True, kw_only=True):
     @property
     def needed_version(self) -> int:
         """The oldest format version whose readers would understand all that the store holds."""
-        is_dense = all(spec.kind == "dense" and not spec.is_partial for spec in self.layer_specs)
-        return 1 if is_dense and not self.unit_groups else 2
+        is_plain = not any(
+            spec.kind != "dense" or spec.is_partial or spec.is_encoded for spec in self.layer_specs
+        )
+        return 1 if is_plain and not self.unit_groups else 2
 
     @property
     def unfinished(self) -> list[str]:

@@ -136,6 +136,8 @@ def _faults(manifest: Manifest) -> Iterator[str]:
             yield f"uses the {kind} {name!r} for two things"
     for name, spec in (*manifest.layers.items(), *begun.items()):
         yield from (f"gives the layer {name} {excess}" for excess in _excesses(spec))
+        if spec.is_encoded and spec.kind != "dense":
+            yield f"gives the layer {name} the type {spec.dtype}, which only a dense one can have"
         if spec.is_attention and not name.endswith(ATTENTION_SUFFIX):
             yield f"has attention under the name {name}, which does not end in {ATTENTION_SUFFIX}"
     if len(manifest.layers) > 100_000 or manifest.rows > 1 << 36:

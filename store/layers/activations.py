@@ -16,6 +16,7 @@ CHUNK_VALUES = 1 << 18
 
 # The least magnitudes that round to infinity.
 OVERFLOW = {"float16": 65520.0, "float32": 2.0**128 - 2.0**103}
+OVERFLOW |= {"bfloat16": OVERFLOW["float32"] - 2.0**119, "int8": OVERFLOW["float32"]}
 
 
 def is_sparse(values: Any) -> bool:
@@ -75,7 +76,7 @@ class Activations(ABC):
         elif dtype == "float16":
             cause = "That overflows float16, which ends at 65504. Store it as float32."
         else:
-            cause = "That overflows float32. Scale the values down."
+            cause = f"That overflows {dtype}. Scale the values down."
         token = tokens[row] if isinstance(tokens, np.ndarray) else tokens + row
         raise ActstoreError(
             f"Layer {self.name!r} has {value} at token {token}, unit {unit}. {cause}"

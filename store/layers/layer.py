@@ -90,6 +90,11 @@ class Layer(ABC):
     def tiles(self, bands: Array, strip: int) -> Iterator[Array]:
         """These tiles of one strip as arrays [row, unit], with their padding. Only read them."""
 
+    def columns(self, bands: Array, unit: int) -> Iterator[Array]:
+        """One unit of each of these bands, with its padding."""
+        strip, column = divmod(unit, self.spec.tile_units)
+        return (tile[:, column] for tile in self.tiles(bands, strip))
+
     @abstractmethod
     def announce(self, bands: Array, strips: Array) -> None:
         """Say that these tiles will be read, so that remote ones are fetched together."""

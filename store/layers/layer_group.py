@@ -8,20 +8,19 @@ from typing import Any
 import numpy as np
 
 from actstore.common.errors import ActstoreError, unknown
+from actstore.store.format.encodings import ENCODINGS
 from actstore.store.format.layout import plan_layer
 from actstore.store.format.manifest import LayerSpec, Manifest
 from actstore.store.layers.activations import Activations, as_activations
 from actstore.store.layers.layer_writer import LayerWriter, appending
-
-DTYPES = ("float32", "float16")
 
 
 def storage_dtype(dtype: Any) -> str:
     name = str(dtype).removeprefix("torch.")
     with suppress(TypeError):
         name = np.dtype(dtype).name
-    if name not in DTYPES:
-        raise unknown("dtype", name, DTYPES)
+    if name not in ENCODINGS:
+        raise unknown("dtype", name, ENCODINGS)
     return name
 
 

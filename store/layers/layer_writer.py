@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from actstore.common.arrays import Array
 from actstore.common.files import replace_file, sync
 from actstore.store.format.layout import TOKEN_ID, encode_ids, held_of, layout_of
-from actstore.store.format.manifest import LayerSpec
+from actstore.store.format.manifest import LayerSpec, Rounding
 from actstore.store.layers.activations import Activations, DenseActivations, SparseActivations
+from actstore.store.layers.dense.writer import take_rounding
 from actstore.store.layers.kinds import open_layer
 from actstore.store.layers.layer import Layer, ShardDraft
 from actstore.store.layers.spare import Spare
@@ -42,6 +43,7 @@ class LayerWriter:
         self._draft = self._layout.folder / "c" / "draft"
         self._spare = Spare(self._draft)
         self._needs_mark = append
+        self.rounding = Rounding()  # of the rows that it added
         (self._layout.folder / "c").mkdir(parents=True, exist_ok=append)
 
     def write(self, batch: Activations) -> None:
@@ -65,7 +67,8 @@ class LayerWriter:
         self._end_shard()
         replace_file(self._root / self._layout.metadata_key, self._layout.zarr_json(self._rows))
         sync(self._layout.folder.parent)
-        return self._layer(rows=self._rows).measured()
+        spec = self._layer(rows=self._rows).measured()
+        return spec.with_error(spec.error.beside(self.rounding))
 
     def _layer(self, **changes: Any) -> Layer:
         return open_layer(self._root, self.spec.folder, replace(self.spec, **changes))
@@ -82,10 +85,12 @@ class LayerWriter:
         step = earlier.batch_rows(len(units))
         for start in range(first, self._rows, step):
             self._shard.write(earlier.batch(np.arange(start, min(start + step, self._rows)), units))
+        take_rounding(self._shard)  # those rows were counted when they were new
         return self._shard
 
     def _end_shard(self) -> None:
         if self._shard is not None:
+            self.rounding = self.rounding.beside(take_rounding(self._shard))
             draft, path = self._shard.finish(), self._layout.path(self._shard.number)
             if self._rows % self._layout.shard_rows:
                 self._spare.keep(path, self._shard, self._rows)

@@ -112,7 +112,9 @@ def with_layers(
             else:
                 for batch in _missing(layer, rows):
                     writer.write(batch)
-            specs[name] = spec = writer.finish()
+            spec = writer.finish()
+            added = source.spec.error.then(writer.rounding) if source else writer.rounding
+            specs[name] = spec = spec.with_error(layer.spec.error.beside(added))
             if name not in layers:
                 specs[name] = replace(spec, provenance={STALE: layer.spec.rows} | spec.provenance)
             advance(1)

@@ -74,6 +74,7 @@ class Ledger:
     def __init__(self, store: Store, plan: Plan, target: Locked | Fenced) -> None:
         self._store, self._target, listed = store, target, plan.capture.segments
         self.plan = plan._replace(capture=replace(plan.capture, segments=[]))
+        self._specs = dict(plan.capture.layers)  # with the rounding of the segments so far
         self._layouts = {n: layout_of(plan.root, spec) for n, spec in plan.capture.layers.items()}
         self._committed, self._is_changed = time.monotonic(), False
         # A segment whose files were lost since is done again.
@@ -83,7 +84,8 @@ class Ledger:
 
     @property
     def capture(self) -> Unfinished:
-        return replace(self.plan.capture, segments=[self.done[n] for n in sorted(self.done)])
+        done = [self.done[n] for n in sorted(self.done)]
+        return replace(self.plan.capture, layers=dict(self._specs), segments=done)
 
     def begin(self) -> None:
         seen = self._store.manifest
@@ -106,6 +108,8 @@ class Ledger:
             part = place_part(draft, self.plan.root / TABLES / UNFINISHED, number)
             self._target.put_tables()
         self.done[number] = Segment(number=number, input_crc32c=input_crc32c, columns=part)
+        for name, spec in self._specs.items():
+            self._specs[name] = spec.with_error(spec.error.beside(drafts.rounding[name]))
         self._is_changed = True
         if time.monotonic() >= self._committed + segments.COMMIT_SECONDS:
             self._commit(self.capture)

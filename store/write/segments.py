@@ -13,8 +13,9 @@ from actstore.common import settings
 from actstore.common.arrays import Array, ceil_div
 from actstore.common.disk import write_errors
 from actstore.store.format.layout import STAMP, equal_bands, held_of, layout_of
-from actstore.store.format.manifest import LayerSpec, Unfinished
+from actstore.store.format.manifest import LayerSpec, Rounding, Unfinished
 from actstore.store.layers.activations import as_activations
+from actstore.store.layers.dense.writer import take_rounding
 from actstore.store.layers.kinds import open_layer
 from actstore.store.layers.layer import ShardDraft
 from actstore.store.reader import Store
@@ -89,6 +90,7 @@ class Drafts(NamedTuple):
     number: int
     shards: dict[str, Path]
     columns: pa.Table | None
+    rounding: dict[str, Rounding]
 
 
 class SegmentWriter:
@@ -127,11 +129,12 @@ class SegmentWriter:
     def finish(self) -> Drafts:
         assert self._next == self._span.stop
         columns = pa.concat_tables(self._columns) if self._plan.capture.columns else None
+        rounding = {name: take_rounding(shard) for name, shard in self._shards.items()}
         with write_errors(self._plan.root):
             if self._plan.target:
                 self._upload(self._plan.target)
             shards = {name: shard.finish() for name, shard in self._shards.items()}
-        return Drafts(self._number, shards, columns)
+        return Drafts(self._number, shards, columns, rounding)
 
     def _upload(self, target: Fenced) -> None:
         target.confirm()

@@ -35,9 +35,9 @@ def create(
 ) -> "Writer":
     """Start a new store at `path`, to be used in a `with` block.
 
-    `dtype` is "float32" or "float16". `overwrite` replaces a store at `path` once the new one
-    is finished; other files and folders are never replaced. `append` adds rows to the store at
-    `path` if there is one. `provenance` is any JSON that says where the data came from.
+    `dtype` is "float32", "float16", "bfloat16" or "int8". `overwrite` replaces a store at `path`
+    once the new one is finished; other files and folders are never replaced. `append` adds rows to
+    the store at `path` if there is one. `provenance` is any JSON that says where the data is from.
     """
     root, dtype, notes = local_path(path), storage_dtype(dtype), as_json(provenance)
     if overwrite and append:

@@ -153,6 +153,21 @@ def test_every_kind_of_capture_is_repeated(folder, monkeypatch):
     assert read == {len(whole) - old_rows}
 
 
+def test_captures_as_int8_and_bfloat16_go_on_with_their_rounding(folder):
+    files = write(folder, **{"a.jsonl": records(OLD), "b.jsonl": records(NEW)})
+    dataset, options = ingest(files[0]), {"progress": False, **GPT2}
+    dataset.capture(layers={"exact": "block0"}, **options)
+    dataset.capture(layers={"small": "block0"}, dtype="int8", attention="block0", **options)
+    dataset.capture(layers={"half": "block0"}, dtype="bfloat16", **options)
+    dataset = append(files[1], **GPT2)
+    exact, info = layer(dataset, "exact"), dataset.info()
+    np.testing.assert_allclose(layer(dataset, "half"), exact, rtol=2**-8, atol=1e-6)
+    errors = np.abs(layer(dataset, "small") - exact)
+    measured = {"values": errors.size, "rms": np.sqrt(np.mean(errors**2)), "largest": errors.max()}
+    assert info["layers"]["small"]["rounding"] == pytest.approx(measured, rel=0.05)
+    assert info["attention"]["block0"]["dtype"] == "float32" and not info["stale"]
+
+
 def records(items, field="text"):
     return "".join(json.dumps({field: item}) + "\n" for item in items)
 

@@ -85,7 +85,7 @@ class Attention(Output):
             spec = plan_attention(name, heads, dtype, known, max(pairs, most / UNEVEN))
             weights = heads * min(self._keys, self._pruning.most)
             bits = pairs * heads if any(self._pruning) else 0
-            row = 4 + 4 * pairs + weights * np.dtype(dtype).itemsize + bits / 8
+            row = 4 + 4 * pairs + weights * np.dtype(spec.dtype).itemsize + bits / 8
             layers[name] = replace(spec, size=int(self._tokens * row))
         return layers
 

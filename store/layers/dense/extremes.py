@@ -41,7 +41,7 @@ def index_key(spec: LayerSpec) -> str:
 def list_length(layout: Layout) -> int:
     """The entries that a new index has for each end of each unit; 0 if the layer gets none."""
     spec, sizes = layout.spec, settings.sizes
-    length = int(spec.rows * layout.dtype.itemsize * sizes.extremes_share) // (2 * ENTRY.itemsize)
+    length = int(layout.nbytes / spec.units * sizes.extremes_share) // (2 * ENTRY.itemsize)
     is_fit = spec.kind == "dense" and length >= sizes.fewest_extremes and spec.rows < MAX_ROWS
     return min(length, sizes.most_extremes) if is_fit else 0
 

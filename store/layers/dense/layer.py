@@ -43,13 +43,14 @@ class Shard:
     def __init__(self, layout: DenseLayout, number: int) -> None:
         self._layout, self._number = layout, number
         self._map, self._passed = self._open()
-        # [band, row, strip, unit]
-        self.values: Array = np.ndarray(
-            (layout.bands(number), layout.spec.tile_rows, layout.strips, layout.spec.tile_units),
-            layout.dtype,
+        # [band, row, strip, cell]
+        cell = layout.encoding.cell
+        self.cells: Array = np.ndarray(
+            (layout.bands(number), layout.spec.tile_rows, layout.strips, layout.row_cells),
+            cell,
             self._map,
             ALIGNMENT,
-            (layout.strips * layout.stride, layout.row_bytes, layout.stride, layout.dtype.itemsize),
+            (layout.strips * layout.stride, layout.row_bytes, layout.stride, cell.itemsize),
         )
 
     def _open(self) -> tuple[mmap.mmap, Array]:
@@ -125,6 +126,15 @@ class DenseLayer(Layer):
         self._walked = range(0)  # the bands that the latest reads went through in order
 
     def tiles(self, bands: Array, strip: int) -> Iterator[Array]:
+        return map(self.layout.encoding.decode, self.stored_tiles(bands, strip))
+
+    def columns(self, bands: Array, unit: int) -> Iterator[Array]:
+        strip, column = divmod(unit, self.spec.tile_units)
+        pick = self.layout.encoding.pick
+        return (pick(cells, (slice(None),), column) for cells in self.stored_tiles(bands, strip))
+
+    def stored_tiles(self, bands: Array, strip: int) -> Iterator[Array]:
+        """The same as `tiles`, but not decoded: arrays [row, cell]."""
         number, shard = -1, None
         coming = self._expect(bands) if self._is_mirrored and len(bands) else None
         for done, band in enumerate(bands.tolist()):
@@ -134,7 +144,7 @@ class DenseLayer(Layer):
             if shard is None or wanted != number:
                 number, shard = wanted, self._shard(wanted)
             shard.check(shard.mark(within, strip))
-            yield shard.values[within, :, strip]
+            yield shard.cells[within, :, strip]
 
     def announce(self, bands: Array, strips: Array) -> None:
         if self._is_mirrored:
@@ -149,16 +159,17 @@ class DenseLayer(Layer):
         # Copying whole rows of tiles is several times faster than picking single values.
         by_strip = len(units) * 4 >= len(strips) * self.spec.tile_units
         columns = _as_slice(np.searchsorted(strips, strip) * self.spec.tile_units + column)
-        out = np.empty((len(rows), len(units)), np.float32)
+        out, encoding = np.empty((len(rows), len(units)), np.float32), self.layout.encoding
         step = max(COPY_BYTES // max(out.strides[0], 1), 1)
         for shard, where, bands, within in self._by_shard(rows, strips):
             shard.check(shard.mark(np.flatnonzero(np.bincount(bands))[:, None], strips))
             for start in range(0, len(where), step):
                 band, row = bands[start : start + step, None], within[start : start + step, None]
                 if by_strip:
-                    block = shard.values[band, row, strips].reshape(len(row), -1)[:, columns]
+                    block = encoding.decode(shard.cells[band, row, strips])
+                    block = block.reshape(len(row), -1)[:, columns]
                 else:
-                    block = shard.values[band, row, strip, column]
+                    block = encoding.pick(shard.cells, (band, row, strip), column)
                 out[where[start : start + step]] = block
         return out
 
@@ -170,7 +181,7 @@ class DenseLayer(Layer):
         for shard, where, band, row in self._by_shard(rows, strips):
             strip, column = np.divmod(units[where], self.spec.tile_units)
             shard.check(shard.mark(band, strip))
-            out[where] = shard.values[band, row, strip, column]
+            out[where] = self.layout.encoding.pick(shard.cells, (band, row, strip), column)
         return out
 
     def offsets(self, units: Array) -> Array:
@@ -178,7 +189,7 @@ class DenseLayer(Layer):
         if units.min() < 0 or units.max() >= self.spec.units:
             raise IndexError(f"{self.name} has no such unit.")
         strip, column = np.divmod(units, self.spec.tile_units)
-        return strip * self.layout.stride + column * self.layout.dtype.itemsize
+        return strip * self.layout.stride + column * self.layout.encoding.cell.itemsize
 
     def addresses(self, rows: Array, strips: Array, held: dict[int, Shard]) -> Array | None:
         """Where some rows lie in memory, once their tiles in these strips have been checked.
@@ -205,7 +216,7 @@ class DenseLayer(Layer):
             number, band = divmod(top + place, spec.tile_rows_per_shard)
             shard = held[number] = held.get(number) or self._shard(number)
             shard.check(shard.mark(band, strips))
-            starts[place] = shard.values[band].ctypes.data
+            starts[place] = shard.cells[band].ctypes.data
         return starts[bands] + within * self.layout.row_bytes
 
     def batch(self, rows: Array, units: Array) -> Activations:

@@ -1,5 +1,6 @@
 """Writing a shard of a dense layer."""
 
+import math
 import mmap
 import os
 from collections.abc import Iterator
@@ -13,11 +14,21 @@ from actstore.common import settings
 from actstore.common.arrays import Array, ceil_div
 from actstore.common.files import prefer_large_pages, sync
 from actstore.store.format.layout import ALIGNMENT, CHECKSUM, DenseLayout
+from actstore.store.format.manifest import Rounding
 from actstore.store.layers.activations import Activations
+from actstore.store.layers.layer import ShardDraft
 from actstore.store.layers.shards import encode_tile
 
 RESERVE_BYTES = 64 << 20
 LARGE_PAGE = 2 << 20
+
+
+def take_rounding(draft: ShardDraft) -> Rounding:
+    """The error of the int8 values that a draft has been given since this was last asked."""
+    if not isinstance(draft, ShardWriter):
+        return Rounding()
+    rounding, draft.rounding = draft.rounding, Rounding()
+    return rounding
 
 
 class ShardWriter:
@@ -32,7 +43,8 @@ class ShardWriter:
         self._layout, self._draft, spec = layout, draft, layout.spec
         rows = settings.sizes.write_buffer_bytes // (layout.strips * layout.row_bytes)
         capacity = min(max(rows, 1), spec.tile_rows)
-        self._buffer = np.zeros((layout.strips, capacity, spec.tile_units), layout.dtype)
+        self._buffer = np.zeros((layout.strips, capacity, layout.row_cells), layout.encoding.cell)
+        self.rounding = Rounding()
         self._buffered = self._written = 0
         self._checksums = [0] * layout.strips
         draft.touch(exist_ok=False)
@@ -48,12 +60,22 @@ class ShardWriter:
             count = min(len(values), room - self._buffered)
             for strip, buffer in enumerate(self._buffer):
                 piece = values[:count, strip * spec.tile_units : (strip + 1) * spec.tile_units]
-                buffer[self._buffered : self._buffered + count, : piece.shape[1]] = piece
+                self._encode(piece, buffer[self._buffered : self._buffered + count])
             self._buffered += count
             values = values[count:]
             if self._buffered == room:
                 with self._opened():
                     self._flush()
+
+    def _encode(self, values: Array, cells: Array) -> None:
+        encoding = self._layout.encoding
+        encoding.encode(values, cells)
+        if self._layout.spec.dtype == "int8":
+            errors = np.abs(encoding.decode(cells)[:, : values.shape[1]] - values)
+            errors = errors[~np.isnan(errors)].astype(np.float64)
+            rms = math.sqrt(np.square(errors).sum() / max(len(errors), 1))
+            found = Rounding(values=len(errors), rms=rms, largest=float(errors.max(initial=0)))
+            self.rounding = self.rounding.beside(found)
 
     def finish(self) -> Path:
         with self._opened():
