@@ -40,7 +40,8 @@ class Forward:
         self._passes, self._model, self._span = Passes(model, feeding, sites), model, span
         self._outputs, self._scores = outputs, any(output.scores for output in outputs)
         self.collectors = [output.collector(model, pool) for output in outputs]
-        kind = "cpu" if model.device.type == "cpu" else "other"
+        is_by_step = any(edit.is_by_step for edit in edits)  # then few, large batches are faster
+        kind = "cpu" if model.device.type == "cpu" and not is_by_step else "other"
         widest = max(*(site.units for site in sites.values()), *(each.widest for each in outputs))
         budget = budget or min(BATCH_TOKENS[kind], max(BATCH_VALUES // widest, 1))
         self._budget = 1 if feeding.alone else budget

@@ -29,6 +29,7 @@ class Edit(NamedTuple):
     adds: bool
     scope: str | None  # None is every position, those of special tokens too
     is_shared: bool
+    is_by_step: bool  # whether it makes a recurrent layer run one step at a time
 
     def apply(self, values: Tensor, read: Tensor, tokens: Tensor | None) -> None:
         """Change vectors [..., unit]. An SAE encodes those `read`, which mostly are the same."""

@@ -50,8 +50,8 @@ class EditPlan:
 
     def _add(self, place: Place, units: Array, values: Any, adds: bool, scope: str | None) -> None:
         if len(units):
-            shared = self._places.is_shared(place.site)
-            self.edits.append(Edit(place, units, values, adds, scope, shared))
+            kind = self._places.is_shared(place.site), self._places.is_gate(place.site)
+            self.edits.append(Edit(place, units, values, adds, scope, *kind))
 
     def _ablate(self, name: str, place: Place, units: Array) -> None:
         to, values = self._options.ablate_to, np.zeros(len(units), np.float32)
