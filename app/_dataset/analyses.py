@@ -99,8 +99,8 @@ class Analyses:
 
         data, controlled = self._data(), bool(listed(control))
         sources, scoring = layers_or_columns(data, layers), (method, where, control, held_out)
-        shown = bins, top, threshold, by, per_layer, min_count, significance
-        table = rank(data, sources, target, Options(*scoring, group, *shown, l1, l2))
+        options = *scoring, group, bins, top, threshold, by, per_layer, min_count, significance
+        table = rank(data, sources, target, Options(*options, l1, l2))
         result = Result._of(table, _plots.units.ranking, controlled)
         if per_layer and len(sources) > 1:
             models = models_of(source.layer for source in sources)

@@ -20,6 +20,7 @@ from actstore.queries.selection.targets import is_number
 
 MAX_BARS = 40
 MAX_KEYED = 100_000  # rows; more are taken for a sample of points
+IDS = {"unit", "token_id"}
 BOUNDS = "low", "high"
 COUNTS = "n", "count", "count_star()"
 
@@ -113,9 +114,9 @@ def _axis_of(table: pa.Table, keys: list[str]) -> str | None:
     for x in [*layers, *(name for name in reversed(keys) if is_number(table[name]))]:
         lines = len(style.parts(table, [name for name in keys if name != x]))
         steps = len(table[x].unique())
-        is_a_few_units = x in ("unit", "token_id") and len(table) <= MAX_BARS
         is_grid = steps > 1 and lines <= style.MAX_SERIES and 2 * len(table) > lines * steps
-        if is_grid and not is_a_few_units:
+        is_list = x in IDS or ({*keys} & IDS and len(table) < lines * steps)  # as of the best units
+        if is_grid and not (is_list and len(table) <= MAX_BARS):
             return x
     return None
 
@@ -140,7 +141,7 @@ def _bars(axes: Axes, table: pa.Table, keys: list[str], value: str, ends: list[A
     rows = table[:MAX_BARS]
     style.bars(axes, _labels(rows, keys), _numbers(rows, value))
     if ends:
-        axes.hlines(range(len(rows)), *(end[:MAX_BARS] for end in ends), color="black")
+        axes.hlines(range(len(rows)), ends[0][:MAX_BARS], ends[1][:MAX_BARS], color="black")
     axes.set(xlabel=text(value), ylabel=text(", ".join(keys)))
     axes.set_title(style.first_of(len(rows), len(table)))
 
@@ -150,9 +151,10 @@ def _sample(canvas: Canvas, table: pa.Table, classes: list[str], numbers: list[s
     axes, groups = canvas.axes(), style.parts(table, classes)
     if len(groups) > len(style.COLOURS):
         groups = {(): table}
-    x, y = (*numbers, None)[:2]
+    x, y = numbers[0], numbers[1] if numbers[1:] else None
+    handles: list[Any] = []
     known = _numbers(table, x)
-    edges, handles = np.histogram_bin_edges(known[~np.isnan(known)], 40), []
+    edges = np.histogram_bin_edges(known[~np.isnan(known)], 40)
     for colour, rows in zip(style.COLOURS, groups.values(), strict=False):
         xs = _numbers(rows, x)
         if y is None:

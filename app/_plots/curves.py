@@ -57,7 +57,7 @@ class Curves:
         # Each line's label, which may be empty, and its rows from left to right.
         self.lines = [
             (" ".join(filter(None, key[:-2])), np.array(sorted(rows, key=self.x.__getitem__)))
-            for key, rows in lines.items()
+            for key, rows in sorted(lines.items(), key=lambda line: names[line[1][0]].prefix)
         ]
 
     def label_axis(self, axes: Axes) -> None:

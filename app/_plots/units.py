@@ -52,6 +52,7 @@ def best_of_layers(
             signs = np.where(np.asarray(rows["score"]) < centre, -1, 1)
             score, *ends = (centre + signs * (part - centre) for part in (score, *ends))
             shown += ", sign aside"
+            ends = list(np.sort(ends, axis=0))
         curves = Curves(rows["layer"].to_pylist(), models)
         entries = curves.draw(axes, score, ends, "model")
         axes.set(title=name + curves.cut, ylabel="held-out " * bool(prefix) + shown)

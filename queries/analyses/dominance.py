@@ -69,7 +69,7 @@ def warn_if_dominated(data: Data, measured: Iterable[Lengths]) -> None:
     if not found:
         return
     worst, name, is_sample = max(found)
-    others = f" So it is in {len(found) - 1} more of the layers." if found[1:] else ""
+    others = f" It is the same in {len(found) - 1} more of the layers." if found[1:] else ""
     usual = ", as with where='position > 0' if they start sentences" if data.has("position") else ""
     warn(
         f"A few tokens dominate {name}: {worst.tokens:,} of {'the first ' * is_sample}{worst.n:,} "

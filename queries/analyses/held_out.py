@@ -1,5 +1,7 @@
 """Tokens that play no part in a choice of units, so that the choice can be scored on them."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 
@@ -12,7 +14,7 @@ from actstore.queries.selection.tokens import Block, Tokens
 SIDES = {"": 0, "held_out_": 1}  # the tokens that are chosen on and held out, by their prefix
 
 
-def column(data: Data, held_out: str | None) -> dict[str, str]:
+def column(data: Data, held_out: str | None) -> dict[Any, str]:
     """The user's condition, to pass to `Data.select`."""
     _, test = data.expression("false" if held_out is None else held_out, "held_out")
     return {"held_out": f"{test}::BOOLEAN"}

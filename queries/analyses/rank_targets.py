@@ -149,7 +149,7 @@ def _warn_of_tiny_classes(names: list[str], counts: Array, method: str) -> None:
     least = counts[is_tiny].min()
     code = np.argwhere(is_tiny & (counts == least))[0, 1]
     where = " of one group" if len(counts) > 1 else ""
-    more = f", and {n:,} more classes have under {TINY}" if (n := is_tiny.sum() - 1) else ""
+    more = f", and {n:,} classes in all for under {TINY}" if (n := is_tiny.sum()) > 1 else ""
     warn(
         f"{names[code]} holds for only {least} of the tokens{where}{more}. {effect} To leave out "
         f"rare classes, give min_count={TINY} (--min-count {TINY})."

@@ -110,6 +110,8 @@ def test_an_answer_is_drawn_as_its_shape_suggests(planted):
     first = rows[rows.split == rows.split[0]].sort_values("position")
     assert len(axes.lines) == 3
     assert axes.lines[0].get_xydata().tolist() == first[["position", "v"]].to_numpy().tolist()
+    axes, rows = drawn("FROM (VALUES ('a', 1, .5), ('b', 1, .4), ('a', 7, .3)) t(layer, unit, r)")
+    assert [tick.get_text() for tick in axes.get_yticklabels()] == ["a, 1", "b, 1", "a, 7"]
     axes, rows = drawn("SELECT pos, avg(b) AS v FROM tokens GROUP BY pos")
     assert axes.images[0].get_array().tolist() == np.stack(rows.v).tolist()
     axes, rows = drawn("SELECT depth, b[0] FROM tokens")
