@@ -110,8 +110,11 @@ def test_ranking(made, tokens):
     assert shown == pytest.approx(expected)
     assert list(shown) == sorted(expected, key=lambda unit: -abs(expected[unit]))
     assert sorted(column(found["layers"], "layer")) == ["c"] * 10 + ["u"] * 7
+    tested = ds.rank("*", "depth_vp", where="position > 0", significance=True).to_pandas()
+    assert column(found["best"], "q") == tested.q.tolist()
 
 
+@pytest.mark.filterwarnings("ignore:phrase = .WHNP. holds for only 4")
 def test_ranking_one_class_of_several_with_controls(ds):
     asked = {"target": "phrase", "method": "pearson", "layers": "u", "control": "position; depth"}
     found = ask(ds, "rank", **asked, **{"class": "phrase = 'VP'"})
@@ -123,7 +126,7 @@ def test_ranking_one_class_of_several_with_controls(ds):
 
 
 def test_a_column_with_too_many_or_too_few_classes_offers_its_values(ds, tokens, monkeypatch):
-    monkeypatch.setattr("actstore.queries.analyses.ranking.MAX_CLASSES", 20)
+    monkeypatch.setattr("actstore.queries.analyses.rank_targets.MAX_CLASSES", 20)
     monkeypatch.setattr(ranking, "MANY_CLASSES", 20)
     found, sizes = ask(ds, "rank", target="word"), tokens.word.value_counts()
     assert column(found["values"], "n") == sizes[: ranking.COMMONEST].tolist()
@@ -247,6 +250,7 @@ def test_searching_for_several_words_and_for_written_forms(parsed, typed, places
     assert found == [firsts[sentence] + position for sentence, position in places]
 
 
+@pytest.mark.filterwarnings("ignore:The tokens lie in only about 6 sentences")
 def test_a_layer_of_sentences_with_their_columns(parsed):
     ds, values = parsed
     store, topics = ask(ds, "store"), np.array([topic for topic, *_ in explored.WRITTEN])

@@ -13,7 +13,7 @@ BEST = 200
 BEST_OF_LAYER = 10
 MANY_CLASSES = 200  # a ranking may refuse a column with more
 COMMONEST = 40
-MOST_UNITS = 20_000  # with more in the store, only the best of a ranking are kept
+MOST_UNITS = 20_000  # with more in the store, a ranking keeps only its best, and has no q
 
 
 def rank(shape: Shape, asked: Asked) -> dict[str, Any]:
@@ -26,6 +26,7 @@ def rank(shape: Shape, asked: Asked) -> dict[str, Any]:
     if options["method"] in FIRING and (threshold := asked.given("threshold")):
         options["threshold"] = _number(threshold)
     options["top"] = BEST if sum(shape.layers.values()) > MOST_UNITS else None
+    options["significance"] = None if options["top"] else True
     try:
         ranked = call(shape, "rank", asked.given("layers") or "*", target, **options)
     except actstore.ActstoreError as error:

@@ -138,6 +138,7 @@ function ranking(rows, { score, nothing }, unit) {
     { name: "", cell: (row) => meter((row.score - nothing) / strongest) },
     { name: isHeld ? `95% interval of ${score}` : "95% interval", numeric: true, cell: interval },
   ];
+  if ("q" in rows[0]) columns.push({ name: "q", numeric: true, cell: (row) => number(row.q, 2) });
   if (rows[0].method in FIRING) {
     for (const name of ["precision", "recall"].filter((name) => name !== score)) {
       columns.push({ name, numeric: true, cell: (row) => percent(row[name]) });
