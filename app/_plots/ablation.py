@@ -11,8 +11,8 @@ SERIES = {"best": ("change", "low", "high"), "random": ("random", "random_low", 
 
 
 def changes(canvas: Canvas, table: pa.Table) -> None:
-    """A panel for each group, the largest first if there are too many, all on one scale."""
-    groups = style.parts(table, table.column_names[: table.column_names.index("k")])
+    """A panel for each group, the largest first, all on one scale."""
+    groups = style.parts(table, keys := table.column_names[: table.column_names.index("k")])
     items = sorted(groups.items(), key=lambda item: -item[1]["n"][0].as_py())
     title = "Change in surprisal when units are ablated, with 95% intervals"
     panels, entries = canvas.panels(title, items, (3.2, 2.8)), {}
@@ -26,7 +26,8 @@ def changes(canvas: Canvas, table: pa.Table) -> None:
                 axes.vlines(at, low, high, color=colour)
         axes.axhline(0, color=style.GREY, linewidth=0.6)
         axes.set_xticks(x, [f"{k:,}" for k in rows["k"].to_pylist()])
-        axes.set(title=", ".join(text(value, 24) for value in key), xlim=(-0.4, len(x) - 0.6))
+        named = (f"{text(name, 20)}: {text(v, 20)}" for name, v in zip(keys, key, strict=True))
+        axes.set(title="\n".join(named), xlim=(-0.4, len(x) - 0.6))
         axes.set(xlabel="units ablated", ylabel="nats per token")
     limits = np.array([axes.get_ylim() for axes, _ in panels])
     for axes, _ in panels:

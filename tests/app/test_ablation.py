@@ -66,7 +66,7 @@ def test_it_equals_captures_with_those_edits_and_stores_nothing(dataset, model, 
     last = found[found.k == 2][["n", "surprisal", "random"]]
     np.testing.assert_allclose(last, expected[["n", "base", "others"]], atol=1e-6)
     figure = result.plot(tmp_path / "a.png")
-    assert [axes.get_title() for axes in figure.axes] == ["false", "true"]
+    assert [axes.get_title() for axes in figure.axes] == ["is_low: false", "is_low: true"]
 
 
 def test_draws_and_intervals(dataset):
