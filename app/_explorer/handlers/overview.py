@@ -66,6 +66,8 @@ def _tables(shape: Shape) -> dict[str, list[dict[str, str]]]:
     added = [name for layer in shape.info["layers"].values() for name in layer["unit_columns"]]
     tables["tokens"] = vectors | shape.columns()
     tables["activations"] = unit | {"value": "float"} | shape.columns()
+    if shape.info["attention"]:
+        tables["attention"] = unit | {"key_id": "int64", "value": "float"} | shape.columns()
     tables["units"] = unit | {"n": "int64"} | dict.fromkeys(STATISTICS, "double")
     tables["units"] |= dict.fromkeys(added, "") | {"label": "string"}
     return {

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 import actstore
-from actstore._explorer.handlers.shape import Asked, Shape
+from actstore._explorer.handlers.shape import Asked, Shape, literal
 from actstore._explorer.handlers.steps import Step, query
 
 CONTEXT = 7  # tokens on either side
@@ -41,6 +41,8 @@ def sentence(shape: Shape, asked: Asked) -> dict[str, Any]:
             f"{curve:.80} is a vector or a list. Give one plain value for each token."
         )
     found = {"units": list(units), "whole": is_whole, "tokens": tokens.json()}
+    if head := asked.given("head"):
+        found["attention"] = _attention(shape, head, first, last).json()
     needed = "label", "first_token", "last_token"
     if shape.has_rows("spans", *needed):
         columns = shape.items("kind", *needed, "full_label", "depth", table="spans")
@@ -62,6 +64,25 @@ def contexts(shape: Shape, centres: Sequence[int], *more: str) -> Step:
         f"  SELECT unnest(range(centre - {CONTEXT}, centre + {CONTEXT + 1}))",
         f"  FROM unnest({list(centres)}::BIGINT[]) AS centres(centre)",
         ") ORDER BY token_id",
+    )
+
+
+def _attention(shape: Shape, head: str, first: int, last: int) -> Step:
+    """For each token, the other token that a head such as "block3[5]" attends to most."""
+    blocks = shape.info["attention"]
+    (layer, unit), *more = [*shape.listed_units(head).values()] or [("", 0)]
+    if more or layer not in blocks or unit >= blocks[layer]["heads"]:
+        known = ", ".join(f"{name}[0] to [{blocks[name]['heads'] - 1}]" for name in blocks)
+        raise actstore.ActstoreError(
+            f"{head!r:.80} is not one attention head. This store has {known or 'none'}."
+        )
+    return query(
+        shape,
+        "SELECT token_id, arg_max(key_id, value) FILTER (key_id <> token_id) AS key_id,",
+        "  max(value) FILTER (key_id <> token_id) AS weight,",
+        "  sum(value) FILTER (key_id IS NULL) AS special",
+        f"FROM attention WHERE layer = {literal(layer)} AND unit = {unit}",
+        f"  AND token_id BETWEEN {first} AND {last} GROUP BY token_id ORDER BY token_id",
     )
 
 

@@ -5,6 +5,7 @@ import { svg } from "../parts/dom.js";
 import { label } from "./axes.js";
 
 const [LEVEL, TOP, CORNER, ARROW] = [19, 12, 9, 5];
+const BAND = 9; // what a weight of 1 adds to the width
 const REACH = 48; // a long arc has its label this near to its arrow, where it is in view
 
 /**
@@ -39,6 +40,25 @@ export function arcLayout(arcs, columns) {
     return { d: up + down, x: x - side * Math.min(Math.abs(x - start) / 2, REACH), y };
   }
   return { height, path };
+}
+
+/** Those of `more` that join two words which no arc before them joins. */
+export function newArcs(arcs, more) {
+  const pair = ({ from, to }) => [from, to].sort().join();
+  const seen = new Set(arcs.map(pair));
+  return more.filter((arc) => !seen.has(pair(arc)) && seen.add(pair(arc)));
+}
+
+/** Bands as wide as their `weight`, each with a dot at the word that attends, which is `to`. */
+export function attentionMarks(arcs, columns, { height, path }, attributes) {
+  return arcs.map((arc) =>
+    svg(
+      "g",
+      { class: "attended", "data-from": arc.from, "data-to": arc.to, ...attributes(arc) },
+      svg("path", { d: path(arc.from, arc.to).d, "stroke-width": 2.5 + BAND * arc.weight }),
+      svg("circle", { cx: columns[arc.to].middle, cy: height - ARROW, r: 4.5 + 2 * arc.weight }),
+    ),
+  );
 }
 
 /** `attributes(arc)` gives those of its group. */

@@ -4,17 +4,19 @@ import { direction, runs, wordDirection } from "../parts/direction.js";
 import { h, svg } from "../parts/dom.js";
 import { clipped, number, range, text, wordText } from "../parts/format.js";
 import { tip } from "../parts/tip.js";
-import { arcLayout, arcMarks } from "./arcs.js";
+import { arcLayout, arcMarks, attentionMarks, newArcs } from "./arcs.js";
 import { extent, label, line, scale, textWidth, whenResized } from "./axes.js";
 
 const [TRACE, TEXT, SPAN, LEAST_WIDTH] = [76, 24, 21, 34];
 const [HEADS, NARROW_HEADS, NARROW] = [132, 92, 480];
 
 /**
- * Each of `traces` is {head, key, stepped}, and each of `texts` is {name, key}. `oncursor` follows
- * the pointer too, and `onchoose(token_id, isClick)` only clicks and keys.
+ * Each of `traces` is {head, key, stepped}, and each of `texts` is {name, key}. `attended` are the
+ * arcs of an attention head, each with a weight. `oncursor` follows the pointer too, and
+ * `onchoose(token_id, isClick)` only clicks and keys.
  */
-export function tracksChart({ tokens, traces, texts, spans, arcs, chosen, oncursor, onchoose }) {
+export function tracksChart({ tokens, traces, texts, spans, arcs, attended = [], ...pointing }) {
+  const { chosen, oncursor, onchoose } = pointing;
   const dir = direction(tokens.map((token) => token.word));
   const frame = h("div", { class: "tracks scroll", dir, tabindex: 0, id: "tracks", role: "group" });
   frame.ariaLabel = "The sentence, token by token. The arrow keys move along it.";
@@ -29,7 +31,7 @@ export function tracksChart({ tokens, traces, texts, spans, arcs, chosen, oncurs
     cursor.style.width = `${columns[at].width}px`;
     traces.forEach(({ key }, track) => (readouts[track].value = number(tokens[at][key])));
     oncursor(tokens[at]);
-    for (const arc of frame.querySelectorAll(".arc")) {
+    for (const arc of frame.querySelectorAll(".arc, .attended")) {
       arc.classList.toggle("near", [arc.dataset.from, arc.dataset.to].includes(`${at}`));
     }
     if (!reveal) return;
@@ -55,19 +57,28 @@ export function tracksChart({ tokens, traces, texts, spans, arcs, chosen, oncurs
       const picture = svg("svg", { width, height, onpointermove, onclick }, marks);
       return h("div", { class: `track ${kind}` }, h("div", { class: "head" }, head), picture);
     };
-    const layout = arcLayout(arcs, columns);
+    const layout = arcLayout([...arcs, ...newArcs(arcs, attended)], columns);
     const described = ({ from, to, label }) => {
       const head = from == null ? {} : { head: wordText(tokens[from].word) };
       return tip(label, { ...head, dependent: wordText(tokens[to].word) });
     };
+    const weighed = ({ from, to, weight }) =>
+      tip(wordText(tokens[to].word), {
+        "attends most to": wordText(tokens[from].word),
+        weight: number(weight),
+      });
+    const kinds = [arcs.length > 0 && "deprel", attended.length > 0 && "attention"].filter(Boolean);
     const tracks = [
       traces.map((trace, index) => {
         const values = tokens.map((token) => token[trace.key]);
         const head = [trace.head, readouts[index], spread(values)];
         return track("ruled", head, TRACE, traceMarks(values, columns, width, trace.stepped));
       }),
-      arcs.length > 0 &&
-        track("arcs", "deprel", layout.height, arcMarks(arcs, columns, layout, described)),
+      kinds.length > 0 &&
+        track("arcs", kinds.join(", "), layout.height, [
+          attentionMarks(attended, columns, layout, weighed),
+          arcMarks(arcs, columns, layout, described),
+        ]),
       texts.map(({ name, key }) => {
         const cell = (token, index) => {
           const shown = cellText(token, key);

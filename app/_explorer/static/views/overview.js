@@ -16,6 +16,7 @@ export function overviewView(store) {
     { class: "button primary", href: link("find", params, typed) },
     "Find units",
   );
+  const stored = [layersCard(store), attentionCard(store.info.attention)];
   return [
     h("div", { class: "title" }, h("h1", {}, store.name), h("code", {}, path), start),
     notices(store.info),
@@ -23,7 +24,7 @@ export function overviewView(store) {
     h(
       "div",
       { class: "columns wider" },
-      h("div", { class: "stack" }, layersCard(store), card("Provenance", tree(provenance))),
+      h("div", { class: "stack" }, stored, card("Provenance", tree(provenance))),
       card(
         "Columns",
         Object.entries(tables).map(([name, about]) => columnList(store, name, about)),
@@ -70,6 +71,18 @@ function layersCard({ info, layers, sparse }) {
     disclosure("How each was made", () => tree(origins)),
   );
   return card("Layers", table(columns, layers), more);
+}
+
+function attentionCard(blocks) {
+  const address = (name) => link("sentence", { head: `${name}[0]` });
+  const columns = [
+    { name: "layer", cell: (name) => h("a", { href: address(name) }, name) },
+    { name: "heads", numeric: true, cell: (name) => count(blocks[name].heads) },
+    { name: "size", numeric: true, cell: (name) => bytes(blocks[name].bytes) },
+    { name: "model", cell: (name) => String(blocks[name].provenance.model ?? "") },
+  ];
+  const names = Object.keys(blocks);
+  return names.length > 0 && card("Attention", table(columns, names));
 }
 
 function columnList(store, name, { columns }) {

@@ -51,12 +51,17 @@ export function sentenceView(store, given) {
   return [h("h1", {}, "Sentence"), fields(store, params), h("div", { class: layout }, parts)];
 }
 
-function fields(store, { word, where, units, curve }) {
+function fields(store, { word, where, units, head, curve }) {
+  const heads = Object.entries(store.info.attention).flatMap(([name, block]) =>
+    Array.from({ length: block.heads }, (_, unit) => `${name}[${unit}]`),
+  );
   const hint = `Such as ${store.layers[0]}[0], ${store.layers.at(-1)}[1]`;
   return form(
     store.text && field("Words", "word", word, { placeholder: "One or several", dir: "auto" }),
     filterField(store, where),
     store.layers.length > 0 && field("Units", "units", units, { placeholder: hint }),
+    heads.length > 0 &&
+      field("Attention head", "head", head, { choices: heads, placeholder: `Such as ${heads[0]}` }),
     columnField(store, "Compare with", "curve", curve, { placeholder: "A column or SQL" }),
     submit("Show"),
   );
@@ -96,8 +101,9 @@ function hits(store, page, { hits: { rows }, contexts, noun, page_size: size }, 
 }
 
 function sentencePanel(store, params, onchoose) {
-  const { token, units, curve } = params;
-  const section = panel(store, "Sentence", "sentence", { token, units, curve }, (answer, note) => {
+  const { token, units, curve, head } = params;
+  const asked = { token, units, curve, head };
+  const section = panel(store, "Sentence", "sentence", asked, (answer, note) => {
     const tokens = answer.tokens.rows;
     const [first, last] = [tokens[0].token_id, tokens.at(-1).token_id];
     const title = store.keys.length ? `Sentence ${text(tokens[0].sentence_id)}` : "Tokens";
@@ -115,7 +121,8 @@ function sentencePanel(store, params, onchoose) {
   return section;
 }
 
-function sentence(store, params, { units, tokens: { rows: tokens }, spans, whole }, onchoose) {
+function sentence(store, params, answer, onchoose) {
+  const [{ units, spans, whole, attention }, tokens] = [answer, answer.tokens.rows];
   const chosen = +params.token;
   const named = (name, label) => {
     const [layer, unit] = name.split(/[[\]]/);
@@ -146,6 +153,7 @@ function sentence(store, params, { units, tokens: { rows: tokens }, spans, whole
     const head = h("span", { dir: "ltr", title: params.curve }, params.curve);
     traces.push({ head, key: "curve", stepped: true });
   }
+  const attended = attention ? attentionArcs(tokens, attention.rows, texts) : [];
   const oncursor = ({ token_id: id }) => {
     for (const element of readings.querySelectorAll(".token")) {
       element.classList.toggle("chosen", +element.dataset.token === id);
@@ -157,6 +165,7 @@ function sentence(store, params, { units, tokens: { rows: tokens }, spans, whole
     texts,
     spans: (spans?.rows ?? []).filter((span) => span.first_token <= span.last_token),
     arcs: dependencies(tokens, whole),
+    attended,
     chosen,
     oncursor,
     onchoose,
@@ -182,6 +191,19 @@ function dependencies(tokens, isWhole) {
       to,
       label: isOutside(token) ? `… ${relation}` : relation,
     };
+  });
+}
+
+/** An arc to each word from the one that it attends to most. Its weights join the `texts`. */
+function attentionArcs(tokens, rows, texts) {
+  const first = tokens[0].token_id;
+  texts.push({ name: "weight", key: "weight" });
+  if (rows.some((row) => row.special != null)) texts.push({ name: "on special", key: "special" });
+  return rows.flatMap(({ token_id: id, key_id: key, weight, special }) => {
+    const isShown = key != null && key - first in tokens;
+    tokens[id - first].weight = weight == null ? null : (isShown ? "" : "… ") + weight.toFixed(2);
+    tokens[id - first].special = special?.toFixed(2);
+    return isShown ? { from: key - first, to: id - first, weight } : [];
   });
 }
 
