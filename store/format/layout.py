@@ -262,6 +262,7 @@ class SparseLayout(Layout):
     """Tiles that span all units and hold only their non-zeros, each as four strings of bytes."""
 
     has_index = True  # by unit
+    unit_dtype: np.dtype[Any]
 
     def __init__(self, root: Path, spec: LayerSpec) -> None:
         super().__init__(root, spec)

@@ -17,7 +17,6 @@ from actstore.common.errors import ActstoreError
 from actstore.store.format.layout import SPECIAL
 from actstore.store.format.manifest import LayerSpec
 from actstore.store.io.cache import in_order
-from actstore.store.io.place import Place
 from actstore.store.layers.activations import Activations
 from actstore.store.layers.partial import PartialLayer
 from actstore.store.layers.sparse.encoding import MAX_TILE_ENTRIES, is_kept
@@ -80,7 +79,7 @@ class AttentionLayer(RaggedLayer):
         tile = SparseTile.concatenate(parts)
         if len(units) < self.spec.units:
             tile = tile._replace(values=tile.values.take(units, axis=1))
-            tile = tile.keep(is_kept(tile.values).any(axis=1))
+            tile = tile.keep(np.asarray(is_kept(tile.values).any(axis=1)))
         return Weights(self.name, tile)
 
     def row_values(self, units: int) -> int:
@@ -110,9 +109,7 @@ class AttentionLayer(RaggedLayer):
 class PartialAttentionLayer(PartialLayer):
     """The attention of some tokens, whose keys may be any. Only `stored` is read."""
 
-    def __init__(self, where: Path | Place, name: str, spec: LayerSpec) -> None:
-        super().__init__(where, name, spec)
-        self._stored = AttentionLayer(where, name, spec.stored)
+    stored_kind = AttentionLayer
 
     def measured(self) -> LayerSpec:
         return replace(self.stored.measured(), rows=self.spec.rows, held=self.spec.held)

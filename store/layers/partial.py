@@ -34,10 +34,11 @@ class PartialLayer(Layer):
     """
 
     is_partial = True
+    stored_kind: type[Layer] = DenseLayer
 
     def __init__(self, where: Path | Place, name: str, spec: LayerSpec) -> None:
         super().__init__(where, name, spec)
-        self._stored = (SparseLayer if self.is_sparse else DenseLayer)(where, name, spec.stored)
+        self._stored = self.stored_kind(where, name, spec.stored)
 
     @property
     def stored(self) -> Layer:
@@ -123,6 +124,7 @@ class PartialLayer(Layer):
 class PartialSparseLayer(PartialLayer, SparseLayer):
     """The tokens that it does not hold are missing as a whole."""
 
+    stored_kind = SparseLayer
     _stored: SparseLayer
 
     def sparse_tiles(self, bands: Array) -> Iterator[SparseTile]:

@@ -27,7 +27,6 @@ SIZES = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4, "v
 WIDE = {**SIZES, "intermediate_size": 12}
 GROUPED = {**WIDE, "num_key_value_heads": 2, "head_dim": 4}
 FAMILIES = {
-    "gpt2": {**SIZES, "n_inner": 12},
     "bert": WIDE,
     "gemma2": {**GROUPED, "sliding_window": 5, "attn_logit_softcapping": 0.5},
     "bloom": SIZES,

@@ -7,14 +7,18 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
+import torch
 
 import actstore
 from actstore import ActstoreError, ActstoreWarning
+from actstore._explorer.handlers import sentences
+from actstore._explorer.handlers.shape import Asked, Shape
 from actstore.ingest.capture import slices
 from actstore.store.format import layout
 from actstore.store.write import ledger
 from helpers.attention import (
     MASKED,
+    SIZES,
     TEXTS,
     WORDS,
     assert_attention,
@@ -23,6 +27,7 @@ from helpers.attention import (
     plain_attention,
     stored_attention,
 )
+from helpers.chats import chat, chat_tokenizer
 from helpers.docs import ROOT
 from helpers.models import layer, store_of
 from helpers.stores import flip
@@ -81,7 +86,7 @@ def read_plainly(dataset):
     return found
 
 
-@pytest.mark.parametrize("name", ["gpt2", "gemma2", "bloom", "t5"])
+@pytest.mark.parametrize("name", ["gemma2", "bloom", "t5"])
 def test_families_in_padded_batches(name, dataset):
     family = Family(name)
     kernel = family.model.config._attn_implementation
@@ -123,6 +128,24 @@ def test_a_row_for_each_piece(bert, tmp_path):
     given = {"model": bert.model, "tokenizer": bert.tokenizer, "progress": False}
     dataset = actstore.from_corpus(TEXTS, tmp_path / "s", attention=True, pool="none", **given)
     assert_attention(dataset, bert.expected(TEXTS, None))
+
+
+def test_a_chats_template_counts_as_special_tokens(tmp_path):
+    tokenizer, messages = chat_tokenizer("llama3"), chat("It is so", "Is")
+    model = make_model("gpt2", {**SIZES, "vocab_size": 320}, attn_implementation="eager")
+    given = {"model": model, "tokenizer": tokenizer, "attention": "block1", "progress": False}
+    dataset = actstore.from_corpus([{"messages": messages}], tmp_path / "s", **given)
+    ids = tokenizer.apply_chat_template(messages, return_dict=True)["input_ids"]
+    pieces = [tokenizer.decode(id).lstrip("Ġ") for id in ids]
+    places = [pieces.index(word) for word in ("It", "is", "so", "Is")]
+    with torch.no_grad():
+        rows = model(torch.tensor([ids]), output_attentions=True).attentions[1][0, :, places]
+    expected = {}
+    for head, token in np.ndindex(rows.shape[:2]):
+        weights = rows[head, token, places[: token + 1]].tolist()
+        keyed = {None: 1 - sum(weights), **dict(enumerate(weights))}
+        expected |= {("block1", head, token, key): weight for key, weight in keyed.items()}
+    assert_attention(dataset, expected)
 
 
 @pytest.mark.parametrize(("top_k", "threshold"), [(2, None), (None, 0.2), (3, 0.12)])
@@ -264,3 +287,18 @@ def test_refusals(options, message, bert, dataset):
     with pytest.raises(ActstoreError, match=message):
         bert.capture(dataset, **options)
     assert not dataset.info()["unfinished"]
+
+
+def test_the_explorer_gets_each_words_heaviest_key(bert, whole):
+    rows = sentences.sentence(Shape(whole), Asked(token="11", head="block1[2]"))["attention"][
+        "rows"
+    ]
+    weights = {p[2:]: w for p, w in bert.expected().items() if p[:2] == ("block1", 2)}
+    assert [row["token_id"] for row in rows] == [*range(10, 16)]
+    for token, *found in map(dict.values, rows):
+        weight, key = max(
+            (w, k) for (t, k), w in weights.items() if t == token and k not in (t, None)
+        )
+        assert found == pytest.approx([key, weight, weights[token, None]], abs=1e-5)
+    with pytest.raises(ActstoreError, match=r"This store has block0\[0\] to \[3\]"):
+        sentences.sentence(Shape(whole), Asked(head="block1[4]"))

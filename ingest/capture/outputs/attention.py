@@ -194,8 +194,8 @@ class _Pooled(Collector):
             dropped = weights.masked_fill(kept, 0).sum(dim=2).cpu().double()
             self.sums[site] += float(dropped.sum()), dropped.numel()
             weights = weights.masked_fill(~kept, DROPPED)
-        rows, keys = (weights.amax(dim=1) > 0).nonzero(as_tuple=True)
-        values, rows, keys = (x.cpu().numpy() for x in (weights[rows, :, keys], rows, keys))
+        pairs = (weights.amax(dim=1) > 0).nonzero(as_tuple=True)
+        values, rows, keys = (x.cpu().numpy() for x in (weights.mT[pairs], *pairs))
         self._pairs[site].append((grid.slots[rows], grid.offsets[rows, keys], values))
 
     def _rows(self, site: str, heads: int) -> Weights:

@@ -22,6 +22,7 @@ from actstore.queries.vectors.attention_source import WEIGHTS, AttentionSource, 
 from actstore.store.format.manifest import ATTENTION, ATTENTION_SUFFIX
 
 KEY, VALUE = "key_id", "value"
+MANY = 1 << 20
 
 
 class PairChoice(NamedTuple):
@@ -65,9 +66,18 @@ def attention_query(session: Session, choice: PairChoice, rows: Rows = Rows.ALL)
             f"SELECT * EXCLUDE (__entry), {literal(name)} AS layer, __entry.unit AS unit, "
             f"token_id + __entry.key AS {KEY}, __entry.value AS value FROM ({entries})"
         )
-    nothing = f"NULL::VARCHAR AS layer, NULL::BIGINT AS unit, NULL::BIGINT AS {KEY}"
-    empty = f"SELECT *, {nothing}, NULL::FLOAT AS value FROM {tokens} WHERE false"
-    return " UNION ALL ".join(branches) or empty
+    return " UNION ALL ".join([*branches, _no_rows_that_look_many(tokens)])
+
+
+def _no_rows_that_look_many(tokens: str) -> str:
+    """DuckDB takes every Arrow stream for one row, and so would hold `attention` in memory for a
+    join, and not the other table. It can neither count these rows nor see that there are none."""
+    any_number = "abs(token_id)"
+    columns = f"{any_number}::VARCHAR AS layer, {any_number} AS unit, {any_number} AS {KEY}"
+    return (
+        f"SELECT t.*, {columns}, {any_number}::FLOAT AS value "
+        f"FROM {tokens} AS t, range({MANY}) WHERE token_id < 0"
+    )
 
 
 def choose_pairs(select: exp.Select, relation: Relation, scope: Scope) -> PairChoice:
