@@ -37,7 +37,7 @@ package:
 
 bench: $(INSTALLED)
 	$(INSTALL) --quiet --constraint constraints.txt --editable ".[bench]"
-	for name in aggregates expressions throughput analyses sparse scale workers cookbook sharing; do \
+	for name in aggregates expressions throughput analyses sparse_layers scale workers cookbook sharing; do \
 		$(BIN)/python benchmarks/$$name.py || exit 1; \
 	done
 

@@ -1,6 +1,6 @@
 """How long the explorer's views take in Chromium, from a change of address to the last panel.
 
-Give it a store with words and a layer, or --features for the store of sparse.py.
+Give it a store with words and a layer, or --features for the store of sparse_layers.py.
 docs/explorer.md has the method and the figures.
 """
 
@@ -13,7 +13,7 @@ from urllib.parse import urlencode
 
 import numpy as np
 import psutil
-import sparse
+import sparse_layers
 from playwright.sync_api import sync_playwright
 
 import actstore
@@ -60,11 +60,11 @@ def views(store: actstore.Dataset, repeats: int) -> dict[str, list[str]]:
 
 
 def feature_views(store: actstore.Dataset, repeats: int) -> dict[str, list[str]]:
-    """The features of sparse.py: some at random, and the commonest, which take longest."""
+    """The features of sparse_layers.py: some at random, and the commonest, which take longest."""
     rng = np.random.default_rng(0)
     chosen = {
-        "feature": rng.choice(sparse.UNITS, repeats, replace=False),
-        "feature, commonest": sparse.BY_RANK[:repeats],
+        "feature": rng.choice(sparse_layers.UNITS, repeats, replace=False),
+        "feature, commonest": sparse_layers.BY_RANK[:repeats],
     }
     return {
         **{name: [f"#unit?unit={unit}&by=tag" for unit in units] for name, units in chosen.items()},
@@ -111,14 +111,16 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("store", nargs="?", help="With --features, it is written if not given.")
     parser.add_argument("--features", action="store_true")
-    parser.add_argument("--tokens", type=int, default=sparse.TOKENS, help="Of a written store.")
+    parser.add_argument(
+        "--tokens", type=int, default=sparse_layers.TOKENS, help="Of a written store."
+    )
     parser.add_argument("--repeats", type=int, default=9)
     options = parser.parse_args()
     if not (options.store or options.features):
         parser.error("Give a store, or --features.")
     with tempfile.TemporaryDirectory() as folder:
         if not (path := options.store):
-            sparse.write_store(path := Path(folder, "sparse.acts"), options.tokens)
+            sparse_layers.write_store(path := Path(folder, "sparse_layers.acts"), options.tokens)
         store = actstore.open(path)
         if options.features:
             measure(store, "#unit?by=tag", feature_views(store, options.repeats))
