@@ -331,11 +331,26 @@ def test_on_a_cluster(begun, whole, s3, tmp_path, monkeypatch):
         local = contents(ingest(tmp_path, "local", model="lstm").path)
     doomed = copy.deepcopy(OPTIONS["model"])
     doomed.deaths = str(tmp_path / "deaths")
+    (other := tmp_path / "other").mkdir()
+    edited = ingest(other, text=TEXT[:80], **OPTIONS | {"pool": "last"})
+    edits = OPTIONS | {"layers": [], "pool": "last", "edit_where": "token_id > 3"}
+    edits |= {"ablate": {"rnn.c": [1]}, "patch": {"embed": "embed"}, "patch_from": "token_id - 1"}
+    edited.capture(prefix="near", **edits)
+
+    def ablated():
+        best = edited.sql("SELECT 'rnn_c' AS layer, 1 AS unit")
+        found = edited.ablate(OPTIONS["model"], best, draws=0, tokenizer=OPTIONS["tokenizer"])
+        return found.to_arrow()["change"][0].as_py()
+
+    change = ablated()
     with running(tmp_path, 3) as cluster, watched(lambda row: pytest.fail("it ran on the client")):
         assert main([*command, "far", "--scheduler", cluster.address]) == 0
         assert contents(tmp_path / "far") == local
         with distributed.Client(cluster.address) as client:
             assert all(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+            edited.capture(prefix="far", **edits)
+            assert column(edited, "far_surprisal") == column(edited, "near_surprisal")
+            assert ablated() == change != 0
             # A worker is killed in the middle of a segment, of a capture that was begun here.
             assert contents(begun.capture(**OPTIONS | {"model": doomed}).path) == whole
             assert [worker.poll() for worker in cluster.workers].count(-9) == 1
