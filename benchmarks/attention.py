@@ -83,7 +83,7 @@ def main():
     parser.add_argument("corpus")
     parser.add_argument("--store", type=Path)
     parser.add_argument("--model", default="google-bert/bert-base-uncased")
-    parser.add_argument("--sentences", type=int, default=500, help="to time the capture on")
+    parser.add_argument("--sentences", type=int, default=400, help="to time the capture on")
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--only", choices=["capture", "queries"])
     given = parser.parse_args()
