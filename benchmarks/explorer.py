@@ -120,7 +120,7 @@ if __name__ == "__main__":
         parser.error("Give a store, or --features.")
     with tempfile.TemporaryDirectory() as folder:
         if not (path := options.store):
-            sparse_layers.write_store(path := Path(folder, "sparse_layers.acts"), options.tokens)
+            sparse_layers.write_store(path := Path(folder, "sparse.acts"), options.tokens)
         store = actstore.open(path)
         if options.features:
             measure(store, "#unit?by=tag", feature_views(store, options.repeats))

@@ -148,6 +148,11 @@ def test_a_remote_unit_takes_no_shard(dataset, web):
     assert {request.path for request, _ in web.log if "/c/" in request.path} == {f"/s/{INDEX}"}
 
 
+def test_a_download_of_a_store_without_an_index_has_one(dataset, web, tmp_path):
+    (dataset.path / INDEX).unlink()
+    check_lists(actstore.copy(f"{web.url}/s", tmp_path / "here", progress=False), X)
+
+
 def test_an_append_reads_only_its_own_rows_again(dataset, tiles_read):
     more = values(30, seed=1) * 2
     write(dataset.path, more, append=True)

@@ -7,6 +7,7 @@ Instead, every checksum in the file starts from the state of the layer that it w
 import hashlib
 import struct
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -101,24 +102,21 @@ def open_index(place: Place, spec: LayerSpec) -> IndexFile | None:
     """The index of some first rows of the layer, unless it is missing, damaged or another's."""
     try:
         index = IndexFile(place, spec)
-    except DamageError:
+    except ActstoreError:  # a bucket may also answer 403 for a missing file
         return None
     return index if 0 < index.rows <= spec.rows else None
 
 
 def read_extremes(place: Place, layout: Layout, units: Array) -> Iterator[Extremes]:
     """Those of some ascending units, up to the first for which no index can be trusted."""
-    spec, opening = layout.spec, partial(open_index, place, layout.spec)
     if not list_length(layout):
         return
-    try:
-        if not place.is_local:
-            key = place.identity, index_key(spec), _state(spec, spec.rows)
-            opening = cache.get(key, partial(Once, opening, key)).value
-        if (index := opening()) and index.rows == spec.rows:
+    spec, opening = layout.spec, partial(open_index, place, layout.spec)
+    key = place.identity, index_key(spec), _state(spec, spec.rows)
+    index = opening() if place.is_local else cache.get(key, partial(Once, opening, key)).value()
+    if index and index.rows == spec.rows:
+        with suppress(DamageError):
             yield from index.read(units)
-    except ActstoreError:  # a bucket may also answer 403 for a missing file
-        return
 
 
 def index_fault(place: Place, spec: LayerSpec) -> str | None:
