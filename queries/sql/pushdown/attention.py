@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from sqlglot import exp
 
+from actstore.queries.engine.attention_source import AttentionSource, Rows
 from actstore.queries.sql.parse import dialect, functions
 from actstore.queries.sql.parse.dialect import Node, quote
 from actstore.queries.sql.pushdown.group_by import Grouping, NotPushed
@@ -17,7 +18,6 @@ from actstore.queries.sql.rewrite.attention import (
     choose_pairs,
 )
 from actstore.queries.sql.rewrite.scope import Relation, Scope
-from actstore.queries.vectors.attention_source import AttentionSource, Rows
 
 _ARG_MAX = {name for name, is_max in functions.ARG_EXTREMES.items() if is_max}
 _IGNORE_REPEATS = {"any_value", "arbitrary", "bool_and", "bool_or", "first", "max", "min"}

@@ -9,6 +9,7 @@ from sqlglot import exp
 
 from actstore.common.arrays import Array
 from actstore.common.errors import unknown, warn
+from actstore.queries.engine.attention_source import WEIGHTS, AttentionSource, Rows
 from actstore.queries.sql.parse import dialect, functions
 from actstore.queries.sql.parse.dialect import Node, columns_in, literal, quote
 from actstore.queries.sql.rewrite.activations import (
@@ -18,7 +19,6 @@ from actstore.queries.sql.rewrite.activations import (
 )
 from actstore.queries.sql.rewrite.scope import Relation, Scope
 from actstore.queries.sql.session import METADATA, AttentionRead, Session
-from actstore.queries.vectors.attention_source import WEIGHTS, AttentionSource, Rows
 from actstore.store.format.manifest import ATTENTION, ATTENTION_SUFFIX
 
 KEY, VALUE = "key_id", "value"
