@@ -1,4 +1,4 @@
-"""Capture against bare forward passes, also by sentence and with an SAE, and its memory.
+"""Capture against bare forward passes, also by sentence, with an SAE or edits, and its memory.
 
 Usage: python benchmarks/capture.py CORPUS [--model NAME] [--sentences N] [--only PART]
 """
@@ -138,6 +138,43 @@ def sae_speed(corpus, name, folder, rounds, features):
     )
 
 
+def edit_speed(corpus, name, folder, rounds, count):
+    """Surprisal with one block ablated and steered, everywhere and at every other word."""
+    given = transformers.AutoModelForCausalLM, name, corpus, folder / "c", f"sentence_id < {count}"
+    model, tokenizer, dataset, texts = prepared(*given)
+    layers = model.config.num_hidden_layers
+    blocks = next(
+        m for m in model.modules() if isinstance(m, torch.nn.ModuleList) and len(m) == layers
+    )
+    units, vector = [17, 40], torch.full([model.config.hidden_size], 0.1)
+
+    def edit(module, args, output):
+        values = output[0] if isinstance(output, tuple) else output
+        values[..., units] = 0
+        values += vector
+
+    def scored(input_ids, **inputs):
+        with blocks[0].register_forward_hook(edit):
+            logits = model(input_ids=input_ids, **inputs).logits.flatten(0, 1)
+        targets = input_ids.roll(-1, dims=1).flatten()
+        return torch.nn.functional.cross_entropy(logits, targets, reduction="none")
+
+    budget = best_budget(scored, tokenizer, texts, 50)
+    options = {"ablate": {"block0": units}, "steer": {"block0": vector}, "surprisal": True}
+    options |= {"tokenizer": tokenizer, "progress": False}
+    bare, ours = [], {None: [], "position % 2 = 0": []}
+    for number in range(rounds):
+        bare.append(seconds(batched, scored, tokenizer, texts, budget))
+        for letter, (where, times) in zip("ab", ours.items(), strict=True):
+            chosen = {"prefix": f"{letter}{number}", "edit_where": where}
+            times.append(seconds(dataset.capture, model, [], **chosen, **options))
+    everywhere, some = (median(bare) / median(times) for times in ours.values())
+    print(
+        f"The bare pass with a hook takes {median(bare):.1f} s. With edits, capture has "
+        f"{everywhere:.0%} of its speed, and {some:.0%} with a condition (target: 80%)."
+    )
+
+
 def peak_memory(copies, name, out):
     warnings.simplefilter("ignore", actstore.ActstoreWarning)
     dataset = actstore.from_corpus(copies, out, model=name, layers="embed,block0", progress=False)
@@ -161,8 +198,8 @@ if __name__ == "__main__":
     parser.add_argument("--model", default="distilbert/distilgpt2")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--features", type=int, default=24_576)
-    parser.add_argument("--sentences", type=int, default=500, help="for the capture by sentence")
-    parser.add_argument("--only", choices=["memory", "speed", "sentences", "sae"])
+    parser.add_argument("--sentences", type=int, default=500, help="by sentence, and with edits")
+    parser.add_argument("--only", choices=["memory", "speed", "sentences", "sae", "edits"])
     options = parser.parse_args()
     warnings.simplefilter("ignore", actstore.ActstoreWarning)
     with tempfile.TemporaryDirectory() as scratch:
@@ -175,3 +212,5 @@ if __name__ == "__main__":
             sentence_speed(*given, options.rounds, options.sentences)
         if options.only in (None, "sae"):
             sae_speed(*given, options.rounds, options.features)
+        if options.only in (None, "edits"):
+            edit_speed(*given, options.rounds, options.sentences)
