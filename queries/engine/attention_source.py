@@ -70,8 +70,8 @@ class AttentionSource:
 
     def keys(self, slices: pa.Array) -> pa.Array:
         """The keys of each slice."""
+        from actstore.queries.engine.attention_kernels import keys_of
         from actstore.queries.engine.kernels import readable
-        from actstore.queries.vectors.attention_kernels import keys_of
 
         _, bands, firsts, lengths = found = self._of_slices(slices)
         keys = [
@@ -81,8 +81,8 @@ class AttentionSource:
 
     def weights(self, slices: pa.Array, wanted: pa.Array | None = None) -> pa.Array:
         """The weights of each slice, for those of its keys that are `wanted`."""
+        from actstore.queries.engine.attention_kernels import choose
         from actstore.queries.engine.kernels import readable
-        from actstore.queries.vectors.attention_kernels import choose
 
         _, bands, firsts, lengths = found = self._of_slices(slices)
         ends, dtype = np.append(0, lengths.cumsum()), self._stored.layout.dtype
