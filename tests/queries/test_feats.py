@@ -47,5 +47,6 @@ def test_other_names_keep_their_meaning(ds):
     assert ds.sql(query).to_pandas().to_numpy().tolist() == [[1, 20]]
     query = "SELECT count(*) AS n FROM tokens NATURAL JOIN (SELECT 'Dual' AS Number, 0 AS token_id)"
     assert ds.sql(query).to_pandas().n[0] == 1
-    with pytest.raises(actstore.ActstoreError, match="Gender"):
-        ds.sql("SELECT Number, Gender FROM tokens")
+    for wrong, message in ("Gender", "Gender"), ("Numbr", "mean 'Number'"), ("Case", "quotes"):
+        with pytest.raises(actstore.ActstoreError, match=message):
+            ds.sql(f"SELECT Number, {wrong} FROM tokens")

@@ -17,6 +17,7 @@ from actstore.queries.sql.run.catalog import TABLES
 from actstore.queries.sql.session import Session
 from actstore.store.format.manifest import ATTENTION, UNITS
 from actstore.store.format.names import RESERVED
+from actstore.store.tokens.feats import feats_columns, has_feats
 from actstore.store.tokens.sentence_columns import shared_keys
 
 _UNEXPLAINED = duckdb.Error, EvaluationError, TokenError, pa.ArrowException, OSError
@@ -73,6 +74,7 @@ def _explained(message: str, session: Session, query: str) -> str:
         store = session.store
         store.refuse_unfinished(column)
         names = [name for table in store.manifest.tables for name in store.schema(table).names]
+        names += [field.name for field in feats_columns(store).values()]
         guess = did_you_mean(column, [*store.layers, *names, "layer", "unit", "value"])
         if column.lower() in (*RESERVED, *map(str.lower, store.layers)):
             message = (
@@ -102,6 +104,8 @@ def _explained(message: str, session: Session, query: str) -> str:
         message = f"{first}\nTo compare a number with text, cast the parameter: $name::VARCHAR."
     elif "syntax error" in first and re.search(r"\[\s*-?\d*\s*::", query):
         message = f"{first}\nIn SQL :: is a cast, so give a slice its end: c[0:64:2]."
+    elif "syntax error" in first and has_feats(session.store) and re.search(r"\bCase\b", query):
+        message = f'{first}\nCASE is a word of SQL, so put the feature in double quotes: "Case".'
     elif "No function matches" in first and "BOOLEAN" in first:
         message = f"{first}\nTo use a condition as a number, cast it: (pos = 'NN')::INT."
     if "__function" in message:
