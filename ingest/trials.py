@@ -107,4 +107,4 @@ class Trials(Capture):
             plan, self._survey.feeding, self._outputs, self._options.batch_tokens, edits
         )
         self._run(runner, iter(jobs), accept, advance)
-        return found
+        return -found if self._options.masking() else found  # which gives log probabilities

@@ -128,7 +128,7 @@ def test_every_command_and_option_is_documented():
     for name, command in cli.commands.items():
         flags = {flag for param in command.params for flag in param.opts if flag.startswith("--")}
         cited = re.findall(r"options\s+of\W+(\w+)", texts[name])
-        assert flags <= set(re.findall(r"--[a-z-]+", "".join(map(texts.get, [name, *cited]))))
+        assert flags <= set(re.findall(r"--[a-z0-9-]+", "".join(map(texts.get, [name, *cited]))))
 
 
 def public_names():
@@ -167,7 +167,7 @@ def test_the_api_reference_has_every_signature_and_argument():
 
         described = set(re.findall(r"`(\w+)`", prose + texts["Common arguments"]))
         for command in re.findall(r"cli\.md#([\w-]+)", prose):
-            flags = re.findall(r"--([a-z-]+)", commands[command])
+            flags = re.findall(r"--([a-z0-9-]+)", commands[command])
             described |= {flag.replace("-", "_") for flag in flags}
         arguments = [*bare, *(dataclasses.fields(Options) if name == "Dataset.capture" else ())]
         assert not {own.name for own in arguments} - described, name

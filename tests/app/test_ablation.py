@@ -8,7 +8,9 @@ import pandas as pd
 import pytest
 import scipy.stats
 import torch
+import transformers
 from sklearn.linear_model import ElasticNet, LogisticRegression
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 import actstore
 from actstore import ActstoreError
@@ -67,6 +69,27 @@ def test_it_equals_captures_with_those_edits_and_stores_nothing(dataset, model, 
     np.testing.assert_allclose(last, expected[["n", "base", "others"]], atol=1e-6)
     figure = result.plot(tmp_path / "a.png")
     assert [axes.get_title() for axes in figure.axes] == ["is_low: false", "is_low: true"]
+
+
+def test_a_masked_model_gets_its_head_for_the_layers_that_it_made_without(tmp_path, real_tiles):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 4, "intermediate_size": 4, "num_attention_heads": 1, "vocab_size": 12}
+    config = transformers.BertConfig(num_hidden_layers=2, initializer_range=0.5, **sizes)
+    core = Tokenizer(models.WordLevel({word: n for n, word in enumerate("0123456789?_")}, "?"))
+    core.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core, mask_token="_")
+    model, reading = transformers.BertForMaskedLM(config), {"tokenizer": tokenizer}
+    dataset = store_of(tmp_path / "s", SENTENCES[:2]).capture(model, {"x": "block0"}, **reading)
+    reading |= {"pll_word_l2r": True}
+    found = dataset.ablate(model, ranking(("x", 1)), draws=0, ablate_to="mean", **reading)
+    means = {"block0": dataset.mean("x").to_pandas()["mean"][0]}
+    dataset.capture(model, [], prefix="cut", ablate={"block0": [1]}, ablate_to=means, **reading)
+    expected = dataset.capture(model, [], **reading).sql(
+        "SELECT -avg(pll_word_l2r), avg(pll_word_l2r - cut_pll_word_l2r) FROM tokens"
+    )
+    np.testing.assert_allclose(
+        found.to_pandas()[["surprisal", "change"]], expected.to_pandas(), 1e-4
+    )
 
 
 def test_draws_and_intervals(dataset):

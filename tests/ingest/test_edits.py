@@ -195,6 +195,7 @@ def test_means_patches_and_probes_come_from_the_store(dataset, gpt2):
         assert_captured(dataset, prefix, plain(*hook, change))
 
     check("a", to_mean, ablate={"block0": [1, 6]}, ablate_to="mean")
+    capture(dataset, gpt2, ["block0"], where=ODD)  # which has other means
     check("b", to_mean, ablate={"old_block0": np.array([1, 6])}, ablate_to="mean")
     patch = {"block0": {"layer": "old_block0", "units": range(2, 5)}}
     check(

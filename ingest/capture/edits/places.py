@@ -46,7 +46,7 @@ class Place(NamedTuple):
 class Places:
     def __init__(self, model: Model, survey: Survey, options: Options, stored: Stored) -> None:
         self._model, self._survey, self.stored = model, survey, stored
-        self._given_saes = options.sae or {}
+        self._given_saes, self._has_head = options.sae or {}, bool(options.masking())
         self.named = functools.cache(self._find)
 
     def _find(self, name: str) -> list[Place]:
@@ -63,7 +63,7 @@ class Places:
                     f"Give the SAE with its layer: --sae {name}=PATH --sae-hook {name}=LAYER."
                 )
             return [place]
-        tap = layer and self._origin(layer).get("tap")
+        tap = layer and self._tap_of(layer)
         try:
             found = matches(self._model, self._survey, name)
         except ActstoreError:
@@ -92,7 +92,7 @@ class Places:
         """The stored layer with this place's values: that of this name, or else the only one."""
         layers = self.stored.layers.values()
         found = [each for each in layers if self._is_own(each) and self._is_from(each, place)]
-        named = [each for each in found if each.name in (name, place.name)]
+        named = [each for wish in (name, place.name) for each in found if each.name == wish][:1]
         found = named or [each for each in found if EDITED not in self._origin(each)]
         if len(found) != 1:
             cause = f"{found[0].name} and {found[1].name} both hold" if found else "No layer holds"
@@ -113,13 +113,22 @@ class Places:
         return made
 
     def _is_own(self, layer: Layer) -> bool:
-        """Whether this model made it. In another precision, only its name can tell."""
+        """Whether this model made it. In another precision, or with the head that it lacked when
+        the layer was captured, only its name can tell."""
         made, own = self._origin(layer), self._model.provenance
-        key = "weights_crc32c" if made.get("compute_dtype") == own["compute_dtype"] else "model"
-        return made.get(key) == own[key]
+        is_alike = made.get("compute_dtype") == own["compute_dtype"] and not self._has_head
+        keys = ["weights_crc32c"] if is_alike else ["model", "revision", "untrained_seed"]
+        return all(made.get(key) == own.get(key) for key in keys)
+
+    def _tap_of(self, layer: Layer) -> str | None:
+        """Where it was captured. A masked model's paths are a step longer once it has its head."""
+        tap, stem = self._origin(layer).get("tap"), self._model.path_prefix
+        if not (tap and self._has_head):
+            return tap
+        return tap.replace(" of ", f" of {stem}.", 1).replace(f"{stem}.the model", stem)
 
     def _is_from(self, layer: Layer, place: Place) -> bool:
-        if self._origin(layer).get("tap") != str(place.reads.tap):
+        if self._tap_of(layer) != str(place.reads.tap):
             return False
         sae = layer.spec.provenance.get("sae", {}).get("crc32c")
         return sae == (None if place.sae is None else place.sae.describe()["crc32c"])
