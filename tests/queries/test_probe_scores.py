@@ -194,7 +194,7 @@ def test_what_cannot_be_cross_validated_says_so(wide, real_tiles, tmp_path):
 
 
 def test_every_way_to_the_optimum_ends_there(wide, real_tiles, monkeypatch):
-    """Read at each pass or held for several threads, and with Hessians that are fresh, scaled or absent."""
+    """Read at each pass or held for several threads, with Hessians fresh, scaled or absent."""
     ds, z, y = wide
     peer = linear_model.LogisticRegression(tol=1e-10, solver="newton-cg").fit(z[:50], y[:50] > 0)
     spread = ds.sql("SELECT stddev_pop(good) FROM tokens WHERE split = 'dev'").to_arrow()[0][0]
