@@ -63,6 +63,7 @@ OTHERS = [
     f"SELECT token_id, layer, unit, arg_max(key_id, value) FROM attention WHERE value < 0.1 {EACH}",
     "SELECT unit, max(value) FILTER (key_id = head) FROM attention GROUP BY 1",
     "SELECT key_id, max(value) FROM attention GROUP BY 1",
+    "SELECT layer, max(value), max(token_id, 30) FROM attention GROUP BY 1",
     "SELECT *, max(value) FROM attention WHERE unit = 0 GROUP BY ALL",
     f"SELECT token_id, value FROM attention {FIRST} = 2",
     """SELECT key_id AS k, value FROM attention

@@ -129,7 +129,7 @@ def _aggregate_needs(call: Node) -> Rows | None:
         return Rows.BEST_KEY  # arg_max passes over a NULL key
     if name == "max" and arguments == [VALUE]:
         return Rows.BEST
-    return None if name in _IGNORE_REPEATS else Rows.ALL
+    return None if name in _IGNORE_REPEATS and len(arguments) == 1 else Rows.ALL  # not max(x, n)
 
 
 def _keeps_first(select: exp.Select, windows: list[exp.Window], applied: Sequence[Node]) -> bool:
