@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import actstore
+from helpers.attention import stored_attention
 from helpers.models import column, layer
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -83,6 +84,28 @@ def test_a_store_of_bfloat16_and_int8(tmp_path):
     with actstore.create(dataset.path, append=True) as writer:
         writer.append({"word": ["go"]}, {"half": VALUES[:1], "small": expected[:1]})
     np.testing.assert_array_equal(layer(dataset, "small"), expected[[*range(10), 0]])
+
+
+def alibi(token, head):
+    """{key: weight} in a BLOOM whose two heads have queries of zero, so only distance counts."""
+    first = max(start for start in (0, 3, 8) if start <= token)
+    keys = [None, *range(first, token + 1)]  # after a start token
+    scores = np.exp(np.arange(len(keys)) / 16 ** (head + 1))
+    return dict(zip(keys, scores / scores.sum(), strict=True))
+
+
+def test_a_store_with_attention(tmp_path):
+    """block0 is whole. block1 has, in float16 and for some tokens, only the heaviest key."""
+    dataset = actstore.open(shutil.copytree(FIXTURES / "attention", tmp_path / "s"))
+    expected = {}
+    for token, head in np.ndindex(10, 2):
+        for key, weight in alibi(token, head).items():
+            expected["block0", head, token, key] = pytest.approx(weight, abs=1e-6)
+            if token in (2, 3, 7, 8, 9) and key in (None, token):
+                expected["block1", head, token, key] = pytest.approx(weight, abs=3e-4)
+    assert column(dataset, "word") == WORDS
+    assert stored_attention(dataset) == expected
+    assert actstore.verify(dataset, progress=False)
 
 
 def test_a_saved_model(dataset, tmp_path):
