@@ -7,7 +7,8 @@ import numpy as np
 from actstore.common.arrays import Array
 from actstore.queries.analyses import significance
 from actstore.queries.analyses.correlation import centred_sums
-from actstore.queries.analyses.resampling import FOLDS, Z, interval, leaving_out
+from actstore.queries.analyses.probes.roc import Sizes
+from actstore.queries.analyses.resampling import FOLDS, Z, interval, leaving_out, score_interval
 from actstore.queries.engine.reductions import Histogram, Moments, Sums
 from actstore.queries.engine.row_job import Units
 from actstore.queries.engine.unit_job import Piecewise, UnitJob
@@ -113,6 +114,9 @@ def _from_histograms(
     low, high = interval(scores, n[:, None])
     if method == "overlap":
         high = high + _noise_in_overlap(counts, total)
+    else:
+        margin = _margin_if_apart(scores[0], total.sum(axis=2))
+        low, high = low - margin, high + margin
     low, high = np.clip([low, high], 0, 1)
     p, q = (part * ~is_exact for part in _fractions(total))
     # Pairs within a bin count as ties. Within a bin, two histograms may not overlap at all.
@@ -122,6 +126,16 @@ def _from_histograms(
     if alike is not None:
         found["p"] = (_p_of_ranks if method == "auroc" else _p_of_bins)(counts, total, alike)
     return found
+
+
+def _margin_if_apart(areas: Array, sizes: Array) -> Array:
+    """Newcombe's margin [class, unit] for an AUROC of 0 or 1, where the jackknife sees none."""
+    margin, is_apart = np.zeros(areas.shape), (areas == 0) | (areas == 1)
+    pairs = np.column_stack([sizes[is_apart], (sizes.sum(axis=0) - sizes)[is_apart]])
+    pairs, places = np.unique(pairs, axis=0, return_inverse=True)
+    highs = [score_interval(0.0, Sizes(*pair).area_variance, 0, 1)[1] for pair in pairs]
+    margin[is_apart] = np.array(highs)[places.ravel()]
+    return margin
 
 
 def _p_of_ranks(counts: Array, total: Array, alike: Array) -> Array:

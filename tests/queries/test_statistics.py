@@ -231,3 +231,16 @@ def test_a_few_tokens_that_dominate_are_warned_of(tmp_path):
 def test_neighbours_need_words(pair):
     with pytest.raises(actstore.ActstoreError, match=r"no column `word`.*by="):
         pair[0].neighbours("x", "the")
+
+
+def test_classes_that_lie_apart_leave_some_doubt(tmp_path):
+    y = np.arange(12) % 2
+    with actstore.create(tmp_path / "s") as writer:
+        writer.append({"sentence_id": range(12), "y": y}, {"h": np.c_[y, -y].astype(np.float32)})
+    found = actstore.open(tmp_path / "s").rank("h", "y = 1", method="auroc").to_pandas()
+    up, down = found.sort_values("unit")[["score", "low", "high"]].to_numpy()
+    low = up[1]
+    assert 0.5 < low < 0.8
+    np.testing.assert_allclose([up, down], [[1, low, 1], [0, 0, 1 - low]])
+    variance = low * (1 - low) * (1 + 5 * ((1 - low) / (2 - low) + low / (1 + low))) / 36
+    assert 1 - low == pytest.approx(stats.norm.ppf(0.975) * variance**0.5)
