@@ -355,10 +355,18 @@ def numbers(rows):
     return np.random.default_rng(0).normal(size=(rows, 2))
 
 
+def plain_text(path):
+    (path / "t.txt").write_text("The cat sat here .\nA dog ran off .\n" * 15)
+    ds = actstore.from_corpus(path / "t.txt", path / "s", progress=False)
+    ds.add_layer("x", numbers(len(ds)), progress=False)
+    return ds
+
+
 STORES = {
     "tree view": lambda path: explored.treebank(path, "tag+w")[0],
     "no layers": lambda path: explored.treebank(path, layers=False)[0],
     "no columns": lambda path: own_store(path / "s", {}, x=numbers(50)),
+    "plain text": plain_text,
     "odd names": lambda path: own_store(
         path / "s",
         {"Word": list("abcde") * 6, 'a "b"': np.arange(30.0), "order": list("xy") * 15},

@@ -15,10 +15,15 @@ NESTED = ("list", "large_list", "fixed_size_list", "struct", "map")
 
 
 def store(shape: Shape, asked: Asked) -> dict[str, Any]:
+    depths, pos = shape.having(*DEPTHS)[:1], shape.having("pos")
+    # A corpus with depths has tags. In others the column pos may be empty, and in plain text it is.
+    corpus = shape.info["provenance"].get("corpus")
+    is_empty = not depths and isinstance(corpus, dict) and corpus.get("format") == "text"
+    pos, unused = ([], (*BOOKKEEPING, "pos")) if is_empty else (pos, BOOKKEEPING)
     sources = {
         name: "tokens" if name in shape.columns() else "sentences"
         for name, type in shape.named().items()
-        if name.lower() not in BOOKKEEPING
+        if name.lower() not in unused
         and (name in shape.columns() or name.lower() not in PLACES)
         and not type.startswith(NESTED)
     }
@@ -26,11 +31,9 @@ def store(shape: Shape, asked: Asked) -> dict[str, Any]:
     of_sentences = [name for name in columns if sources[name] == "sentences"][:2]
     numbers = [name for name in shape.numbers() if name in columns]
     classes = [name for name in columns if name not in numbers]
-    depths = shape.having(*DEPTHS)[:1]
     targets = [*shape.having("depth_vp"), *depths, *numbers]
-    # A corpus with depths has tags. In others the column pos may be empty.
-    tags = shape.having("pos") if depths else shape.having("ner", "kind")
-    groups = [*tags, *depths, *targets[:1], *shape.having("pos"), *classes, "token_id"]
+    tags = pos if depths else shape.having("ner", "kind")
+    groups = [*tags, *depths, *targets[:1], *pos, *classes, "token_id"]
     if any(layer["provenance"].get("per") == "sentence" for layer in shape.info["layers"].values()):
         groups = [*of_sentences, *groups]
     stored = {name: layer["unit_columns"] for name, layer in shape.info["layers"].items()}
