@@ -64,6 +64,13 @@ def test_metrics_equal_scikit_learns(planted, target, metric):
     assert [row.word, row.majority] == pytest.approx([PEERS[metric](y, p) for p in (shares, prior)])
 
 
+def test_the_released_columns_keep_their_places(planted):
+    assert " ".join(planted.ds.probe("a", NOUN).to_pandas()) == (
+        "layer alpha units metric train dev test low high majority word n_train n_dev n_test "
+        "converged best macro_f1 auroc"
+    )
+
+
 def test_a_curve_leaves_out_each_fold_as_if_it_were_not_there():
     rng = np.random.default_rng(0)
     y, folds = rng.random(200) < 0.3, rng.integers(0, 4, 200)

@@ -28,6 +28,7 @@ from actstore.store.tokens.sentence_columns import sentence_columns
 
 # Ridge at its default alpha gets a warning if it has so many units, and this gap in R squared.
 OVERFITTED = 100, 0.05
+LAST_COLUMNS = "cv", "macro_f1", "auroc"  # so that programs find the others by position
 
 
 class _Sweep(NamedTuple):
@@ -91,6 +92,7 @@ def probe(
     is_cv = table["dev"].null_count == len(table) and "cv" in table.column_names
     merits = np.asarray(table["cv" if is_cv else "dev"])
     table = table.append_column("best", [np.arange(len(table)) == best_of(merits)])
+    table = table.select(sorted(table.column_names, key=LAST_COLUMNS.__contains__))
     trained = [row for _, rows in swept for row in rows]
     found = Probes(table, name, settings, trainer.metric, trained, merits, target)
     _warn_of_doubts(found)
