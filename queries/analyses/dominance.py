@@ -29,7 +29,7 @@ BINS = 2048  # of squared distances, four to a doubling
 
 def lengths(squares: Array) -> Array:
     """The count and the sum [2, bin] of some squared distances. These add up over blocks."""
-    squares = squares[np.isfinite(squares)]
+    squares = squares[np.isfinite(squares)].astype(np.float64)
     bins = np.clip(4 * np.log2(np.maximum(squares, 1e-300)) + BINS // 2, 0, BINS - 1).astype(int)
     return np.array([np.bincount(bins, weights, BINS) for weights in (None, squares)])
 
