@@ -144,7 +144,9 @@ def stray_files(root):
     groups = {group.folder: group.parts for group in store.manifest.columns}
     for folder, parts in (store.manifest.tables | groups).items():
         listed |= {f"tables/{folder}/{part.file}" for part in parts}
-    return listed ^ {str(path.relative_to(root)) for path in root.rglob("*") if path.is_file()}
+    found = {str(path.relative_to(root)) for path in root.rglob("*") if path.is_file()}
+    # An index is made after the commit, so a killed command may leave a layer without one.
+    return listed ^ (found - {f"layers.zarr/{name}/c/extremes" for name in store.layers})
 
 
 def apart(function, *arguments):

@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,8 @@ from helpers.planted import Planted
 
 # The models here are tiny, and torch's threads would only wait for each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Some tests send Ctrl-C, which a shell's background job would otherwise ignore.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(wrapper=True)

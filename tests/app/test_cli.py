@@ -188,7 +188,6 @@ def test_the_prompt(run, tmp_path):
         stdout=theirs,
         stderr=theirs,
         env={**os.environ, "XDG_STATE_HOME": str(tmp_path)},
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # if run as a job
     )
 
     def exchange(typed, expected):
@@ -228,9 +227,9 @@ def test_the_prompt(run, tmp_path):
             lambda ds: ds.probe("a", "pos", alpha=[2, 9], units=[4, 5], standardise=False),
         ),
         (
-            "probe b depth>4 --alpha auto --fpr 0.2 --score STORE --score-where position<3",
+            "probe b depth>4 --alpha auto --fpr 0.2 --score STORE --score-where split='dev'",
             lambda ds: ds.probe("b", "depth>4", alpha="auto", fpr=0.2).score(
-                ds, where="position<3"
+                ds, where="split='dev'"
             ),
         ),
         (

@@ -220,7 +220,7 @@ def test_the_commands_store_messages_and_the_ends_of_turns(tmp_path, monkeypatch
         "--out",
         "s",
     ]
-    with pytest.raises(ActstoreError, match="Ingest with --pool none"):
+    with pytest.raises(ActstoreError, match="ingest with --pool none"):
         actstore.from_corpus("a.jsonl", "s", model="m", generation_prompt=True)
     assert not (tmp_path / "s").exists()
     main([*ingest, "--pool", "none", "--capture-where", "template_part LIKE '%t_end'"])
