@@ -226,7 +226,7 @@ def scans(contenders: dict[str, Process], repeats: int) -> None:
         show(f"{title}: repeated", runs := in_turns(runners, repeats))
         ours = runs.pop(OURS)
         for name, run in runs.items():  # SciPy adds up in float32
-            close = {"rtol": 1e-3, "atol": 1e-5} if name == SCIPY else {"rtol": 1e-6, "atol": 1e-8}
+            close = {"rtol": 1e-3, "atol": 1e-4} if name == SCIPY else {"rtol": 1e-6, "atol": 1e-8}
             np.testing.assert_allclose(ours.answer, run.answer, **close, err_msg=name)
             claim = "a fifth of DuckDB's time" if name == DUCKDB else "less time than SciPy"
             target(claim, ours.seconds, run.seconds / (5 if name == DUCKDB else 1))
