@@ -8,7 +8,8 @@ import pyarrow.compute as pc
 
 from actstore.store.format.names import RESERVED
 from actstore.store.reader import Store
-from actstore.store.tables.table import Readable, tested_columns
+from actstore.store.tables.computed import WithColumns
+from actstore.store.tables.table import Readable
 
 FEATS = "feats"
 NAME = r"[A-Z][A-Za-z0-9]*(?:\[[a-z0-9]+\])?"  # as Universal Dependencies spells one
@@ -41,25 +42,15 @@ def _feature_names(store: Store) -> list[str]:
     return names
 
 
-class WithFeats:
+class WithFeats(WithColumns):
     """Some rows of `tokens`, with these features after their columns; NULL where one is absent."""
 
     def __init__(self, tokens: Readable, fields: Sequence[pa.Field]) -> None:
-        self._tokens, self._added = tokens, pa.schema(fields)
-        self.schema = pa.schema([*tokens.schema, *fields])
+        super().__init__(tokens, fields, [FEATS])
 
-    def batches(
-        self, columns: Sequence[str], where: pc.Expression | None = None
-    ) -> Iterator[pa.RecordBatch]:
-        needed = dict.fromkeys([*columns, *tested_columns(self.schema, where)])
-        if not (names := [name for name in needed if name in self._added.names]):
-            yield from self._tokens.batches(columns, where)
-            return
-        stored = [name for name in {*needed, FEATS} if name not in names]
-        early, late = (None, where) if tested_columns(self._added, where) else (where, None)
-        for batch in filter(len, self._tokens.batches(stored, early)):
-            table, feats = pa.table(batch), batch[FEATS].dictionary_encode()
-            for name in names:
-                found = pc.extract_regex(feats.dictionary, rf"(?:^|\|)\Q{name}\E=(?P<value>[^|]*)")
-                table = table.append_column(name, pc.struct_field(found, 0).take(feats.indices))
-            yield from (table if late is None else table.filter(late)).select(columns).to_batches()
+    def _extended(self, batch: pa.RecordBatch, names: list[str]) -> Iterator[pa.Table]:
+        table, feats = pa.table(batch), batch[FEATS].dictionary_encode()
+        for name in names:
+            found = pc.extract_regex(feats.dictionary, rf"(?:^|\|)\Q{name}\E=(?P<value>[^|]*)")
+            table = table.append_column(name, pc.struct_field(found, 0).take(feats.indices))
+        yield table

@@ -11,7 +11,8 @@ from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError
 from actstore.store.format.names import RESERVED, SENTENCE_KEYS
 from actstore.store.reader import Store
-from actstore.store.tables.table import Readable, tested_columns
+from actstore.store.tables.computed import WithColumns
+from actstore.store.tables.table import Readable
 from actstore.store.tokens.sentences import starts_sentence
 
 BATCH_BYTES = 16 << 20  # of a sentence's values, once they are repeated for each of its tokens
@@ -104,29 +105,19 @@ def _numbered(ids: pa.Table, rows: pa.Table) -> list[Array]:
     return numbers
 
 
-class _WithSentences:
+class _WithSentences(WithColumns):
     def __init__(self, tokens: Readable, lookup: SentenceLookup) -> None:
-        self._tokens, self._lookup = tokens, lookup
-        self._added = pa.schema(lookup.fields)
-        self.schema = pa.schema([*tokens.schema, *self._added])
+        super().__init__(tokens, lookup.fields, list(lookup.keys))
+        self._lookup = lookup
 
-    def batches(
-        self, columns: Sequence[str], where: pc.Expression | None = None
-    ) -> Iterator[pa.RecordBatch]:
-        needed = dict.fromkeys([*columns, *tested_columns(self.schema, where)])
-        if not (names := [name for name in needed if name in self._added.names]):
-            yield from self._tokens.batches(columns, where)
-            return
-        stored = [name for name in {*needed, *self._lookup.keys} if name not in names]
-        early, late = (None, where) if tested_columns(self._added, where) else (where, None)
-        for tokens in map(pa.table, filter(len, self._tokens.batches(stored, early))):
-            sentences, places = self._lookup.find(tokens, names)
-            for start, stop in _cuts(sentences, places):
-                table = tokens[start:stop]
-                for name in names:
-                    table = table.append_column(name, sentences[name].take(places[start:stop]))
-                table = table if late is None else table.filter(late)
-                yield from table.select(columns).to_batches()
+    def _extended(self, batch: pa.RecordBatch, names: list[str]) -> Iterator[pa.Table]:
+        tokens = pa.table(batch)
+        sentences, places = self._lookup.find(tokens, names)
+        for start, stop in _cuts(sentences, places):
+            table = tokens[start:stop]
+            for name in names:
+                table = table.append_column(name, sentences[name].take(places[start:stop]))
+            yield table
 
 
 def _cuts(sentences: pa.Table, places: Array) -> Iterator[tuple[int, int]]:
