@@ -7,7 +7,7 @@ INSTALL ?= $(BIN)/pip install --no-compile
 # Modules are compiled when first imported, which is far quicker than compiling all at install.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo install test pytest lint types package bench
+.PHONY: demo install test pytest lint types package docs bench
 
 demo: $(INSTALLED)
 	$(BIN)/actstore demo --overwrite
@@ -16,7 +16,7 @@ install: $(INSTALLED)
 
 # mypy uses one core, so the tests start beside it.
 test: lint
-	$(MAKE) --no-print-directory --jobs 2 types pytest
+	$(MAKE) --no-print-directory --jobs 2 types pytest docs
 
 pytest: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
@@ -34,6 +34,12 @@ package:
 	rm -rf build/package
 	mkdir -p build/package/actstore
 	cd build/package/actstore && ln -s $(addprefix ../../../,app/* common store ingest queries) .
+
+# The manual as a site, in build/site. Any warning fails it, such as that of a broken link.
+docs: $(INSTALLED)
+	rm -rf build/site build/doctrees
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs/site --doctree-dir build/doctrees . build/site
+	cp build/site/README.html build/site/index.html
 
 bench: $(INSTALLED)
 	$(INSTALL) --quiet --constraint constraints.txt --editable ".[bench]"
