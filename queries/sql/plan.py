@@ -105,6 +105,16 @@ class IndexedTop:
 
 
 @dataclass(frozen=True, eq=False)
+class IndexedExtremes:
+    """Stands for a pass whose results the indexes gave. The table `name` has its one group."""
+
+    name: str
+    units: Sequence[UnitsByLayer]  # of each aggregate
+    description: str
+    query = ""
+
+
+@dataclass(frozen=True, eq=False)
 class TopK:
     """Makes the view `name`: the rows of `activations` that may be among each unit's best `k`.
 
@@ -134,7 +144,7 @@ class UnitStatistics:
         return "; ".join(self.queries)
 
 
-Step = Constant | UnitFilter | SomeTokens | Pass | TopK | UnitStatistics
+Step = Constant | UnitFilter | SomeTokens | Pass | IndexedExtremes | TopK | UnitStatistics
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,8 @@ def small_indexes(tiny_tiles):
 
 def write(path, x=X, **options):
     with actstore.create(path, **options) as writer:
-        writer.append({"a": np.arange(len(x)) % 3}, {"x": x})
+        words = [*(f"w{row}" for row in range(len(x) - 1)), None]
+        writer.append({"a": np.arange(len(x)) % 3, "word": words}, {"x": x})
     return actstore.open(path)
 
 
@@ -104,8 +105,26 @@ UNREAD = [
     f"SELECT a, count(*), max(value) {ONE} value < -1.5 GROUP BY a ORDER BY a",
     "SELECT unit, token_id, value FROM activations WHERE unit < 4 QUALIFY row_number() "
     "OVER (PARTITION BY unit ORDER BY value DESC, token_id) <= 3 ORDER BY ALL",
+    "SELECT min(x[0]), max(x[6]) - min(x[1]), max(x[2], 12), min(x[4], 3) FROM tokens",
+    "SELECT arg_max(token_id, x[1], 9), arg_min(token_id, x[2], 9), arg_max(a, x[1]) FROM tokens",
+    "SELECT max(x[:2]), argmin(t.word, t.x[0:3:2]) FROM tokens t HAVING max(x[0]) > 0",
+    "SELECT unit, max(value), arg_max(word, value, 2) FROM activations WHERE unit IN (1, 6) "
+    "GROUP BY unit ORDER BY unit",
 ]
 READ = [
+    "SELECT max(x[0], 13) FROM tokens",
+    "SELECT max(x[5]) FROM tokens",
+    "SELECT max(x[0]), avg(x[0]) FROM tokens",
+    "SELECT max(-x[0]) FROM tokens",
+    "SELECT max(x[0]) FROM tokens WHERE a = 1",
+    "SELECT max(x[0]) FILTER (a = 1) FROM tokens",
+    "SELECT max(x[0]) FROM tokens GROUP BY a ORDER BY a",
+    "SELECT max(CASE WHEN a = 1 THEN x END) FROM tokens",
+    "SELECT max(x[0]) FROM (FROM tokens LIMIT 9)",
+    "SELECT max(x[0]) FROM tokens JOIN range(9) ON range = token_id",
+    "SELECT arg_max(word, x[3]) FROM tokens",  # whose word is NULL
+    "SELECT arg_max(nullif(a, 0), x[3]) FROM tokens",
+    f"SELECT max(value) {ONE} value < 0",
     "SELECT token_id FROM tokens ORDER BY x[0] DESC LIMIT 13",
     "SELECT token_id FROM tokens ORDER BY x[4] DESC, token_id LIMIT 5",
     "SELECT token_id FROM tokens ORDER BY x[1] DESC, token_id DESC LIMIT 5",
@@ -137,10 +156,21 @@ def test_top_tokens_parameters_and_explain(indexed, tiles_read):
     assert top(indexed) == best(X[:, 0], 5).tolist()
     found = indexed.sql("SELECT token_id FROM tokens WHERE x[0] > ?", [1.5]).to_arrow()
     assert found[0].to_pylist() == np.flatnonzero(X[:, 0] > 1.5).tolist()
-    for query, is_listed in [(UNREAD[2], True), (UNREAD[9], True), (READ[5], False)]:
+    for query, is_listed in [
+        (UNREAD[2], True),
+        (UNREAD[9], True),
+        (UNREAD[-1], True),
+        (READ[0], False),
+    ]:
         (step,) = indexed.sql(f"EXPLAIN {query}").to_arrow().to_pylist()
         assert ("index of extremes" in step["detail"]) == is_listed
     assert not tiles_read
+
+
+def test_extremes_as_aggregates(indexed):
+    query = "SELECT min(x[0]), max(x[0]), arg_max(token_id, x[1], 9) FROM tokens"
+    found = [column[0].as_py() for column in indexed.sql(query).to_arrow().columns]
+    assert found == [np.nanmin(X[:, 0]), np.nanmax(X[:, 0]), best(X[:, 1], 9).tolist()]
 
 
 def test_a_remote_unit_takes_no_shard(dataset, web):

@@ -5,14 +5,17 @@ The SELECT is cut in three. The *selection* has a row per token, with its keys a
 and points into the results of the reductions.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+import pyarrow as pa
 from sqlglot import exp
 
+from actstore.queries.selection.evaluate import GROUP
 from actstore.queries.sql.parse import dialect
 from actstore.queries.sql.parse.dialect import Node
-from actstore.queries.sql.plan import TooManyGroups
+from actstore.queries.sql.plan import IndexedExtremes, TooManyGroups
 from actstore.queries.sql.pushdown.aggregate_calls import Recogniser, Request
+from actstore.queries.sql.pushdown.extremes import is_extreme, listed_extremes, reads_every_token
 from actstore.queries.sql.pushdown.group_by import Grouping, NotPushed
 from actstore.queries.sql.pushdown.pass_builder import PassBuilder
 from actstore.queries.sql.pushdown.per_token import PerToken
@@ -52,6 +55,10 @@ def push_down(
     session.shown |= {f"__aggregate{n}": dialect.sql(a) for n, a in enumerate(grouping.aggregates)}
 
     builder = PassBuilder(select, per_token, masks)
+    is_whole = not (token_keys or is_pooled) and reads_every_token(select, scope, choice)
+    if is_whole and (query := _from_indexes(grouping.aggregates, requests, builder, scope, choice)):
+        rest.set("from_", exp.From(this=dialect.raw(f"({query})")))
+        return rest
     pool = Pool(builder, [name for _, name in columns]) if is_pooled else None
     outputs, pushed, carried = [], [], []
     for number, (node, request) in enumerate(zip(grouping.aggregates, requests, strict=True)):
@@ -69,15 +76,45 @@ def push_down(
         is_met = f"WHERE {builder.add(recogniser.count(masks), 'BIGINT').pick('__place')} > 0"
     step = builder.build(", ".join(dict.fromkeys(pushed)), token_keys, carried, bool(keys), plan)
     scope.draft.steps.append(step)
-    tables = step.name
-    if choice is not None:
-        later = choice.unit_filter
-        units = later.name if later else session.add_table(unit_table(session, choice.units))
-        tables += f", (SELECT __place, layer AS __layer, unit AS __unit FROM {units})"
-    source = f"{tables} {is_met}"
+    source = f"{_for_each_unit(step.name, scope, choice)} {is_met}"
     query = pool.query(outputs, source) if pool else f"SELECT *, {', '.join(outputs)} FROM {source}"
     rest.set("from_", exp.From(this=dialect.raw(f"({query})")))
     return rest
+
+
+def _from_indexes(
+    aggregates: Sequence[Node],
+    requests: Sequence[Request | None],
+    builder: PassBuilder,
+    scope: Scope,
+    choice: UnitChoice | None,
+) -> str | None:
+    """A query for these aggregates of every token, if all are extremes that an index lists."""
+    if not all(is_extreme(*pair, scope) for pair in zip(aggregates, requests, strict=True)):
+        return None
+    session, extremes = scope.session, list(filter(None, requests))
+    types = list(map(builder.result_type, aggregates, extremes))
+    if (vectors := listed_extremes(session, extremes, types)) is None:
+        return None
+    groups = session.add_table(pa.table({GROUP: [0]}))
+    description = ", ".join(dict.fromkeys(map(dialect.sql, aggregates)))
+    scope.draft.steps.append(
+        IndexedExtremes(groups, [request.input.units for request in extremes], description)
+    )
+    outputs = [
+        f"{_shaped(vector, request.input.shape)} AS __aggregate{number}"
+        for number, (vector, request) in enumerate(zip(vectors, extremes, strict=True))
+    ]
+    return f"SELECT *, {', '.join(outputs)} FROM {_for_each_unit(groups, scope, choice)}"
+
+
+def _for_each_unit(groups: str, scope: Scope, choice: UnitChoice | None) -> str:
+    """What follows FROM: the table of groups, and for `activations` its product with the units."""
+    if choice is None:
+        return groups
+    session, later = scope.session, choice.unit_filter
+    units = later.name if later else session.add_table(unit_table(session, choice.units))
+    return f"{groups}, (SELECT __place, layer AS __layer, unit AS __unit FROM {units})"
 
 
 def _request(recogniser: Recogniser, node: Node, scope: Scope, is_masked: bool) -> Request | None:

@@ -13,7 +13,15 @@ from actstore.queries.engine.executor import count_reads
 from actstore.queries.engine.sparse_reductions import sparse_form
 from actstore.queries.selection.targets import NotFinite
 from actstore.queries.sql.parse.dialect import tokenize
-from actstore.queries.sql.plan import IndexedTop, Pass, Plan, TopK, UnitFilter, needed
+from actstore.queries.sql.plan import (
+    IndexedExtremes,
+    IndexedTop,
+    Pass,
+    Plan,
+    TopK,
+    UnitFilter,
+    needed,
+)
 from actstore.queries.sql.rewrite.activations import every_unit
 from actstore.queries.sql.rewrite.attention import every_head
 from actstore.queries.sql.rewrite.vectors import Stored
@@ -57,6 +65,8 @@ def explain(session: Session, plan: Plan) -> pa.RecordBatch:
             counts = _all_tokens(layer, step.units) if layer.is_sparse else (0, 0)
             detail = step.description if layer.is_sparse else f"{step.description}; {LISTED}"
             rows.append(_row("pushed down", layer, reads, counts, detail))
+        elif isinstance(step, IndexedExtremes):
+            rows += _listed(session, step)
     rows += [*_streamed(session, plan), *_attention(session, plan)]
     nothing = {"step": "metadata only", "tiles": 0, "bytes": 0, "exact": True}
     return pa.RecordBatch.from_pylist(rows or [nothing], SCHEMA)
@@ -93,6 +103,13 @@ def _pushed(session: Session, plan: Plan, step: Pass) -> Iterator[Row]:
                 others[vector.array].append(Read(layers.index(vector.array), vector.units))
     for layer, reads in others.items():
         yield _row("pushed down", layer, reads, None, step.description)
+
+
+def _listed(session: Session, step: IndexedExtremes) -> Iterator[Row]:
+    for source in dict.fromkeys(source for units in step.units for source in units):
+        reads = [Read(source, units[source]) for units in step.units if source in units]
+        layer = session.layer_source(source).layer
+        yield _row("pushed down", layer, reads, (0, 0), f"{step.description}; {LISTED}")
 
 
 def _streamed(session: Session, plan: Plan) -> Iterator[Row]:
