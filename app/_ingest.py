@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
-from actstore._dataset.changes import tokens_where
+from actstore._dataset.capturing import tokens_where
 from actstore._dataset.dataset import Dataset
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, unknown

@@ -7,12 +7,12 @@ from typing import Any
 import click
 
 import actstore
-from actstore._cli import analyses, changes, corpora, queries, sharing
+from actstore._cli import analyses, changes, corpora, probing, queries, sharing
 from actstore._cli.options import cli
 from actstore.common.errors import inert_lines
 
 # Importing a module adds its commands to `cli`.
-__all__ = ["analyses", "changes", "cli", "corpora", "main", "queries", "sharing"]
+__all__ = ["analyses", "changes", "cli", "corpora", "main", "probing", "queries", "sharing"]
 
 
 def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:

@@ -7,10 +7,9 @@ from typing import Any
 import click
 
 import actstore
+from actstore._cli.model_options import capture_options, loading_options
 from actstore._cli.options import (
-    capture_options,
     cli,
-    loading_options,
     output_options,
     pairs,
     scheduler,

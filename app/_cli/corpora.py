@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 import actstore
+from actstore._cli.model_options import capture_options
 from actstore._cli.options import (
-    capture_options,
     cli,
     encoding,
     overwrite,
