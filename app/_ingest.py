@@ -8,6 +8,7 @@ from typing import Any
 from actstore._dataset.capturing import tokens_where
 from actstore._dataset.dataset import Dataset
 from actstore.common.arrays import Array
+from actstore.common.docstrings import shared_arguments
 from actstore.common.errors import ActstoreError, unknown
 from actstore.common.files import PathLike, local_path
 from actstore.common.resources import Resources
@@ -22,6 +23,7 @@ from actstore.store.reader import Store
 from actstore.store.write.destination import holds_nothing
 
 
+@shared_arguments
 def from_corpus(
     corpus: Any,
     out: PathLike,
@@ -47,26 +49,37 @@ def from_corpus(
     progress: bool = True,
     **options: Any,
 ) -> Dataset:
-    """Make a store at `out` from corpus files or folders, or from data in memory.
+    """Make a store from [a corpus](corpora.md), and optionally capture a model over it.
 
-    That may be a pandas frame, an Arrow table, a Hugging Face dataset, or any iterable of texts or
-    records. A record with `messages` is a conversation, with a sentence for each message.
+    If it stops, the same call resumes. Without a `model`, the store holds only tables, and torch is
+    not imported.
 
-    The `format` of files is detected, such as brackets, conllu, columns, text, jsonl or csv.
-    `field` names the text or the tokens of a record, and `columns` the columns of a file without
-    a header. `where` is an SQL expression that chooses sentences, such as "length < 50".
+    Args:
+        corpus: A file or folder, a list of them, or [data in memory](corpora.md#from-memory): a
+            DataFrame, an Arrow table, a Hugging Face dataset, or any iterable of texts or records.
+            A record with `messages` is [a conversation](chats.md), and each message becomes a
+            sentence.
+        out: The folder of the new store.
+        model: A model to capture: a name on the Hugging Face Hub, a folder or a torch module.
+        layers: The model's layers to store: names, dotted module paths or globs, or a dict that
+            also chooses their stored names.
+        view: [The sequence of symbols](treebanks.md#views) that become tokens, such as `"pos"` or
+            `"paren"`. By default the view that the model was trained on, or else `"words"`.
+        {corpus_options}
+        capture_where: An SQL condition over `tokens`. The model's layers are stored only for the
+            tokens that match it. `capture` calls this option `where`.
+        overwrite: Replace a store at `out`, once the new one is complete.
+        append: [Add the corpus](adding.md#more-text) to the store at `out`, if there is one, and
+            repeat its captures on the new text. You need to give `model` only if it is neither on
+            the Hub nor in a folder nearby.
+        {progress}
+        **options: With a `model`, any of the options of [`capture`](#datasetcapture).
 
-    In a table with a `word` in each row, rows that share their `document` and `sentence` values
-    make one sentence, sorted by `order`. Several names in `field` give a sentence for each.
-    A `pretokenized` text is cut at spaces only, and `paragraphs` cuts wrapped prose into sentences.
+    Returns:
+        The store, as a [`Dataset`](#dataset).
 
-    Without `model` it holds only tables, and torch is not imported. With one, `layers` and
-    `options` are as in `Dataset.capture`, whose `where` is `capture_where` here.
-    `view` defaults to the model's, or else to "words".
-    Malformed sentences stop the run, unless `skip_bad`. The same call resumes one that stopped.
-
-    `append` adds the corpus to the store at `out`, if there is one, and repeats its captures on
-    the new text. `model` is then needed only if it is not on the Hub or in a folder nearby.
+    Example:
+        actstore.from_corpus(["The dog barks."], "dog.acts", model="distilbert/distilgpt2")
     """
     read = functools.partial(
         Corpus,
@@ -110,6 +123,7 @@ def _extended(draft: Store) -> Store:
     return extend_columns(Data(draft, Resources.parse(None)))
 
 
+@shared_arguments
 def from_safetensors(
     folder: PathLike,
     out: PathLike,
@@ -120,11 +134,24 @@ def from_safetensors(
     overwrite: bool = False,
     progress: bool = True,
 ) -> Dataset:
-    """Make a store at `out` from a folder with a safetensors file for each request, as vLLM saves.
+    """Make a store from [the hidden states that vLLM saved](writing.md#from-vllm).
 
-    Each file has `hidden_states` [token, layer, unit] and `token_ids`, and becomes a sentence.
-    `layers` has a name for each layer, or vLLM's ids: 0 becomes `embed`, and 4 `block3`.
-    The model's `tokenizer`, or its name, adds the text.
+    Args:
+        folder: A folder with a safetensors file for each request. Each file holds `hidden_states`
+            `[token, layer, unit]` and `token_ids`, and becomes a sentence.
+        out: The folder of the new store.
+        layers: A name for each layer in the files, or vLLM's id for each: 0 becomes `embed`, and 4
+            becomes `block3`. By default they are `hidden0`, `hidden1` and so on.
+        tokenizer: The model's tokenizer, or its name. With it, the store also holds the text.
+        {dtype}
+        overwrite: Replace a store at `out`, once the new one is complete.
+        {progress}
+
+    Returns:
+        The store, as a [`Dataset`](#dataset).
+
+    Example:
+        actstore.from_safetensors("states", "run.acts", layers=[0, 12])
     """
     from actstore.ingest.hidden_states import import_requests
     from actstore.store.layers.layer_group import storage_dtype
@@ -141,10 +168,24 @@ def preview_corpus(
     where: str | None = None,
     **options: Any,
 ) -> str:
-    """Describe how `from_corpus` would read a corpus, given its `options` for reading.
+    """Show [how a corpus would be read](corpora.md#checking-what-was-read), and write nothing.
 
-    The text has the format, the roles of columns, the counts and the first sentences. The same
-    warnings and errors are given, and nothing is written.
+    You get the same warnings and errors as from [`from_corpus`](#from_corpus).
+
+    Args:
+        corpus: A file or folder, a list of them, or data in memory.
+        view: [The sequence of symbols](treebanks.md#views) that become tokens. By default
+            `"words"`.
+        where: An SQL condition that chooses the sentences to keep, such as `"length < 50"`.
+        **options: The arguments of [`from_corpus`](#from_corpus) that say how to read the corpus,
+            such as `format`, `field` and `word`.
+
+    Returns:
+        The text that `actstore ingest --dry-run` prints: the format, the roles of the columns, the
+        counts and the first sentences.
+
+    Example:
+        print(actstore.preview_corpus("actstore-demo/synthetic.mrg"))
     """
     known = inspect.signature(Corpus).parameters.keys() - {"corpus", "follows"}
     if strays := sorted(options.keys() - known):

@@ -13,10 +13,22 @@ from actstore.ingest.models.survey import survey
 
 
 def list_layers(model: Any, *, paths: bool = False, **options: Any) -> Result:
-    """What `Dataset.capture` can take from a model: the columns layer, units and source.
+    """List [the layers](models.md) that you can capture from a model.
 
-    Without `paths`, dotted module paths and the layers inside blocks, such as resid_mid0, are left
-    out where the model has named layers. Other options are those of `capture`.
+    Args:
+        model: A name on the Hugging Face Hub, a folder or a torch module.
+        paths: Also list every module by its dotted path, and [the layers inside each
+            block](models.md#inside-a-block). By default these are left out if the model has named
+            layers.
+        **options: Options of [`capture`](#datasetcapture), such as `revision` or
+            `trust_remote_code`.
+
+    Returns:
+        A [`Result`](#result) with the columns `layer`, its number of `units`, and its `source` in
+        the model.
+
+    Example:
+        actstore.list_layers("distilbert/distilgpt2")
     """
     if hasattr(model, "named_modules"):  # it will read no text
         options = {"tokenizer": list, **options}

@@ -7,6 +7,7 @@ from typing import Any
 
 from actstore._dataset.dataset import Dataset
 from actstore.common.aliases import Names, UnitsArgument
+from actstore.common.docstrings import shared_arguments
 from actstore.common.errors import ActstoreError, inert, warn
 from actstore.common.files import PathLike, local_path
 from actstore.common.progress import progress_bar
@@ -22,10 +23,14 @@ StorageOptions = Mapping[str, Any] | None
 
 @dataclass(frozen=True, repr=False)
 class Verification:
-    """What `verify` found. It prints as a report, and is true if nothing is damaged.
+    """What [`verify`](#verify) found. It prints as a report, and is true if nothing is damaged.
 
-    Each of `damage` has a `file`, `first_token`, `last_token` and `problem`. `unfinished` names
-    the layers and columns of a capture that has yet to end, which were not checked.
+    Attributes:
+        store: The store's path or URL.
+        damage: A list of what is damaged. Each item has a `file`, the `first_token` and
+            `last_token` that it affects, and the `problem`.
+        finished: Whether the store is finished, including any capture.
+        unfinished: The layers and columns of an unfinished capture. These were not checked.
     """
 
     store: str
@@ -35,6 +40,7 @@ class Verification:
 
     @property
     def ok(self) -> bool:
+        """Whether nothing is damaged."""
         return not self.damage
 
     def __bool__(self) -> bool:
@@ -57,12 +63,24 @@ class Verification:
         return "\n".join(map(inert, lines))
 
 
+@shared_arguments
 def verify(
     store: PathLike | Dataset, *, storage_options: StorageOptions = None, progress: bool = True
 ) -> Verification:
-    """Read and check every tile and table of a store, local or remote, and report all damage.
+    """[Check every file](sharing.md#verifying) of a store, and report all the damage.
 
-    Only a store that cannot be reached, or whose manifest is damaged, raises an error.
+    It raises an error only if the store cannot be reached, or its manifest cannot be read.
+
+    Args:
+        store: A path, a URL or a `Dataset`.
+        {storage_options}
+        {progress}
+
+    Returns:
+        A [`Verification`](#verification).
+
+    Example:
+        assert actstore.verify("actstore-demo/demo.acts").ok
     """
     opened = Store(store._place if isinstance(store, Dataset) else locate(store, storage_options))
     size = sum(layer.nbytes for layer in opened.all_layers.values())
@@ -74,6 +92,7 @@ def verify(
     return Verification(str(opened.root), damage, opened.manifest.finished and not begun, begun)
 
 
+@shared_arguments
 def copy(
     source: PathLike | Dataset,
     destination: PathLike,
@@ -88,12 +107,33 @@ def copy(
     destination_options: StorageOptions = None,
     progress: bool = True,
 ) -> Dataset:
-    """Copy a store to a new folder or URL, with a dataset card, and return the copy.
+    """[Copy a store](sharing.md#copying), or part of one, to publish or download it.
 
-    The same call resumes. `layers` are names or globs, `units` are for each of them or a dict by
-    layer, and `where` chooses tokens; units and tokens then count from 0 again. `dtype` "float16",
-    "bfloat16" or "int8" saves space, `compress` uses zstd, and `licence` goes on the card.
-    `storage_options` are for the source's URL, and `destination_options` for the other.
+    The copy gets a dataset card. If copying stops, the same call resumes.
+
+    Args:
+        source: The store to copy: a path, a URL or a `Dataset`.
+        destination: A new folder, or a URL that you can write to.
+        layers: Names of layers or globs, in a list or separated by commas. By default all layers
+            are copied, and with `[]` only the tables.
+        units: The units to copy from each layer, as a number, a list or a slice, or a dict of these
+            by layer. They keep their order, and count from 0 again in the copy.
+        where: An SQL condition over `tokens`. Only the tokens that match it are copied, and their
+            ids count from 0 again.
+        dtype: [The type to store](writing.md#storing-less): `"float32"`, `"float16"`, `"bfloat16"`
+            or `"int8"`. By default each layer keeps its type.
+        compress: Compress the layers with zstd. The copy is a little smaller, and slower to read.
+        licence: A licence for the dataset card, such as `"cc-by-4.0"`.
+        storage_options: Options for the file system of [the source's
+            URL](sharing.md#opening-a-url).
+        destination_options: Options for the file system of the destination's URL.
+        {progress}
+
+    Returns:
+        The copy, as a [`Dataset`](#dataset).
+
+    Example:
+        actstore.copy(ds, "small.acts", layers="c", where="split = 'test'", dtype="float16")
     """
     if not isinstance(licence, str | None):
         raise ActstoreError(f"`licence` is {licence!r}. Give a text such as 'cc-by-4.0'.")
@@ -107,6 +147,7 @@ def copy(
     return Dataset(destination, storage_options=destination_options)
 
 
+@shared_arguments
 def export(
     store: PathLike | Dataset,
     out: PathLike,
@@ -118,11 +159,28 @@ def export(
     storage_options: StorageOptions = None,
     progress: bool = True,
 ) -> Path:
-    """Write a store as the file `out`, whose suffix says how, and return its path.
+    """[Write a store as one file](sharing.md#exporting) that other programs can read.
 
-    .parquet: `tokens`, with a list for each layer. .duckdb: the tables, without layers. .npy: one
-    layer [token, unit]. .npz: the layers and `token_id`. `layers`, `units` and `where` are as in
-    `copy`, but token ids stay as they are. Of a sparse layer, .parquet and .npz hold the non-zeros.
+    Args:
+        store: A path, a URL or a `Dataset`.
+        out: The file to write. Its suffix chooses the format. `.parquet` holds `tokens`, with a
+            list for each layer, and `.duckdb` the tables without layers. `.npy` holds one layer
+            `[token, unit]`, and `.npz` the layers and `token_id`. For a sparse layer, `.parquet`
+            and `.npz` hold only the values that are not zero.
+        layers: Names of layers or globs, in a list or separated by commas. By default all layers.
+        units: The units to write from each layer, as a number, a list or a slice, or a dict of
+            these by layer. They are taken in ascending order, each once.
+        where: An SQL condition over `tokens`. Only the tokens that match it are written, and they
+            keep their ids.
+        overwrite: Replace a file at `out`.
+        {storage_options}
+        {progress}
+
+    Returns:
+        The path of the file.
+
+    Example:
+        actstore.export(ds, "nouns.parquet", layers="c", where="pos = 'NN'")
     """
     from actstore.queries.export.files import write_file
 

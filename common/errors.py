@@ -23,14 +23,14 @@ def inert_lines(text: str) -> str:
 
 
 class ActstoreError(Exception):
-    """Something that the user can put right. The message gives the place, cause and remedy."""
+    """The error for anything that you can put right. It names the place, cause and remedy."""
 
     def __str__(self) -> str:
         return inert_lines(super().__str__())
 
 
 class ActstoreWarning(UserWarning):
-    """Something that did not stop the work but may matter to its result."""
+    """A `UserWarning` about something that did not stop the work, but may affect its result."""
 
 
 def warn(message: str) -> None:

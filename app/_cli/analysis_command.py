@@ -12,13 +12,18 @@ from actstore._cli.options import (
     cli,
     memory_limit,
     output_options,
+    plot,
     scheduler,
     together,
     where,
 )
 
 group = click.option(
-    "--group", metavar="SQL", multiple=True, help="Tokens that stay together.  [default: sentences]"
+    "--group",
+    metavar="SQL",
+    multiple=True,
+    help="An expression for the groups of tokens that intervals and tests resample, such as "
+    "`document_id`. It can be repeated.  [default: sentences]",
 )
 
 
@@ -51,7 +56,7 @@ def analysis(
                 click.argument("store"),
                 *specific,
                 where,
-                click.option("--plot", metavar="FILE", help="Also draw it, as PNG, PDF or SVG."),
+                plot,
                 output_options,
                 memory_limit,
                 scheduler,

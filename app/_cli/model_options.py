@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from actstore._cli.options import pairs, together
+from actstore._cli.options import dtype, pairs, together
 
 
 def _bos_id_as_bos(command: Callable[..., None]) -> Callable[..., None]:
@@ -81,67 +81,253 @@ def _gather_edits(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
+batch_tokens = click.option(
+    "--batch-tokens",
+    type=int,
+    help="The most pieces (subword tokens) in a batch.  [default: 1,024 on a CPU and 16,384 on "
+    "a GPU, or fewer for a very wide layer]",
+)
 ablation_options = together(
-    click.option("--ablate-to", default="zero", help="zero, or the stored layer's mean."),
-    click.option("--edit-where", metavar="SQL", help="Edit only the tokens that fit."),
+    click.option(
+        "--ablate-to",
+        default="zero",
+        help="What ablated units are set to: `zero`, or their `mean` in the stored layer.",
+    ),
+    click.option(
+        "--edit-where",
+        metavar="SQL",
+        help="Edit the model only at the tokens that match this condition.",
+    ),
 )
 
 loading_options = together(
-    click.option("--revision", help="A branch, tag or commit on the Hub."),
-    click.option("--tokenizer", metavar="NAME", help="If the model has none of its own."),
-    click.option("--trust-remote-code", is_flag=True, help="Run code that comes with the model."),
-    click.option("--allow-pickle", is_flag=True, help="Load weights that are not safetensors."),
-    click.option("--device", help="Such as cpu, cuda:1 or mps.  [default: cuda if there is one]"),
-    click.option("--compute-dtype", metavar="TYPE", help="Such as bfloat16.  [default: float32]"),
+    click.option("--revision", help="A branch, tag or commit of a model on the Hub."),
+    click.option(
+        "--tokenizer",
+        metavar="NAME",
+        help="The name or folder of a tokenizer, for a model that has none.",
+    ),
+    click.option(
+        "--trust-remote-code", is_flag=True, help="Allow code that comes with the model to run."
+    ),
+    click.option(
+        "--allow-pickle",
+        is_flag=True,
+        help="Allow pickled weights, which can run code when they are loaded.",
+    ),
+    click.option(
+        "--device",
+        help="Where the model runs, such as `cpu`, `cuda:1` or `mps`.  [default: cuda if there is "
+        "a GPU, or else cpu]",
+    ),
+    click.option(
+        "--compute-dtype",
+        metavar="TYPE",
+        help="The type that the model computes in: `float32`, `bfloat16`, `float16` or `float64`. "
+        " [default: float32]",
+    ),
 )
 
 capture_options = together(
-    click.option("--layers", metavar="A,B", help="Names, paths or globs; see `actstore layers`."),
-    click.option("--prefix", default="", help="Name the layers PREFIX_block0 and so on."),
-    click.option("--dtype", default="float32", help="float32, float16, bfloat16 or int8."),
-    click.option("--pool", help="Of a word's pieces: last, first, mean or none.  [default: last]"),
+    click.option(
+        "--layers",
+        metavar="A,B",
+        help="The [layers](models.md) to store: names, dotted module paths or globs, or `''` for "
+        "none. `actstore layers` lists what a model offers.",
+    ),
+    click.option(
+        "--prefix",
+        default="",
+        show_default=False,
+        help="A prefix for the new layers and columns. With `a`, `block0` is stored as `a_block0`.",
+    ),
+    dtype,
+    click.option(
+        "--pool",
+        help="How [a word's pieces](models.md#alignment) (its subword tokens) become one vector: "
+        "`last`, `first` or `mean`. In `ingest`, `none` gives each piece its own row.  [default: "
+        "last]",
+    ),
     click.option(
         "--per",
         metavar="sentence",
-        help="Store one vector each. --pool may then also be max, or in a chat header_end, "
-        "turn_end or prompt_end.",
+        help="Store [one vector for each sentence](models.md#some-tokens-or-whole-sentences). "
+        "`--pool` then takes the `last`, `first`, `mean` or `max` of its pieces, or [in a "
+        "chat](chats.md#one-vector-for-each-conversation-or-message) its `header_end`, `turn_end` "
+        "or `prompt_end`.",
     ),
-    click.option("--surprisal", is_flag=True, help="Also store each token's, in nats."),
-    click.option("--surprisal-corrected", is_flag=True, help="With the end of the word counted."),
-    click.option("--pll", is_flag=True, help="Store a masked model's pseudo-log-likelihood."),
-    click.option("--pll-word-l2r", is_flag=True, help="Likewise, masking the rest of the word."),
-    click.option("--lens", is_flag=True, help="Store the surprisal as read from each block."),
-    click.option("--prediction", is_flag=True, help="Also store its guess after each token."),
-    click.option("--context", default="sentence", help="What it reads: sentence or document."),
     click.option(
-        "--window", type=int, help="The most pieces read at once.  [default: the model's]"
+        "--surprisal",
+        is_flag=True,
+        help="Add a column with each token's [surprisal](surprisal.md), in nats.",
     ),
-    click.option("--bos", is_flag=True, help="Read a start token, if the tokenizer adds none."),
-    click.option("--bos-id", type=int, metavar="ID", help="Likewise, if it names no start token."),
+    click.option(
+        "--surprisal-corrected",
+        is_flag=True,
+        help="Add a column of surprisal with [the word-boundary "
+        "correction](surprisal.md#the-word-boundary-correction).",
+    ),
+    click.option(
+        "--pll",
+        is_flag=True,
+        help="Add a column with a masked model's "
+        "[pseudo-log-likelihood](surprisal.md#masked-models), and store no layers.",
+    ),
+    click.option(
+        "--pll-word-l2r",
+        is_flag=True,
+        help="Add a column of pseudo-log-likelihood for which the rest of each word is masked "
+        "too, and store no layers.",
+    ),
+    click.option(
+        "--lens",
+        is_flag=True,
+        help="Store [the logit lens](surprisal.md#the-logit-lens): the surprisal as read from "
+        "each block. Other layers are then stored only if `--layers` names them.",
+    ),
+    click.option(
+        "--prediction",
+        is_flag=True,
+        help="Add a column with the model's likeliest guess after each token.",
+    ),
+    click.option(
+        "--context",
+        default="sentence",
+        help="What the model [reads as one text](models.md#context): each `sentence` or each "
+        "`document`.",
+    ),
+    click.option(
+        "--window",
+        type=int,
+        help="The most pieces that the model reads at once.  [default: the model's limit]",
+    ),
+    click.option(
+        "--bos",
+        is_flag=True,
+        help="Read the tokenizer's start token first, if it adds none itself.",
+    ),
+    click.option(
+        "--bos-id",
+        type=int,
+        metavar="ID",
+        help="Read the token with this id first. Use it for a tokenizer that names no start "
+        "token, such as Qwen's.",
+    ),
     _bos_id_as_bos,
-    click.option("--eos", is_flag=True, help="Read an end token, if the tokenizer adds none."),
-    click.option("--special-tokens", is_flag=True, help="Read those in the text as such."),
-    click.option("--normalise-spaces", is_flag=True, help="Read any run of spaces as one space."),
-    click.option("--chat-template", metavar="FILE", help="Or none.  [default: the tokenizer's]"),
-    click.option("--generation-prompt", is_flag=True, help="Read it after a chat's last question."),
-    click.option("--sae", multiple=True, metavar="NAME=PATH", help="Store an SAE's features."),
-    click.option("--sae-hook", multiple=True, metavar="NAME=LAYER", help="What that SAE reads."),
-    click.option("--sae-center", multiple=True, metavar="NAME[=no]", help="Centre its input."),
-    click.option("--sae-scale", multiple=True, metavar="NAME=X", help="Multiply its input."),
+    click.option(
+        "--eos", is_flag=True, help="Read the tokenizer's end token last, if it adds none itself."
+    ),
+    click.option(
+        "--special-tokens",
+        is_flag=True,
+        help="Read special tokens that the text spells out as those tokens, as [a rendered "
+        "chat](chats.md#chats-that-are-already-rendered) needs.",
+    ),
+    click.option(
+        "--normalise-spaces",
+        is_flag=True,
+        help="Read each run of [spaces](models.md#white-space), including tabs and no-break "
+        "spaces, as one plain space.",
+    ),
+    click.option(
+        "--chat-template",
+        metavar="FILE",
+        help="Read [conversations](chats.md) through this template. With `none`, each message is "
+        "read as plain text.  [default: the tokenizer's]",
+    ),
+    click.option(
+        "--generation-prompt",
+        is_flag=True,
+        help="Also read the header of an answer, after a conversation that does not end with an "
+        "answer.",
+    ),
+    click.option(
+        "--sae",
+        multiple=True,
+        metavar="NAME=PATH",
+        help="Store [an SAE's features](features.md) as the sparse layer NAME. Repeat it for "
+        "several SAEs. Other layers are then stored only if `--layers` names them.",
+    ),
+    click.option(
+        "--sae-hook",
+        multiple=True,
+        metavar="NAME=LAYER",
+        help="The layer that the SAE NAME reads, if [its files do not "
+        "say](features.md#what-the-files-do-not-say).",
+    ),
+    click.option(
+        "--sae-center",
+        multiple=True,
+        metavar="NAME[=no]",
+        help="Subtract each vector's own mean before the SAE NAME reads it. `NAME=no` switches "
+        "this off.",
+    ),
+    click.option(
+        "--sae-scale",
+        multiple=True,
+        metavar="NAME=X",
+        help="Multiply the input of the SAE NAME by the factor X.",
+    ),
     _gather_saes,
-    click.option("--top-tokens", default=10, help="To keep, that each feature promotes most."),
-    click.option("--attention", metavar="A,B", help="Store the attention of these blocks."),
-    click.option("--attention-top-k", type=int, metavar="K", help="Only each head's K heaviest."),
-    click.option("--attention-threshold", type=float, metavar="X", help="Only weights from X up."),
-    click.option("--ablate", multiple=True, metavar="LAYER:A,B", help="Switch these units off."),
-    click.option("--steer", multiple=True, metavar="LAYER=FILE", help="Add it; or LAYER:UNIT=X."),
-    click.option("--steer-by", default=1.0, help="Multiply what is added."),
-    click.option("--patch", multiple=True, metavar="LAYER=STORED", help="Put its values in."),
-    click.option("--patch-from", metavar="SQL", help="Those of this token_id."),
+    click.option(
+        "--top-tokens",
+        default=10,
+        help="How many of the [tokens that each feature promotes](features.md#promoted-tokens) "
+        "and suppresses to keep, or 0 for none.",
+    ),
+    click.option(
+        "--attention",
+        metavar="A,B",
+        help="Store the [attention](attention.md) of these blocks, such as `block*`. Other layers "
+        "are then stored only if `--layers` names them.",
+    ),
+    click.option(
+        "--attention-top-k",
+        type=int,
+        metavar="K",
+        help="[Keep only](attention.md#storing-less) the K heaviest weights for each token and "
+        "head.",
+    ),
+    click.option(
+        "--attention-threshold",
+        type=float,
+        metavar="X",
+        help="Keep only the attention weights of X or more.",
+    ),
+    click.option(
+        "--ablate",
+        multiple=True,
+        metavar="LAYER:A,B",
+        help="[Switch off these units](edits.md) while the model runs. LAYER alone means the "
+        "whole layer. Repeat it for several layers.",
+    ),
+    click.option(
+        "--steer",
+        multiple=True,
+        metavar="LAYER=FILE",
+        help="Add the vector in FILE to a layer, or with `LAYER:UNIT=X` add amounts to single "
+        "units. Repeat it for several layers.",
+    ),
+    click.option("--steer-by", default=1.0, help="A factor for what `--steer` adds."),
+    click.option(
+        "--patch",
+        multiple=True,
+        metavar="LAYER=STORED",
+        help="Replace a layer's values with those of the stored layer STORED, or with "
+        "`LAYER:A,B=STORED` only some units. Repeat it for several layers.",
+    ),
+    click.option(
+        "--patch-from",
+        metavar="SQL",
+        help="An expression for the `token_id` whose stored values a token is patched with.  "
+        "[default: its own]",
+    ),
     _gather_edits,
     ablation_options,
-    click.option("--untrained", is_flag=True, help="Draw new weights, for a baseline."),
-    click.option("--seed", default=0, help="For those weights."),
-    click.option("--batch-tokens", type=int, help="The most pieces in a batch."),
+    click.option(
+        "--untrained", is_flag=True, help="Replace the weights with new random ones, as a baseline."
+    ),
+    click.option("--seed", default=0, help="The seed of the random weights of `--untrained`."),
+    batch_tokens,
     loading_options,
 )

@@ -6,25 +6,49 @@ from typing import Any
 
 import click
 
+from actstore._cli.help import Group
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+
+@click.group(
+    cls=Group, context_settings={"help_option_names": ["-h", "--help"], "show_default": True}
+)
 @click.version_option(package_name="actstore")
 def cli() -> None:
-    """Store a model's per-token activations and query them in SQL."""
+    """Store a model's per-token activations and query them in SQL.
+
+    Data goes to standard output, and progress and warnings go to standard error. If something is
+    wrong, a command ends with a message and a non-zero exit status.
+
+    STORE is always a store's folder or [its URL](sharing.md#opening-a-url). To read about one
+    command, run `actstore COMMAND --help`.
+    """
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return lambda command: functools.reduce(lambda c, add: add(c), reversed(options), command)
 
 
-skip_bad = click.option("--skip-bad", is_flag=True, help="Leave out what is malformed, and go on.")
-encoding = click.option("--encoding", help="Of the files, if not Unicode or Windows-1252.")
-overwrite = click.option("--overwrite", is_flag=True, help="Replace an earlier run's output.")
-where = click.option("--where", metavar="SQL", help="Only the tokens that fit.")
+where = click.option(
+    "--where",
+    metavar="SQL",
+    help="Use only the tokens that match this condition, such as \"pos = 'NN'\".",
+)
+plot = click.option(
+    "--plot",
+    metavar="FILE",
+    help="Also [draw the answer](analyses.md#figures-and-tables), as PNG, PDF or SVG.",
+)
+dtype = click.option(
+    "--dtype",
+    default="float32",
+    help="How values are [stored on disk](writing.md#storing-less): `float32`, `float16`, "
+    "`bfloat16` or `int8`.",
+)
 memory_limit = click.option(
     "--memory-limit",
     metavar="SIZE",
-    help="Such as 4GB.  [default: 512MiB a core and at least 1GiB, but at most half the memory]",
+    help="The most [working memory](sql.md#memory) for a query, such as `4GB`.  [default: "
+    "512MiB a core and at least 1GiB, but at most half the memory]",
 )
 
 
@@ -37,7 +61,12 @@ def _units(context: click.Context, parameter: click.Parameter, text: str | None)
         raise click.BadParameter("give numbers with commas between them, such as 3,17.") from None
 
 
-units = click.option("--units", metavar="A,B", callback=_units, help="Only these units.")
+units = click.option(
+    "--units",
+    metavar="A,B",
+    callback=_units,
+    help="Use only these units, such as `3,17`.  [default: all]",
+)
 
 
 def _connect(context: click.Context, parameter: click.Parameter, address: str | None) -> None:
@@ -52,7 +81,7 @@ scheduler = click.option(
     metavar="ADDRESS",
     callback=_connect,
     expose_value=False,
-    help="Work on this dask cluster.",
+    help="Run on the [dask cluster](cluster.md) whose scheduler is at this address.",
 )
 
 
@@ -61,11 +90,22 @@ output_options = together(
         "--format",
         type=click.Choice(["table", "csv", "json", "jsonl", "parquet", "latex"]),
         default="table",
+        help="How to print the answer. `json` is a list of objects, and `latex` a [LaTeX "
+        "table](analyses.md#figures-and-tables). Every format but `table` has all rows, and every "
+        "format but `table` and `latex` has all digits.",
     ),
     click.option(
-        "--raw", is_flag=True, help="In CSV, do not guard text that looks like a formula."
+        "--raw",
+        is_flag=True,
+        help="In CSV, write text exactly as it is. By default, text that starts with `=`, `+`, "
+        "`-` or `@` gets a leading `'`, so that a spreadsheet does not run it as a formula.",
     ),
-    click.option("--max-rows", type=click.IntRange(0), default=100, help="Of the table format."),
+    click.option(
+        "--max-rows",
+        type=click.IntRange(0),
+        default=100,
+        help="The most rows that the format `table` shows.",
+    ),
 )
 
 

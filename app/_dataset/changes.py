@@ -5,14 +5,19 @@ from contextlib import ExitStack
 from typing import Any, Self
 
 from actstore._dataset.capturing import Capturing
+from actstore.common.docstrings import shared_arguments
 from actstore.common.errors import ActstoreError
 from actstore.common.files import PathLike
 from actstore.store.format.manifest import as_json
 
 
 class Changes(Capturing):
-    """Each commits all of its work or none, as queries see it, and returns the store."""
+    """These methods change the store, and return the same `Dataset`, so you can chain them.
 
+    Queries see either [all of a change or none of it](durability.md).
+    """
+
+    @shared_arguments
     def add_layer(
         self,
         name: str,
@@ -22,20 +27,29 @@ class Changes(Capturing):
         provenance: Mapping[str, Any] | None = None,
         progress: bool = True,
     ) -> Self:
-        """Store an array [token, unit] as a layer, and return the store.
+        """Store [an array of your own](adding.md#layers) as a new layer.
 
-        `values` is a NumPy, torch, HDF5 or Zarr array with a row for each token, or an iterable of
-        such arrays that cover the tokens in order. NaN marks a missing activation. A SciPy sparse
-        array or a sparse tensor gives a sparse layer.
+        Args:
+            name: The name of the new layer.
+            values: A NumPy, torch, HDF5 or Zarr array `[token, unit]` with a row for each token, or
+                an iterable of such arrays that cover the tokens in order. NaN marks a missing
+                activation. A SciPy sparse array or a sparse tensor makes [a sparse
+                layer](writing.md#sparse-layers). A `Result`, DataFrame or Arrow table with
+                `token_id` and a column of vectors makes a layer for just those tokens, which is
+                NULL at the others.
+            {dtype}
+            {provenance}
+            {progress}
 
-        It may also be a Result, a frame or an Arrow table with `token_id` and a column of vectors.
-        The layer then holds only those tokens, and is NULL at the others.
+        Example:
+            ds.add_layer("noise", numpy.random.normal(size=(len(ds), 8)))
         """
         from actstore.store.write.add_layer import add_layer
 
         add_layer(self._writable().store, name, values, dtype, as_json(provenance), progress)
         return self
 
+    @shared_arguments
     def derive(
         self,
         name: str,
@@ -46,12 +60,25 @@ class Changes(Capturing):
         overwrite: bool = False,
         progress: bool = True,
     ) -> Self:
-        """Store a function of `layers` as a layer, or if it gives single values as a column.
+        """Compute [a function of stored layers](analyses.md#writing-back), and store the result.
 
-        `function` gets an array [token, unit] of each layer. It may also be a torch module or a
-        method of one, a direction, a matrix, or the result of `probe` or `pca`. Tokens that lack
-        a value are NULL. `overwrite` replaces a column that was added earlier. An SAE from
-        `load_sae` gives a sparse layer of its features.
+        A vector for each token is stored as a layer, and a single value as a column. Tokens that
+        lack a value get NULL.
+
+        Args:
+            name: The name of the new layer or column.
+            function: A function that takes an array `[token, unit]` for each of `layers`. It can
+                also be a torch module or one of its methods, a direction, a matrix, a
+                [`Probe`](#probe) or a [`Projection`](#projection). An SAE from
+                [`load_sae`](#load_sae) gives a sparse layer of its features.
+            layers: The layers that the function reads. A probe or a projection reads its own layer
+                by default.
+            {dtype}
+            overwrite: Replace a column of this name that was added earlier.
+            {progress}
+
+        Example:
+            ds.derive("change", lambda c, before: c - before, ["c", "untrained_c"])
         """
         from actstore._dataset.recipes import as_sae, recipe_for
         from actstore.queries.derive.function import derive
@@ -67,6 +94,7 @@ class Changes(Capturing):
             derive(data, name, recipe, dtype, overwrite, progress)
         return self
 
+    @shared_arguments
     def annotate(
         self,
         columns: Mapping[str, Any] | None = None,
@@ -82,17 +110,30 @@ class Changes(Capturing):
         overwrite: bool = False,
         progress: bool = True,
     ) -> Self:
-        """Add token columns, spans or labels of units, without a model, and return the store.
+        """[Add columns, spans or labels of units](adding.md), without running a model.
 
-        Each of `columns` is an SQL expression, a function from a sentence's words to a value for
-        each, or an array with a value for each token. `table` is a table or file whose rows meet
-        tokens by the key columns `on`. `spans` is a table of spans, or a corpus file that has
-        some; `kind` names their kind. Rows that do not match the store are listed in an error, or
-        with `skip_bad` left out. `overwrite` replaces columns that were added earlier.
-        `labels` maps column names to files with a line of labels for each sentence.
+        Args:
+            columns: New columns of `tokens`, as a dict by name. Each is an SQL expression, a
+                function from a sentence's words to a value for each word, or an array with a value
+                for each token.
+            table: A table or a file with new columns, and with key columns that match its rows to
+                tokens.
+            on: The key columns of `table` or `spans`. By default they are detected.
+            labels: New columns from [files of labels](adding.md#a-file-of-labels), as a dict from a
+                name to a path. Each file has a line of labels for each sentence.
+            spans: New spans, as a table, a file, or a corpus that has spans.
+            kind: The kind of the new spans. By default the kind that their source gives.
+            units: [Labels of units](adding.md#labels-of-units), as a table, a file or a folder. It
+                has the columns `layer` and `unit` and new ones such as `label`, or holds
+                Neuronpedia's explanations.
+            layer: The layer that all the rows of `units` are for.
+            skip_bad: Leave out rows that do not match the store. By default they are listed in an
+                error.
+            overwrite: Replace columns that were added earlier, or the labels of the listed units.
+            {progress}
 
-        `units` is a table or file with `layer`, `unit` and new columns such as `label`, or
-        Neuronpedia's explanations. `layer` says which layer all of its rows are for.
+        Example:
+            ds.annotate({"is_noun": "pos = 'NN'"})
         """
 
         from actstore.ingest.corpus.files.unit_tables import unit_table
@@ -129,10 +170,17 @@ class Changes(Capturing):
         )
         return self
 
+    @shared_arguments
     def drop(self, *names: str, progress: bool = True) -> Self:
-        """Delete layers, or columns that were added, and return the store.
+        """[Delete](durability.md#dropping-and-renaming) layers, or columns that were added.
 
-        Naming a layer of an unfinished capture gives up that whole capture, also on S3.
+        Args:
+            *names: The layers and columns to delete. Naming a layer of an unfinished capture gives
+                up that whole capture, which also works on S3.
+            {progress}
+
+        Example:
+            ds.drop("change", "is_noun")
         """
         from actstore.common.progress import say
         from actstore.store.write.extension import drop
@@ -148,11 +196,18 @@ class Changes(Capturing):
         say(f"Dropped {', '.join(gone) or 'nothing'}.", progress)
         return self
 
+    @shared_arguments
     def index(self, layers: str | Sequence[str] = "*", *, progress: bool = True) -> Self:
-        """List each unit's highest and lowest tokens anew, and return the store.
+        """Rebuild [the index](sql.md#a-units-top-tokens) of each unit's highest and lowest tokens.
 
-        Top tokens and conditions such as `c[17] > 9` then need no scan. New dense layers get this
-        index by themselves, so it is for those that an older actstore wrote or appended to.
+        With the index, a unit's top tokens and conditions such as `c[17] > 9` need no scan. New
+        layers are indexed automatically, so you need this only for layers that an older version of
+        actstore wrote or appended to.
+
+        Args:
+            layers: Names of layers or globs, in a list or separated by commas. Only dense layers
+                are indexed.
+            {progress}
         """
         from actstore.common.progress import say
         from actstore.store.write.extension import index
@@ -164,7 +219,12 @@ class Changes(Capturing):
         return self
 
     def rename(self, old: str, new: str) -> Self:
-        """Give a layer another name, and return the store."""
+        """Give a layer another name.
+
+        Args:
+            old: The layer's present name.
+            new: Its new name.
+        """
         from actstore.store.write.extension import rename
 
         rename(self._writable().store, old, new)

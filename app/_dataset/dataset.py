@@ -11,6 +11,7 @@ from actstore._dataset.changes import Changes
 from actstore._dataset.info import describe, format_info
 from actstore._results.result import Result
 from actstore.common.aliases import Names
+from actstore.common.docstrings import shared_arguments
 from actstore.common.errors import ActstoreError, warn
 from actstore.common.files import PathLike
 from actstore.store.io import locate
@@ -24,23 +25,38 @@ if TYPE_CHECKING:
     from actstore.queries.export.sentence_batches import SentenceBatches
 
 
+@shared_arguments
 def open(
     path: PathLike,
     *,
     memory_limit: int | str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> "Dataset":
-    """Open the store at `path`: a folder, or a URL such as https://, s3:// or hf://.
+    """Open a store, to query it or add to it.
 
-    `memory_limit`, such as "4GB", sizes a query's working memory. The default is 512 MiB a core
-    and at least 1 GiB, but at most half of what the machine, its cgroups and SLURM allow.
-    `storage_options` are for the URL's file system, such as {"anon": True}.
+    Args:
+        path: The store's folder, or [its URL](sharing.md#opening-a-url), which may start with
+            `https://`, `s3://` or `hf://`.
+        memory_limit: How much [working memory](sql.md#memory) a query may use, in bytes or as a
+            text such as `"4GB"`. The default is 512 MiB for each core and at least 1 GiB, but at
+            most half of what the machine, its cgroups and SLURM allow.
+        {storage_options}
+
+    Returns:
+        The store, as a [`Dataset`](#dataset).
+
+    Example:
+        ds = actstore.open("actstore-demo/demo.acts")
     """
     return Dataset(path, memory_limit=memory_limit, storage_options=storage_options)
 
 
 class Dataset(Analyses, Changes):
-    """A store; see `open`. Each call sees what was committed when the call began."""
+    """An open store, as [`open`](#open) and [`from_corpus`](#from_corpus) return it.
+
+    `len(ds)` is the number of tokens, and `print(ds)` shows the same summary as `actstore info`.
+    Each call sees the data that was committed when the call began.
+    """
 
     def __init__(
         self,
@@ -57,12 +73,12 @@ class Dataset(Analyses, Changes):
 
     @property
     def path(self) -> Path | str:
-        """The folder, or the URL without its credentials."""
+        """The store's folder, or its URL without any credentials."""
         return self._place.root
 
     @property
     def layers(self) -> dict[str, int]:
-        """Each layer's name and number of units."""
+        """A dict from the name of each layer to its number of units."""
         return {name: layer.spec.units for name, layer in Store(self._place).layers.items()}
 
     def __len__(self) -> int:
@@ -73,7 +89,22 @@ class Dataset(Analyses, Changes):
         return format_info(self.info())
 
     def info(self) -> dict[str, Any]:
-        """The tables, columns, layers and provenance, as JSON values. Reads no activations."""
+        """Describe the store in a dict of JSON values, without reading any activations.
+
+        Keys of the dict:
+            path, format_version, finished, provenance: Where the store is, and what [its
+                manifest](format.md#the-manifest) says about it.
+            tables: For each table, its number of `rows` and the type of each of its `columns`.
+            layers: For each layer, its `units`, `dtype`, `sparse`, `tokens`, `nonzeros` (None if it
+                is dense), `bytes` and `provenance`. `rounding` is the recorded error of storing it
+                in that type, or None. `unit_columns` names its columns in the table `units`.
+            attention: For each block with [attention](attention.md), its `name` in the store,
+                `heads`, `dtype`, `tokens`, `pairs` (of a token and a key), `bytes` and
+                `provenance`.
+            stale: The layers and columns that lack values for [appended text](adding.md#more-text),
+                each with advice on how to refresh it.
+            unfinished: None, or the `names`, `rows_done` and `provenance` of an unfinished capture.
+        """
         return describe(Store(self._place))
 
     def sql(
@@ -83,10 +114,19 @@ class Dataset(Analyses, Changes):
         *,
         tables: Mapping[str, Any] | None = None,
     ) -> Result:
-        """Run a query in DuckDB's dialect over tokens, sentences, spans and activations.
+        """Run one [SQL query](sql.md) on the store's tables, in DuckDB's dialect.
 
-        `params` is a list for ? or a dict for $name. `tables` names DataFrames, Arrow tables or
-        Results that the query may use. Subscripts on vectors count from 0.
+        Args:
+            query: The text of the query. Units count from 0, so `c[0]` is the first unit of `c`.
+            params: Values for the query's parameters: a list for `?`, or a dict for `$name`.
+            tables: Your own tables for the query to use, as a dict from a name to a DataFrame, an
+                Arrow table or a `Result`.
+
+        Returns:
+            The answer, as a [`Result`](#result).
+
+        Example:
+            ds.sql("SELECT pos, avg(c[17]) FROM tokens WHERE split = ? GROUP BY pos", ["test"])
         """
         from actstore.queries.sql.run.answer_size import check_answer_size
         from actstore.queries.sql.run.query import run
@@ -100,6 +140,7 @@ class Dataset(Analyses, Changes):
         )
         return result
 
+    @shared_arguments
     def batches(
         self,
         layers: Names,
@@ -109,16 +150,33 @@ class Dataset(Analyses, Changes):
         where: str | None = None,
         seed: int = 0,
     ) -> "Batches":
-        """A torch IterableDataset of shuffled batches: dicts of token_id, `columns` and `layers`.
+        """Read the tokens in [shuffled batches](batches.md#tokens), to train a model of your own.
 
-        Each token that fits `where` and lacks no value comes once an epoch, also across the
-        workers of a DataLoader(batch_size=None). Call its `set_epoch` for another order. A sparse
-        layer comes as a sparse COO tensor.
+        Each token comes once in an epoch, even across the workers of a
+        `DataLoader(batches, batch_size=None)`. Tokens that lack a value in one of the layers are
+        left out.
+
+        Args:
+            {layers}
+            batch_size: The number of tokens in a batch.
+            columns: SQL expressions over `tokens` to include in each batch, such as labels.
+            {where}
+            seed: The seed of the shuffle.
+
+        Returns:
+            A torch `IterableDataset`. Each batch is a dict of tensors: `token_id`, the layers and
+            the `columns`. A sparse layer comes as a sparse COO tensor. The dataset has a `len()`,
+            its `set_epoch(epoch)` gives another order, and its `classes` lists the values of each
+            column of text.
+
+        Example:
+            batches = ds.batches("c", 256, columns="pos", where="split = 'train'")
         """
         from actstore.queries.export.batches import token_batches
 
         return token_batches(self._data(), layers, batch_size, columns, where, seed)
 
+    @shared_arguments
     def sentence_batches(
         self,
         layers: Names,
@@ -128,10 +186,25 @@ class Dataset(Analyses, Changes):
         where: str | None = None,
         seed: int = 0,
     ) -> "SentenceBatches":
-        """Like `batches`, but of whole sentences, padded to [sentence, token].
+        """Read [whole sentences](batches.md#whole-sentences) in shuffled, padded batches.
 
-        `mask` marks the tokens that fit `where` and lack no value; layers are 0 elsewhere. The
-        column `head` comes as a place in the sentence. `read(sentence_id)` gives chosen sentences.
+        Args:
+            {layers}
+            batch_size: The number of sentences in a batch.
+            columns: SQL expressions over `tokens` to include in each batch. The column `head` comes
+                as a position in the sentence.
+            where: An SQL condition over `tokens`. Tokens that do not match it are masked out.
+            seed: The seed of the shuffle.
+
+        Returns:
+            A torch `IterableDataset` with `len()`, `set_epoch(epoch)` and `classes`. Each batch is
+            a dict of `token_id`, `mask` and the `columns`, all `[sentence, token]`, and the layers,
+            `[sentence, token, unit]`. `mask` is true for the tokens that match `where` and lack no
+            value, and the layers are 0 elsewhere. The dataset's `read(sentence_id)` gives a batch
+            of the sentence with that id, or of a list of ids.
+
+        Example:
+            batch = ds.sentence_batches("c", columns="pos").read([7, 8])
         """
         from actstore.queries.export.sentence_batches import SentenceBatches
 
@@ -140,10 +213,20 @@ class Dataset(Analyses, Changes):
     def to_xarray(
         self, layers: Names | None = None, *, columns: Names | None = None
     ) -> "xarray.Dataset":
-        """Layers as lazy float32 arrays [token, unit], with token columns as coordinates.
+        """View layers as lazy xarray arrays, with the tokens' columns as coordinates.
 
-        The coordinates are loaded; `columns` chooses fewer. If the layers differ in width, the
-        second dimension is named unit_<width>.
+        Args:
+            layers: Names of layers or globs, in a list or separated by commas. By default all
+                layers.
+            columns: The columns to load as coordinates. By default all columns of `tokens`. Columns
+                of `sentences` are loaded only if you name them.
+
+        Returns:
+            An `xarray.Dataset` of lazy float32 arrays `[token, unit]`. If the layers differ in
+            width, the second dimension is named `unit_<width>`.
+
+        Example:
+            ds.to_xarray("c")["c"].groupby("pos").std().compute()
         """
         from actstore.queries.export.xarray_view import to_xarray
 

@@ -47,10 +47,19 @@ def demo(
     corpus: PathLike | None = None,
     overwrite: bool = False,
 ) -> "actstore.Dataset":
-    """Run the whole job in `directory`, print each step, and return the store that it made.
+    """Run the demo: train an LSTM on a treebank, capture it and query it. It needs no network.
 
-    The treebank is synthetic, unless `corpus` names a real one; malformed trees are skipped.
-    `overwrite` lets it replace the files of an earlier demo.
+    It prints each step, and leaves a treebank, a trained and an untrained model, a store and a
+    plot.
+
+    Args:
+        directory: The folder to work in.
+        corpus: A real treebank to use instead of the synthetic one. Malformed trees are skipped
+            with a warning.
+        overwrite: Replace the files of an earlier demo.
+
+    Returns:
+        The store that it made, as a [`Dataset`](#dataset).
     """
     folder = local_path(directory)
     _claim(folder, overwrite)

@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 
 
 class Probe(Result):
-    """A row for each layer and alpha; see `Dataset.probe`."""
+    """A [`Result`](#result) from [`Dataset.probe`](#datasetprobe) that holds the fitted probes.
+
+    It has a row of [scores](probing.md#scores) for each layer and alpha.
+    """
 
     _probes: "Probes"
 
@@ -40,9 +43,21 @@ class Probe(Result):
         where: str | None = None,
         group: Names | None = None,
     ) -> "Probe":
-        """Test these probes, as they are, on the layers of the same names in another store.
+        """[Test these probes on another store](probing.md#using-a-probe), without retraining them.
 
-        All the tokens that fit `where` are the test. `target` is by default the probe's own.
+        Args:
+            dataset: The other store. It needs layers with the same names and widths.
+            target: An SQL expression for the target in that store. By default the probe's own.
+            where: An SQL condition over that store's `tokens`. All the tokens that match it are the
+                test set.
+            group: SQL expressions for the groups of tokens that the intervals resample. By default
+                they resample sentences.
+
+        Returns:
+            A `Probe` with the scores on that store.
+
+        Example:
+            probe.score(actstore.open("other.acts"))
         """
         from actstore.queries.analyses.probes.transfer import score
 
@@ -53,10 +68,21 @@ class Probe(Result):
         return self._holding(score(self._probes, dataset._data(), target, where, group))
 
     def compare(self, other: "str | Probe | None" = None) -> Result:
-        """A paired test of each layer against another: the difference, its interval and p.
+        """Test whether one layer's probe is better than another's.
 
-        `other` is a layer's name, by default the best one's, or a probe of other layers with the
-        same test tokens. A layer with several rows is represented by its best.
+        It is [a paired test](probing.md#is-one-layer-better-than-another), and a layer with several
+        rows is represented by its best row.
+
+        Args:
+            other: What to compare each layer with: the name of one layer, or each layer of another
+                `Probe` with the same test tokens. By default the best layer.
+
+        Returns:
+            A row for each pair, with the columns `layer`, `other`, `metric`, their scores `test`
+            and `other_test`, the `difference`, its 95% interval `low` and `high`, `p` and `n_test`.
+
+        Example:
+            probe.compare("untrained_c")
         """
         from actstore.queries.analyses.probes.comparison import compare
 
@@ -69,9 +95,20 @@ class Probe(Result):
     def direction(
         self, layer: str | None = None, alpha: float | None = None, k: int | None = None
     ) -> "Array":
-        """The weights [unit] on raw activations of the best row that has this layer, alpha and k.
+        """Get the best probe's weights, as a direction in the layer's raw, unscaled activations.
 
-        They point to larger numbers, or to the later of two classes. More classes give a row each.
+        Args:
+            layer: Take the best probe of this layer.
+            alpha: Take the best probe with this strength of penalty.
+            k: Take the best k-sparse probe with this number of units.
+
+        Returns:
+            A NumPy vector over all units of the layer. It points towards larger numbers, or towards
+            the later of two classes. With more classes it is a matrix with a row for each class, in
+            ascending order.
+
+        Example:
+            ds.sql("SELECT word, list_dot_product(c, ?) FROM tokens", [probe.direction("c")])
         """
         trained = self._trained(layer, alpha, k)
         weights = _widened(trained.source, trained.fit.weights)
@@ -90,9 +127,16 @@ class Probe(Result):
     def to_sklearn(
         self, layer: str | None = None, alpha: float | None = None, k: int | None = None
     ) -> Any:
-        """The fitted estimator of the best row that has this layer, alpha and k.
+        """Get the best probe as a fitted scikit-learn estimator.
 
-        It takes the layer's raw activations, all units, and `coef_` is the probe's direction.
+        Args:
+            layer: Take the best probe of this layer.
+            alpha: Take the best probe with this strength of penalty.
+            k: Take the best k-sparse probe with this number of units.
+
+        Returns:
+            An estimator that takes all units of the layer, unscaled. Its `coef_` is the probe's
+            direction.
         """
         from sklearn import linear_model, neighbors
 
@@ -149,7 +193,11 @@ class Probe(Result):
 
 
 class Projection(Result):
-    """A row for each principal component; see `Dataset.pca`."""
+    """A [`Result`](#result) from [`Dataset.pca`](#datasetpca), with a row for each component.
+
+    Its columns are `component`, its `variance`, its `share` of the total variance, the `cumulative`
+    share, and the vector `axis`.
+    """
 
     _components: "Components"
     _data: "Data"
@@ -164,10 +212,25 @@ class Projection(Result):
         sample: int = 2000,
         seed: int = 0,
     ) -> Result:
-        """Coordinates pc0, pc1 and so on, which plot as a labelled scatter.
+        """Project tokens, or the PCA's groups, onto the components.
 
-        The points are the groups, if there were any and neither `label` nor `where` is given.
-        Otherwise they are a seeded sample of tokens.
+        If the PCA was of groups, those are the points, unless you give `label` or `where`.
+        Otherwise the points are a sample of tokens.
+
+        Args:
+            colour: An SQL expression that colours the points in the plot. A group gets its mean if
+                that is a floating-point number, and otherwise its commonest value.
+            label: An SQL expression that labels the tokens in the plot. By default the word.
+            where: An SQL condition for the tokens to sample from. By default the PCA's own.
+            sample: How many tokens to draw.
+            seed: The seed of the sample.
+
+        Returns:
+            A row for each point, with the coordinates `pc0`, `pc1` and so on. It plots as a
+            labelled scatter.
+
+        Example:
+            pca.points(colour="pos").plot()
         """
         from actstore.queries.analyses import projection
 
@@ -181,7 +244,7 @@ class Projection(Result):
         return Result._of(table, words.points, title, *shown)
 
     def to_sklearn(self) -> Any:
-        """A fitted PCA, whose `transform` takes the layer's raw activations, all units."""
+        """Get a fitted scikit-learn `PCA`, whose `transform` takes all units of the raw layer."""
         from sklearn.decomposition import PCA
 
         found = self._components

@@ -9,6 +9,7 @@ import pyarrow as pa
 from actstore import _display
 from actstore.common.aliases import Names
 from actstore.common.disk import write_errors
+from actstore.common.docstrings import shared_arguments
 from actstore.common.errors import ActstoreError, unknown, whole_number
 from actstore.common.files import PathLike, local_path
 from actstore.store.layers.layer import Layer
@@ -31,10 +32,14 @@ def models_of(layers: Iterable[Layer]) -> dict[str, str]:
 
 
 class Result:
-    """A table of rows. It prints as one, and converts to pandas or Arrow.
+    """The table that a query or an analysis returns. It prints in terminals and notebooks.
 
-    An answer of up to 256 MB is complete when you get it. A larger one is computed as it is
-    read: `to_arrow` and `to_pandas` keep it, while each further stream runs the query again.
+    `len(result)` is its number of rows. It follows the Arrow stream protocol, so you can pass it
+    straight to Polars, DuckDB or `pyarrow.RecordBatchReader.from_stream`.
+
+    An answer of up to 256 MB is complete when you get it. A larger one is computed as you read it.
+    `len()`, `to_arrow` and `to_pandas` then keep all of it in memory. A stream holds only one batch
+    at a time, and each further stream runs the query again.
     """
 
     def __init__(self, run: Callable[[], Iterator[pa.RecordBatch]]) -> None:
@@ -70,17 +75,22 @@ class Result:
 
     @property
     def columns(self) -> list[str]:
+        """The names of the columns, as a list."""
         return self._head[0].schema.names
 
     def to_arrow(self) -> pa.Table:
-        """Vectors are fixed-size lists."""
+        """Convert the result to an Arrow table, in which vectors are fixed-size lists."""
         if not self._complete:
             self._check_size(pa.Table.from_batches(self._head))
         self._head, self._complete = list(self._batches()), True
         return pa.Table.from_batches(self._head)
 
     def to_pandas(self) -> "pandas.DataFrame":
-        """Each vector is a NumPy array, so `numpy.stack(frame["mean"])` gives a matrix."""
+        """Convert the result to a pandas DataFrame, in which each vector is a NumPy array.
+
+        Example:
+            matrix = numpy.stack(ds.mean("c", by="pos").to_pandas()["mean"])
+        """
         table = self.to_arrow()
         columns = [without_decimals(column) for column in table.columns]
         try:
@@ -94,9 +104,18 @@ class Result:
     def to_latex(
         self, path: PathLike | None = None, *, columns: Names | None = None, digits: int = 3
     ) -> str:
-        """Every row as a LaTeX tabular for booktabs, also saved if `path` names a file.
+        """Format every row as a LaTeX `tabular` for booktabs, with its text escaped.
 
-        Text is escaped, and fractions get `digits` decimals. `columns` chooses and orders them.
+        Args:
+            path: A file to save the table in.
+            columns: The columns to include, in order. By default all of them.
+            digits: The number of decimals for numbers that are not whole.
+
+        Returns:
+            The LaTeX source.
+
+        Example:
+            ds.rank("c", "depth_vp", top=5).to_latex("best.tex", columns=["unit", "score"])
         """
         from actstore._results.latex import lines
         from actstore.queries.sql.parse.arguments import listed
@@ -115,6 +134,7 @@ class Result:
                 file.write_text(text, encoding="utf-8")
         return text
 
+    @shared_arguments
     def to_store(
         self,
         path: PathLike,
@@ -123,10 +143,23 @@ class Result:
         dtype: Any = "float32",
         overwrite: bool = False,
     ) -> "actstore.Dataset":
-        """Write a store with a token for each row and a layer for each vector, and open it.
+        """Write the result as [a new store](sql.md#a-result-as-a-store), which you can analyse.
 
-        Analyses keep together the rows that agree in the columns `group`. By default those are
-        the rows from one sentence, if the result has a sentence_id or a token_id to tell it by.
+        Each row becomes a token, and each column of vectors becomes a layer.
+
+        Args:
+            path: The folder of the new store.
+            group: Names of columns. Analyses keep the rows that agree in them together, in splits
+                and intervals. By default they keep the rows of one sentence together, if the result
+                has a `sentence_id` or a `token_id`.
+            {dtype}
+            overwrite: Replace a store at `path`.
+
+        Returns:
+            The new store, as a [`Dataset`](#dataset).
+
+        Example:
+            ds.sql("SELECT word, avg(c) AS c FROM tokens GROUP BY word").to_store("words.acts")
         """
         import actstore
         from actstore.queries.export.new_store import Source, write_store
@@ -138,10 +171,21 @@ class Result:
         return actstore.open(root)
 
     def plot(self, path: PathLike | None = None, *, ax: Any = None) -> Any:
-        """Draw a matplotlib figure and return it, and save it if `path` names a file.
+        """[Draw the result](analyses.md#figures-and-tables) with matplotlib.
 
-        With `ax`, it draws on those axes of yours instead, and returns them. The answer to a query
-        is drawn as its shape suggests: a score by layer as lines, a value by group as bars.
+        Each analysis has its own plot. The answer to a query is drawn as its shape suggests: a
+        score by layer as lines, or a value by group as bars.
+
+        Args:
+            path: A file to save the figure in, such as a PNG, PDF or SVG.
+            ax: Your own axes to draw on, instead of a new figure. A list of axes gives each panel
+                its own.
+
+        Returns:
+            The new figure, or `ax` if you gave it.
+
+        Example:
+            ds.sql("SELECT pos, avg(c[17]) AS mean FROM tokens GROUP BY pos").plot("means.png")
         """
         from actstore._plots.answers import answer
         from actstore._plots.rendering import nothing, render

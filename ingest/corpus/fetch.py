@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 
 from actstore.common.disk import write_errors
+from actstore.common.docstrings import shared_arguments
 from actstore.common.errors import ActstoreError, unknown
 from actstore.common.files import PathLike, local_path
 from actstore.common.progress import progress_bar, say
@@ -13,13 +14,26 @@ GITHUB = "https://raw.githubusercontent.com"
 RETRIES = 2
 
 
+@shared_arguments
 def fetch(
     name: str, out: PathLike | None = None, *, mirror: str | None = None, progress: bool = True
 ) -> Path:
-    """Download the treebank craft, gum or ewt into `out`, by default a folder of that name.
+    """Download an open treebank from a pinned revision on GitHub, and print its licence.
 
-    Each file is checked against its SHA-256, and one that is there already is kept. `mirror` is a
-    server with the same paths as GitHub's. This prints the licence, and returns the folder.
+    Each file is checked against its SHA-256, and files that you already have are kept.
+
+    Args:
+        name: The treebank: `"craft"`, `"gum"` or `"ewt"`. [`actstore fetch`](cli.md#fetch)
+            describes them.
+        out: The folder to download into. By default a folder named after the treebank.
+        mirror: The URL of a server with the same paths as `raw.githubusercontent.com`.
+        {progress}
+
+    Returns:
+        The path of the folder.
+
+    Example:
+        actstore.from_corpus(actstore.fetch("ewt"), "ewt.acts")
     """
     import pooch
 

@@ -33,11 +33,26 @@ def load_sae(
     center: bool | None = None,
     scale: float | None = None,
 ) -> SAE:
-    """Load a sparse autoencoder or transcoder, as a torch module with `encode` and `decode`.
+    """Load [a sparse autoencoder or transcoder](features.md#formats) as a torch module.
 
-    `path` is a folder of SAELens, sparsify or Gemma Scope, or OWNER/NAME[@REVISION]/FOLDER on the
-    Hugging Face Hub. The options give what its files do not say: `hook` is the layer that it
-    reads, `center` subtracts from each vector its mean, and `scale` multiplies it.
+    `hook`, `center` and `scale` supply [what its files do not
+    say](features.md#what-the-files-do-not-say).
+
+    Args:
+        path: A folder in the format of SAELens, sparsify or Gemma Scope, or
+            `OWNER/NAME[@REVISION]/FOLDER` on the Hugging Face Hub.
+        hook: The layer that the SAE reads.
+        center: Whether to subtract each input vector's own mean from it.
+        scale: A factor to multiply the input by.
+
+    Returns:
+        A module for `capture` and `derive`. `encode(x)` turns activations `[..., d_in]` into
+        features `[..., d_sae]`, and `decode(features, x)` gives the reconstruction. Only an SAE
+        that normalises its input or has a skip connection needs that `x`. Calling the module does
+        both steps. Its `config` holds what was read from the files.
+
+    Example:
+        sae = actstore.load_sae("jbloom/GPT2-Small-SAEs-Reformatted/blocks.8.hook_resid_pre")
     """
     name, place, find = _locate(path)
     hook = None if hook is None else from_transformer_lens(str(hook))

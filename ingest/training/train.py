@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 import torch
 
+from actstore.common.docstrings import shared_arguments
 from actstore.common.errors import ActstoreError, positive, unknown, whole_number
 from actstore.common.files import PathLike, local_path
 from actstore.common.progress import progress_bar, say
@@ -24,6 +25,7 @@ CHECKPOINT_SECONDS = 20.0
 VALIDATIONS = 10
 
 
+@shared_arguments
 def train(
     corpus: PathLike | Sequence[PathLike],
     out: PathLike,
@@ -61,11 +63,46 @@ def train(
     overwrite: bool = False,
     progress: bool = True,
 ) -> Path:
-    """Train a one-layer recurrent network, save it in the folder `out`, and return that.
+    """[Train a one-layer recurrent network](training.md) on the `train` split of a corpus.
 
-    It learns to predict the next symbol, or the sentence's column `label`, from the `train` split
-    of `corpus`, which is read as by `from_corpus`. It stops after `steps` batches, after `minutes`,
-    or when `patience` validations in a row bring no gain. Run again, it resumes.
+    The network learns to predict the next symbol, or to classify sentences. If training stops, the
+    same call resumes.
+
+    Args:
+        corpus: A file or folder, or a list of them.
+        out: The folder to save the model in.
+        view: [The sequence of symbols](treebanks.md#views) that the network reads: `"words"`,
+            `"pos"`, `"paren"`, `"paren+w"`, `"tag"` or `"tag+w"`.
+        cell: The kind of network: `"lstm"`, `"gru"`, `"elman"`, `"peephole"` or `"peephole-full"`.
+        units: The width of the network's layers.
+        embedding: The width of the input embeddings, or 0 for one-hot input. By default `units`,
+            but at most 64.
+        embedding_scale: The standard deviation that the embeddings start with.
+        longest_memory: The gates that keep the state start with memories from 1 to this many steps.
+        input_bias: The bias that an LSTM's input gates start with.
+        label: A column of `sentences`. The network learns to classify sentences by it, instead of
+            predicting the next symbol.
+        vocabulary: How many of the commonest symbols the network knows.
+        steps: The most batches to train on. With 0, the untrained network is saved.
+        batch_tokens: The number of symbols in a batch.
+        learning_rate: Adam's learning rate, before it decays.
+        dropout: The share of `h` that is hidden from the output layer during training.
+        seed: The seed of the first weights and of the order of the batches.
+        validate_every: The number of steps between validations. By default a tenth of `steps`, and
+            at least 10.
+        patience: [Stop early](training.md#when-it-stops) after this many validations in a row
+            without a gain.
+        minutes: Stop after this many minutes of training.
+        save_every: Also keep a copy of the model at every multiple of this many steps.
+        {corpus_options}
+        overwrite: Start again, and replace what an earlier run left in `out`.
+        {progress}
+
+    Returns:
+        The model's folder, which [`capture`](#datasetcapture) takes as its `model`.
+
+    Example:
+        actstore.train("actstore-demo/synthetic.mrg", "gru", cell="gru", units=32, steps=100)
     """
     if cell not in list(CELLS):
         raise unknown("cell", cell, CELLS)

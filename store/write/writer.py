@@ -12,6 +12,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from actstore.common.disk import write_errors
+from actstore.common.docstrings import shared_arguments
 from actstore.common.errors import ActstoreError, warn
 from actstore.common.files import PathLike, local_path
 from actstore.store.format.manifest import as_json
@@ -25,6 +26,7 @@ COMMIT_SECONDS = 30
 WORK_PER_COMMIT = 20
 
 
+@shared_arguments
 def create(
     path: PathLike,
     *,
@@ -33,11 +35,22 @@ def create(
     append: bool = False,
     provenance: Mapping[str, Any] | None = None,
 ) -> "Writer":
-    """Start a new store at `path`, to be used in a `with` block.
+    """Start [a store of your own arrays](writing.md), to be written batch by batch.
 
-    `dtype` is "float32", "float16", "bfloat16" or "int8". `overwrite` replaces a store at `path`
-    once the new one is finished; other files and folders are never replaced. `append` adds rows to
-    the store at `path` if there is one. `provenance` is any JSON that says where the data is from.
+    Args:
+        path: The folder of the store.
+        {dtype}
+        overwrite: Replace a store at `path`, once the new one is finished. Other files and folders
+            are never replaced.
+        append: Add rows to the store at `path`, if there is one.
+        {provenance}
+
+    Returns:
+        A [`Writer`](#writer), to use in a `with` block.
+
+    Example:
+        with actstore.create("mine.acts") as writer:
+            writer.append({"word": ["a", "dog"]}, {"h": numpy.ones((2, 16))})
     """
     root, dtype, notes = local_path(path), storage_dtype(dtype), as_json(provenance)
     if overwrite and append:
@@ -75,10 +88,11 @@ def _was_cut_short(root: Path, notes: dict[str, Any]) -> bool:
 
 
 class Writer:
-    """A store being written; see `create`. Its rows become visible when they are committed.
+    """A store that is being written, from [`create`](#create). Use it in a `with` block.
 
-    If an exception leaves the `with` block, or the writer is never closed, the batches appended so
-    far are kept and the store is marked as unfinished. Threads may share a writer, and take turns.
+    Its rows become visible when they are committed. If an exception leaves the `with` block, or you
+    never close the writer, the batches so far are kept and the store is marked as unfinished.
+    Threads can share a writer, and take turns.
     """
 
     def __init__(
@@ -103,12 +117,18 @@ class Writer:
         sentences: Any = None,
         spans: Any = None,
     ) -> None:
-        """Add a batch of tokens, with one array [rows, units] per layer.
+        """Add a batch of tokens, with their activations.
 
-        `tokens`, `sentences` and `spans` are dicts of columns, pandas frames or Arrow tables.
-        Arrays are NumPy, SciPy sparse or torch, with NaN for a missing activation. The first batch
-        fixes the columns, the layers, their widths and which are sparse. Each sentence needs a
-        distinct id. A refused batch changes nothing, and the writer goes on.
+        The first batch fixes the columns, the layers, their widths and which are sparse. A batch
+        that is refused changes nothing, and you can go on writing.
+
+        Args:
+            tokens: A table with a row for each token: a dict of columns, a DataFrame or an Arrow
+                table.
+            layers: A dict from each layer's name to an array `[token, unit]` from NumPy, torch or
+                SciPy's sparse module. NaN marks a missing activation.
+            sentences: A table of rows to add to `sentences`. Each sentence needs its own id.
+            spans: A table of rows to add to `spans`.
         """
         with self._turn():
             self._appender.append(
@@ -120,8 +140,8 @@ class Writer:
     def commit(self) -> None:
         """Make the batches so far safe from a crash, and visible to readers.
 
-        This also happens by itself, about every 30 seconds. With `overwrite` it does not, since
-        the first commit replaces the old store.
+        This also happens automatically, about every 30 seconds, except with `overwrite`, where the
+        first commit replaces the old store.
         """
         with self._turn():
             start = time.monotonic()
@@ -131,12 +151,12 @@ class Writer:
                 self._due = end + max(COMMIT_SECONDS, WORK_PER_COMMIT * (end - start))
 
     def close(self) -> None:
-        """Commit the store as finished. Leaving the `with` block does this."""
+        """Commit the store and mark it as finished, as leaving the `with` block does."""
         with self._turn():
             self._appender.close()
 
     def discard(self) -> None:
-        """Give up, and drop the batches that are not committed."""
+        """Close the writer, and drop the batches that are not committed yet."""
         with self._turn():
             self._appender.discard()
 

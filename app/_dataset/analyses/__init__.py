@@ -8,7 +8,7 @@ from actstore._dataset.analyses.words import Words
 
 
 class Analyses(Rankings, Probing, Distributions, Words, Geometry):
-    """Targets, `by`, `where` and the like are SQL expressions over `tokens`.
+    """Each analysis is a method of `Dataset`, and returns a [`Result`](#result) that can plot.
 
-    `layers` may be a name, a glob or a list of them. Each result has a `plot`.
+    [Analyses](analyses.md) and [Probing](probing.md) explain the statistics.
     """

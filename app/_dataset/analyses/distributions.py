@@ -7,9 +7,11 @@ from actstore._dataset.base import Base
 from actstore._results.result import Result
 from actstore._results.unit_labels import titled, with_labels
 from actstore.common.aliases import Names, UnitNumbers
+from actstore.common.docstrings import shared_arguments
 
 
 class Distributions(Base):
+    @shared_arguments
     def histogram(
         self,
         layers: Names,
@@ -20,13 +22,31 @@ class Distributions(Base):
         bins: int = 50,
         range: tuple[float, float] | None = None,
     ) -> Result:
-        """Counts in equal bins, for each layer or each of `units`: `by`, low, high, n and share."""
+        """Count activations in bins of equal width, for whole layers or for single units.
+
+        Args:
+            {layers}
+            units: The units to count separately, as a number, a list or a slice. By default each
+                layer is counted as a whole.
+            {by}
+            {where}
+            bins: The number of bins.
+            range: The lower and upper end of the bins. By default the least and the greatest value.
+
+        Returns:
+            A row for each bin, with the columns `layer`, `unit` (if you gave `units`), those of
+            `by`, the bin's edges `low` and `high`, its count `n`, and its `share` of the values.
+
+        Example:
+            ds.histogram("c", units=[3, 17], by="depth_vp").plot()
+        """
         from actstore.queries.analyses.distributions import histogram
 
         data = self._data()
         table = histogram(data, layers, units, by, where, bins, range)
         return with_labels(Result._of(table, _plots.distributions.histograms), data, layers)
 
+    @shared_arguments
     def quantisation(
         self,
         layers: Names,
@@ -37,7 +57,25 @@ class Distributions(Base):
         by: Names | None = None,
         where: str | None = None,
     ) -> Result:
-        """The share of values within `tolerance` of each level, and the total over levels."""
+        """Measure how many activations lie close to a few levels, such as -1, 0 and 1.
+
+        Args:
+            {layers}
+            units: The units to measure separately, as a number, a list or a slice. By default each
+                layer is measured as a whole.
+            levels: The values to look near.
+            tolerance: How far from a level an activation may lie and still count.
+            {by}
+            {where}
+
+        Returns:
+            A row for each level, with the columns `layer`, `unit` (if you gave `units`), those of
+            `by`, `level`, `n`, the `share` of values near that level, and the `total` share over
+            all levels.
+
+        Example:
+            ds.quantisation("u", levels=[-1, 0, 1], tolerance=0.1)
+        """
         from actstore.queries.analyses.distributions import quantisation
 
         data = self._data()
@@ -45,6 +83,7 @@ class Distributions(Base):
         result = Result._of(table, _plots.distributions.quantisation, tolerance)
         return with_labels(result, data, layers)
 
+    @shared_arguments
     def dead_units(
         self,
         layers: Names,
@@ -54,9 +93,22 @@ class Distributions(Base):
         signed: bool = False,
         where: str | None = None,
     ) -> Result:
-        """The units that are active on at most `max_rate` of the tokens: active, n and rate.
+        """List the units that are never active, or hardly ever.
 
-        A unit is active where its size is above `threshold`; with `signed`, where its value is.
+        Args:
+            {layers}
+            threshold: A unit is active at a token if its absolute value is above this.
+            max_rate: List the units that are active on at most this share of the tokens.
+            signed: Compare the value itself with `threshold`, so that negative values are not
+                active. This suits neurons after a GELU.
+            {where}
+
+        Returns:
+            A row for each dead unit, with the columns `layer`, `unit`, `active` (at how many
+            tokens), `n` (out of how many) and `rate`.
+
+        Example:
+            ds.dead_units("*", threshold=0.01, max_rate=0.001)
         """
         from actstore.queries.analyses.distributions import dead_units
 
@@ -65,10 +117,26 @@ class Distributions(Base):
         widths = {layer.name: layer.spec.units for layer in data.layers(layers)}
         return with_labels(Result._of(table, _plots.units.dead, widths), data, layers)
 
+    @shared_arguments
     def outliers(
         self, layers: Names, *, k: int = 10, where: str | None = None, width: int = 5
     ) -> Result:
-        """The longest vectors in context: norm, its ratio to the median, and their largest unit."""
+        """List the tokens whose vectors have the largest norms.
+
+        Args:
+            {layers}
+            k: How many tokens to list for each layer.
+            {where}
+            {width}
+
+        Returns:
+            A row for each token, with the columns `layer`, `token_id`, `norm`, its `ratio` to the
+            median norm, the `unit` with the largest absolute value, that unit's `value`, `word` and
+            `context`.
+
+        Example:
+            ds.outliers("c", k=5)
+        """
         from actstore.queries.analyses.tokens import outliers
 
         data = self._data()
@@ -76,12 +144,25 @@ class Distributions(Base):
         result = Result._of(table, _plots.words.lists, "Outliers", "layer", "context", "norm")
         return with_labels(result, data, layers)
 
+    @shared_arguments
     def profile(
         self, value: str, target: str, *, where: str | None = None, bins: int = 30
     ) -> Result:
-        """A value such as c[17] at each value of `target`: n, mean, sd, q1, median and q3.
+        """Summarise one unit, or any other number, at each value of a target.
 
-        A numeric target with more than `bins` values is cut into bins, shown by their means.
+        Args:
+            value: An SQL expression for the number to summarise, such as `"c[17]"`.
+            {target}
+            {where}
+            bins: A numeric target with more values than this is cut into this many bins, each shown
+                by its mean.
+
+        Returns:
+            A row for each value of the target, with a column for the target, then `n`, `mean`, `sd`
+            and the quartiles `q1`, `median` and `q3`.
+
+        Example:
+            ds.profile("c[17]", "depth_vp").plot()
         """
         from actstore.queries.analyses.profile import profile
 

@@ -8,16 +8,31 @@ from actstore._dataset.base import Base
 from actstore._results.result import Result, models_of
 from actstore._results.unit_labels import titled, with_labels
 from actstore.common.aliases import Names
+from actstore.common.docstrings import shared_arguments
 
 
 class Rankings(Base):
+    @shared_arguments
     def correlate(
         self, layer: str, target: str, *, where: str | None = None, by: Names | None = None
     ) -> Result:
-        """Pearson's r of every unit with `target`: the columns `by`, unit, r and n.
+        """Correlate every unit of a layer with a target, by Pearson's r.
 
-        r is NULL where either side is constant; n counts the tokens that have both a value and a
-        target. For intervals, controls and several layers, see `rank`.
+        For confidence intervals, controls or several layers at once, use [`rank`](#datasetrank).
+
+        Args:
+            {layer}
+            {target}
+            {where}
+            {by}
+
+        Returns:
+            A row for each group and unit, with the columns of `by`, then `unit`, `r` and `n`. `r`
+            is NULL if the unit or the target is constant. `n` counts the tokens that have both a
+            value and a target.
+
+        Example:
+            ds.correlate("c", "depth_vp", by="split")
         """
         from actstore.queries.analyses import aggregates, dominance
 
@@ -26,6 +41,7 @@ class Rankings(Base):
         dominance.check_where(data, layer, where)
         return with_labels(result._with_plot(_plots.units.correlations, layer, target), data, layer)
 
+    @shared_arguments
     def rank(
         self,
         layers: Names,
@@ -46,17 +62,44 @@ class Rankings(Base):
         l1: float | None = None,
         l2: float | None = None,
     ) -> Result:
-        """Units, best first for each target: target, method, layer, unit, score, low, high, n.
+        """[Rank units](analyses.md#ranking-units) by how well each one tracks a target.
 
-        `method` is pearson (the default for numbers), mean_difference (for classes), auroc,
-        overlap, or the precision, recall or f1 of being above `threshold`, by default 0. `control`
-        makes r partial. Tokens that fit `held_out` are not ranked on, and are scored in separate
-        columns. The 95% interval resamples sentences, or each `group`, and so does the test by
-        which `significance` adds p and Benjamini and Hochberg's q. `by` ranks within each of its
-        groups, and `per_layer` keeps the `top` of each layer. Classes and groups with fewer than
-        `min_count` tokens are left out. A numeric column may be among `layers`.
+        Args:
+            layers: Names of layers or globs, in a list or separated by commas. You can also name a
+                numeric column, which is ranked like a layer of one unit.
+            target: An SQL expression over `tokens`, or a list of them. Each target gets its own
+                ranking, and is evaluated before `where`.
+            method: How units are scored: `"pearson"` (the default for numbers and conditions),
+                `"mean_difference"` (the default for text), `"auroc"`, `"overlap"`, `"precision"`,
+                `"recall"`, `"f1"`, or `"lca"` for [Linear Correlation
+                Analysis](analyses.md#linear-correlation-analysis).
+            {where}
+            control: SQL expressions whose effect is removed, which makes r a partial correlation.
+            held_out: An SQL condition for a held-out set. Units are ranked without those tokens,
+                and then scored on them separately.
+            group: SQL expressions for the groups of tokens that the intervals and tests resample,
+                such as `"document_id"`. By default they resample sentences.
+            bins: The number of bins for `"auroc"` (256 by default) and `"overlap"` (32).
+            top: How many units to keep for each target or class. By default all of them.
+            threshold: For `"precision"`, `"recall"` and `"f1"`, the value above which a unit fires.
+                By default 0.
+            by: SQL expressions that divide the tokens into groups, each with its own ranking.
+            per_layer: Keep the `top` units of each layer, instead of all layers together.
+            min_count: Leave out classes and groups that have fewer tokens than this.
+            significance: Add [a p-value](analyses.md#is-it-more-than-chance) `p`, and its
+                Benjamini-Hochberg correction `q`.
+            l1: The L1 penalty of the probe that `"lca"` fits. By default 0.001.
+            l2: The L2 penalty of the probe that `"lca"` fits. By default 0.001.
 
-        The method lca ranks by the weights of one probe, with the penalties `l1` and `l2`.
+        Returns:
+            A row for each unit, best first, with the columns of `by`, then `target`, `method`,
+            `layer`, `unit`, `score`, its 95% interval `low` and `high`, and the number of tokens
+            `n`. The methods with bins add `tolerance`, and those with a threshold add `precision`,
+            `recall` and `fires`. `held_out` adds `held_out_score` and more columns with that
+            prefix.
+
+        Example:
+            ds.rank("c,u", "depth_vp", held_out="split = 'test'", top=5)
         """
         from actstore.queries.analyses.column_layer import layers_or_columns
         from actstore.queries.analyses.ranking import Options, rank
@@ -72,6 +115,7 @@ class Rankings(Base):
             result._with_plot(_plots.units.best_of_layers, controlled, models)
         return with_labels(result, data, layers)
 
+    @shared_arguments
     def rank_labels(
         self,
         layer: str,
@@ -82,10 +126,25 @@ class Rankings(Base):
         k: int = 3,
         where: str | None = None,
     ) -> Result:
-        """The labels that go best with one unit's firing, with their precision, recall and F1.
+        """Find [the labels](analyses.md#the-labels-of-a-feature) on which one unit fires.
 
-        Labels are the values of the tokens' columns and the labels of spans, or else the values
-        of `by`. Each of these sources gives its best `k`. A unit fires above `threshold`.
+        Args:
+            {layer}
+            unit: The number of the unit, counting from 0.
+            by: SQL expressions whose values are the labels to try. By default it tries the values
+                of the tokens' columns, and the labels of spans.
+            threshold: The value above which the unit fires.
+            k: How many labels to keep from each column or expression, and from the spans.
+            {where}
+
+        Returns:
+            A row for each label, with the columns `source` (where the label comes from), `label`,
+            `target` (the label as SQL), `precision`, `recall`, `f1`, `baseline` (the share of all
+            tokens that have the label), `both` (how many tokens have it and fire) and `n` (how many
+            have it).
+
+        Example:
+            ds.rank_labels("u", 3, threshold=0.5)
         """
         from actstore.queries.analyses.feature_labels import rank_labels
 
@@ -93,6 +152,7 @@ class Rankings(Base):
         table = rank_labels(data, layer, unit, by, threshold, k, where)
         return Result._of(table, _plots.units.predictors, titled(data, f"{layer}[{unit}]"))
 
+    @shared_arguments
     def ablate(
         self,
         model: Any,
@@ -107,13 +167,36 @@ class Rankings(Base):
         progress: bool = True,
         **options: Any,
     ) -> Result:
-        """The mean change in surprisal when the first `k` units of a ranking are ablated.
+        """Ablate the best units of a ranking, and measure the change in the model's surprisal.
 
-        `ranking` is what `rank` returns, or any table or file with layer and unit, best first.
-        `model` made those layers. For each k, by default 1, 4 and 16, as many other units are
-        ablated in each of `draws` random controls. The tokens that fit `where` are scored, in the
-        groups of `by`. `options` are those of `capture`, such as `ablate_to` and `edit_where`.
-        Nothing is stored.
+        [The same number of random units](edits.md#the-best-units-against-random-ones) is ablated as
+        a control. Nothing is stored.
+
+        Args:
+            model: The model that the ranked layers were captured from: its name, its folder or the
+                module.
+            ranking: A result of [`rank`](#datasetrank), or any table or file with the columns
+                `layer` and `unit`, best first.
+            k: How many of the best units to ablate, as a number or a list. By default 1, 4 and 16.
+            draws: How many sets of random units to ablate for each `k`.
+            by: SQL expressions that divide the scored tokens into groups, each reported separately.
+            where: An SQL condition over `tokens`. Only the tokens that match it are scored.
+            group: SQL expressions for the groups of tokens that the intervals resample. By default
+                they resample sentences.
+            seed: The seed for drawing the random units.
+            {progress}
+            **options: The options of [`capture`](#datasetcapture) that say how the model is loaded,
+                reads the text, is edited and is scored, such as `device`, `bos`, `ablate_to`,
+                `edit_where` and `pll_word_l2r`.
+
+        Returns:
+            A row for each group and `k`, with the columns of `by`, then `k`, the number of tokens
+            `n`, the unedited mean `surprisal`, its `change`, and the 95% interval `low` and `high`.
+            For the random units, `random` is the mean change, `random_low` and `random_high` are
+            its interval, and `random_max` is the largest change.
+
+        Example:
+            ds.ablate("actstore-demo/model", ds.rank("c", "depth_vp"), k=4, where="split = 'test'")
         """
         from actstore._dataset.capturing import tokens_where
         from actstore.ingest.corpus.files.user_tables import as_table

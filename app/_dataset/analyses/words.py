@@ -8,9 +8,11 @@ from actstore._dataset.base import Base
 from actstore._results.result import Result
 from actstore._results.unit_labels import titled, with_labels
 from actstore.common.aliases import Names, UnitNumbers
+from actstore.common.docstrings import shared_arguments
 
 
 class Words(Base):
+    @shared_arguments
     def mean(
         self,
         layer: str,
@@ -20,10 +22,23 @@ class Words(Base):
         min_count: int = 0,
         threshold: float | None = None,
     ) -> Result:
-        """The mean vector of each group of at least `min_count` tokens: `by`, n and mean.
+        """Compute the mean vector of a layer, for all tokens or for each group of tokens.
 
-        Missing values are skipped, and n counts the tokens that were not (for the fullest unit,
-        should units differ). With `threshold`, values beyond it count as 1 or -1, the rest as 0.
+        Args:
+            {layer}
+            {by}
+            {where}
+            min_count: Leave out groups that have fewer tokens than this.
+            threshold: Round the values before averaging: to 1 above this threshold, to -1 below its
+                negative, and to 0 in between.
+
+        Returns:
+            A row for each group, with the columns of `by`, then `n` and the vector `mean`. Missing
+            values are skipped, and `n` counts the tokens that have a value. If units differ in
+            that, `n` is the largest of their counts.
+
+        Example:
+            ds.mean("u", by="word", min_count=5)
         """
         from actstore.queries.analyses import aggregates, dominance
 
@@ -33,6 +48,7 @@ class Words(Base):
             dominance.check_where(data, layer, where)
         return result._with_plot(_plots.units.means, layer)
 
+    @shared_arguments
     def neighbours(
         self,
         layer: str,
@@ -44,9 +60,25 @@ class Words(Base):
         threshold: float | None = None,
         where: str | None = None,
     ) -> Result:
-        """The word types whose mean vectors are nearest to each word's: query, word, cosine, n.
+        """Find the word types whose mean vectors are nearest to a word's, by cosine.
 
-        `min_count` and `threshold` are as for `mean`.
+        Args:
+            {layer}
+            words: The word to find neighbours for, or a list of words.
+            by: One SQL expression that defines a word type, such as `"lower(word)"`. By default the
+                word as it is written.
+            k: How many neighbours to list for each word.
+            min_count: Leave out neighbours that have fewer tokens than this.
+            threshold: Round the values before averaging: to 1 above this threshold, to -1 below its
+                negative, and to 0 in between.
+            {where}
+
+        Returns:
+            A row for each neighbour, with the columns `query` (the word that you asked about),
+            `word` (or the column of `by`), `cosine`, and the neighbour's number of tokens `n`.
+
+        Example:
+            ds.neighbours("u", ["the", "dog"], min_count=5)
         """
         from actstore.queries.analyses.neighbours import neighbours
 
@@ -54,6 +86,7 @@ class Words(Base):
         title, label = f"Nearest neighbours in {layer}", table.column_names[1]
         return Result._of(table, _plots.words.lists, title, "query", label, "cosine")
 
+    @shared_arguments
     def top_tokens(
         self,
         layer: str,
@@ -64,7 +97,23 @@ class Words(Base):
         where: str | None = None,
         width: int = 5,
     ) -> Result:
-        """The tokens at which each unit is largest, with `width` words on either side."""
+        """List the tokens at which each unit has its largest values, in context.
+
+        Args:
+            {layer}
+            {units}
+            k: How many tokens to list for each unit.
+            smallest: List the smallest values instead.
+            {where}
+            {width}
+
+        Returns:
+            A row for each unit and token, with the columns `unit`, `token_id`, `value`, `word` and
+            `context`.
+
+        Example:
+            ds.top_tokens("c", units=17, k=5)
+        """
         from actstore.queries.analyses.tokens import top_tokens
 
         data = self._data()
@@ -73,6 +122,7 @@ class Words(Base):
         result = Result._of(table, _plots.words.lists, title, "unit", "context", "value")
         return with_labels(result, data, layer)
 
+    @shared_arguments
     def nearest_tokens(
         self,
         layer: str,
@@ -82,7 +132,22 @@ class Words(Base):
         where: str | None = None,
         width: int = 5,
     ) -> Result:
-        """The other tokens whose vectors are nearest to this one's by cosine, in context."""
+        """Find the other tokens whose vectors are nearest to one token's, by cosine.
+
+        Args:
+            {layer}
+            token_id: The id of the token to start from, or a list of ids.
+            k: How many tokens to list for each id.
+            {where}
+            {width}
+
+        Returns:
+            A row for each token found, with the columns `query` (the id that you asked about),
+            `token_id`, `cosine`, `word` and `context`.
+
+        Example:
+            ds.nearest_tokens("c", 120, k=5)
+        """
         from actstore.queries.analyses.tokens import nearest_tokens
 
         table = nearest_tokens(self._data(), layer, token_id, k, where, width)
@@ -90,7 +155,21 @@ class Words(Base):
         return Result._of(table, _plots.words.lists, title, "query", "context", "cosine")
 
     def trace(self, values: Names, *, where: str | None = None, sentences: int = 3) -> Result:
-        """Values such as c[17], word by word, in the first sentences with a token that fits."""
+        """Follow units, or other numbers, word by word through a few sentences.
+
+        Args:
+            values: An SQL expression such as `"c[17]"`, or a list of them.
+            where: An SQL condition over `tokens`. The first sentences in which any token matches it
+                are shown whole.
+            sentences: How many sentences to show.
+
+        Returns:
+            A row for each token, with the columns `document_id` (if the store has it),
+            `sentence_id`, `token_id`, `word`, and one for each of the `values`.
+
+        Example:
+            ds.trace(["c[17]", "depth_vp"], where="word = 'that'").plot()
+        """
         from actstore.queries.analyses.trace import trace
 
         data = self._data()
@@ -98,7 +177,22 @@ class Words(Base):
         return Result._of(table, _plots.words.trace, keys, {n: titled(data, n) for n in names})
 
     def highlight(self, value: str, *, where: str | None = None, sentences: int = 6) -> Result:
-        """As `trace`, but it shows as text with each token coloured by the value."""
+        """Show a few sentences with each token coloured by a unit, or by another number.
+
+        Args:
+            value: An SQL expression for the number, such as `"c[17]"`.
+            where: An SQL condition over `tokens`. The first sentences in which any token matches it
+                are shown whole.
+            sentences: How many sentences to show.
+
+        Returns:
+            A result that prints as coloured text in terminals and notebooks. It has a row for each
+            token, with the columns `document_id` (if the store has it), `sentence_id`, `token_id`,
+            `word` and the value.
+
+        Example:
+            ds.highlight("c[17]", where="split = 'test'")
+        """
         from actstore._results.highlight import Highlight
         from actstore.queries.analyses.trace import trace
 
