@@ -134,7 +134,7 @@ def from_safetensors(
     overwrite: bool = False,
     progress: bool = True,
 ) -> Dataset:
-    """Make a store from [the hidden states that vLLM saved](writing.md#from-vllm).
+    """Make a store from [the hidden states that vLLM saved](importing.md#from-vllm).
 
     Args:
         folder: A folder with a safetensors file for each request. Each file holds `hidden_states`

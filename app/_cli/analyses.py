@@ -17,7 +17,7 @@ from actstore._cli.options import (
     click.option(
         "--method",
         help="How units are scored: `pearson`, `mean_difference`, `auroc`, `overlap`, "
-        "`precision`, `recall`, `f1` or [`lca`](analyses.md#linear-correlation-analysis).  "
+        "`precision`, `recall`, `f1` or [`lca`](ranking.md#linear-correlation-analysis).  "
         "[default: pearson, or mean_difference for text]",
     ),
     click.option(
@@ -39,8 +39,8 @@ from actstore._cli.options import (
     click.option(
         "--threshold",
         type=float,
-        help="For `precision`, `recall` and `f1`, the value above which a unit fires.  [default: "
-        "0]",
+        help="For `precision`, `recall` and `f1`, the value above which a unit fires.  "
+        "[default: 0]",
     ),
     click.option(
         "--top", type=int, help="How many units to keep for each target or class.  [default: all]"
@@ -64,7 +64,7 @@ from actstore._cli.options import (
     click.option(
         "--significance",
         is_flag=True,
-        help="Add [a p-value](analyses.md#is-it-more-than-chance) `p`, and its Benjamini-Hochberg "
+        help="Add [a p-value](ranking.md#is-it-more-than-chance) `p`, and its Benjamini-Hochberg "
         "correction `q`.",
     ),
     click.option("--l1", type=float, help="The L1 penalty of `lca`.  [default: 0.001]"),
@@ -74,7 +74,7 @@ def rank() -> None:
     """Rank units by how well each one tracks a target.
 
     LAYERS are names or globs, separated by commas. Each TARGET is an SQL expression over `tokens`,
-    and gets [its own ranking](analyses.md#ranking-units).
+    and gets [its own ranking](ranking.md).
 
     \b
       actstore rank run.acts 'block*' "pos = 'NOUN'" --method auroc --top 5
@@ -137,8 +137,8 @@ def ablate() -> None:
         "--by",
         metavar="SQL",
         multiple=True,
-        help="Try the values of this expression as labels. It can be repeated.  [default: the "
-        "columns and the spans]",
+        help="Try the values of this expression as labels. It can be repeated.  "
+        "[default: the columns and the spans]",
     ),
     click.option("--threshold", default=0.0, help="The value above which the unit fires."),
     click.option(
@@ -152,7 +152,7 @@ def rank_labels() -> None:
     """Find the labels on which one unit fires.
 
     UNIT is the number of a unit in LAYER, counting from 0. [Each
-    label](analyses.md#the-labels-of-a-feature) is listed with its precision, recall and F1.
+    label](ranking.md#the-labels-of-a-feature) is listed with its precision, recall and F1.
 
     \b
       actstore rank-labels run.acts block3 17 --threshold 0.5

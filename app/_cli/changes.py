@@ -155,8 +155,8 @@ def rename(store: str, old: str, new: str) -> None:
 def index(store: str, layers: str) -> None:
     """Rebuild the index of each unit's top tokens.
 
-    With [the index](sql.md#a-units-top-tokens), finding a unit's highest and lowest tokens needs no
-    scan. New layers are indexed automatically, so you need this only for layers that an older
+    With [the index](speed.md#a-units-top-tokens), finding a unit's highest and lowest tokens needs
+    no scan. New layers are indexed automatically, so you need this only for layers that an older
     version of actstore wrote or appended to.
     """
     actstore.open(store).index(layers)

@@ -145,8 +145,8 @@ def ingest(dry_run: bool, **options: Any) -> None:
 @click.option(
     "--layers",
     metavar="A,B",
-    help="vLLM's id for each layer in the files, or a name for each.  [default: hidden0, "
-    "hidden1 and so on]",
+    help="vLLM's id for each layer in the files, or a name for each.  "
+    "[default: hidden0, hidden1 and so on]",
 )
 @click.option(
     "--tokenizer",
@@ -160,7 +160,7 @@ def ingest(dry_run: bool, **options: Any) -> None:
 def import_(**options: Any) -> None:
     """Make a store from the hidden states that vLLM saved.
 
-    FOLDER holds [a safetensors file for each request](writing.md#from-vllm).
+    FOLDER holds [a safetensors file for each request](importing.md#from-vllm).
 
     \b
       actstore import states --layers 0,12 --out run.acts
@@ -181,8 +181,8 @@ def import_(**options: Any) -> None:
 @click.option(
     "--embedding",
     type=int,
-    help="The width of the input embeddings, or 0 for one-hot input.  [default: the number of "
-    "units, but at most 64]",
+    help="The width of the input embeddings, or 0 for one-hot input.  "
+    "[default: the number of units, but at most 64]",
 )
 @click.option(
     "--label",
@@ -221,8 +221,8 @@ def import_(**options: Any) -> None:
     "--validate-every",
     type=int,
     metavar="STEPS",
-    help="The number of steps between validations.  [default: a tenth of the steps, and at "
-    "least 10]",
+    help="The number of steps between validations.  "
+    "[default: a tenth of the steps, and at least 10]",
 )
 @click.option(
     "--patience",

@@ -84,8 +84,8 @@ def _gather_edits(command: Callable[..., None]) -> Callable[..., None]:
 batch_tokens = click.option(
     "--batch-tokens",
     type=int,
-    help="The most pieces (subword tokens) in a batch.  [default: 1,024 on a CPU and 16,384 on "
-    "a GPU, or fewer for a very wide layer]",
+    help="The most pieces (subword tokens) in a batch.  "
+    "[default: 1,024 on a CPU and 16,384 on a GPU, or fewer for a very wide layer]",
 )
 ablation_options = together(
     click.option(
@@ -117,8 +117,8 @@ loading_options = together(
     ),
     click.option(
         "--device",
-        help="Where the model runs, such as `cpu`, `cuda:1` or `mps`.  [default: cuda if there is "
-        "a GPU, or else cpu]",
+        help="Where the model runs, such as `cpu`, `cuda:1` or `mps`.  "
+        "[default: cuda if there is a GPU, or else cpu]",
     ),
     click.option(
         "--compute-dtype",
@@ -145,8 +145,8 @@ capture_options = together(
     click.option(
         "--pool",
         help="How [a word's pieces](models.md#alignment) (its subword tokens) become one vector: "
-        "`last`, `first` or `mean`. In `ingest`, `none` gives each piece its own row.  [default: "
-        "last]",
+        "`last`, `first` or `mean`. In `ingest`, `none` gives each piece its own row.  "
+        "[default: last]",
     ),
     click.option(
         "--per",

@@ -19,8 +19,8 @@ def cli() -> None:
     Data goes to standard output, and progress and warnings go to standard error. If something is
     wrong, a command ends with a message and a non-zero exit status.
 
-    STORE is always a store's folder or [its URL](sharing.md#opening-a-url). To read about one
-    command, run `actstore COMMAND --help`.
+    STORE always means a store's folder, or [its URL](sharing.md#opening-a-url) for a command that
+    only reads. `actstore COMMAND --help` describes one command.
     """
 
 
@@ -36,7 +36,7 @@ where = click.option(
 plot = click.option(
     "--plot",
     metavar="FILE",
-    help="Also [draw the answer](analyses.md#figures-and-tables), as PNG, PDF or SVG.",
+    help="Also [draw the answer](plots.md), as PNG, PDF or SVG.",
 )
 dtype = click.option(
     "--dtype",
@@ -47,8 +47,8 @@ dtype = click.option(
 memory_limit = click.option(
     "--memory-limit",
     metavar="SIZE",
-    help="The most [working memory](sql.md#memory) for a query, such as `4GB`.  [default: "
-    "512MiB a core and at least 1GiB, but at most half the memory]",
+    help="The most [working memory](speed.md#memory) for a query, such as `4GB`.  "
+    "[default: 512MiB a core and at least 1GiB, but at most half the memory]",
 )
 
 
@@ -91,7 +91,7 @@ output_options = together(
         type=click.Choice(["table", "csv", "json", "jsonl", "parquet", "latex"]),
         default="table",
         help="How to print the answer. `json` is a list of objects, and `latex` a [LaTeX "
-        "table](analyses.md#figures-and-tables). Every format but `table` has all rows, and every "
+        "table](plots.md). Every format but `table` has all rows, and every "
         "format but `table` and `latex` has all digits.",
     ),
     click.option(

@@ -80,16 +80,16 @@ def _probe(
     click.option(
         "--split",
         metavar="SQL",
-        help="An expression that gives 'train', 'dev', 'test' or NULL for each token.  [default: "
-        "the store's split]",
+        help="An expression that gives 'train', 'dev', 'test' or NULL for each token.  "
+        "[default: the store's split]",
     ),
     click.option(
         "--group",
         metavar="SQL",
         multiple=True,
         help="An expression for the groups of tokens that intervals resample. Without `--split`, "
-        "a new split is drawn that keeps each group together. It can be repeated.  [default: "
-        "sentences]",
+        "a new split is drawn that keeps each group together. It can be repeated.  "
+        "[default: sentences]",
     ),
     click.option(
         "--word",
@@ -115,8 +115,8 @@ def _probe(
     click.option(
         "--max-iter",
         type=int,
-        help="The most steps that the solver may take.  [default: 10,000 for lasso, 300 for "
-        "logistic]",
+        help="The most steps that the solver may take.  "
+        "[default: 10,000 for lasso, 300 for logistic]",
     ),
     click.option(
         "--metric",

@@ -198,7 +198,7 @@ class Changes(Capturing):
 
     @shared_arguments
     def index(self, layers: str | Sequence[str] = "*", *, progress: bool = True) -> Self:
-        """Rebuild [the index](sql.md#a-units-top-tokens) of each unit's highest and lowest tokens.
+        """Rebuild [the index](speed.md#a-units-top-tokens) of each unit's extreme tokens.
 
         With the index, a unit's top tokens and conditions such as `c[17] > 9` need no scan. New
         layers are indexed automatically, so you need this only for layers that an older version of

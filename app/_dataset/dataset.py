@@ -37,7 +37,7 @@ def open(
     Args:
         path: The store's folder, or [its URL](sharing.md#opening-a-url), which may start with
             `https://`, `s3://` or `hf://`.
-        memory_limit: How much [working memory](sql.md#memory) a query may use, in bytes or as a
+        memory_limit: How much [working memory](speed.md#memory) a query may use, in bytes or as a
             text such as `"4GB"`. The default is 512 MiB for each core and at least 1 GiB, but at
             most half of what the machine, its cgroups and SLURM allow.
         {storage_options}

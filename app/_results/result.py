@@ -171,7 +171,7 @@ class Result:
         return actstore.open(root)
 
     def plot(self, path: PathLike | None = None, *, ax: Any = None) -> Any:
-        """[Draw the result](analyses.md#figures-and-tables) with matplotlib.
+        """[Draw the result](plots.md) with matplotlib.
 
         Each analysis has its own plot. The answer to a query is drawn as its shape suggests: a
         score by layer as lines, or a value by group as bars.

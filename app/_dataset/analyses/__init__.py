@@ -10,5 +10,5 @@ from actstore._dataset.analyses.words import Words
 class Analyses(Rankings, Probing, Distributions, Words, Geometry):
     """Each analysis is a method of `Dataset`, and returns a [`Result`](#result) that can plot.
 
-    [Analyses](analyses.md) and [Probing](probing.md) explain the statistics.
+    [Ranking](ranking.md), [Probing](probing.md) and [Analyses](analyses.md) explain the statistics.
     """

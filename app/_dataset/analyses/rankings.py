@@ -62,7 +62,7 @@ class Rankings(Base):
         l1: float | None = None,
         l2: float | None = None,
     ) -> Result:
-        """[Rank units](analyses.md#ranking-units) by how well each one tracks a target.
+        """[Rank units](ranking.md) by how well each one tracks a target.
 
         Args:
             layers: Names of layers or globs, in a list or separated by commas. You can also name a
@@ -72,7 +72,7 @@ class Rankings(Base):
             method: How units are scored: `"pearson"` (the default for numbers and conditions),
                 `"mean_difference"` (the default for text), `"auroc"`, `"overlap"`, `"precision"`,
                 `"recall"`, `"f1"`, or `"lca"` for [Linear Correlation
-                Analysis](analyses.md#linear-correlation-analysis).
+                Analysis](ranking.md#linear-correlation-analysis).
             {where}
             control: SQL expressions whose effect is removed, which makes r a partial correlation.
             held_out: An SQL condition for a held-out set. Units are ranked without those tokens,
@@ -86,7 +86,7 @@ class Rankings(Base):
             by: SQL expressions that divide the tokens into groups, each with its own ranking.
             per_layer: Keep the `top` units of each layer, instead of all layers together.
             min_count: Leave out classes and groups that have fewer tokens than this.
-            significance: Add [a p-value](analyses.md#is-it-more-than-chance) `p`, and its
+            significance: Add [a p-value](ranking.md#is-it-more-than-chance) `p`, and its
                 Benjamini-Hochberg correction `q`.
             l1: The L1 penalty of the probe that `"lca"` fits. By default 0.001.
             l2: The L2 penalty of the probe that `"lca"` fits. By default 0.001.
@@ -126,7 +126,7 @@ class Rankings(Base):
         k: int = 3,
         where: str | None = None,
     ) -> Result:
-        """Find [the labels](analyses.md#the-labels-of-a-feature) on which one unit fires.
+        """Find [the labels](ranking.md#the-labels-of-a-feature) on which one unit fires.
 
         Args:
             {layer}
