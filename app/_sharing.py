@@ -117,7 +117,8 @@ def copy(
         layers: Names of layers or globs, in a list or separated by commas. By default all layers
             are copied, and with `[]` only the tables.
         units: The units to copy from each layer, as a number, a list or a slice, or a dict of these
-            by layer. They keep their order, and count from 0 again in the copy.
+            by layer. They are taken in ascending order, each once, and count from 0 again in the
+            copy.
         where: An SQL condition over `tokens`. Only the tokens that match it are copied, and their
             ids count from 0 again.
         dtype: [The type to store](writing.md#storing-less): `"float32"`, `"float16"`, `"bfloat16"`

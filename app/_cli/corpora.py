@@ -241,7 +241,7 @@ def import_(**options: Any) -> None:
 @click.option(
     "--overwrite",
     is_flag=True,
-    help="Start again, and replace what an earlier run left in `--out`.",
+    help="Replace the model that an earlier run left in `--out`.",
 )
 def train(**options: Any) -> None:
     """Train a recurrent language model or classifier.

@@ -19,8 +19,8 @@ def cli() -> None:
     Data goes to standard output, and progress and warnings go to standard error. If something is
     wrong, a command ends with a message and a non-zero exit status.
 
-    STORE always means a store's folder, or [its URL](sharing.md#opening-a-url) for a command that
-    only reads. `actstore COMMAND --help` describes one command.
+    STORE is always a store's folder or [its URL](sharing.md#opening-a-url). To read about one
+    command, run `actstore COMMAND --help`.
     """
 
 

@@ -56,8 +56,8 @@ def _probe(
         metavar="X",
         type=_alpha,
         multiple=True,
-        help="The strength of the penalty (1 / C), or `auto` to [tune "
-        "it](probing.md#choosing-alpha). Repeat it to try several.",
+        help="The strength of the penalty (scikit-learn's alpha, or 1 / C), or `auto` to "
+        "[tune it](probing.md#choosing-alpha). Repeat it to try several.",
     ),
     click.option(
         "--path",

@@ -45,7 +45,8 @@ class Capturing(Base):
                 [`train`](#train), or a torch module.
             layers: The layers to store: names, dotted module paths or globs, in a list or separated
                 by commas. [`list_layers`](#list_layers) shows what a model offers. A dict such as
-                `{"name": "path"}` also chooses the stored names, and `[]` stores no layer.
+                `{"name": "path"}` also chooses the stored names, and `[]` stores no layer. For a
+                Hugging Face model, the default is `embed`, every block and `final`.
             {progress}
             **options: Any of the options below.
 
@@ -139,6 +140,9 @@ class Capturing(Base):
                 that is loaded by name), `"bfloat16"`, `"float16"` or `"float64"`.
             batch_tokens: The most pieces in a batch. By default 1,024 on a CPU and 16,384 on a GPU,
                 or fewer for a very wide layer.
+
+        Returns:
+            This same `Dataset`.
 
         Example:
             ds.capture("distilbert/distilgpt2", "block*", bos=True, surprisal=True)

@@ -41,6 +41,9 @@ class Changes(Capturing):
             {provenance}
             {progress}
 
+        Returns:
+            This same `Dataset`.
+
         Example:
             ds.add_layer("noise", numpy.random.normal(size=(len(ds), 8)))
         """
@@ -76,6 +79,9 @@ class Changes(Capturing):
             {dtype}
             overwrite: Replace a column of this name that was added earlier.
             {progress}
+
+        Returns:
+            This same `Dataset`.
 
         Example:
             ds.derive("change", lambda c, before: c - before, ["c", "untrained_c"])
@@ -132,6 +138,9 @@ class Changes(Capturing):
             overwrite: Replace columns that were added earlier, or the labels of the listed units.
             {progress}
 
+        Returns:
+            This same `Dataset`.
+
         Example:
             ds.annotate({"is_noun": "pos = 'NN'"})
         """
@@ -179,6 +188,9 @@ class Changes(Capturing):
                 up that whole capture, which also works on S3.
             {progress}
 
+        Returns:
+            This same `Dataset`.
+
         Example:
             ds.drop("change", "is_noun")
         """
@@ -208,6 +220,9 @@ class Changes(Capturing):
             layers: Names of layers or globs, in a list or separated by commas. Only dense layers
                 are indexed.
             {progress}
+
+        Returns:
+            This same `Dataset`.
         """
         from actstore.common.progress import say
         from actstore.store.write.extension import index
@@ -224,6 +239,9 @@ class Changes(Capturing):
         Args:
             old: The layer's present name.
             new: Its new name.
+
+        Returns:
+            This same `Dataset`.
         """
         from actstore.store.write.extension import rename
 

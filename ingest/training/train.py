@@ -95,7 +95,7 @@ def train(
         minutes: Stop after this many minutes of training.
         save_every: Also keep a copy of the model at every multiple of this many steps.
         {corpus_options}
-        overwrite: Start again, and replace what an earlier run left in `out`.
+        overwrite: Replace the model that an earlier run left in `out`.
         {progress}
 
     Returns:
