@@ -26,7 +26,8 @@ smartquotes = False  # or --flags would get dashes
 suppress_warnings = ["misc.highlighting_failure"]  # Pygments does not know all of DuckDB's SQL
 
 html_theme = "furo"
-html_static_path = html_css_files = ["style.css"]
+html_static_path = ["style.css"]
+html_css_files = ["style.css"]
 html_copy_source = html_show_copyright = html_use_index = False
 
 
