@@ -15,7 +15,7 @@ from measuring import Process
 import actstore
 from actstore._demo.grammar import generate
 
-PAGE = Path(__file__).parents[1] / "docs" / "sql.md"
+PAGE = Path(__file__).parents[1] / "docs" / "cookbook.md"
 LAYERS = ("c", "u", "untrained_c")
 
 
@@ -33,7 +33,7 @@ def main() -> None:
     parser.add_argument("--units", type=int, default=256)
     parser.add_argument("--store", type=Path, help="keep the store here, and use it if it exists")
     options = parser.parse_args()
-    queries = re.findall(r"(?ms)^```sql\n(.*?)^```", PAGE.read_text().partition("## Cookbook")[2])
+    queries = re.findall(r"(?ms)^```sql\n(.*?)^```", PAGE.read_text())
     with tempfile.TemporaryDirectory() as folder:
         path = options.store or Path(folder, "big.acts")
         if not path.exists():

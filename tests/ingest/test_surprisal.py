@@ -241,7 +241,7 @@ def test_with_edits(dataset):
 
 
 def test_the_cookbook_scores_minimal_pairs(tmp_path, monkeypatch):
-    section = (ROOT / "docs" / "sql.md").read_text().partition("### Minimal pairs")[2]
+    section = (ROOT / "docs" / "cookbook.md").read_text().partition("## Minimal pairs")[2]
     code = re.search(r"(?ms)^```py\n(.*?)^```", section)[1]
     tokenizer, margins = tokenizer_of("bytes"), {}
     names = {"actstore": actstore, "tiny": {"model": model_of("gpt2"), "tokenizer": tokenizer}}
