@@ -5,7 +5,8 @@ from sphinx.application import Sphinx
 # The sidebar. A page of docs/ that is missing here fails the build.
 NAVIGATION = {
     "Getting started": "tutorial",
-    "Capturing": "corpora models surprisal attention features chats edits training writing adding",
+    "Capturing": "corpora models surprisal attention features chats edits training",
+    "Your own data": "writing importing adding",
     "Asking questions": "sql analyses probing explorer batches",
     "Sharing and scaling": "sharing durability cluster",
     "Studies": "reading-times lstm-syntax elman-lstm",
