@@ -4,7 +4,7 @@ import gc
 import sys
 
 from actstore._cli import main
-from actstore.common.startup import load_arrow_without_pandas
+from actstore.common.startup import hide_pandas_from_arrow, load_for_good
 
 READING = "info", "sql", "explore"  # the commands that run no code of the user's
 
@@ -12,8 +12,11 @@ READING = "info", "sql", "explore"  # the commands that run no code of the user'
 def run() -> int:
     """Run a command with little garbage collection, which would take a third of a short one."""
     gc.set_threshold(10_000)
-    if sys.argv[1:] and sys.argv[1] in READING:
-        load_arrow_without_pandas()
+    command = next(iter(sys.argv[1:]), None)
+    if command in READING:
+        hide_pandas_from_arrow()
+    if command == "sql" and not {"-h", "--help"} & {*sys.argv}:
+        load_for_good("actstore.queries.sql.run.query")
     try:
         return main()
     finally:

@@ -1,23 +1,32 @@
 """Starting a process of our own quickly. A user's process is never changed in this way."""
 
+import gc
 import importlib
 import sys
 
 
-def load_arrow_without_pandas() -> None:
+def hide_pandas_from_arrow() -> None:
     """Arrow imports pandas, in a quarter of a second, just to tell whether a value is pandas'.
 
-    After this it takes pandas to be absent, until the first `to_pandas` or `from_pandas`. So this
-    is only for a process that gets its data from files.
+    It first asks while `pyarrow.dataset` is being imported. Refused then, it takes pandas to be
+    absent until the first `to_pandas` or `from_pandas`. So this is only for a process that gets its
+    data from files.
     """
-    sys.meta_path.insert(0, finder := _NoPandas())
+    sys.meta_path.insert(0, _NoPandasForArrow())
+
+
+def load_for_good(module: str) -> None:
+    """Import a module, and spare the garbage collector the objects that its libraries make."""
+    gc.disable()
     try:
-        importlib.import_module("pyarrow.dataset")
+        importlib.import_module(module)
     finally:
-        sys.meta_path.remove(finder)
+        gc.freeze()
+        gc.enable()
 
 
-class _NoPandas:
+class _NoPandasForArrow:
     def find_spec(self, name: str, path: object, target: object = None) -> None:
-        if name == "pandas":
+        arrow = sys.modules.get("pyarrow.dataset")
+        if name == "pandas" and arrow is not None and not hasattr(arrow, "dataset"):
             raise ModuleNotFoundError(name)

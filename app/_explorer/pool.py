@@ -11,12 +11,16 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import CancelledError, Future
+from typing import TYPE_CHECKING
 
 import psutil
 
-from actstore._dataset.dataset import Dataset
-from actstore._explorer.worker import Reply
 from actstore.common.errors import ActstoreError
+
+if TYPE_CHECKING:  # they load Arrow, which the first workers should not wait for
+    from actstore._dataset.dataset import Dataset
+    from actstore._explorer.worker import Reply
 
 WORKERS = 2  # so that one slow query leaves the rest of the page alive
 POLL_SECONDS = 0.025
@@ -24,8 +28,9 @@ POLL_SECONDS = 0.025
 GRACE_SECONDS = 2
 START = """
 import sys
-from actstore.common.startup import load_arrow_without_pandas
-load_arrow_without_pandas()
+from actstore.common.startup import hide_pandas_from_arrow, load_for_good
+hide_pandas_from_arrow()
+load_for_good("actstore.queries.data")
 from actstore._explorer.worker import serve
 serve(*sys.argv[1:])
 """
@@ -58,8 +63,11 @@ class Worker:
 
 
 class Pool:
-    def __init__(self, dataset: Dataset, seconds: float, memory: int) -> None:
-        self._dataset, self._seconds, self._memory = dataset, seconds, memory
+    """Its workers start at once, and load their libraries while the caller opens the store."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._memory = seconds, 0
+        self._dataset: Future[Dataset] = Future()
         self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()  # the last used has the most cached
         self._workers: set[Worker] = set()
         self._lock = threading.Lock()
@@ -67,7 +75,12 @@ class Pool:
         for _ in range(WORKERS):
             self._replace(None)
 
-    def ask(self, name: str, asked: dict[str, str], abandoned: Callable[[], bool]) -> Reply:
+    def serve(self, dataset: "Dataset", memory: int) -> None:
+        """Give the workers their store, and the bytes that each may take."""
+        self._memory = memory
+        self._dataset.set_result(dataset)
+
+    def ask(self, name: str, asked: dict[str, str], abandoned: Callable[[], bool]) -> "Reply":
         """Have a worker answer. Raises an ActstoreError if the question had to be given up."""
         worker = self._take(abandoned)
         try:
@@ -89,6 +102,7 @@ class Pool:
     def close(self) -> None:
         with self._lock:
             self._closed = True
+            self._dataset.cancel()
             while self._workers:
                 self._workers.pop().kill()
 
@@ -127,7 +141,7 @@ class Pool:
 
     def _admit(self, worker: Worker) -> None:
         """Add a worker to the pool once it is warm. If it has died, its first question says so."""
-        with contextlib.suppress(EOFError, OSError):
-            worker.pipe.send(self._dataset)
+        with contextlib.suppress(EOFError, OSError, CancelledError):
+            worker.pipe.send(self._dataset.result())
             worker.pipe.recv()
         self._idle.put(worker)

@@ -8,16 +8,15 @@ import socket
 import sys
 import threading
 import webbrowser
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-import waitress
-from waitress import wasyncore
-
-from actstore._dataset.dataset import Dataset
+import actstore
 from actstore._explorer.pool import Pool
-from actstore._explorer.web import MAX_REQUEST_BYTES, create_app
 from actstore.common.errors import ActstoreError, positive, whole_number
 from actstore.common.files import PathLike
+
+if TYPE_CHECKING:  # Arrow and the web server are imported only once the workers are starting
+    from actstore._dataset.dataset import Dataset
 
 HOST = "127.0.0.1"
 THREADS = 16  # most of them only wait for a worker
@@ -26,7 +25,7 @@ SPARE_BYTES = 2 << 30
 
 
 def explore(
-    store: PathLike | Dataset,
+    store: "PathLike | Dataset",
     *,
     port: int = 0,
     browser: bool = True,
@@ -38,11 +37,16 @@ def explore(
     `port` 0 is any free one. A query is stopped after `timeout` seconds. `memory_limit` is as for
     `open`; a `Dataset` keeps its own. A script should end with `.wait()` on what this returns.
     """
-    if not isinstance(store, Dataset):
-        store = Dataset(store, memory_limit=memory_limit)
-    elif memory_limit is not None:
-        raise ActstoreError("A Dataset has its own memory limit. Give it to `actstore.open`.")
-    explorer = Explorer(store, whole_number("port", port, 0, 65535), positive("timeout", timeout))
+    port, pool = whole_number("port", port, 0, 65535), Pool(positive("timeout", timeout))
+    try:
+        if not isinstance(store, actstore.Dataset):
+            store = actstore.open(store, memory_limit=memory_limit)
+        elif memory_limit is not None:
+            raise ActstoreError("A Dataset has its own memory limit. Give it to `actstore.open`.")
+        explorer = Explorer(store, port, pool)
+    except BaseException:
+        pool.close()
+        raise
     if browser and _has_desktop():
         threading.Thread(target=webbrowser.open, args=[explorer.url], daemon=True).start()
     return explorer
@@ -51,7 +55,11 @@ def explore(
 class Explorer:
     """A running explorer; see `explore`. Its `url` holds the secret token of this run."""
 
-    def __init__(self, dataset: Dataset, port: int, timeout: float) -> None:
+    def __init__(self, dataset: "Dataset", port: int, pool: Pool) -> None:
+        import waitress
+
+        from actstore._explorer.web import MAX_REQUEST_BYTES, create_app
+
         try:
             listener = socket.create_server((HOST, port))
         except OSError as error:
@@ -61,7 +69,8 @@ class Explorer:
             ) from None
         token = secrets.token_urlsafe(18)
         self.url = f"http://{HOST}:{listener.getsockname()[1]}/{token}/"
-        self._pool = Pool(dataset, timeout, dataset._resources.memory + SPARE_BYTES)
+        self._pool = pool
+        pool.serve(dataset, dataset._resources.memory + SPARE_BYTES)
         self._channels: dict[int, Any] = {}
         self._server = waitress.create_server(
             create_app(dataset, self._pool, token),
@@ -82,6 +91,8 @@ class Explorer:
 
     def close(self) -> None:
         """Stop the server and any query that is running."""
+        from waitress import wasyncore
+
         self._pool.close()
         if self._channels:
             self._server.task_dispatcher.shutdown()

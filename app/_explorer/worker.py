@@ -1,6 +1,7 @@
 """A process that answers questions, one at a time, until it is killed or its parent ends."""
 
 import contextlib
+import importlib
 import json
 import os
 import shutil
@@ -12,12 +13,15 @@ from multiprocessing.connection import Connection
 from typing import NamedTuple, Self
 
 import actstore
-from actstore._explorer.handlers import HANDLERS, Handler, units
+from actstore._explorer.handlers import HANDLERS, Handler
 from actstore._explorer.handlers.shape import Asked, Shape
 from actstore.common.sql_fragments import fragment, split_fragments
 
 MAX_WARNINGS = 10
 MAX_WARNING_CHARACTERS = 500  # they travel in a header
+# What rankings and features need, but a unit's view does not. An idle worker loads it.
+LATER = "dask.threaded", "actstore.queries.engine.kernels", "scipy.linalg", "pandas"
+IDLE_SECONDS = 0.5
 
 
 class Reply(NamedTuple):
@@ -64,10 +68,11 @@ def serve(descriptor: str, folder: str) -> None:
     parent = Connection(int(descriptor))
     with contextlib.suppress(EOFError, ConnectionError):
         dataset = parent.recv()
-        with warnings.catch_warnings(action="ignore"), contextlib.suppress(actstore.ActstoreError):
-            units.warm_up(Shape(dataset))
         parent.send(None)
+        later = list(LATER)
         while True:
+            while later and not parent.poll(IDLE_SECONDS):
+                importlib.import_module(later.pop(0))
             name, asked = parent.recv()
             with warnings.catch_warnings(record=True, action="always") as caught:
                 reply = answer(HANDLERS[name], dataset, asked)
