@@ -95,7 +95,10 @@ def measure(store: actstore.Dataset, first: str, addresses: dict[str, list[str]]
             page.goto(explorer.url)
             page.wait_for_selector("h1")
             print(f"  {'the overview':<20}{time.perf_counter() - start:.2f} after the start")
-            page.evaluate(VISIT, first)
+            page.evaluate("(address) => { location.hash = address; }", first)
+            page.wait_for_selector(".contexts")
+            print(f"  {'the first tokens':<20}{time.perf_counter() - start:.2f} after the start")
+            page.wait_for_selector("[aria-busy=true]", state="detached")
             print(f"  {'the first unit':<20}{time.perf_counter() - start:.2f} after the start")
             for name, visits in addresses.items():
                 before = processor_seconds()
@@ -125,4 +128,4 @@ if __name__ == "__main__":
         if options.features:
             measure(store, "#unit?by=tag", feature_views(store, options.repeats))
         else:
-            measure(store, "#unit?where=true", views(store, options.repeats))
+            measure(store, "#unit?by=position", views(store, options.repeats))

@@ -16,7 +16,9 @@ from playwright.sync_api import expect, sync_playwright
 
 import actstore
 from actstore._explorer import pool
-from helpers import explored, servers
+from actstore._explorer.handlers import overview, units
+from actstore._explorer.worker import answer
+from helpers import explored, servers, tiles
 from helpers.explored import CHINESE, COUNTER, FEATURE, HEBREW, IMAGE, SCRIPT
 
 CHROMIUM = next(
@@ -393,6 +395,31 @@ def test_a_unit_of_few_words_a_typed_filter_and_long_labels(page):
     assert min(page.locator("svg text").evaluate_all("all => all.map(t => t.getBBox().x)")) >= 0
     page.locator(".target").first.hover(force=True)
     expect(page.locator("#tip bdi")).to_have_text("x = -0.99999 to -0.99992")
+
+
+def test_a_large_remote_layer_waits_for_a_click(page, ds, monkeypatch):
+    monkeypatch.setattr(overview, "SMALL_LAYER_BYTES", 0)
+    page.reload()
+    visit(page, "unit", layer="c", unit=COUNTER)
+    expect(page.locator(".state strong")).to_have_text("These need the download too")
+    expect(page.locator("[data-panel]")).to_have_count(1)
+
+    # So small a layer has an index only with these settings, which the worker lacks.
+    tiles.change(monkeypatch, extremes_share=1, fewest_extremes=2)
+    ds.index("c", progress=False)
+    listed = answer(units.preview, ds, {"layer": "c", "unit": "0", "by": "pos"}).body
+    headers = {"Actstore-Warnings": "[]"}
+    page.route("**/api/preview", lambda sent: sent.fulfill(body=listed, headers=headers), times=1)
+    visit(page, "unit", layer="c")
+    values = ds.sql("SELECT c[0] AS v FROM tokens").to_pandas().v
+    assert_shows(page, ".lowest b", values.nsmallest(10))
+    assert_shows(page, ".figures div:nth-last-child(-n + 2) dd", [values.min(), values.max()])
+    expect(page.locator(".token.missing")).to_have_count(0)
+    page.get_by_role("link", name="Download up to").click()
+    expect(page.locator(".bar")).to_have_count(40)
+    assert state(page.url)["download"] == "c"
+    monkeypatch.undo()
+    page.reload()
 
 
 def test_arcs_and_keys_that_are_pressed_while_loading(page, ds):

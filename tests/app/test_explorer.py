@@ -24,7 +24,7 @@ from actstore._explorer.handlers import (
     units,
 )
 from actstore._explorer.worker import answer
-from helpers import explored
+from helpers import explored, tiles
 from helpers.explored import COUNTER, FEATURE, MISSING
 
 pytestmark = pytest.mark.usefixtures("real_tiles")
@@ -62,11 +62,17 @@ def ask(ds, name, /, **asked):
         again = again.select([own for own in again.column_names if "__index" not in own])
         again = again.to_pylist()
         remaining = iter(again)
-        assert all(row in remaining for row in step["rows"])
+        assert all(up_to_rounding(row) in remaining for row in step["rows"])
         assert len(again) == len(step["rows"]) or step is found.get("layers")
         if step["sql"]:
             assert step["sql"] == eval(step["python"], {"ds": SimpleNamespace(sql=str.strip)})
     return found
+
+
+def up_to_rounding(row):
+    """DuckDB's threads add in any order, which can change a sum's last digit."""
+    close = lambda value: pytest.approx(value, rel=1e-12, abs=0)  # noqa: E731
+    return {name: close(own) if isinstance(own, float) else own for name, own in row.items()}
 
 
 def column(step, name):
@@ -147,18 +153,22 @@ def test_a_column_with_too_many_or_too_few_classes_offers_its_values(ds, tokens,
 def test_a_unit(ds, tokens, where, fits):
     asked = {"layer": "c", "unit": COUNTER, "where": where}
     kept = tokens[fits(tokens) & tokens.value.notna()]
-    bins = ask(ds, "histogram", **asked)["bins"]
-    assert column(bins, "n") == np.histogram(kept.value, units.BINS)[0].tolist()
+    found, (counts, edges) = ask(ds, "histogram", **asked), np.histogram(kept.value, units.BINS)
+    assert column(found["bins"], "n") == counts.tolist()
+    assert column(found["bins"], "low") == pytest.approx(edges[:-1])
+    assert column(found["bins"], "high") == pytest.approx(edges[1:])
+    assert column(found["bins"], "share") == pytest.approx(counts / len(kept))
+    statistics = kept.value.agg(["count", "mean", "std", "min", "max"]).tolist()
+    assert [*found["bins"]["rows"][0].values()][-5:] == pytest.approx(statistics)
 
     groups = ask(ds, "profile", **asked, by="pos")["groups"]
     means = dict(zip(column(groups, "pos"), column(groups, "mean"), strict=True))
     assert means == pytest.approx(kept.groupby("pos").value.mean().to_dict())
 
     found = ask(ds, "extremes", **asked)
-    (summary,) = found["summary"]["rows"]
+    (summary,) = found["extremes"]["rows"]
     assert summary["highest"] == kept.nlargest(10, "value").token_id.tolist()
     assert summary["lowest"] == kept.nsmallest(10, "value").token_id.tolist()
-    assert (summary["n"], summary["sd"]) == pytest.approx((len(kept), kept.value.std()))
     near = tokens.loc[column(found["contexts"], "token_id")]
     assert column(found["contexts"], "word") == near.word.tolist()
 
@@ -166,6 +176,36 @@ def test_a_unit(ds, tokens, where, fits):
     shown = ask(ds, "types", **asked, count=2)["types"]
     assert set(column(shown, "word")) == {*types.nlargest(10).index, *types.nsmallest(10).index}
     assert column(shown, "mean") == pytest.approx(types[column(shown, "word")].tolist())
+
+
+@pytest.mark.parametrize("values", [[7, 7], [0, 1, 2, 3, 4, np.nan], [-1e30, 0.5, 1], [np.nan]])
+def test_a_histogram_has_every_value_once(tmp_path, values):
+    x = np.array(values, np.float32)
+    found = ask(own_store(tmp_path / "s", {}, x=x[:, None]), "histogram", layer="x")
+    counts, _ = np.histogram(x[~np.isnan(x)].astype(float), units.BINS)
+    assert column(found["bins"], "n") == counts.tolist()
+
+
+def test_the_preview_of_a_remote_unit_reads_no_tile(web, tmp_path, monkeypatch):
+    tiles.use(tiles.TINY, monkeypatch)
+    tiles.change(monkeypatch, extremes_share=1, fewest_extremes=2)
+    monkeypatch.setattr(overview, "SMALL_LAYER_BYTES", 0)
+    x = np.random.default_rng(0).normal(size=(40, 7)).astype(np.float32)
+    local = own_store(tmp_path / "s", {"word": list("abcd") * 10}, x=x)
+    ds, asked = actstore.open(f"{web.url}/s"), {"layer": "x", "unit": 4, "by": "word"}
+    assert (ask(ds, "store")["large"], ask(local, "store")["large"]) == (["x"], [])
+
+    found, order = ask(ds, "preview", **asked), np.argsort(x[:, 4])
+    ends = {"highest": order[:-11:-1], "lowest": order[:10]}
+    ends |= {"maxima": x[ends["highest"], 4], "minima": x[ends["lowest"], 4]}
+    assert found["extremes"]["rows"] == [{name: own.tolist() for name, own in ends.items()}]
+    assert ask(ds, "preview", **asked, where="word = 'a'") == {"bytes": found["bytes"]}
+    assert web.sent("/x/c/") == web.sent("/x/c/extremes") > 0
+
+    assert found["bytes"] == 40 * 3 * 4  # a column of tiles, which are 3 units wide
+    assert ask(ds, "preview", **asked | {"by": "x[0] > 0"})["bytes"] == 2 * found["bytes"]
+    (tmp_path / "s/layers.zarr/x/c/extremes").unlink()
+    assert ask(local, "preview", **asked) == {"bytes": found["bytes"]}
 
 
 def test_of_many_groups_the_commonest_are_shown(ds, tokens, monkeypatch):
@@ -266,8 +306,8 @@ def test_a_layer_of_sentences_with_their_columns(parsed):
     best = ask(ds, "rank", target=topic, method="pearson")["best"]["rows"]
     expected = values.corrwith(pd.Series(topics == "food", values.index)).to_dict()
     assert {row["unit"]: row["score"] for row in best} == pytest.approx(expected)
-    (summary,) = ask(ds, "extremes", layer="s")["summary"]["rows"]
-    assert (summary["n"], summary["highest"]) == (6, values[0].nlargest(6).index.tolist())
+    (extremes,) = ask(ds, "extremes", layer="s")["extremes"]["rows"]
+    assert extremes["highest"] == values[0].nlargest(6).index.tolist()
     assert sum(column(ask(ds, "histogram", layer="s")["bins"], "n")) == 6
     assert len(ask(ds, "search", word="york", where=f"\"{topic}\" = 'food'")["hits"]["rows"]) == 1
     shown = ask(ds, "sentence", token=8, units="s[1]", curve=topic)["tokens"]
@@ -388,8 +428,20 @@ def test_every_view_starts_well_on_any_store(kind, tmp_path):
     if ds.layers:
         assert all(ask(ds, "rank", target=own)["best"]["rows"] for own in store["targets"][:1])
         assert all(ask(ds, "profile", **unit, by=own)["count"] for own in store["groups"])
-        assert len(ask(ds, "extremes", **unit)["summary"]["rows"][0]["highest"]) == 10
+        assert len(ask(ds, "extremes", **unit)["extremes"]["rows"][0]["highest"]) == 10
         assert (reply(ds, "types", **unit).status == 200) == bool(store["text"])
+
+
+def test_pos_is_suggested_only_where_it_has_tags(tmp_path):
+    (tmp_path / "t.conll").write_text("The DT\ncat NN\nsat VBD\n\nA DT\ndog NN\nran VBD\n")
+    chat = {"messages": [{"role": "user", "content": "The cat sat."}]}
+    for name, corpus in {
+        "tagged": tmp_path / "t.conll",
+        "texts": ["A dog"],
+        "chat": [chat],
+    }.items():
+        store = ask(actstore.from_corpus(corpus, tmp_path / name, progress=False), "store")
+        assert ("pos" in store["groups"] + store["targets"]) == (name == "tagged")
 
 
 @pytest.mark.parametrize("name", ["profile", "extremes", "types", "search"])

@@ -18,6 +18,7 @@ Handler: TypeAlias = Callable[[Shape, Asked], dict[str, Any] | bytes]
 
 HANDLERS: dict[str, Handler] = {
     "rank": ranking.rank,
+    "preview": units.preview,
     "histogram": units.histogram,
     "profile": units.profile,
     "extremes": units.extremes,

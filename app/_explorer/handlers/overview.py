@@ -1,5 +1,6 @@
 """What the page needs to know of a store before it asks anything else."""
 
+import re
 from typing import Any
 
 from actstore._explorer.handlers.catalogue import STATISTICS
@@ -12,35 +13,41 @@ BOOKKEEPING = ("token_id", "document_id", "sentence_id", "char_start", "char_end
 # Those columns of `sentences` that say where a sentence is, and nothing about it.
 PLACES = ("text", "source", "line", "first_token", "last_token", "doc_id", "sent_id", "file")
 NESTED = ("list", "large_list", "fixed_size_list", "struct", "map")
+SMALL_LAYER_BYTES = 16_000_000  # a remote layer of up to this size is downloaded without asking
 
 
 def store(shape: Shape, asked: Asked) -> dict[str, Any]:
-    depths, pos = shape.having(*DEPTHS)[:1], shape.having("pos")
-    # A corpus with depths has tags. In others the column pos may be empty, and in plain text it is.
-    corpus = shape.info["provenance"].get("corpus")
-    is_empty = not depths and isinstance(corpus, dict) and corpus.get("format") == "text"
-    pos, unused = ([], (*BOOKKEEPING, "pos")) if is_empty else (pos, BOOKKEEPING)
+    depths = shape.having(*DEPTHS)[:1]
     sources = {
         name: "tokens" if name in shape.columns() else "sentences"
         for name, type in shape.named().items()
-        if name.lower() not in unused
+        if name.lower() not in BOOKKEEPING
         and (name in shape.columns() or name.lower() not in PLACES)
         and not type.startswith(NESTED)
     }
     columns = list(sources)
     of_sentences = [name for name in columns if sources[name] == "sentences"][:2]
-    numbers = [name for name in shape.numbers() if name in columns]
-    classes = [name for name in columns if name not in numbers]
+    pos = shape.having("pos") if depths or _has_tags(shape) else []
+    offered = [name for name in columns if pos or name.lower() != "pos"]
+    numbers = [name for name in shape.numbers() if name in offered]
+    classes = [name for name in offered if name not in numbers]
     targets = [*shape.having("depth_vp"), *depths, *numbers]
     tags = pos if depths else shape.having("ner", "kind")
     groups = [*tags, *depths, *targets[:1], *pos, *classes, "token_id"]
     if any(layer["provenance"].get("per") == "sentence" for layer in shape.info["layers"].values()):
         groups = [*of_sentences, *groups]
     stored = {name: layer["unit_columns"] for name, layer in shape.info["layers"].items()}
+    is_remote = isinstance(shape.dataset.path, str)
     return {
         "info": shape.info,
         "python": f"import actstore\n\nds = actstore.open({shape.info['path']!r})",
         "sparse": shape.sparse,
+        "remote": is_remote,
+        "large": [
+            name
+            for name, layer in shape.info["layers"].items()
+            if is_remote and not layer["sparse"] and layer["bytes"] > SMALL_LAYER_BYTES
+        ],
         "labelled": any("label" in names for names in stored.values()),
         "decoded": [layer for layer, names in stored.items() if "promotes" in names],
         "keys": shape.keys,
@@ -51,9 +58,15 @@ def store(shape: Shape, asked: Asked) -> dict[str, Any]:
         "download_limit": download_limit(),
         "curve": next(iter(depths), None),
         "groups": _some(groups, 3, of_sentences),
-        "targets": _some([*targets[:2], *tags, *shape.having("deprel"), *columns], 4, of_sentences),
+        "targets": _some([*targets[:2], *tags, *shape.having("deprel"), *offered], 4, of_sentences),
         "examples": examples(shape, next(iter(targets), "token_id"), groups[0]),
     }
+
+
+def _has_tags(shape: Shape) -> bool:
+    """Whether `pos` is known to be filled. Every corpus has that column, even one of prompts."""
+    corpus = shape.info["provenance"].get("corpus")
+    return not isinstance(corpus, dict) or bool(re.search(r"\bu?pos\b", str(corpus.get("columns"))))
 
 
 def _some(names: list[str], count: int, more: list[str]) -> list[str]:

@@ -17,10 +17,46 @@ LEAST_COUNT = 5
 STATISTICS = ("n", "mean", "sd", "q1", "median", "q3")  # the columns of a profile
 
 
+def extremes(shape: Shape, asked: Asked) -> dict[str, Any]:
+    """The highest and the lowest tokens, among their neighbours."""
+    found = query(shape, _extremes_query(shape, asked)).json()
+    value = f"{chosen_unit(shape, asked)} AS value"
+    return {"extremes": found, "contexts": contexts(shape, _centres(found), value).json()}
+
+
+def preview(shape: Shape, asked: Asked) -> dict[str, Any]:
+    """The `extremes` if the index lists them, and the bytes that the other questions would read.
+
+    It reads no tile, so the neighbours come without their values.
+    """
+    unit, by = chosen_unit(shape, asked), asked["by"]
+    read = f"{unit}, {quoted(by) if by in shape.named() else by}"
+    rest = _bytes_read(shape, f"SELECT {read} FROM {shape.selection(asked.given('where'))}")
+    if asked.given("where") or _bytes_read(shape, sql := _extremes_query(shape, asked)):
+        return {"bytes": rest}
+    found = query(shape, sql).json()
+    return {"bytes": rest, "extremes": found, "contexts": contexts(shape, _centres(found)).json()}
+
+
 def histogram(shape: Shape, asked: Asked) -> dict[str, Any]:
-    chosen_unit(shape, asked)
-    layer, unit, where = asked["layer"], asked.number("unit"), asked.given("where")
-    return {"bins": call(shape, "histogram", layer, unit, where=where, bins=BINS).json()}
+    """The counts in equal bins. Each row also has the unit's statistics, from the same scan."""
+    bins = query(
+        shape,
+        f"WITH unit AS MATERIALIZED {_values(shape, asked)}, summary AS (",
+        "  SELECT count(value) AS tokens, avg(value) AS mean, stddev(value) AS sd,",
+        "         min(value)::DOUBLE AS min, max(value)::DOUBLE AS max,",
+        "         if(min = max, min - 0.5, min) AS start, if(min = max, 1, max - min) AS span",
+        "  FROM unit",
+        "), counts AS (",
+        f"  SELECT least(floor((value - start) * {BINS} / span), {BINS - 1}) AS bin,",
+        "         count(value) AS n FROM unit, summary GROUP BY bin",
+        ")",
+        f"SELECT start + bin / {BINS} * span AS low, start + (bin + 1) / {BINS} * span AS high,",
+        "       coalesce(n, 0) AS n, coalesce(n / nullif(tokens, 0), 0) AS share,",
+        "       tokens, mean, sd, min, max",
+        f"FROM summary, range({BINS}) AS bins(bin) LEFT JOIN counts USING (bin) ORDER BY bin",
+    )
+    return {"bins": bins.json()}
 
 
 def profile(shape: Shape, asked: Asked) -> dict[str, Any]:
@@ -45,32 +81,16 @@ def profile(shape: Shape, asked: Asked) -> dict[str, Any]:
     }
 
 
-def extremes(shape: Shape, asked: Asked) -> dict[str, Any]:
-    unit = chosen_unit(shape, asked)
-    summary = query(
-        shape,
-        f"SELECT count({unit}) AS n, avg({unit}) AS mean, stddev({unit}) AS sd,",
-        f"       min({unit}) AS min, max({unit}) AS max,",
-        f"       arg_max(token_id, {unit}, {LISTED}) AS highest,",
-        f"       arg_min(token_id, {unit}, {LISTED}) AS lowest",
-        f"FROM {shape.selection(asked.given('where'))}",
-    ).json()
-    (row,) = summary["rows"]
-    centres = [*(row["highest"] or []), *(row["lowest"] or [])]
-    return {"summary": summary, "contexts": contexts(shape, centres, f"{unit} AS value").json()}
-
-
 def types(shape: Shape, asked: Asked) -> dict[str, Any]:
     """The word types with the highest and the lowest means."""
-    if not (text := shape.text()):
+    if not shape.text():
         raise actstore.ActstoreError("Word types need the column `word`, which this store lacks.")
-    unit, least = chosen_unit(shape, asked), asked.number("count") or LEAST_COUNT
-    where = asked.given("where")
+    least, where = asked.number("count") or LEAST_COUNT, asked.given("where")
     found = query(
         shape,
         "SELECT * FROM (",
-        f"  SELECT {shape.word()}, count({unit}) AS n, avg({unit}) AS mean",
-        f"  FROM {shape.selection(where)} GROUP BY {text}",
+        "  SELECT word, count(value) AS n, avg(value) AS mean",
+        f"  FROM {_values(shape, asked, shape.word())} GROUP BY word",
         f") WHERE n >= {least}",
         f"QUALIFY row_number() OVER (ORDER BY mean DESC, word) <= {LISTED}",
         f"     OR row_number() OVER (ORDER BY mean, word DESC NULLS FIRST) <= {LISTED}",
@@ -80,12 +100,32 @@ def types(shape: Shape, asked: Asked) -> dict[str, Any]:
     return {"least": least, "condition": condition, "types": found.json()}
 
 
-def warm_up(shape: Shape) -> None:
-    """Load the libraries and kernels that this view needs, on a few tokens."""
-    asked = Asked(layer=next(iter(shape.layers), ""), where="token_id < 100", by="token_id")
-    shape.dataset.sql("SELECT count(*) FROM tokens")
-    for handler in (extremes, histogram, profile, types):
-        handler(shape, asked)
+def _extremes_query(shape: Shape, asked: Asked) -> str:
+    unit = chosen_unit(shape, asked)
+    return (
+        f"SELECT arg_max(token_id, {unit}, {LISTED}) AS highest, max({unit}, {LISTED}) AS maxima,\n"
+        f"       arg_min(token_id, {unit}, {LISTED}) AS lowest, min({unit}, {LISTED}) AS minima\n"
+        f"FROM {shape.selection(asked.given('where'))}"
+    )
+
+
+def _centres(extremes: dict[str, Any]) -> list[int]:
+    (row,) = extremes["rows"]
+    return [*(row["highest"] or []), *(row["lowest"] or [])]
+
+
+def _bytes_read(shape: Shape, sql: str) -> int:
+    return sum(query(shape, f"EXPLAIN {sql}").table["bytes"].to_pylist())
+
+
+def _values(shape: Shape, asked: Asked, *more: str) -> str:
+    """A subquery with the unit's `value` at each selected token.
+
+    DuckDB aggregates it. For one unit that is nearly as quick as the engine's kernels, which a
+    new worker would take longer to load, or to compile, than to draw the whole view.
+    """
+    items = ", ".join([*more, f"{chosen_unit(shape, asked)} AS value"])
+    return f"(SELECT {items} FROM {shape.selection(asked.given('where'))})"
 
 
 def _may_be_binned(profile: pa.Table) -> bool:

@@ -43,8 +43,17 @@ export async function cancellable(work) {
   }
 }
 
-/** `draw(answer, note)` gives the content. `note` is an element beside the title. */
-export function panel(store, title, question, params, draw) {
+/** A function that starts each `work` that it is given when the one before has ended. */
+export function oneAtATime() {
+  let last = Promise.resolve();
+  return (work) => (last = last.then(work, work));
+}
+
+/**
+ * `draw(answer, note)` gives the content. `note` is an element beside the title.
+ * `start` decides when the question is asked.
+ */
+export function panel(store, title, question, params, draw, start = (work) => work()) {
   const note = h("span", { class: "note" });
   const body = h("div", { class: "body" });
   const section = card(title, body);
@@ -55,7 +64,7 @@ export function panel(store, title, question, params, draw) {
     section.ariaBusy = "true";
     body.replaceChildren(waiting(heights.get(question)));
     try {
-      const answer = await cancellable((signal) => ask(question, params, signal));
+      const answer = await cancellable((signal) => start(() => ask(question, params, signal)));
       body.replaceChildren(h("div", {}, draw(answer, note)), reproduction(store, answer));
       requestAnimationFrame(() => body.isConnected && heights.set(question, body.offsetHeight));
     } catch (error) {

@@ -18,7 +18,7 @@ export function wordOf(word, attributes = {}, most = LONGEST_WORD) {
   return element;
 }
 
-/** `unit` is {key, name, limit}, or null for plain text. */
+/** `unit` is {key, name, limit}, or null for plain text. A token that lacks the key is plain too. */
 export function running(tokens, chosen, unit) {
   const words = tokens.map((token) => token.word);
   const dir = direction(words);
@@ -26,7 +26,7 @@ export function running(tokens, chosen, unit) {
     const attributes = { class: "token", "data-token": token.token_id };
     attributes.dir = wordDirection(wordText(token.word), around);
     if (token.token_id === chosen) attributes.class += " chosen";
-    if (unit) {
+    if (unit && unit.key in token) {
       const value = token[unit.key];
       attributes.class += value == null ? " missing" : value < 0 ? " below" : " above";
       attributes["--fraction"] = Math.abs(value ?? 0) / (unit.limit || 1);

@@ -13,9 +13,9 @@ import {
   stepper,
   submit,
 } from "../parts/form.js";
-import { count, counted, number, range } from "../parts/format.js";
-import { empty, figures, panel, withoutLayers } from "../parts/panel.js";
-import { changed, current, link, liveLink } from "../parts/route.js";
+import { bytes, count, counted, number, range } from "../parts/format.js";
+import { empty, figures, oneAtATime, panel, withoutLayers } from "../parts/panel.js";
+import { changed, current, link, liveLink, moved } from "../parts/route.js";
 import { exampleList, largest, legend, meter, wordOf } from "../parts/tokens.js";
 import { unitLabel, unitName } from "../parts/units.js";
 import { featurePanels, neverFires } from "./feature.js";
@@ -33,8 +33,10 @@ export function unitView(store, given) {
   const neighbour = (step) =>
     +unit + step >= 0 && +unit + step < width ? changed({ unit: +unit + step }) : null;
   const read = (more) => link("sentence", { units: name, curve: curveOf(by), ...more });
+  // Asked together, questions would go to different workers, and each would download the unit.
+  const start = store.remote ? oneAtATime() : undefined;
   const ask = (title, question, more, draw) =>
-    panel(store, title, question, { layer, unit, where, ...more }, draw);
+    panel(store, title, question, { layer, unit, where, ...more }, draw, start);
   const profile = () => {
     const title = fires ? `By ${by}, where it fires` : `By ${by}`;
     const section = ask(title, "profile", { by, fires: +fires }, (...all) => groups(name, ...all));
@@ -60,33 +62,75 @@ export function unitView(store, given) {
     [0, "All values"],
     [1, "Where it fires"],
   ]);
+  const isPreview = store.large.includes(layer) && params.download !== layer;
+  const panels = isPreview ? previewPanels : fires ? featurePanels : valuePanels;
   return [
     h("div", { class: "title" }, h("h1", { class: "unit" }, name), steps, ways, inSentences),
     unitLabel(store, { layer, unit }),
     fields,
-    (fires ? featurePanels : valuePanels)(store, params, ask, read, profile),
+    panels(store, params, ask, read, profile),
   ];
 }
 
 function valuePanels(store, params, ask, read, profile) {
   const name = unitName(params);
-  const summary = h("div", {}, figures(["tokens", ...STATISTICS].map((stat) => [stat, "–"])));
+  const summary = h("div", {}, statistics({}));
 
-  // The slowest are asked first.
+  // The quickest is asked first, and then the slowest.
+  const tokens = ask("Tokens in context", "extremes", {}, (...found) =>
+    extremes(store, name, read, ...found),
+  );
   const grouped = profile();
-  const tokens = ask("Tokens in context", "extremes", {}, (answer, note) => {
-    const [row] = answer.summary.rows;
-    const statistics = STATISTICS.map((stat) => [stat, number(row[stat])]);
-    summary.replaceChildren(figures([["tokens", count(row.n)], ...statistics]));
-    return extremes(store, name, read, answer, note);
+  const histogram = ask("Histogram", "histogram", {}, ({ bins: { rows } }) => {
+    summary.replaceChildren(statistics(rows[0]));
+    return rows[0].tokens ? histogramChart(rows, name) : noValues();
   });
   const words =
     store.text &&
     ask("Word types", "types", { count: params.count }, (...found) => types(store, read, ...found));
-  const histogram = ask("Histogram", "histogram", {}, ({ bins: { rows } }) =>
-    rows.some((bin) => bin.n) ? histogramChart(rows, name) : noValues(),
-  );
-  return [summary, h("div", { class: "columns narrower" }, histogram, grouped), tokens, words];
+  return [summary, tokens, h("div", { class: "columns narrower" }, histogram, grouped), words];
+}
+
+/** What the index of a remote layer answers, and a link that downloads what the rest needs. */
+function previewPanels(store, params, ask, read) {
+  const [summary, offer] = [h("div"), h("div")];
+  const tokens = ask("Tokens in context", "preview", { by: params.by }, (answer, note) => {
+    offer.replaceChildren(downloadOffer(store, params.layer, answer.bytes));
+    if (!answer.extremes) {
+      const why = params.where?.trim()
+        ? "The layer's index lists the extremes of all tokens, not of those that fit a filter."
+        : "The layer has no index that lists this unit's extremes.";
+      return empty("These need the download too", h("p", {}, why));
+    }
+    const [{ highest, maxima, lowest, minima }] = answer.extremes.rows;
+    summary.replaceChildren(statistics({ min: minima[0], max: maxima[0] }));
+    const [tokens, values] = [highest.concat(lowest), maxima.concat(minima)];
+    const valued = (row) =>
+      tokens.includes(row.token_id) ? { ...row, value: values[tokens.indexOf(row.token_id)] } : row;
+    const contexts = { rows: answer.contexts.rows.map(valued) };
+    note.append("only the framed tokens are coloured");
+    return extremes(store, unitName(params), read, { ...answer, contexts }, note);
+  });
+  return [summary, offer, tokens];
+}
+
+function downloadOffer(store, layer, size) {
+  const attributes = { id: "download", class: "button primary" };
+  const whole = bytes(store.info.layers[layer].bytes);
+  const why =
+    "The histogram, the means and the word types need every value of this unit. Those are stored " +
+    `with their neighbours' in a remote layer of ${whole}. After this download, other units of ` +
+    `${layer} load without asking.`;
+  const label = `Download up to ${bytes(size)}`;
+  const start = liveLink(() => moved({ download: layer }), attributes, label);
+  return h("div", { class: "notice offer" }, h("p", {}, why), start);
+}
+
+/** The row of figures, with a dash for each that is not known yet. */
+function statistics(known) {
+  const shown = (name, format) => (name in known ? format(known[name]) : "–");
+  const rest = STATISTICS.map((name) => [name, shown(name, number)]);
+  return figures([["tokens", shown("tokens", count)], ...rest]);
 }
 
 /** Words and tags are in the sentence anyway, and a curve takes no alias. */
@@ -116,13 +160,12 @@ function groups(name, { key, ranges, count: total, groups: found }, note) {
   ];
 }
 
-function extremes(store, name, read, { summary, contexts: { rows } }, note) {
+function extremes(store, name, read, { extremes: found, contexts: { rows } }, note) {
   if (!rows.length) return noValues();
   const limit = largest(rows.map((row) => row.value));
   note.append(legend(rows.map((row) => row.value)));
   const unit = { key: "value", name, limit };
-  const list = (title, end) =>
-    exampleList(store, title, end, rows, summary.rows[0][end], unit, read);
+  const list = (title, end) => exampleList(store, title, end, rows, found.rows[0][end], unit, read);
   return h("div", { class: "columns" }, list("Highest", "highest"), list("Lowest", "lowest"));
 }
 
