@@ -32,10 +32,21 @@ def explore(
     timeout: float = 60,
     memory_limit: int | str | None = None,
 ) -> "Explorer":
-    """Serve a page on 127.0.0.1 for looking at a store, in the background, and open it.
+    """Serve [the explorer](explorer.md) on 127.0.0.1 in the background, and open its page.
 
-    `port` 0 is any free one. A query is stopped after `timeout` seconds. `memory_limit` is as for
-    `open`; a `Dataset` keeps its own. A script should end with `.wait()` on what this returns.
+    Args:
+        store: A path, a URL or a `Dataset`.
+        port: The port to listen on. With 0, any free port is used.
+        browser: Whether to open the page, if there is a desktop.
+        timeout: The most seconds that a query may run.
+        memory_limit: The working memory of each of the explorer's two workers, in bytes or as a
+            text such as `"4GB"`. A `Dataset` keeps the limit that it was opened with.
+
+    Returns:
+        The running [`Explorer`](#explorer). In a script, end with its `wait()`.
+
+    Example:
+        actstore.explore("actstore-demo/demo.acts").wait()
     """
     port, pool = whole_number("port", port, 0, 65535), Pool(positive("timeout", timeout))
     try:
@@ -53,7 +64,11 @@ def explore(
 
 
 class Explorer:
-    """A running explorer; see `explore`. Its `url` holds the secret token of this run."""
+    """A running explorer, from [`explore`](#explore). A `with` block closes it at the end.
+
+    Attributes:
+        url: The address of the page. It includes the secret token of this run.
+    """
 
     def __init__(self, dataset: "Dataset", port: int, pool: Pool) -> None:
         import waitress
@@ -84,7 +99,7 @@ class Explorer:
         self._thread.start()
 
     def wait(self) -> None:
-        """Serve until Ctrl-C, and then close."""
+        """Keep serving until you press Ctrl-C, and then close. A script should end with this."""
         with self, contextlib.suppress(KeyboardInterrupt):
             while self._thread.is_alive():  # an interrupted join would mark the thread as ended
                 threading.Event().wait(0.2)
