@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 import actstore
 
@@ -41,6 +42,10 @@ def batches(shape: Shape) -> Iterator[tuple[pa.Table, np.ndarray]]:
         values[:, PLANTED] += depth / 8
         word = words.take(rng.integers(0, shape.words, len(rows)))
         yield pa.table({"sentence_id": rows // 20, "word": word, "depth": depth}), values
+
+
+def word_numbers(words: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    return pc.utf8_slice_codeunits(words, len("word")).cast(pa.int64()).to_numpy()
 
 
 def write_store(path: Path, shape: Shape, dtype: str = "float32") -> None:

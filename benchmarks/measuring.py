@@ -50,14 +50,23 @@ def _serve(pipe: Any, make: Callable[..., Any], arguments: tuple[Any, ...]) -> N
     pipe.send(None)
     while True:
         method, given = pipe.recv()
-        Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
+        reset_peak_memory()
         start = time.perf_counter()
         answer = getattr(contender, method)(*given)
         seconds = time.perf_counter() - start
-        peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) << 10
+        peak = peak_memory()
         # A contender may leave it until after the clock has stopped to reshape its answer.
         pipe.send(Run(seconds, peak, answer() if callable(answer) else answer))
         del answer
+
+
+def reset_peak_memory() -> None:
+    Path("/proc/self/clear_refs").write_text("5")
+
+
+def peak_memory() -> int:
+    """The most bytes that this process has had resident."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) << 10
 
 
 def in_turns(runners: dict[str, Callable[[], Run]], repeats: int) -> dict[str, Run]:

@@ -10,8 +10,7 @@ from pathlib import Path
 import duckdb
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from generated import PLANTED, Shape, batches, in_memory, write_store
+from generated import PLANTED, Shape, batches, in_memory, word_numbers, write_store
 from measuring import SLOW_SECONDS, Process, Run, in_turns, show, target
 
 import actstore
@@ -56,10 +55,11 @@ class Work:
         return self.open().sql(query).to_pandas().query(f"unit == {PLANTED}").r.mean()
 
     def mean(self) -> float:
-        """The answer is streamed, as if to a file."""
+        """Streamed, as if to a file, and weighted by word so that a misplaced mean is noticed."""
         means = self.open().sql("SELECT word, avg(c) FROM tokens GROUP BY word")
         return sum(
-            _weights(batch[0]) @ batch[1].flatten().to_numpy()[PLANTED :: batch[1].type.list_size]
+            word_numbers(batch[0])
+            @ batch[1].flatten().to_numpy()[PLANTED :: batch[1].type.list_size]
             for batch in pa.RecordBatchReader.from_stream(means)
         )
 
@@ -80,7 +80,7 @@ class Work:
         items = ", ".join(f"avg(u{unit})" for unit in range(NARROW.units))
         query = f"SELECT word, {items} FROM '{self.path}.parquet' GROUP BY word"
         means = duckdb.sql(query).to_arrow_table()
-        return _weights(means[0].combine_chunks()) @ means[1 + PLANTED].to_numpy()
+        return word_numbers(means[0].combine_chunks()) @ means[1 + PLANTED].to_numpy()
 
     def write_parquet(self, shape: Shape) -> None:
         """As DuckDB itself would write it."""
@@ -94,11 +94,6 @@ class Work:
         duckdb.from_arrow(reader).write_parquet(f"{self.path}.parquet")
 
 
-def _weights(words: pa.Array) -> np.ndarray:
-    """Each word's number, so that a sum notices a mean that is given to another word."""
-    return pc.utf8_slice_codeunits(words, len("word")).cast(pa.float64()).to_numpy()
-
-
 def check(shape: Shape, runs: dict[str, Run]) -> None:
     tokens, x = in_memory(shape, slice(PLANTED, PLANTED + 1))
     x, depth = x[:, 0].astype(float), tokens["depth"].to_numpy()
@@ -107,7 +102,7 @@ def check(shape: Shape, runs: dict[str, Run]) -> None:
     # The other units are noise, which moves a component or a weight a little.
     expected = {
         "correlate": (xy / np.sqrt(xx * yy), 1e-9),
-        "mean": (_weights(means["word"]) @ means["x_mean"].to_numpy(), 1e-9),
+        "mean": (word_numbers(means["word"]) @ means["x_mean"].to_numpy(), 1e-9),
         "pca": (xx, 1e-2),
         "ridge": (xy / xx, 1e-2),
     }
