@@ -7,7 +7,7 @@ INSTALL ?= $(BIN)/pip install --no-compile
 # Modules are compiled when first imported, which is far quicker than compiling all at install.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo install test pytest lint types package docs bench
+.PHONY: demo install test pytest lint types package docs references bench
 
 demo: $(INSTALLED)
 	$(BIN)/actstore demo --overwrite
@@ -40,6 +40,10 @@ docs: $(INSTALLED)
 	rm -rf build/site build/doctrees
 	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs/site --doctree-dir build/doctrees . build/site
 	cp build/site/README.html build/site/index.html
+
+# Writes docs/api.md and docs/cli.md from the docstrings and the commands' help.
+references: $(INSTALLED)
+	$(BIN)/python docs/site/references.py
 
 bench: $(INSTALLED)
 	$(INSTALL) --quiet --constraint constraints.txt --editable ".[bench]"

@@ -1,19 +1,21 @@
-"""The examples in the docs run, on a small copy of the demo, and print what the docs show."""
+"""The examples in the docs run, on a small copy of the demo, and print what the docs show.
 
-import dataclasses
-import inspect
+Links and anchors are checked by `make docs`.
+"""
+
 import json
 import platform
 import re
+import runpy
 import shutil
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 import actstore
 from actstore._cli import cli
 from actstore._demo import run
-from actstore.ingest.models.options import Options
 from helpers import tiles
 from helpers.docs import ROOT, assert_output, run_examples
 from helpers.oracle import assert_same, run_query
@@ -26,13 +28,6 @@ OTHERS = [page for page in PAGES[1:] if page != TUTORIAL]
 
 def blocks(page, language):
     return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text())
-
-
-def sections(page):
-    """The text under each heading."""
-    text = (ROOT / "docs" / page).read_text()
-    _, *parts = re.split(r"(?m)^##+ (.+)\n", text)
-    return dict(zip(parts[::2], parts[1::2], strict=True))
 
 
 @pytest.fixture(scope="module")
@@ -122,69 +117,48 @@ def test_sql_examples_answer_the_same_both_ways(query, folder):
         assert_same(pushed, streamed, ordered=False)
 
 
-def test_every_command_and_option_is_documented():
-    texts = sections("cli.md")
-    assert texts.keys() == cli.commands.keys()
-    for name, command in cli.commands.items():
-        flags = {flag for param in command.params for flag in param.opts if flag.startswith("--")}
-        cited = re.findall(r"options\s+of\W+(\w+)", texts[name])
-        assert flags <= set(re.findall(r"--[a-z0-9-]+", "".join(map(texts.get, [name, *cited]))))
+@pytest.fixture(scope="module")
+def references():
+    return runpy.run_path(str(ROOT / "docs" / "site" / "references.py"))["pages"]
 
 
-def public_names():
-    """Each export, and what a class has beyond the exported or built-in one that it extends."""
-    exported = {name: getattr(actstore, name) for name in actstore.__all__}
-    yield from exported.items()
-    for name, kind in exported.items():
-        if inspect.isclass(kind):
-            bases = [base for base in kind.__mro__[1:] if base in (Exception, *exported.values())]
-            own = {*dir(kind), *inspect.get_annotations(kind)}
-            own -= {member for base in bases for member in dir(base)}
-            for member in sorted(member for member in own if not member.startswith("_")):
-                yield f"{name}.{member}", getattr(kind, member, None)
+def test_the_references_are_up_to_date(references):
+    stale = [path.name for path, page in references().items() if path.read_text() != page]
+    assert not stale, "run `make references`"
 
 
-def test_the_api_reference_has_every_name_and_no_other():
-    texts, public = sections("api.md"), dict(public_names())
-    functions = {name for name, thing in public.items() if inspect.isfunction(thing)}
-    assert {name for name, text in texts.items() if "```py\n" in text} == functions
-    for name in public.keys() - functions:
-        owner, _, attribute = name.partition(".")
-        assert owner in texts
-        assert not attribute or f"`{attribute}`" in texts[owner]
+@pytest.mark.parametrize(
+    ("owner", "attribute", "change", "message"),
+    [
+        (actstore.Result.plot, "__doc__", lambda doc: None, "Result.plot has no docstring"),
+        (actstore.Probe, "__doc__", lambda doc: None, "Probe has no docstring"),
+        (actstore.open, "__doc__", lambda doc: doc.replace("path:", "to:"), "not describe path"),
+        (
+            actstore.Dataset.capture,
+            "__doc__",
+            lambda doc: doc.replace("eos:", "x:"),
+            "describe eos",
+        ),
+        (actstore.Verification, "__doc__", lambda doc: "A report.", "not describe damage"),
+        (actstore, "__all__", lambda names: [*names, "__name__"], "not describe __name__"),
+        (cli, "commands", lambda known: known | {"new": known["info"]}, "not describe new"),
+        (cli.commands["rename"], "help", lambda text: "Rename OLD.", "not describe NEW"),
+        (cli.commands["info"].params[1], "help", lambda text: None, "not describe --format"),
+    ],
+)
+def test_a_reference_needs_every_description(
+    references, monkeypatch, owner, attribute, change, message
+):
+    monkeypatch.setattr(owner, attribute, change(getattr(owner, attribute)))
+    with pytest.raises(ValueError, match=message):
+        references()
 
 
-def test_the_api_reference_has_every_signature_and_argument():
-    texts, commands = sections("api.md"), sections("cli.md")
-    for name, function in public_names():
-        if not inspect.isfunction(function):
-            continue
-        given = inspect.signature(function).parameters.values()
-        bare = [own.replace(annotation=own.empty) for own in given if own.name != "self"]
-        _, shown, prose = texts[name].split("```", 2)
-        shown = " ".join(shown.removeprefix("py").split()).replace('"', "'")
-        assert shown == f"{name}{inspect.Signature(bare)}"
-
-        described = set(re.findall(r"`(\w+)`", prose + texts["Common arguments"]))
-        for command in re.findall(r"cli\.md#([\w-]+)", prose):
-            flags = re.findall(r"--([a-z0-9-]+)", commands[command])
-            described |= {flag.replace("-", "_") for flag in flags}
-        arguments = [*bare, *(dataclasses.fields(Options) if name == "Dataset.capture" else ())]
-        assert not {own.name for own in arguments} - described, name
-
-
-def anchors(page):
-    """As GitHub makes them."""
-    headings = re.findall(r"(?m)^#+ (.+)$", page.read_text())
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links(page):
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        path = page.parent / target if target else page
-        assert path.exists()
-        assert not anchor or anchor in anchors(path)
+def test_help_shows_shared_arguments_and_no_markdown_links():
+    assert "where: An SQL condition" in actstore.Dataset.rank.__doc__
+    shown = CliRunner().invoke(cli, ["capture", "--help"]).output
+    assert "--surprisal-corrected" in shown
+    assert ".md" not in shown
 
 
 def test_the_readme_lists_every_page():

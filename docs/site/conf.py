@@ -4,11 +4,12 @@ from sphinx.application import Sphinx
 
 # The sidebar. A page of docs/ that is missing here fails the build.
 NAVIGATION = {
-    "Getting started": "tutorial",
-    "Capturing": "corpora models surprisal attention features chats edits training",
+    "Getting started": "tutorial concepts",
+    "Loading text": "corpora treebanks records chats",
+    "Capturing": "models modules surprisal attention features edits training",
     "Your own data": "writing importing adding",
-    "Asking questions": "sql analyses probing explorer batches",
-    "Sharing and scaling": "sharing durability cluster",
+    "Asking questions": "sql cookbook ranking probing analyses plots explorer batches",
+    "Sharing and scaling": "sharing speed durability cluster",
     "Studies": "reading-times lstm-syntax elman-lstm",
     "Reference": "api cli format performance",
     "Development": "architecture contributing",
