@@ -1,7 +1,4 @@
-"""The examples in the docs run, on a small copy of the demo, and print what the docs show.
-
-Links and anchors are checked by `make docs`.
-"""
+"""The examples in the docs run, on a small copy of the demo, and print what the docs show."""
 
 import json
 import platform
@@ -159,6 +156,21 @@ def test_help_shows_shared_arguments_and_no_markdown_links():
     shown = CliRunner().invoke(cli, ["capture", "--help"]).output
     assert "--surprisal-corrected" in shown
     assert ".md" not in shown
+
+
+def anchors(page):
+    """As GitHub makes them."""
+    headings = re.findall(r"(?m)^#+ (.+)$", page.read_text())
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    """`make docs` also accepts Sphinx's own anchors, which do not work in the repository."""
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists()
+        assert not anchor or anchor in anchors(path)
 
 
 def test_the_readme_lists_every_page():
