@@ -1,5 +1,6 @@
 """Paths, checksums and writes that survive a power cut."""
 
+import ctypes
 import errno
 import fcntl
 import mmap
@@ -14,6 +15,7 @@ from actstore.common.errors import ActstoreError, public_url
 
 PathLike = str | os.PathLike[str]
 LOCK = ".lock"
+_RANGE_WRITE = 2  # Linux's SYNC_FILE_RANGE_WRITE
 
 
 def local_path(path: PathLike) -> Path:
@@ -42,6 +44,12 @@ def sync(path: Path) -> None:
         _flush_drive(descriptor)
     finally:
         os.close(descriptor)
+
+
+def begin_flush(descriptor: int, start: int, stop: int) -> None:
+    """On Linux, let the disk begin on these bytes, so that `sync` has less to wait for."""
+    if stop > start and (begin := getattr(ctypes.CDLL(None), "sync_file_range", None)):
+        begin(descriptor, ctypes.c_int64(start), ctypes.c_int64(stop - start), _RANGE_WRITE)
 
 
 def _flush_drive(descriptor: int) -> None:

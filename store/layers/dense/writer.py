@@ -12,7 +12,7 @@ import numpy as np
 
 from actstore.common import settings
 from actstore.common.arrays import Array, ceil_div
-from actstore.common.files import prefer_large_pages, sync
+from actstore.common.files import begin_flush, prefer_large_pages, sync
 from actstore.store.format.layout import ALIGNMENT, CHECKSUM, DenseLayout
 from actstore.store.format.manifest import Rounding
 from actstore.store.layers.activations import Activations
@@ -131,6 +131,9 @@ class ShardWriter:
         self._buffered = 0
         if self._written % layout.spec.tile_rows == 0:
             self._end_band()
+            if not layout.spec.compression:  # the disk writes this band while the next is made
+                ends = (layout.offset(n, 0) // LARGE_PAGE * LARGE_PAGE for n in (band, band + 1))
+                begin_flush(self._file.fileno(), *ends)
 
     def _reserve(self, start: int, end: int) -> None:
         """Get this part of the file cached in large pages, which small writes would not bring."""
