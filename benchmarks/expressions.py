@@ -15,11 +15,13 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 import scipy.sparse
-from generated import Shape, batches
+from generated import Shape, batches, write_store
 from measuring import PAUSE, seconds, target
 
 import actstore
 
+PARTS = "numpy", "types", "spans"
+DTYPES = "float32", "float16", "bfloat16", "int8"
 SENTENCE = 20
 STEPS = "(SELECT *, {} AS x FROM tokens WINDOW w AS (PARTITION BY sentence_id ORDER BY token_id))"
 CHANGE = STEPS.format("c - lag(c) OVER w")
@@ -231,6 +233,14 @@ MORE: dict[str, Question] = {
         lambda a: per_token(entropy, a.c).mean(),
     ),
 }
+BY_TYPE = {
+    "every unit against a target": "SELECT corr(c, depth) FROM tokens",
+    "mean by group": "SELECT avg(c) FROM tokens GROUP BY depth ORDER BY depth",
+    "rectified mean": FIRST["rectified mean"][0],
+    "the sum of a token's units": "SELECT avg(list_sum(c)) FROM tokens",
+    "norm": "SELECT avg(sqrt(list_sum(c * c))) FROM tokens",
+    "a direction against a target": FIRST["a direction against a target"][0],
+}
 
 
 def make(path: Path, shape: Shape) -> Arrays:
@@ -279,6 +289,24 @@ def compare(ds: actstore.Dataset, arrays: Arrays, questions: dict, repeats: int)
     return ratios
 
 
+def compare_types(folder: Path, shape: Shape, repeats: int) -> None:
+    """The same values in each type of storage, asked the same questions."""
+    for dtype in DTYPES:
+        write_store(folder / dtype, shape, dtype)
+    stores = [actstore.open(folder / dtype) for dtype in DTYPES]
+    direction, ratios = np.random.default_rng(1).normal(size=shape.units).astype(np.float32), []
+    print(f"\n{'Seconds for each type':<34}" + "".join(f"{dtype:>10}" for dtype in DTYPES))
+    for name, query in BY_TYPE.items():
+        exact, *rounded = (ask(ds, query, direction) for ds in stores)
+        for answer in rounded:
+            np.testing.assert_allclose(answer, exact, 5e-3, 1e-3, err_msg=name)
+        turns = [[paused(ask, ds, query, direction) for ds in stores] for _ in range(repeats)]
+        times = np.median(turns, axis=0)
+        ratios.append(times[1:].max() / times[0])
+        print(f"{name:<34}" + "".join(f"{each:10.3f}" for each in times), flush=True)
+    target("the worst ratio to float32", max(ratios), 1)
+
+
 def join_spans(path: Path, rows: int) -> None:
     query = """SELECT label, count(*) FROM tokens
         JOIN spans ON token_id BETWEEN first_token AND last_token GROUP BY label"""
@@ -298,25 +326,30 @@ def join_spans(path: Path, rows: int) -> None:
     target(f"{rows:,} tokens joined to their spans: twice DuckDB's time", ours, 2 * theirs)
 
 
+def against_numpy(path: Path, shape: Shape, repeats: int) -> None:
+    arrays, ds = make(path, shape), actstore.open(path)
+    ds.sql("SELECT avg(c * 1), max(list_min(h)) FROM tokens")  # loads libraries and checks tiles
+    first = compare(ds, arrays, FIRST, repeats)
+    target("the worst ratio", max(first), 1.5)
+    target("their geometric mean", statistics.geometric_mean(first), 1)
+    target("the worst ratio", max(compare(ds, arrays, MORE, repeats)), 3)
+    unseen = "SELECT avg(least(abs(c - h) * depth, 2) - floor(h)) FROM tokens WHERE token_id < 9"
+    once, again = seconds(ds.sql, unseen), seconds(ds.sql, unseen)
+    target("what a new expression adds, in seconds", once - again, 0.3)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
+    parser.add_argument("--rows", type=int, default=Shape().rows)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--keep", type=Path, help="keep the store here, and use what is there")
     options = parser.parse_args()
+    shape = Shape(options.rows)
     with tempfile.TemporaryDirectory() as temporary:
-        path = options.keep or Path(temporary, "two.acts")
-        arrays, ds = make(path, Shape()), actstore.open(path)
-        ds.sql(
-            "SELECT avg(c * 1), max(list_min(h)) FROM tokens"
-        )  # loads libraries and checks tiles
-        first = compare(ds, arrays, FIRST, options.repeats)
-        target("the worst ratio", max(first), 1.5)
-        target("their geometric mean", statistics.geometric_mean(first), 1)
-        target("the worst ratio", max(compare(ds, arrays, MORE, options.repeats)), 3)
-        unseen = (
-            "SELECT avg(least(abs(c - h) * depth, 2) - floor(h)) FROM tokens WHERE token_id < 9"
-        )
-        once, again = seconds(ds.sql, unseen), seconds(ds.sql, unseen)
-        target("what a new expression adds, in seconds", once - again, 0.3)
-        for rows in 100_000, 1_000_000:
+        if "numpy" in options.only:
+            against_numpy(options.keep or Path(temporary, "two.acts"), shape, options.repeats)
+        if "types" in options.only:
+            compare_types(Path(temporary), shape, options.repeats)
+        for rows in (100_000, 1_000_000) if "spans" in options.only else ():
             join_spans(Path(temporary, f"{rows}.acts"), rows)

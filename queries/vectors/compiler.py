@@ -1,9 +1,5 @@
-"""Compiling expressions to machine code: one loop over rows that reads each element once.
+"""Compiling expressions to machine code: one loop over rows that reads each element once."""
 
-LLVM is called directly, in some hundredths of a second. numba would take seconds.
-"""
-
-import ctypes
 import functools
 import math
 import threading
@@ -13,6 +9,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import binding, ir
 
+from actstore.common.machine_code import compile_function
 from actstore.queries.vectors.expression import Column, Constant, Element, Expression
 from actstore.queries.vectors.folds import Fold
 from actstore.queries.vectors.instructions import (
@@ -25,6 +22,7 @@ from actstore.queries.vectors.instructions import (
     broadcast,
     splat,
 )
+from actstore.queries.vectors.int8_rows import Int8Row
 
 ROWS_AHEAD = 4  # that are prefetched
 
@@ -42,6 +40,7 @@ class Signature(NamedTuple):
     folds: tuple[str, ...]  # for each output "count", "sum", "max", "min" or "argmax"
     out_itemsize: int
     bfloat16: tuple[int, ...] = ()  # the input vectors whose two bytes are no float16
+    int8: tuple[tuple[int, int], ...] = ()  # those that lie in int8 tiles, with the tiles' widths
 
 
 class Arguments(NamedTuple):
@@ -78,22 +77,7 @@ def compile_kernel(signature: Signature) -> Callable[..., None]:
 
 @functools.lru_cache(256)
 def cached_kernel(signature: Signature) -> Callable[..., None]:
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
-        binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten(), jit=True
-    )
-    # In the global context: the garbage collector might free another before its engine.
-    module = binding.parse_assembly(str(_Kernel(signature).module))
-    module.verify()
-    passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(1))
-    passes.getModulePassManager().run(module, passes)
-    engine = binding.create_mcjit_compiler(module, machine)
-    engine.finalize_object()
-    type = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(Arguments._fields))
-    kernel: Any = type(engine.get_function_address("kernel"))
-    kernel.engine = engine  # which owns the code
-    return kernel
+    return compile_function(str(_Kernel(signature).module), len(Arguments._fields))
 
 
 class _Kernel:
@@ -112,6 +96,7 @@ class _Kernel:
         self._padded = [
             b.ptrtoint(b.alloca(DOUBLES), _LONG) for _ in range(len(signature.itemsizes) + 1)
         ]
+        self._int8 = {vector: Int8Row(b, width) for vector, width in signature.int8}
         with self._loop(given.rows) as row:
             self._row(row)
         b.ret_void()
@@ -133,16 +118,12 @@ class _Kernel:
             first, count, *offsets = (
                 self._item(given.table, 1, entry, _LONG(n)) for n in range(2 + len(vectors))
             )
-            starts = [
-                b.select(
-                    b.icmp_signed("==", address, _LONG(0)), given.missing, b.add(address, offset)
-                )
-                for address, offset in zip(now, offsets, strict=True)
-            ]
+            starts = [self._start(n, now[n], soon[n], offsets[n], count) for n in vectors]
             whole = b.and_(count, _LONG(-LANES))
             with self._loop(whole, LANES) as element:
-                for address in self._at(list(map(b.add, soon, offsets)), element):
-                    self._prefetch(address)
+                for n, address in enumerate(self._at(list(map(b.add, soon, offsets)), element)):
+                    if n not in self._int8:
+                        self._prefetch(address)
                 self._lanes(row, b.add(first, element), self._at(starts, element), None)
             with b.if_then(b.icmp_signed("<", whole, count)):
                 rest = b.sub(count, whole)
@@ -157,6 +138,22 @@ class _Kernel:
         results = (result for fold in self._folds for result in fold.finish())
         for number, result in enumerate(results):
             b.store(result, self._pointer(given.out, number, given.rows, row, ir.DoubleType()))
+
+    def _start(self, vector: int, address: Any, ahead: Any, offset: Any, count: Any) -> Any:
+        """Where the floats of a segment are, in the row at `address`. Those of int8 are made."""
+        b = self._builder
+        is_null = b.icmp_signed("==", address, _LONG(0))
+        if (row := self._int8.get(vector)) is None:
+            return b.select(is_null, self._given.missing, b.add(address, offset))
+        tile, column = row.split(offset)
+        for line in row.cache_lines:
+            self._prefetch(b.add(b.add(ahead, tile), _LONG(line)))
+        with b.if_then(b.not_(is_null), likely=True):
+            cells = b.add(address, tile)
+            with self._loop(count, LANES) as element:
+                row.scale(cells, b.add(column, element))
+            row.restore_outliers(cells)
+        return b.select(is_null, self._given.missing, row.address(column))
 
     def _lanes(self, row: Any, first: Any, addresses: list[Any], count: Any) -> None:
         """Compute LANES elements from the element `first` on, or only `count` of them."""

@@ -7,7 +7,9 @@ import numpy as np
 
 from actstore.common.arrays import Array
 from actstore.queries.vectors.compiler import Signature, compile_kernel, reads_half
+from actstore.queries.vectors.int8_rows import segment_offsets
 from actstore.queries.vectors.program import Irregular, Program, VectorInput
+from actstore.store.format.manifest import LayerSpec
 from actstore.store.layers.dense.layer import DenseLayer
 from actstore.store.layers.partial import PartialLayer
 
@@ -84,15 +86,12 @@ class Evaluator:
         jumps = (np.diff(offsets) != np.array(sizes)[:, None]).any(axis=0)
         edges = np.concatenate([[0], np.flatnonzero(jumps) + 1, [self._width]])
         table = np.column_stack([edges[:-1], np.diff(edges), *offsets[:, edges[:-1]]])
-        bfloat16 = tuple(
-            number
-            for number, (reader, (_, is_in_place)) in enumerate(
-                zip(self._readers, layouts, strict=True)
-            )
-            if is_in_place and reader.is_bfloat16
-        )
+        readers = zip(self._readers, layouts, strict=True)
+        tiled = {n: reader.spec for n, (reader, (_, in_place)) in enumerate(readers) if in_place}
+        bfloat16 = tuple(n for n, spec in tiled.items() if spec.dtype == "bfloat16")
+        int8 = tuple((n, spec.tile_units) for n, spec in tiled.items() if spec.dtype == "int8")
         outputs = self._program.outputs
-        signature = Signature(outputs, sizes, mode, self._folds, out_itemsize, bfloat16)
+        signature = Signature(outputs, sizes, mode, self._folds, out_itemsize, bfloat16, int8)
         return _Call(compile_kernel(signature), np.ascontiguousarray(table, np.int64))
 
 
@@ -109,21 +108,25 @@ class _Reader:
         if isinstance(vector.array, PartialLayer) and vector.row is not None:
             self._partial, self._array = vector.array, vector.array.stored
         array = self._array
-        self.is_bfloat16 = isinstance(array, DenseLayer) and array.spec.dtype == "bfloat16"
         if (
             isinstance(array, DenseLayer)
             and vector.units.step == 1
             and _is_readable(array.layout.dtype)
-            and array.spec.dtype != "int8"
         ):
             self._strips = np.unique(self._units // array.spec.tile_units)
 
+    @property
+    def spec(self) -> LayerSpec:
+        """That of the layer, if the rows are read in place."""
+        return self._array.spec
+
     def offsets(self, itemsize: int, is_in_place: bool) -> Array:
-        return (
-            self._array.offsets(self._units)
-            if is_in_place
-            else np.arange(len(self._units)) * itemsize
-        )
+        if not is_in_place:
+            return np.arange(len(self._units)) * itemsize
+        offsets = self._array.offsets(self._units)
+        if self.spec.dtype == "int8":
+            return segment_offsets(offsets, self._units % self.spec.tile_units)
+        return offsets
 
     def locate(self, out: Array, columns: Array, tile: Array, rows: Array) -> Layout:
         """Put the address of each row in `out`, which keeps its 0 for a NULL one."""
@@ -149,7 +152,8 @@ class _Reader:
                 found = self._array.addresses(rows, self._strips, self._shards)
                 if found is not None:
                     out[known] = found
-                    return self._array.layout.encoding.cell.itemsize, True
+                    size = self._array.layout.encoding.cell.itemsize
+                    return 4 if self.spec.dtype == "int8" else size, True  # as it is decoded
             distinct, rows = np.unique(rows, return_inverse=True)
             values = self._array.read(distinct, self._units)
         self._copy = np.ascontiguousarray(

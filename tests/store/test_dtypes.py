@@ -15,6 +15,7 @@ import actstore
 from actstore import ActstoreError
 from actstore.store.copy import copy as copying
 from actstore.store.format.encodings import ENCODINGS
+from actstore.store.layers.dense.layer import DenseLayer
 from actstore.store.reader import Store
 from helpers import tiles
 from helpers.models import layer
@@ -106,6 +107,8 @@ QUERIES = [
     "SELECT sum(x[5:9]), sum(x[2]) FROM tokens WHERE a = 2",
     "SELECT avg(x * x - a) FROM tokens",
     "SELECT list_sum(x), x[2], x[token_id % 29], x[1:3] FROM tokens ORDER BY token_id",
+    "SELECT list_max(x[3:22]), list_count(x[14:17]), list_sum(x[0:9] * x[13:22]), "
+    "list_sum(x - lag(x) OVER (ORDER BY token_id)) FROM tokens ORDER BY token_id",
     "SELECT token_id, x[4] FROM tokens ORDER BY x[4] DESC LIMIT 3",
 ]
 
@@ -117,6 +120,15 @@ def test_queries_answer_as_on_float32_with_the_same_values(stores, dtype, query)
     for name, rows in expected.items():
         for one, other in zip(found[name], rows, strict=True):
             assert_allclose(np.array(one, float), np.array(other, float), rtol=1e-12)
+
+
+@DTYPES
+def test_functions_of_a_token_decode_its_row_in_place(stores, dtype, monkeypatch):
+    dataset, twin = stores[dtype]
+    expected = np.nanmax(layer(twin, "x")[10:], axis=1)
+    monkeypatch.setattr(DenseLayer, "read", None)  # which would copy them, several times slower
+    found = dataset.sql("SELECT list_max(x) FROM tokens WHERE token_id BETWEEN 10 AND 59")
+    assert_array_equal(found.to_arrow()[0], expected)
 
 
 @DTYPES
