@@ -46,6 +46,9 @@ class Writers:
                 rows = slice(start, start + BATCH_ROWS)
                 writer.append(self.tokens[rows], {"c": self.values[rows]})
 
+    def index(self, path: Path) -> None:
+        actstore.open(path).index(progress=False)
+
     def save(self, path: Path) -> None:
         path.mkdir()
         with (path / "c.npy").open("wb") as file:
@@ -77,8 +80,9 @@ def writing(folder: Path, shape: Shape) -> None:
             return writers.run(method, folder / method)
 
         runners = {"append": partial(anew, "append"), "np.save + fsync": partial(anew, "save")}
+        runners["the index alone"] = partial(writers.run, "index", folder / "append")
         show("Writing", runs := in_turns(runners, 5), shape.bytes)
-    ours, theirs = (run.seconds for run in runs.values())
+    ours, theirs, _ = (run.seconds for run in runs.values())
     target("twice the time of np.save", ours, 2 * theirs)
 
 
@@ -140,7 +144,10 @@ def committing(folder: Path, most: int) -> None:
             costs[name, count] = np.array([wall, written]) / count
             print(f"  {f'{name}, {count:,} times':<38}{wall:8.2f}{cpu:8.2f}", end="")
             print(f"{written:12.1f}{to_disk:12.1f}", flush=True)
-    stored = actstore.open(folder / f"actstore {most}").sql("SELECT sum(c) FROM tokens").to_arrow()
+    ds = actstore.open(folder / f"actstore {most}")
+    parts, query = len([*ds.path.glob("tables/tokens/*")]), "SELECT max(sentence_id) FROM tokens"
+    print(f"  a query of their {parts} parts takes {seconds(ds.sql, query, repeats=5):.3f} s")
+    stored = ds.sql("SELECT sum(c) FROM tokens").to_arrow()
     np.testing.assert_allclose(stored[0][0].as_py(), most * values.sum(axis=0, dtype=float))
     growth = costs["actstore", most] / costs["actstore", most // 4]
     for what, ratio in zip(("time", "bytes"), growth, strict=True):
@@ -220,7 +227,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
     parser.add_argument("--rows", type=int, default=Shape().rows)
-    parser.add_argument("--commits", type=int, default=1000)
+    parser.add_argument("--commits", type=int, default=4000)
     parser.add_argument("--repeats", type=int, default=7, help="Of a command.")
     options = parser.parse_args()
     shape = Shape(options.rows)

@@ -21,6 +21,7 @@ class Sizes:
     # New tables
     row_group_rows: int = 65_536
     row_groups_per_part: int = 64
+    fewest_merged_parts: int = 8  # small ones at the end of a table, which become one
 
     # Queries
     selection_batch_rows: int = 1 << 20  # selected tokens fetched from DuckDB at a time

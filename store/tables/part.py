@@ -1,14 +1,21 @@
-"""One Parquet file of a table, checked against the manifest before its rows are used."""
+"""One Parquet file of a table, checked against the manifest before its rows are used.
+
+A writer may merge a small part into a larger one, and delete it. The larger names its *origins*,
+so a reader that opened the earlier commit finds the same rows there.
+"""
 
 import bisect
 import functools
 import itertools
+import json
 import tempfile
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
 import crc32c
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,17 +24,25 @@ from pyarrow.dataset import ParquetFileFormat, ParquetFileFragment
 from pyarrow.fs import LocalFileSystem
 
 from actstore.common.disk import check_temporary_room, temporary_errors
-from actstore.common.errors import damaged
+from actstore.common.errors import ActstoreError, DamageError, damaged
 from actstore.store.format.manifest import TABLES, UNITS, Part
+from actstore.store.format.validation import read_manifest
 from actstore.store.io import locate
 from actstore.store.io.cache import Once, cache, in_order
-from actstore.store.io.place import File, LocalFile, Place
+from actstore.store.io.place import MISSING, File, LocalFile, Place
 from actstore.store.tables.parquet import check_chunk, group_starts, parquet_errors, read_footer
 
 T = TypeVar("T")
+Origin = tuple[int, int]  # a part's first row in its table, and its checksum
 
 MAX_PART_BYTES = 64 << 30
 BLOCK_BYTES = 2 << 20
+_ORIGINS = b"actstore.origins"  # a key in a Parquet footer
+
+
+def origins_note(origins: Sequence[Origin]) -> dict[bytes, str]:
+    """What the footer of a merged part says of those that it replaces."""
+    return {_ORIGINS: json.dumps(origins, separators=(",", ":"))}
 
 
 class PartFile:
@@ -37,7 +52,8 @@ class PartFile:
     """
 
     def __init__(self, place: Place, folder: str, part: Part, first: int) -> None:
-        self._place, self._part = place, part
+        self._place, self._folder, self._part = place, folder, part
+        self.origin: Origin = first, part.crc32c
         self.key = f"{TABLES}/{folder}/{part.file}"
         self.name = place.name(self.key)
         self.rows = range(first, first + part.rows)
@@ -45,9 +61,26 @@ class PartFile:
 
     @property
     def schema(self) -> pa.Schema:
-        if self._place.is_local:
-            return self._content().schema
-        return self._cached("footer", lambda: read_footer(self._open())[1])
+        if not self._place.is_local:
+            try:
+                return self._cached("footer", lambda: read_footer(self._open())[1])
+            except DamageError as error:
+                if error.cause != MISSING:
+                    raise
+        return self._content().schema
+
+    @property
+    def row_groups(self) -> int:
+        return self._content().metadata.num_row_groups
+
+    @property
+    def origins(self) -> list[Origin]:
+        """The parts that were merged into this one, and those that were merged into them."""
+        notes = self._content().metadata.metadata or {}
+        try:
+            return msgspec.json.decode(notes.get(_ORIGINS, b"[]"), type=list[Origin])
+        except msgspec.DecodeError:
+            return []
 
     def groups(
         self, schema: pa.Schema, where: pc.Expression | None = None
@@ -68,16 +101,17 @@ class PartFile:
         tested: Sequence[str] = (),
     ) -> pa.Table:
         """Read a row group. `tested` are the columns that `where` may read."""
-        content, number = self._content(), group.row_groups[0].id
-        try:
-            with parquet_errors(self.name):
-                for name in {*columns, *tested}:
-                    if (number, name) not in content.checked and name in content.schema.names:
-                        self._check(content, group, name)
-                        content.checked.add((number, name))
-                table = group.to_table(schema, list(columns), where, use_threads=False)
-        finally:
-            self._content()  # a local file is read by its name, and may have been replaced
+        number = group.row_groups[0].id
+
+        def read(content: _Content) -> pa.Table:
+            own = content.fragment.subset(row_group_ids=[0]) if content.is_recovered else group
+            for name in {*columns, *tested}:
+                if (number, name) not in content.checked and name in content.schema.names:
+                    self._check(content, own, name)
+                    content.checked.add((number, name))
+            return own.to_table(schema, list(columns), where, use_threads=False)
+
+        table = self._reading(read)
         if where is None and len(table) != group.row_groups[0].num_rows:
             raise damaged(self.name, "has fewer rows than it claims")
         return table
@@ -88,18 +122,18 @@ class PartFile:
         first, stop = max(rows.start - self.rows.start, 0), rows.stop - self.rows.start
         starts = content.starts[:-1]
         numbers = range(bisect.bisect_right(starts, first) - 1, bisect.bisect_left(starts, stop))
-        try:
-            with parquet_errors(self.name):
-                for key in set(itertools.product(numbers, columns)) - content.checked:
-                    column = content.schema.get_field_index(key[1])
-                    check_chunk(content.source, content.metadata, key[0], column, self.name)
-                    content.checked.add(key)
-                with pq.ParquetFile(
-                    content.source, metadata=content.metadata, read_dictionary=encoded
-                ) as file:
-                    table = file.read_row_groups(numbers, columns, use_threads=False)
-        finally:
-            self._content()
+
+        def read(content: _Content) -> pa.Table:
+            for key in set(itertools.product(numbers, columns)) - content.checked:
+                column = content.schema.get_field_index(key[1])
+                check_chunk(content.source, content.metadata, key[0], column, self.name)
+                content.checked.add(key)
+            with pq.ParquetFile(
+                content.source, metadata=content.metadata, read_dictionary=encoded
+            ) as file:
+                return file.read_row_groups(numbers, columns, use_threads=False)
+
+        table = self._reading(read)
         if len(table) != content.starts[numbers.stop] - starts[numbers.start]:
             raise damaged(self.name, "has fewer rows than it claims")
         return table.slice(first - starts[numbers.start], stop - first)
@@ -115,7 +149,7 @@ class PartFile:
 
     def forget(self) -> None:
         """Drop it from the caches, so that it is read and checked again."""
-        for role in ("footer", "content"):
+        for role in ("footer", "content", "recovered"):
             cache.drop(self._identity(role))
         _local_content.cache_clear()
 
@@ -131,7 +165,46 @@ class PartFile:
     def _rows_of(self, content: "_Content", group: int) -> range:
         return self.rows[content.starts[group] : content.starts[group + 1]]
 
+    def _reading(self, read: Callable[["_Content"], pa.Table]) -> pa.Table:
+        """A local file is read by its name, so it may be replaced or merged meanwhile."""
+        content = self._content()
+        try:
+            with parquet_errors(self.name):
+                table = read(content)
+        except DamageError:
+            if self._content() is content or content.is_recovered:
+                raise
+        else:
+            if content.is_recovered or not self._content().is_recovered:
+                return table
+        with parquet_errors(self.name):
+            return read(self._content())
+
     def _content(self) -> "_Content":
+        try:
+            return self._stored()
+        except DamageError:
+            with suppress(ActstoreError):
+                return self._cached("recovered", self._recover)
+            raise
+
+    def _recover(self) -> "_Content":
+        """Take its rows from the part that it was merged into. It had one row group."""
+        parts = dict(read_manifest(self._place).table_parts).get(self._folder, [])
+        firsts = itertools.accumulate((part.rows for part in parts), initial=0)
+        for part, first in zip(parts, firsts, strict=False):
+            covers = first <= self.rows.start and self.rows.stop <= first + part.rows
+            if covers and part != self._part:
+                merged = PartFile(self._place, self._folder, part, first)
+                if self.origin in (origins := merged.origins):
+                    rows = pa.concat_tables(merged.tables())
+                    rows = rows.slice(self.rows.start - first, len(self.rows))
+                    noted = rows.replace_schema_metadata(origins_note(origins))
+                    pq.write_table(noted, sink := pa.BufferOutputStream())
+                    return self._in_memory([sink.getvalue().to_pybytes()], is_recovered=True)
+        raise damaged(self.name, "was not merged into another part")
+
+    def _stored(self) -> "_Content":
         if self._place.is_local:
             root, version = self._place.root, self._place.version(self.key)
             return _local_content(root, self.key, self._part, self.rows, version)
@@ -150,19 +223,25 @@ class PartFile:
     def _download(self) -> "_Content":
         file = self._open()
         check_temporary_room(file.size)
+        return self._in_memory(_checked_blocks(file, self._part, in_order))
+
+    def _in_memory(self, blocks: Iterable[bytes], is_recovered: bool = False) -> "_Content":
         with temporary_errors(), tempfile.NamedTemporaryFile() as copy:
-            for block in _checked_blocks(file, self._part, in_order):
+            for block in blocks:
                 copy.write(block)
             copy.flush()
             with pa.memory_map(copy.name) as mapped:
-                return _Content(LocalFile(file.name, copy), self._part, mapped.read_buffer())
+                file = LocalFile(self.name, copy)
+                return _Content(file, self._part, mapped.read_buffer(), is_recovered)
 
 
 class _Content:
     """A part that has passed its checksum. `source` is its path, or its bytes."""
 
-    def __init__(self, file: File, part: Part, source: str | pa.Buffer) -> None:
-        self.source, self.nbytes = source, file.size
+    def __init__(
+        self, file: File, part: Part, source: str | pa.Buffer, is_recovered: bool = False
+    ) -> None:
+        self.source, self.nbytes, self.is_recovered = source, file.size, is_recovered
         self.metadata, self.schema = read_footer(file)
         self.checked: set[tuple[int, str]] = set()  # row groups and columns
         with parquet_errors(file.name):

@@ -12,6 +12,8 @@ from actstore.common import settings
 from actstore.common.files import checksum, sync
 from actstore.store.format.manifest import TABLES, Part
 from actstore.store.layers.layer_writer import place
+from actstore.store.tables.merging import Merger
+from actstore.store.tables.part import origins_note
 
 GROUP_BYTES = 32 << 20
 _MAX_PENDING_BATCHES = 256
@@ -20,19 +22,22 @@ _MAX_PENDING_BATCHES = 256
 class TableWriter:
     """Adds to the committed `parts`, and never changes one. All end up with the same schema.
 
-    It holds at most one row group in memory.
+    Small parts at the end are replaced by one, whose commit makes their files unlisted. It holds
+    at most one new row group in memory, and one for merging.
     """
 
     def __init__(self, root: Path, name: str, parts: Sequence[Part] = ()) -> None:
         self._folder = root / TABLES / name
         self._parts = list(parts)
-        self.schema = pq.read_schema(self._folder / parts[0].file) if parts else None
+        schema = pq.read_schema(self._folder / parts[0].file) if parts else None
+        self.schema = None if schema is None else schema.remove_metadata()
         self._numbers = itertools.count(next_number(self._folder))
         self._pending: list[pa.RecordBatch] = []
         self._pending_rows = self._pending_bytes = 0
         self._drafts: list[Path] = []
         self._file: _Draft | None = None
         self._groups = 0
+        self._merger = Merger(root, name)
 
     def write(self, table: pa.Table) -> None:
         """Add rows that `conform` has accepted."""
@@ -62,12 +67,27 @@ class TableWriter:
         if untyped and last:
             fields = [f.with_type(pa.string()) if f.name in untyped else f for f in self.schema]
             self._retype(pa.schema(fields))
-        if self._pending or not (self._drafts or self._parts):
-            self._flush()
+        rows = self._flush() if self._pending or not (self._drafts or self._parts) else None
         self._end_part()
+        if self._drafts:
+            self._place_drafts()
+            if rows is not None and self._groups == 1:
+                self._merger.remember(self._parts, rows)
+            self._merge()
+        return list(self._parts)
+
+    def _place_drafts(self) -> None:
         self._parts += [place_part(draft, self._folder, int(draft.stem)) for draft in self._drafts]
         self._drafts = []
-        return list(self._parts)
+
+    def _merge(self) -> None:
+        if merge := self._merger.due(self._parts, self.schema):
+            file = self._new_draft()
+            file.write(merge.rows)
+            file.note(origins_note(merge.origins))
+            file.close()
+            del self._parts[-merge.parts :]
+            self._place_drafts()
 
     def _end_part(self) -> None:
         file, self._file = self._file, None
@@ -79,15 +99,16 @@ class TableWriter:
         self._drafts.append(self._folder / f"{next(self._numbers)}.draft")
         return _Draft(self._drafts[-1], self.schema)
 
-    def _flush(self) -> None:
+    def _flush(self) -> pa.Table:
         if self._file is None:
             self._file, self._groups = self._new_draft(), 0
-        self._file.write(pa.Table.from_batches(self._pending, self.schema))
+        self._file.write(rows := pa.Table.from_batches(self._pending, self.schema))
         self._pending = []
         self._pending_rows = self._pending_bytes = 0
         self._groups += 1
         if self._groups == settings.sizes.row_groups_per_part:
             self._end_part()
+        return rows
 
     def _retype(self, schema: pa.Schema) -> None:
         """Give a type to columns that held only NULL, by writing the parts so far anew."""
@@ -119,6 +140,9 @@ class _Draft:
     def write(self, table: pa.Table) -> None:
         self._writer.write_table(table)
         self._drain()
+
+    def note(self, entries: dict[bytes, str]) -> None:
+        self._writer.add_key_value_metadata(entries)
 
     def close(self) -> None:
         self._writer.close()

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from typing import Any, Literal
 
@@ -12,7 +12,7 @@ from actstore.common.disk import write_errors
 from actstore.common.errors import ActstoreError, warn
 from actstore.common.files import replace_file, sync
 from actstore.common.interrupts import uninterrupted
-from actstore.store.format.manifest import FORMAT_VERSION, LAYERS, Manifest, Part, TableName
+from actstore.store.format.manifest import FORMAT_VERSION, LAYERS, Manifest, TableName
 from actstore.store.format.names import check_token_names
 from actstore.store.format.validation import commit
 from actstore.store.format.zarr_group import GROUP, ZARR_GROUP
@@ -23,6 +23,7 @@ from actstore.store.tokens.indexes import check_batch_order
 from actstore.store.tokens.sentence_ids import SentenceIds
 from actstore.store.write.destination import Destination
 from actstore.store.write.indexes import index_changes
+from actstore.store.write.lock import sweep_tables
 from actstore.store.write.table_group import TableGroup
 
 
@@ -37,7 +38,7 @@ class Appender:
         self.state: Literal["open", "closed", "failed"] = "open"
         self.repeats: set[str] | None = None  # the names in a run that this one replaces unasked
         self._earlier: Manifest | None = None
-        self._first_parts: list[Part] = []  # of each table, at the last commit
+        self._is_tidied = False
         self._has_warned = False
         self._begin()
         with self._all_or_nothing():
@@ -195,11 +196,13 @@ class Appender:
         sync(self._root)
         commit(self._root, manifest)
         self._is_changed = False
-        # Tidying goes through every file, so it waits for the end unless a table was written anew.
-        first_parts = [parts[0] for _, parts in manifest.table_parts]
-        if finished or self.destination.replaces or first_parts != self._first_parts:
+        # Tidying goes through every file, so in between only the tables' old parts are removed.
+        if finished or self.destination.replaces or not self._is_tidied:
             self.destination.publish()
-        self._first_parts = first_parts
+            self._is_tidied = True
+        else:
+            with suppress(OSError):
+                sweep_tables(self._root, manifest)
 
     def _manifest(self, finished: bool) -> Manifest:
         tables, columns = self._tables.finish(last=finished)

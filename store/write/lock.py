@@ -126,7 +126,7 @@ def _sweep(root: Path, manifest: Manifest) -> None:
     (root / LAYERS / ".zarr.json.draft").unlink(missing_ok=True)
     shutil.rmtree(root / WORK, ignore_errors=True)  # a dead writer's workers may still be at it
     _sweep_layers(root, manifest)
-    _sweep_tables(root, manifest)
+    sweep_tables(root, manifest)
 
 
 def _sweep_layers(root: Path, manifest: Manifest) -> None:
@@ -176,7 +176,8 @@ def listed_parts(manifest: Manifest) -> dict[str, list[Part]]:
     return {**dict(manifest.table_parts), UNFINISHED: [s.columns for s in segments if s.columns]}
 
 
-def _sweep_tables(root: Path, manifest: Manifest) -> None:
+def sweep_tables(root: Path, manifest: Manifest) -> None:
+    """Remove the parts and drafts that the manifest does not list."""
     listed = listed_parts(manifest)
     for folder in _entries(root / TABLES):
         if _TABLE.fullmatch(folder.name):

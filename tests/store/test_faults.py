@@ -92,7 +92,7 @@ CHANGES = {
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    tiles.change(monkeypatch, tile_rows_per_shard=1)
+    tiles.change(monkeypatch, tile_rows_per_shard=1, fewest_merged_parts=2)
     monkeypatch.setattr(segments, "COMMIT_SECONDS", 0)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*(unfinished|Could not tidy)", ActstoreWarning)
@@ -155,6 +155,8 @@ def test_death_before_each_operation(tmp_path, name):
     assert rows == expected.get(name, [10, 10])
     if name in ("create", "append"):
         assert steps[1]["h"] == VALUES[: rows[1]].tobytes()
+        merged = [part.rows for part in committed(trial.root).tables["tokens"]]
+        assert merged == {"create": [10], "append": [10, 4]}[name]
 
 
 @pytest.mark.parametrize("name", [name for name in CHANGES if name != "ingest more"])
