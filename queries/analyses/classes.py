@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import scipy.sparse
 
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError
@@ -59,6 +58,8 @@ def commonest(groups: Array, codes: Array, counts: Array, size: int) -> Array:
 
 def add_up(values: Array, groups: Array, count: int = 1) -> Array:
     """The sums [group, item] of [row, item], for at least `count` groups."""
+    import scipy.sparse  # which a profile, and so the explorer, should not wait for
+
     rows = len(groups)
     shape = max(groups.max(initial=0) + 1, count), rows
     return scipy.sparse.csc_array((np.ones(rows), groups, np.arange(rows + 1)), shape) @ values

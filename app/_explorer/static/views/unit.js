@@ -108,8 +108,9 @@ function previewPanels(store, params, ask, read) {
     const valued = (row) =>
       tokens.includes(row.token_id) ? { ...row, value: values[tokens.indexOf(row.token_id)] } : row;
     const contexts = { rows: answer.contexts.rows.map(valued) };
-    note.append("only the framed tokens are coloured");
-    return extremes(store, unitName(params), read, { ...answer, contexts }, note);
+    const caption = "The tokens around these have no colour until you download their values.";
+    const lists = extremes(store, unitName(params), read, { ...answer, contexts }, note);
+    return [lists, h("p", { class: "note caption" }, caption)];
   });
   return [summary, offer, tokens];
 }
@@ -118,9 +119,9 @@ function downloadOffer(store, layer, size) {
   const attributes = { id: "download", class: "button primary" };
   const whole = bytes(store.info.layers[layer].bytes);
   const why =
-    "The histogram, the means and the word types need every value of this unit. Those are stored " +
-    `with their neighbours' in a remote layer of ${whole}. After this download, other units of ` +
-    `${layer} load without asking.`;
+    "The mean, the histogram, the groups and the word types need every value of this unit, from " +
+    `a remote layer of ${whole}. If you download them, the units that you step to from here will ` +
+    "load without asking.";
   const label = `Download up to ${bytes(size)}`;
   const start = liveLink(() => moved({ download: layer }), attributes, label);
   return h("div", { class: "notice offer" }, h("p", {}, why), start);
