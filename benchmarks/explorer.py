@@ -1,7 +1,7 @@
 """How long the explorer's views take in Chromium, from a change of address to the last panel.
 
 Give it a store with words and a layer, or --features for the store of sparse_layers.py.
-docs/explorer.md has the method and the figures.
+docs/performance.md has the figures.
 """
 
 import argparse
