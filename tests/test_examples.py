@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import roc_auc_score
 
@@ -225,3 +226,16 @@ def test_elman_against_lstm(study, tmp_path):
         assert_reported(found, name, expected(PlainStore(stem.with_suffix(".acts")), stem))
     assert "English, naive Bayes: training accuracy" in found
     assert (folder / "english-lengths.png").exists()
+
+
+def test_the_toy_sae_is_saved_as_it_was_trained(tmp_path, real_tiles):
+    """Each vector is one of four points, which an SAE with one active feature can reconstruct."""
+    rng = np.random.default_rng(0)
+    values = (3 + rng.normal(size=(4, 8)))[rng.integers(4, size=16_384)].astype(np.float32)
+    with actstore.create(tmp_path / "toy.acts") as writer:
+        writer.append({"word": ["a"] * len(values)}, {"x": values})
+    train = runpy.run_path(str(EXAMPLES / "train_sae.py"))["train"]
+    train(actstore.open(tmp_path / "toy.acts"), "x", tmp_path / "h.3", features=32, k=1, steps=250)
+    sae = actstore.load_sae(tmp_path / "h.3")
+    error = sae.decode(sae.encode(torch.from_numpy(values))).detach().numpy() - values
+    assert np.square(error).mean() < 0.1 * values.var(axis=0).mean()
