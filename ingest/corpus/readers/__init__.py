@@ -1,1 +1,1 @@
-"""One reader for each corpus format. docs/corpora.md gives their conventions."""
+"""One reader for each corpus format. docs/corpora.md links to their conventions."""
