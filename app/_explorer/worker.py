@@ -20,7 +20,7 @@ from actstore.common.sql_fragments import fragment, split_fragments
 MAX_WARNINGS = 10
 MAX_WARNING_CHARACTERS = 500  # they travel in a header
 # What rankings and features need, but a unit's view does not. An idle worker loads it.
-LATER = "dask.threaded", "actstore.queries.engine.kernels", "scipy.linalg", "pandas"
+LATER = "dask.threaded", "numba", "scipy.linalg", "pandas"
 IDLE_SECONDS = 0.5
 
 
