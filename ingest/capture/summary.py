@@ -80,7 +80,7 @@ class Summary:
     def text(self, pool: str | None, columns: Sequence[str], cuts: int) -> str:
         """`pool` is that of a word's pieces, or None if those of a sentence are pooled."""
         several = f"{self._several:,} have several pieces (--pool {pool})"
-        facts = [] if pool in (None, "none") else [several]
+        facts = [several] if self._several and pool not in (None, "none") else []
         facts += [
             f"{self._statuses[k]:,} {text}" for k, text in _MEANINGS.items() if self._statuses[k]
         ]

@@ -197,7 +197,8 @@ class Corpus:
         notes = [f"{name}: {guess}" for name, guess in self._reader.guesses.items()]
         notes += [f"{old!r} is stored as {new}" for old, new in self._layout.renamed().items()]
         how = "from" if self.format == MEMORY else "as"
-        line = "; ".join([f"Read {self.size:,} sentences {how} {self.format}", *notes])
+        sentences = "1 sentence" if self.size == 1 else f"{self.size:,} sentences"
+        line = "; ".join([f"Read {sentences} {how} {self.format}", *notes])
         say("".join(filter(str.isprintable, line)), self._progress)
 
     def _batches(self) -> Iterator[Batch]:
