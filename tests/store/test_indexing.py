@@ -32,7 +32,7 @@ def activations(units):
         (37, "float32", indexing.MARGIN),
         (8, "float16", indexing.MARGIN),
         (8, "int8", indexing.MARGIN),
-        (8, "bfloat16", -1),
+        (8, "bfloat16", -3),
     ],
 )
 def test_a_guess_changes_no_list(tmp_path, monkeypatch, real_tiles, units, dtype, margin):

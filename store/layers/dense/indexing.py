@@ -28,7 +28,7 @@ SAMPLED_ROWS = 1 << 20  # the first rows, from which the sample is drawn
 SAMPLE_STEP = 16  # one row in so many is drawn
 SAMPLE_BLOCK = 2048  # drawn rows that are read at a time
 GROUP = 16  # drawn rows whose extreme stands for them
-MARGIN = 4.5  # standard deviations, so that about one guess in 100,000 is too bold
+MARGIN = 4.5  # standard deviations, so that under one guess in 100,000 is too bold
 
 with np.errstate(invalid="ignore"):
     _HALVES = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
@@ -83,7 +83,8 @@ def _blocks(layer: DenseLayer, strip: int, first: int) -> Iterator[tuple[int, Ar
 def _guess_bars(leaders: Leaders, layer: DenseLayer, units: Array, length: int) -> None:
     """Rows are drawn at random, since every nth token may be the first of its context."""
     count = min(layer.spec.rows, SAMPLED_ROWS) // (SAMPLE_STEP * GROUP) * GROUP
-    rank = math.ceil(length / SAMPLE_STEP + MARGIN * math.sqrt(length / SAMPLE_STEP))
+    expected = length / SAMPLE_STEP  # of the wanted values among those drawn
+    rank = math.ceil(expected + MARGIN * math.sqrt(expected)) + 3  # small counts are skewed
     if not 0 < rank <= count // GROUP:
         return
     rows = np.arange(count) * SAMPLE_STEP + np.random.default_rng(0).choice(SAMPLE_STEP, count)
