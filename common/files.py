@@ -6,6 +6,7 @@ import fcntl
 import mmap
 import os
 import signal
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from actstore.common.errors import ActstoreError, public_url
 PathLike = str | os.PathLike[str]
 LOCK = ".lock"
 _RANGE_WRITE = 2  # Linux's SYNC_FILE_RANGE_WRITE
+_HUGE_PAGES = 14  # Linux's MADV_HUGEPAGE, which conda's Python lacks
 
 
 def local_path(path: PathLike) -> Path:
@@ -87,8 +89,9 @@ def is_unshared(path: Path) -> bool:
 
 def prefer_large_pages(mapped: mmap.mmap) -> None:
     """Ask Linux to cache a file in 2 MB pieces, which are several times quicker to map."""
-    with suppress(AttributeError, OSError):
-        mapped.madvise(mmap.MADV_HUGEPAGE)
+    if sys.platform == "linux":
+        with suppress(OSError):
+            mapped.madvise(_HUGE_PAGES)
 
 
 def checksum(path: Path) -> int:

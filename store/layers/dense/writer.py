@@ -137,7 +137,7 @@ class ShardWriter:
 
     def _reserve(self, start: int, end: int) -> None:
         """Get this part of the file cached in large pages, which small writes would not bring."""
-        end = min(end, start + RESERVE_BYTES) + LARGE_PAGE
+        end = ceil_div(min(end, start + RESERVE_BYTES), LARGE_PAGE) * LARGE_PAGE + LARGE_PAGE
         self._file.truncate(end)
         with suppress(OSError), mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as pages:
             prefer_large_pages(pages)
