@@ -35,7 +35,9 @@ def client_costs(ds: actstore.Dataset, rows: int) -> None:
 
     def nothing(jobs, resources) -> None:
         for job in jobs:
-            job.accept({name: np.zeros((job.groups, len(job.units))) for name in job.statistics})
+            job.accept(
+                job.units, {name: np.zeros((job.groups, len(job.units))) for name in job.statistics}
+            )
 
     with mock.patch.object(executor, "run", nothing):
         for query in ("corr(c[0], depth) FROM tokens", "avg(c[0]) FROM tokens GROUP BY word"):

@@ -66,6 +66,13 @@ class Graph:
                 raise
 
 
+def shares_memory() -> bool:
+    """Whether tasks run on this process's threads."""
+    import dask.config
+
+    return current_client() is None and not dask.config.get("scheduler", None)
+
+
 @functools.cache
 def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     """A forked process would inherit dask's own pool, without its threads.

@@ -13,8 +13,8 @@ from actstore.common.arrays import Array
 from actstore.common.cluster import current_client, is_worker
 from actstore.common.errors import ActstoreError
 from actstore.common.resources import CORES, Resources
-from actstore.queries.engine import sparse_tasks, tasks
-from actstore.queries.engine.dask_graph import Graph
+from actstore.queries.engine import addressed, sparse_tasks, tasks
+from actstore.queries.engine.dask_graph import Graph, shares_memory
 from actstore.queries.engine.row_job import RowJob, Units
 from actstore.queries.engine.unit_job import Partition, UnitJob, partition
 from actstore.queries.selection.rows import DescribedRows, RowRange, Rows
@@ -32,12 +32,17 @@ def run(jobs: Sequence[UnitJob | RowJob], resources: Resources) -> None:
     for job in jobs:
         if isinstance(job, UnitJob):
             job.check_size(resources)
+            if shares_memory():
+                job.share_means()
         else:
             check_state(job.sources, job.state_bytes, resources)
     token = uuid.uuid4()
     is_abandoned = functools.partial(_is_abandoned, token)
     try:
-        scans = _scans(partition([job for job in jobs if isinstance(job, UnitJob)], resources))
+        unit_jobs = [job for job in jobs if isinstance(job, UnitJob)]
+        scans = list(_scans(partition(unit_jobs, resources)))
+        for scan in scans:  # all at once, so that the first already gains if a selection is kept
+            _expect_pass(tasks.subjobs_of(scan)[1])
         for stage in _stages(scans, resources):
             _run_stage(stage, resources, is_abandoned)
         if row_jobs := [job for job in jobs if isinstance(job, RowJob)]:
@@ -137,9 +142,9 @@ def _state_bytes(scan: Scan) -> int:
 def _run_stage(stage: list[Scan], resources: Resources, is_abandoned: Callable[[], bool]) -> None:
     graph = Graph()
     finished = graph.compute([_add_scan(graph, scan, resources, is_abandoned) for scan in stage])
-    members = (job for scan in stage for part in scan for job, _ in part.members)
-    for job, statistics in zip(members, itertools.chain(*finished), strict=True):
-        job.accept(statistics)
+    members = (member for scan in stage for part in scan for member in part.units())
+    for (job, units), statistics in zip(members, itertools.chain(*finished), strict=True):
+        job.accept(units, statistics)
 
 
 def _add_scan(
@@ -151,9 +156,9 @@ def _add_scan(
     most = max(settings.sizes.task_bytes, settings.sizes.read_per_state * _state_bytes(scan))
     work = len(scan) * layer.layout.tile_bytes * (SPARSE_WORK if layer.is_sparse else 1)
     size = max(most // work, 1)
-    task: Callable[..., list[Any]] = sparse_tasks.scan if layer.is_sparse else tasks.scan
     subjobs, selections = tasks.subjobs_of(scan)
-    _expect_pass(selections)
+    task: Callable[..., list[Any]] = sparse_tasks.scan if layer.is_sparse else tasks.scan
+    task = addressed.scan if addressed.can_scan(layer, subjobs) else task
     rows_per_band = sum(rows.size for rows in selections) // max(len(bands), 1) + 1
     at_once = min(resources.rows_per_task // rows_per_band + 1, settings.sizes.bands_at_once)
     states = []

@@ -6,6 +6,8 @@ A statistic is an array [group, unit] or [group, unit, item], with NaN where it 
 import functools
 import importlib
 import math
+import mmap
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
@@ -21,12 +23,14 @@ if TYPE_CHECKING:  # it loads LLVM
     from actstore.queries.vectors.evaluator import Evaluator
 
 PROGRAM_ROWS = 1024  # whose outputs are held at once, and so stay in the processor's cache
+MAPPED_BYTES = 1 << 20
+FEW_GROUPS = 16  # for each row, up to which it is quicker to sort rows by counting
 
 
 @functools.cache
-def _kernels() -> ModuleType:
+def _kernels(name: str = "kernels") -> ModuleType:
     """Imported late: numba takes a second to load, and most SQL does not need it."""
-    return importlib.import_module("actstore.queries.engine.kernels")
+    return importlib.import_module(f"actstore.queries.engine.{name}")
 
 
 class Reduction(Protocol):
@@ -63,6 +67,47 @@ class Reduction(Protocol):
         """One statistic, with NaN for NULL. DuckDB casts it to the type of its aggregate."""
 
 
+class AddressedReduction(Reduction):
+    """One whose kernel reads each row at its address, so that a step may span many tiles."""
+
+    @abstractmethod
+    def add(self, state: Any, like: Array, selected: SelectedRows) -> None:
+        """As `step`, with addresses for rows. The values there have the type of `like`."""
+
+    @abstractmethod
+    def gains_by_order(self, state: Any, rows: int) -> bool:
+        """Whether it is worth sorting so many rows by group."""
+
+    def in_order(self, selected: SelectedRows) -> SelectedRows:
+        """The rows by group, and within a group in the order in which they came."""
+        groups = selected.groups
+        if not (groups[1:] < groups[:-1]).any():
+            return selected
+        if groups.max() > FEW_GROUPS * selected.size:
+            return selected.part(np.argsort(groups, kind="stable"))
+        counts = np.bincount(groups)
+
+        def dealt(column: Array) -> Array:
+            out, places = np.empty_like(column), counts.cumsum() - counts
+            _kernels().deal(*_fixed(column.view(np.int64), groups), places, out.view(np.int64))
+            return out
+
+        targets = dealt(selected.targets) if selected.targets.any() else selected.targets
+        return SelectedRows(dealt(selected.rows), np.arange(len(counts)).repeat(counts), targets)
+
+    def step(self, state: Any, tile: Array, selected: SelectedRows) -> None:
+        tile = tile if tile.strides[1] == tile.itemsize else np.ascontiguousarray(tile)
+        selected = selected._replace(rows=_kernels().addresses_of(tile, selected.rows))
+        if self.gains_by_order(state, selected.size):
+            selected = self.in_order(selected)
+        self.add(state, np.empty(0, tile.dtype), selected)
+
+
+def _fixed(*columns: Array) -> list[Array]:
+    """Read-only and contiguous, since numba compiles anew for each kind of array."""
+    return [_kernels().readable(np.ascontiguousarray(column).view()) for column in columns]
+
+
 def target_columns(targets: Array) -> Array:
     """[column, row]: the target, and then the columns of a program."""
     return np.ascontiguousarray(targets.reshape(len(targets), -1).T)
@@ -74,6 +119,13 @@ def values_of(tile: Array, selected: SelectedRows, units: int) -> Array:
     return values.view(np.float16) if values.dtype == np.uint16 else values
 
 
+def _untouched(shape: tuple[int, int]) -> Array:
+    """Zeros of int64 that take no memory until they change. np.zeros may clear memory to reuse."""
+    if (size := 8 * math.prod(shape)) < MAPPED_BYTES:
+        return np.zeros(shape, np.int64)
+    return np.ndarray(shape, np.int64, mmap.mmap(-1, size, access=mmap.ACCESS_COPY))
+
+
 @dataclass
 class Totals:
     sums: Array
@@ -83,7 +135,7 @@ class Totals:
 
 
 @dataclass(frozen=True)
-class Sums(Reduction):
+class Sums(AddressedReduction):
     """count, sum, total (a sum that is 0 over nothing) and mean."""
 
     def bytes_per_unit(self, groups: int, rows: int) -> int:
@@ -91,11 +143,15 @@ class Sums(Reduction):
 
     def start(self, groups: int, units: Array) -> Totals:
         shape = groups, len(units)
-        return Totals(np.zeros(shape), np.zeros(groups, np.int64), np.zeros(shape, np.int64))
+        return Totals(np.zeros(shape), np.zeros(groups, np.int64), _untouched(shape))
 
-    def step(self, state: Totals, tile: Array, selected: SelectedRows) -> None:
-        state.any_missing |= _kernels().add_sums(
-            tile, selected.rows, selected.groups, state.sums, state.counts, state.missing
+    def gains_by_order(self, state: Totals, rows: int) -> bool:
+        groups, units = state.sums.shape
+        return bool(1 < groups <= rows and units >= _kernels("sum_kernels").UNITS)
+
+    def add(self, state: Totals, like: Array, selected: SelectedRows) -> None:
+        state.any_missing |= _kernels("sum_kernels").add_sums(
+            like, *_fixed(*selected[:2]), state.sums, state.counts, state.missing
         )
 
     def step_program(
@@ -116,12 +172,18 @@ class Sums(Reduction):
         )
 
     def finish(self, state: Totals, statistic: str) -> Array:
+        if statistic == "total":
+            return state.sums
+        if statistic == "mean":
+            return self.mean(state)
         n = state.counts[:, None] - (state.missing if state.any_missing else 0)
         if statistic == "count":
             return np.broadcast_to(n, state.sums.shape)
-        if statistic == "total":
-            return state.sums
-        return state.sums / n if statistic == "mean" else np.where(n > 0, state.sums, np.nan)
+        return np.where(n > 0, state.sums, np.nan)
+
+    def mean(self, state: Totals, out: Array | None = None) -> Array:
+        n = state.counts[:, None].astype(np.float64)
+        return np.divide(state.sums, n - state.missing if state.any_missing else n, out=out)
 
 
 class _Centred(NamedTuple):
@@ -165,7 +227,7 @@ SWAPPED = " swapped"
 
 
 @dataclass(frozen=True)
-class Moments(Reduction):
+class Moments(AddressedReduction):
     """The statistics in MOMENTS. The activation is x, or y if the name ends with SWAPPED."""
 
     def bytes_per_unit(self, groups: int, rows: int) -> int:
@@ -174,15 +236,14 @@ class Moments(Reduction):
     def start(self, groups: int, units: Array) -> Array:
         return np.zeros((groups, len(_Centred._fields), len(units)))
 
-    def step(self, state: Array, tile: Array, selected: SelectedRows) -> None:
-        if len(state) > 1:  # the kernel is fastest on long runs of one group
-            selected = selected.part(np.argsort(selected.groups, kind="stable"))
-        _kernels().add_moments(tile, *selected, state)
+    def gains_by_order(self, state: Array, rows: int) -> bool:
+        return len(state) > 1
+
+    def add(self, state: Array, like: Array, selected: SelectedRows) -> None:
+        _kernels("moment_kernels").add_moments(like, *_fixed(*selected), state)
 
     def merge(self, earlier: Array, later: Array) -> Array:
-        merged = earlier.copy()
-        _kernels().merge_moments(merged, later)
-        return merged
+        return _kernels("moment_kernels").merge_moments(earlier, later)
 
     def finish(self, state: Array, statistic: str) -> Array:
         m = _Centred(*state.transpose(1, 0, 2))
@@ -197,9 +258,8 @@ class PairedMoments(Moments):
     """The same between two vectors, unit by unit. Its tiles are [(x, y), row, unit]."""
 
     def step(self, state: Array, tile: Array, selected: SelectedRows) -> None:
-        if len(state) > 1:
-            selected = selected.part(np.argsort(selected.groups, kind="stable"))
-        _kernels().add_paired_moments(*tile, selected.rows, selected.groups, state)
+        rows, groups, _ = self.in_order(selected)
+        _kernels("moment_kernels").add_paired_moments(*tile, rows, groups, state)
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ class Subjob(NamedTuple):
     program: Program | None
     statistics: set[str]
     summary: Summary | None
+    means: Array | None = None  # the place that the job has made for that statistic
 
 
 def subjobs_of(
@@ -40,7 +41,7 @@ def subjobs_of(
     subjobs = [
         Subjob(
             part.strip,
-            part.strip * part.layer.spec.tile_units + columns,
+            units,
             None if columns[-1] == len(columns) - 1 else columns,
             list(selections).index(id(job.selection)),
             job.groups,
@@ -48,9 +49,10 @@ def subjobs_of(
             job.program,
             job.statistics,
             job.summary,
+            job.means_of(units),
         )
         for part in partitions
-        for job, columns in part.members
+        for (job, columns), (_, units) in zip(part.members, part.units(), strict=True)
     ]
     return subjobs, list(selections.values())
 
@@ -144,6 +146,8 @@ def finish(subjobs: list[Subjob], states: list[Any]) -> list[dict[str, Array]]:
     outputs = []
     with np.errstate(divide="ignore", invalid="ignore"):
         for subjob, state in zip(subjobs, states, strict=True):
-            found = {name: subjob.reduction.finish(state, name) for name in subjob.statistics}
+            reduction, out = subjob.reduction, subjob.means
+            found = {} if out is None else {"mean": reduction.mean(state, out)}
+            found |= {name: reduction.finish(state, name) for name in subjob.statistics - {*found}}
             outputs.append(subjob.summary(found, subjob.units) if subjob.summary else found)
     return outputs

@@ -12,7 +12,7 @@ from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError
 from actstore.common.resources import Resources
 from actstore.common.spill import Kept, Scratch
-from actstore.queries.engine.reductions import Reduction, Top
+from actstore.queries.engine.reductions import Reduction, Sums, Top
 from actstore.queries.engine.sparse_reductions import SparseReduction, sparse_form
 from actstore.queries.selection.rows import Rows, SelectedRows, SpilledRows, ranges_of
 from actstore.queries.vectors.expression import needs
@@ -60,6 +60,7 @@ class UnitJob:
     scratch: Scratch | None = None  # for results that may not fit in memory
     # Filled in by the executor: each statistic or summary, in pieces that cover `units` in order.
     results: dict[str, list[Kept]] = field(default_factory=dict)
+    means: Array | None = None  # if so, tasks write their parts of the statistic "mean" here
 
     @functools.cached_property
     def method(self) -> Reduction | SparseReduction:
@@ -113,8 +114,25 @@ class UnitJob:
                 "raise --memory-limit (memory_limit= in actstore.open)."
             )
 
-    def accept(self, statistics: dict[str, Array]) -> None:
+    def share_means(self) -> None:
+        """Give the means one array if there is room, so that an answer need not join pieces."""
+        if self.layer.is_sparse or self.summary or not isinstance(self.reduction, Sums):
+            return
+        size = 8 * self.groups * len(self.units)
+        if "mean" in self.statistics and self.scratch and self.scratch.reserve(size):
+            self.means = np.empty((self.groups, len(self.units)))
+            self.results["mean"] = [self.means]
+
+    def means_of(self, units: Array) -> Array | None:
+        """The part of `means` for a run of its units."""
+        first = self.units.searchsorted(units[0])
+        return None if self.means is None else self.means[:, first : first + len(units)]
+
+    def accept(self, units: Array, statistics: dict[str, Array]) -> None:
         for name, piece in statistics.items():
+            if name == "mean" and (place := self.means_of(units)) is not None:
+                place[:] = piece  # NumPy copies nothing if the task has put it there
+                continue
             kept = piece if self.scratch is None else self.scratch.keep(piece)
             self.results.setdefault(name, []).append(kept)
 
@@ -133,6 +151,11 @@ class Partition(NamedTuple):
     bands: Array  # those that hold a selected token
     members: list[Member]
     state_bytes: int
+
+    def units(self) -> list[tuple[UnitJob, Array]]:
+        """Each member, with its units of the layer in place of its columns."""
+        first = self.strip * self.layer.spec.tile_units
+        return [(job, first + columns) for job, columns in self.members]
 
 
 def in_stored_rows(jobs: Sequence[UnitJob], resources: Resources) -> Iterator[UnitJob]:

@@ -13,6 +13,7 @@ import pyarrow as pa
 from actstore.common.arrays import Array
 from actstore.common.resources import Resources
 from actstore.queries.connection import connect
+from actstore.queries.selection.coded import CodedGroups
 from actstore.queries.selection.evaluate import GROUP
 from actstore.queries.selection.labels import GroupNumbers
 from actstore.queries.selection.table_scan import TableScan
@@ -39,7 +40,7 @@ class RangeQuery:
     renames: Mapping[str, str] | None = None
     doubles: list[str] = field(default_factory=list)  # those of its own that are cast to float64
     keys: list[str] = field(default_factory=list)  # GROUP takes the place of these columns
-    groups: GroupNumbers | None = None
+    groups: GroupNumbers | CodedGroups | None = None
 
     @property
     def encoded(self) -> list[str]:
@@ -52,8 +53,10 @@ class RangeQuery:
         """The selected tokens from `first` up to `stop`, in order."""
         if getattr(_latest, "key", None) != (self, first, stop):
             _latest.key = None
-            _latest.table = self._evaluate(TableRange(self.table, range(first, stop), self.encoded))
-            _latest.key = self, first, stop
+            table = self._evaluate(TableRange(self.table, range(first, stop), self.encoded))
+            if isinstance(self.groups, CodedGroups):
+                table = table.append_column(GROUP, [self.groups.between(first, stop)])
+            _latest.key, _latest.table = (self, first, stop), table
         return _latest.table
 
     @contextmanager
@@ -70,15 +73,17 @@ class RangeQuery:
                 raise (failures[0] if failures else EvaluationError(cause)) from None
 
     def _evaluate(self, rows: TableRange) -> pa.Table:
+        known = self.keys if isinstance(self.groups, CodedGroups) else []
         if self.renames is None:
             with self.connected(rows) as connection:
                 table = connection.sql(self.sql, params=self.params).to_arrow_table()
         else:
-            stored = rows.read(list(dict.fromkeys(self.renames.values())))
-            columns = {name: stored[column] for name, column in self.renames.items()}
+            renames = {name: column for name, column in self.renames.items() if name not in known}
+            stored = rows.read(list(dict.fromkeys(renames.values())))
+            columns = {name: stored[column] for name, column in renames.items()}
             columns |= {name: columns[name].cast(pa.float64(), False) for name in self.doubles}
             table = pa.table(columns)
-        if self.groups is None:
+        if not isinstance(self.groups, GroupNumbers):
             return table
         numbers = self.groups.of([table[key] for key in self.keys])
         return table.drop_columns(self.keys).append_column(GROUP, [numbers])

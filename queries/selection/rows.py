@@ -97,7 +97,7 @@ class SpilledRows:
     def between(self, first: int, stop: int) -> SelectedRows:
         """Of equal rows, the one that was added first comes first."""
         parts = [
-            SelectedRows(*map(np.array, run.mapped().between(first, stop)))
+            SelectedRows(*map(_own, run.mapped().between(first, stop)))
             for run in self._runs
             if first <= run.greatest and run.least < stop
         ] or [SelectedRows.of(np.empty(0, np.int64))]
@@ -176,6 +176,11 @@ def pieces(selection: Rows, block_rows: int) -> Iterator[SelectedRows]:
     """A whole selection, in order, for `block_rows` tokens of the store at a time."""
     for rows in ranges_of(selection.bands(block_rows), block_rows):
         yield selection.between(rows.start, rows.stop)
+
+
+def _own(column: Array) -> Array:
+    """Copy what is mapped, so that it does not stay so, and spell out what is broadcast."""
+    return np.require(column, requirements=["C_CONTIGUOUS", "WRITEABLE"])
 
 
 def _order(rows: Array) -> Array | slice:

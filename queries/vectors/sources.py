@@ -15,6 +15,8 @@ from actstore.common.spill import Kept
 from actstore.queries.vectors.program import Table
 from actstore.store.layers.layer import Layer
 
+VIEWED_VALUES = 1 << 20
+
 
 class Source(ABC):
     """An array [row, unit] whose elements have the DuckDB type `type`."""
@@ -179,7 +181,10 @@ class ResultSource(Source):
     def block(self, rows: Array, units: Array) -> pa.Array:
         in_order = len(rows) > 0 and bool((np.diff(rows) == 1).all())
         chosen = slice(rows[0], rows[-1] + 1) if in_order else rows
-        values = np.concatenate([piece[chosen] for piece in self._pieces], axis=1)
+        parts = [np.asarray(piece)[chosen] for piece in self._pieces]
+        # A small answer gets a copy, so that it does not keep a large result in memory.
+        is_view = len(parts) == 1 and parts[0].flags.writeable and parts[0].size >= VIEWED_VALUES
+        values = parts[0] if is_view else np.concatenate(parts, axis=1)
         values = values if len(units) == values.shape[1] else values[:, units]
         return self._to_arrow(values.reshape(-1, *values.shape[2:]))
 

@@ -1,6 +1,7 @@
 """Selections that tasks evaluate from a description, and summaries that hold no token."""
 
 import cloudpickle
+import dask
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -132,6 +133,7 @@ def test_a_task_does_not_grow_with_its_tokens(tmp_path, real_tiles, monkeypatch)
         return compute(graph, *arguments)
 
     monkeypatch.setattr(Graph, "compute", sending)
+    monkeypatch.setitem(dask.config.config, "scheduler", "threads")  # a chosen one may be remote
     ds = write(tmp_path / "s", 100_000)
     ds.sql("SELECT word, corr(c, y) FROM tokens WHERE n > -3 GROUP BY word").to_arrow()
     ds.probe("c", "y"), ds.rank("c", "pos")

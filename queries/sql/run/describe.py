@@ -13,7 +13,9 @@ from sqlglot.errors import SqlglotError
 
 from actstore.common import settings
 from actstore.common.arrays import ceil_div
-from actstore.queries.selection.evaluate import GroupTables, group_keys
+from actstore.queries.engine.dask_graph import shares_memory
+from actstore.queries.selection.coded import CodedGroups, CodedTexts
+from actstore.queries.selection.evaluate import GROUP, GroupTables, group_keys
 from actstore.queries.selection.labels import GroupNumbers
 from actstore.queries.selection.range_query import Coverage, RangeQuery
 from actstore.queries.selection.selection import Selection
@@ -55,7 +57,39 @@ class Description:
         self._session, self.query, self._has_filter = session, query, has_filter
 
     def find_groups(self, selection: Selection, tables: GroupTables) -> None:
-        """Fill the table of groups in one scan, which stores no token."""
+        """Fill the table of groups, and have the query give each token the number of its own."""
+        session, query, coded = self._session, self.query, self._coded_key()
+        if coded is None:
+            self._fill_groups(selection, tables)
+            if query.keys:
+                query.groups = GroupNumbers(group_keys(session, selection, tables).columns)
+            return
+        (key,), texts = query.keys, coded.texts.filter(coded.is_used)
+        used = session.add_table(pa.table({key: texts, "code": np.flatnonzero(coded.is_used)}))
+        if tables.has_aggregates:
+            self._fill_groups(selection, tables)
+        else:
+            tokens = f"WITH {tables.tokens} AS (FROM {used})"
+            session.execute(f"INSERT INTO {tables.groups} {tokens} FROM ({tables.query})")
+        codes, groups = session.fetch(
+            f"SELECT code, {GROUP} FROM {used} JOIN {tables.groups} "
+            f"ON {key} IS NOT DISTINCT FROM __key0"
+        ).columns
+        numbers = np.zeros(len(coded.texts), np.int64)
+        numbers[np.asarray(codes)] = groups
+        query.groups = CodedGroups(coded.codes, numbers)
+
+    def _coded_key(self) -> CodedTexts | None:
+        """The one key, if it is a stored column of text, and no worker would have to be sent it."""
+        session, query = self._session, self.query
+        if query.renames is None or len(query.keys) != 1 or not shares_memory():
+            return None
+        column, rows = query.renames[query.keys[0]], session.store.manifest.rows
+        is_text = query.table.schema.field(column).type == pa.string()
+        return CodedTexts.of(query.table, column, rows, session.scratch) if is_text else None
+
+    def _fill_groups(self, selection: Selection, tables: GroupTables) -> None:
+        """In one scan, which stores no token."""
         session, query = self._session, self.query
         kind = TableRange if tables.has_aggregates else _FewerRepeats
         every = kind(query.table, range(session.store.manifest.rows), query.encoded)
@@ -63,8 +97,6 @@ class Description:
         session.add_tokens(every if query.encoded else query.table, METADATA)
         session.execute(f"INSERT INTO {tables.groups} {tokens} FROM ({tables.query})")
         session.add_tokens(query.table, METADATA)
-        if query.keys:
-            query.groups = GroupNumbers(group_keys(session, selection, tables).columns)
 
     def coverage(self, row: str, condition: str | None = None) -> Coverage:
         """Where the tokens in the column `row` lie. With no filter at all, it counts every one."""
