@@ -227,7 +227,7 @@ def main():
     signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
     torch.set_num_threads(1)
     # Small tiles and frequent commits, so that more kills fall inside the delicate steps.
-    settings.sizes = settings.Sizes(tile_rows=128, tile_rows_per_shard=16)
+    settings.sizes = settings.Sizes(tile_rows=128, tile_rows_per_shard=16, fewest_merged_parts=2)
     segments.COMMIT_SECONDS, writer.COMMIT_SECONDS = 0, 3600
     kinds = itertools.cycle(signal.Signals[f"SIG{name}"] for name in options.signals.split(","))
     generator, names = random.Random(options.seed), options.commands.split(",")
