@@ -95,7 +95,10 @@ def scan(task: str, folder: Path, kinds: dict[str, type], size: int, repeats: in
     best = min(seconds[name] for name in OUT_OF_CORE if name in seconds)
     print()
     target("half the time in RAM", seconds[OURS], seconds[IN_RAM] / 2)
+    if task == "correlate":
+        target("a third of the time in RAM", seconds[OURS], seconds[IN_RAM] / 3)
     if SPARSE in seconds:
+        target("two thirds of the sparse product's time", seconds[OURS], seconds[SPARSE] / 1.5)
         target("half the time of the sparse product", seconds[OURS], seconds[SPARSE] / 2)
     target("a fifth of the best out-of-core peer's", seconds[OURS], best / 5)
     target("first query no slower than in RAM", first[OURS].seconds, seconds[IN_RAM])

@@ -20,6 +20,7 @@ from actstore.queries.engine.unit_job import Partition, UnitJob, partition
 from actstore.queries.selection.rows import DescribedRows, RowRange, Rows
 
 SPARSE_WORK = 2  # a byte of entries takes about as long as so many of dense values
+MAPPED_SHARE = 1 / 8  # of the memory limit, for the tiles that a task keeps mapped at once
 
 # Runs that were interrupted. dask cannot stop a task that has started, so tasks look here.
 _abandoned: set[uuid.UUID] = set()
@@ -151,16 +152,19 @@ def _add_scan(
     graph: Graph, scan: Scan, resources: Resources, is_abandoned: Callable[[], bool]
 ) -> str:
     # A task reads much more than the state that it leaves, so large states are seldom merged.
-    # The cuts do not depend on the number of cores, so neither does the rounding.
+    # The cuts do not depend on the number of cores, so neither does the rounding, unless the
+    # limit leaves each so little that `at_once` is less.
     layer, bands = scan[0].layer, scan[0].bands
     most = max(settings.sizes.task_bytes, settings.sizes.read_per_state * _state_bytes(scan))
     work = len(scan) * layer.layout.tile_bytes * (SPARSE_WORK if layer.is_sparse else 1)
     size = max(most // work, 1)
     subjobs, selections = tasks.subjobs_of(scan)
-    task: Callable[..., list[Any]] = sparse_tasks.scan if layer.is_sparse else tasks.scan
-    task = addressed.scan if addressed.can_scan(layer, subjobs) else task
     rows_per_band = sum(rows.size for rows in selections) // max(len(bands), 1) + 1
     at_once = min(resources.rows_per_task // rows_per_band + 1, settings.sizes.bands_at_once)
+    task: Callable[..., list[Any]] = sparse_tasks.scan if layer.is_sparse else tasks.scan
+    if addressed.can_scan(layer, subjobs):
+        mapped = max(settings.sizes.task_bytes, int(resources.memory * MAPPED_SHARE))
+        task, at_once = addressed.scan, min(at_once, max(mapped // work, 1))
     states = []
     for start in range(0, max(len(bands), 1), size):
         chosen = bands[start : start + size]

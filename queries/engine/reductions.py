@@ -80,20 +80,21 @@ class AddressedReduction(Reduction):
 
     def in_order(self, selected: SelectedRows) -> SelectedRows:
         """The rows by group, and within a group in the order in which they came."""
-        groups = selected.groups
+        rows, groups, targets = selected
         if not (groups[1:] < groups[:-1]).any():
             return selected
-        if groups.max() > FEW_GROUPS * selected.size:
+        if groups.max() > FEW_GROUPS * len(rows) or targets.ndim > 1:
             return selected.part(np.argsort(groups, kind="stable"))
         counts = np.bincount(groups)
 
-        def dealt(column: Array) -> Array:
+        def dealt(given: Array, dtype: type) -> Array:
+            column: Array = np.asarray(given, dtype)
             out, places = np.empty_like(column), counts.cumsum() - counts
             _kernels().deal(*_fixed(column.view(np.int64), groups), places, out.view(np.int64))
             return out
 
-        targets = dealt(selected.targets) if selected.targets.any() else selected.targets
-        return SelectedRows(dealt(selected.rows), np.arange(len(counts)).repeat(counts), targets)
+        targets = dealt(targets, np.float64) if targets.any() else targets
+        return SelectedRows(dealt(rows, np.int64), np.arange(len(counts)).repeat(counts), targets)
 
     def step(self, state: Any, tile: Array, selected: SelectedRows) -> None:
         tile = tile if tile.strides[1] == tile.itemsize else np.ascontiguousarray(tile)

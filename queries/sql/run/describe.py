@@ -98,6 +98,11 @@ class Description:
         session.execute(f"INSERT INTO {tables.groups} {tokens} FROM ({tables.query})")
         session.add_tokens(query.table, METADATA)
 
+    def is_empty(self) -> bool:
+        if not self._has_filter:
+            return not self._session.store.manifest.rows
+        return not self._session.scalar(f"EXISTS ({self.query.sql})")
+
     def coverage(self, row: str, condition: str | None = None) -> Coverage:
         """Where the tokens in the column `row` lie. With no filter at all, it counts every one."""
         rows, step = self._session.store.manifest.rows, settings.sizes.tile_rows

@@ -130,7 +130,7 @@ class StepRunner:
             coverage = functools.cache(description.coverage)
             wanted = {a.inputs: coverage(a.inputs.row, a.inputs.filter) for a in step.aggregates}
             selected = DescribedInputs(description.query, wanted, session.scratch)
-            is_empty = step.needs_token and not session.scalar(f"EXISTS ({description.query.sql})")
+            is_empty = step.needs_token and step.tables is None and description.is_empty()
         if step.tables is None:
             session.add_table(pa.table({GROUP: np.arange(0 if is_empty else 1)}), step.name)
         return selected
