@@ -2,12 +2,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import sparse, special, stats
 from sklearn import linear_model, metrics
 
 import actstore
 from actstore.queries.analyses import scatter
-from actstore.queries.analyses.probes import examples, likelihood, logistic
+from actstore.queries.analyses.probes import examples, hard_rows, hessians, likelihood, logistic
 from helpers.planted import BY_POSITION, BY_WORD, CONSTANT, NOUN, SIGNAL
 
 pytestmark = pytest.mark.usefixtures("large_tasks")
@@ -223,6 +223,96 @@ def test_converged_means_it_with_many_rare_classes(tmp_path, real_tiles, alpha):
         for model in (ours, peer.fit(x.astype(float), y))
     )
     assert found == pytest.approx(least, rel=2e-6)
+
+
+def rare_classes():
+    """Twelve classes, some rare, that correlated units nearly separate."""
+    rng = np.random.default_rng(0)
+    y = np.minimum(rng.zipf(1.5, 900), 12) - 1
+    x = (rng.normal(size=(12, 20))[y] + rng.normal(size=(900, 20))) @ rng.normal(size=(20, 20))
+    return x.astype(np.float32).astype(float), y
+
+
+@pytest.mark.parametrize("way", ["held", "streamed", "sparse", "thinned", "misleading"])
+def test_steps_by_the_hard_rows_reach_the_optimum(tmp_path, real_tiles, monkeypatch, way):
+    (x, y), sizes, step = rare_classes(), [], hard_rows.HardRows.step
+    with actstore.create(tmp_path / "s") as writer:
+        layer = sparse.csr_array(x) if way == "sparse" else x
+        writer.append({"sentence_id": np.arange(900), "y": y}, {"h": layer})
+
+    def spied(hard, *given):
+        sizes.append(hard.x.nbytes)
+        found, products = step(hard, *given)
+        return found * (50 if way == "misleading" else 1), products
+
+    monkeypatch.setattr(hard_rows.HardRows, "step", spied)
+    monkeypatch.setattr(examples, "ALWAYS_DOUBLE", 0)
+    monkeypatch.setattr(examples, "HELD_SHARE", way != "streamed")
+    monkeypatch.setattr(likelihood, "MOST_PAIRS", 1)
+    room = 50_000 if way == "thinned" else 2**20
+    monkeypatch.setattr(likelihood, "HARD_SHARE", room / 2**30)
+    ds = actstore.open(tmp_path / "s", memory_limit="1GiB")
+    ours = ds.probe("h", "y", model="logistic", split="'train'").to_sklearn()
+    z, spread = scaled(x, True)
+    peer = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(z, y)
+    found, least = (
+        metrics.log_loss(y, p, normalize=False) + (weights**2).sum() / 2
+        for p, weights in (
+            (ours.predict_proba(x), ours.coef_ * spread),
+            (peer.predict_proba(z), peer.coef_),
+        )
+    )
+    assert found == pytest.approx(least, rel=1e-6)
+    assert 0 < max(sizes) < room and (len(sizes) <= logistic.SETBACKS) == (way == "misleading")
+
+
+def test_hard_rows_estimate_the_hessian():
+    (x, _), rng = rare_classes(), np.random.default_rng(1)
+    x, vector = (x / x.std()).astype(np.float32), rng.normal(size=(5, 20))
+    p, logits = special.softmax(3 * rng.normal(size=(5, 900)), axis=0), vector @ x.T
+
+    def drawn(sure):
+        sure = np.full(5, sure)
+        rows, counts, *pairs, _ = hard_rows.draw(p, sure, rng.random(900), 1, np.inf)
+        return hard_rows.HardRows(x[rows], np.append(0, counts.cumsum()), *pairs)
+
+    exact = p * (logits - (p * logits).sum(axis=0)) @ x
+    assert_allclose(drawn(1e-30).times(vector), exact, atol=1e-2)
+    blocks = np.einsum("kr,ru,rv->kuv", p * (1 - p), x, x)
+    assert_allclose(drawn(1e-30).blocks(5, 0), blocks, atol=1e-3)
+    samples = [drawn(0.1) for _ in range(20)]
+    mean = np.mean([sample.times(vector) for sample in samples], axis=0)
+    assert np.linalg.norm(mean - exact) < 0.05 * np.linalg.norm(exact)
+    assert len(samples[0].classes) < p.size / 2
+
+
+def test_a_hessian_that_rounding_spoiled_still_points_downhill():
+    block = np.array([[[1, 1.001], [1.001, 1]]], np.float32)
+    slope = np.array([[1.0, -1.0]])
+    assert np.vdot(hessians.Hessians(block, 1).solve(slope, np.zeros(2)), slope) > 0
+
+
+@pytest.mark.parametrize(("classes", "alphas"), [(2, [10, 0.3, 0.01]), (3, [10, 1])])
+def test_an_l1_path_on_collinear_units_is_optimal(tmp_path, real_tiles, classes, alphas):
+    """The conditions of Karush, Kuhn and Tucker hold after few steps."""
+    rng = np.random.default_rng(0)
+    factors = rng.normal(size=(1500, 30))
+    x = (factors * np.geomspace(1, 0.003, 30) @ rng.normal(size=(30, 30))).astype(np.float32)
+    y = np.digitize(factors[:, :20].sum(axis=1), [0, 3][: classes - 1])
+    with actstore.create(tmp_path / "s") as writer:
+        writer.append({"sentence_id": np.arange(1500), "y": y}, {"h": x})
+    split = "if(token_id < 1400, 'train', 'dev')"
+    options = {"model": "logistic", "penalty": "l1", "split": split, "max_iter": 50}
+    x, y = x[:1400].astype(float), y[:1400]
+    z, _ = scaled(x, True)
+    path = actstore.open(tmp_path / "s").probe("h", "y", alpha=alphas, **options)
+    for alpha in alphas:
+        model = path.to_sklearn(alpha=alpha)
+        errors = (model.predict_proba(x) - np.eye(classes)[y])[:, -len(model.coef_) :]
+        pulls, used = -errors.T @ z / alpha, model.coef_ != 0
+        assert_allclose(pulls[used], np.sign(model.coef_[used]), atol=0.05)
+        assert (np.abs(pulls[~used]) < 1.05).all() and np.abs(errors.sum(axis=0)).max() < 0.01
+    assert model.score(x, y) > 0.9 and model.coef_.any(axis=0).sum() > 15
 
 
 def test_a_step_that_overshoots_is_not_taken_for_convergence(planted, monkeypatch):

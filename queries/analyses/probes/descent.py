@@ -15,28 +15,25 @@ def descend(
     signs: Array,
     costs: Array,
     sweeps: int,
-    tolerance: float,
 ) -> None:
     """Move `weights` [output, unit] to lower slope.d + d.B.d / 2 + costs.|weights + d|.
 
-    B is `blocks` [output or 1, unit, unit] along the diagonal, plus the outer product of each of
-    `factors` [output, unit, factor] with itself, times its sign. This ends when a sweep over all
-    weights gains under the fraction `tolerance` of what has been gained.
+    B is as in `Quadratic`. `slope` is changed to that at the new weights.
     """
     outputs, units = weights.shape
-    slope, along = slope.copy(), np.zeros(len(signs))
+    along = np.zeros(len(signs))
     curvature = np.empty((outputs, units))
     for k in range(outputs):
         for j in range(units):
-            curvature[k, j] = blocks[k % len(blocks), j, j] + (signs * factors[k, j] ** 2).sum()
-    total, with_zeros = 0.0, True
-    for sweep in range(sweeps):
-        gain = 0.0
+            curvature[k, j] = blocks[k % len(blocks), j, j]
+            for r in range(len(signs)):
+                curvature[k, j] += signs[r] * factors[k, j, r] ** 2
+    for _ in range(sweeps):
         for k in range(outputs):
             block, gradients = blocks[k % len(blocks)], slope[k]
             for j in range(units):
                 old, second = weights[k, j], curvature[k, j]
-                if second <= 0 or not (with_zeros or old != 0):
+                if second <= 0:
                     continue
                 gradient, factor = gradients[j], factors[k, j]
                 for r in range(len(signs)):
@@ -45,14 +42,12 @@ def descend(
                 weights[k, j] = np.sign(free) * max(abs(free) - costs[j] / second, 0.0)
                 change = weights[k, j] - old
                 if change != 0:
-                    gain += second * change * change
                     row = block[j]
                     for i in range(units):
                         gradients[i] += change * row[i]
                     for r in range(len(signs)):
                         along[r] += change * signs[r] * factor[r]
-        total += gain
-        settled = gain <= tolerance * total
-        if settled and with_zeros:
-            break
-        with_zeros = settled or sweep % 10 == 9
+    for k in range(outputs):
+        for j in range(units):
+            for r in range(len(signs)):
+                slope[k, j] += factors[k, j, r] * along[r]

@@ -65,6 +65,14 @@ class Examples:
                 total += part
         return totals
 
+    def gathered(self, step: Step) -> Arrays:
+        """What `step` makes of each block, end to end."""
+        if self._held is None:
+            step = functools.partial(_centred, self.origin, step)
+            self._data.run(job := RowJob([self._source], self._rows, step, collect=True))
+            return job.results
+        return [np.concatenate(parts) for parts in zip(*self._each(step, self._held), strict=True)]
+
     def _hold(self, dtype: np.dtype[Any], count: int) -> Scatter:
         """Read and centre the rows, and return each unit's mean and sum of squares."""
         rows = joined(list(pieces(self._rows, self._data.resources.range_rows)))

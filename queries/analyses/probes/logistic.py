@@ -1,7 +1,8 @@
 """Logistic regression in few passes over the rows, with scikit-learn's objective at C = 1 / alpha.
 
 Each step minimises a quadratic model plus the penalty. The model's curvature is a sampled Hessian
-for each class, corrected by the last steps' changes of slope, as in L-BFGS.
+for each class, corrected by the last steps' changes of slope, as in L-BFGS. With many classes and
+an L2 penalty, it is the whole Hessian of the hard rows, whenever those are few.
 """
 
 import functools
@@ -9,13 +10,14 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import scipy.linalg
-from scipy.linalg.blas import dtrsv
 
 from actstore.common.arrays import Array
 from actstore.queries.analyses.probes.examples import Examples
 from actstore.queries.analyses.probes.fit import Fit, Settings
+from actstore.queries.analyses.probes.hard_rows import HardRows
+from actstore.queries.analyses.probes.hessians import Hessians
 from actstore.queries.analyses.probes.likelihood import Likelihood, Point
+from actstore.queries.analyses.probes.quadratic import Quadratic
 from actstore.queries.analyses.probes.task import Task
 from actstore.queries.data import Data
 from actstore.queries.engine.dask_graph import blas_threads
@@ -27,11 +29,11 @@ REMEMBERED = 12  # steps
 NEAR = 0.02
 LEVEL = 0.05
 SLACK = 10  # about the least by which the slope overstates what is left to gain
-DAMPING = 1e-5
 STALE_AFTER = 20  # steps
 STALE_BEND = 1.5  # the factor by which the mean bend may drift before Hessians are sampled anew
-SWEEPS = 300
-INEXACT = 1e-4
+STALE_PRODUCTS = 16  # a step that takes more with the hard rows' Hessian calls for new Hessians
+SETBACKS = 3  # after so many steps in a row that were too long, hard rows are given up
+DOUBT = 0.75, 0.5  # for `hard_rows`: its ratio to the fraction that was last promised, and its most
 DEAR = 4  # passes; a Hessian or its factor that takes longer is used sparingly
 PLAIN_STEPS = 150  # that are tried without a Hessian, if its factor is dear
 
@@ -81,9 +83,11 @@ class _Solver:
         self._is_far = len(weights) > 1
         self._is_plain = len(weights) == 1 and likelihood.factoring_cost > DEAR
         self._history: deque[tuple[Array, Array]] = deque(maxlen=REMEMBERED)
-        self._blocks = np.empty((0, 0, 0))
-        self._factored: list[Array] = []
-        self._age, self._scaled_to = STALE_AFTER, 0.0
+        self._hessians = Hessians(np.empty((0, 0, 0)), 0)
+        self._hard: HardRows | None = None
+        self._setbacks = 0  # steps by the hard rows that were too long, since the last good one
+        self._age = STALE_AFTER  # of the Hessians
+        self._progress = 1.0  # the fraction of the objective that the last step promised
 
     def move_to(self, weights: Array) -> None:
         self.point = self._likelihood.at(weights)
@@ -91,16 +95,17 @@ class _Solver:
 
     def minimise(self, costs: Array, settings: Settings) -> bool:
         """Return whether it converged. `costs` are of each unit's |weight|, or half its square."""
-        self._factored, self._is_l1 = [], settings.penalty == "l1"
+        self._is_l1 = settings.penalty == "l1"
         self._is_plain &= not self._is_l1
         past: list[float] = []
         for number in range(settings.max_iter):
             self._is_plain &= number < min(PLAIN_STEPS, settings.max_iter // 2)
             if not self._is_plain:
-                self._refresh()
+                self._refresh(costs)
             objective = self.point.loss + self._penalty(self.point.weights, costs)
             step, promised = self._step(costs)
-            if self._is_far and promised < NEAR * objective:
+            self._progress = abs(promised) / objective
+            if self._is_far and self._progress < NEAR:
                 self._is_far, self._age = False, STALE_AFTER
                 continue
             enough = settings.tolerance * objective
@@ -113,17 +118,23 @@ class _Solver:
             if is_small and (lately <= enough or abs(promised) <= 1e-14 * objective):
                 return True
             if not self._search(step, costs, objective, promised, 1 if is_small else 12):
-                if is_small or not (self._history or self._age):
+                if is_small or not (self._history or self._age or self._hard):
                     return is_small
                 self._history.clear()
                 self._age, self._is_plain = STALE_AFTER, False
+                self._hard, self._setbacks = None, SETBACKS
         return False
 
     def _step(self, costs: Array) -> tuple[Array, float]:
         """The next step, and what it would gain if the loss were flat."""
         weights = self.point.weights
         with blas_threads(1):  # more only slow such small work
-            step = self._sparse_step(costs) if self._is_l1 else self._smooth_step(costs)
+            if self._is_l1:
+                step = self._sparse_step(costs)
+            elif self._hard:
+                step = self._newton_step(self._hard, costs)
+            else:
+                step = self._smooth_step(costs)
         if self._is_l1:
             change = self._penalty(weights + step, costs) - self._penalty(weights, costs)
         else:
@@ -155,6 +166,8 @@ class _Solver:
                     self._history.append((moved, turned))
                 self.point = point
                 self._age += 1
+                if self._hard:
+                    self._setbacks = 0 if length == 1 else self._setbacks + 1
                 return True
             length *= max(0.1, length * promised / (2 * (length * promised - gained)))
         return False
@@ -168,30 +181,32 @@ class _Solver:
         middle = np.sort(weights, axis=0)[[(len(weights) - 1) // 2, len(weights) // 2]]
         return weights - np.clip(0, *middle)
 
-    def _refresh(self) -> None:
+    def _refresh(self, costs: Array) -> None:
         """Follow the loss's bend: by scaling the Hessians, until new ones are worth their cost."""
-        bend = max(float(self.point.bends.sum()), 1e-300)
-        cost = self._likelihood.curvature_cost if len(self.point.weights) == 1 else 0
-        if self._age < STALE_AFTER:
-            if 1 / STALE_BEND < self._scaled_to / bend < STALE_BEND:
-                return
-            if self._age < cost / 2:
-                self._blocks *= bend / self._scaled_to
-                self._factored, self._scaled_to = [], bend
-                return
-        is_rough = cost > DEAR and not len(self._blocks)
-        self._blocks, self._factored = np.empty((0, 0, 0)), []  # to free their memory first
-        self._blocks = self._likelihood.curvature(self.point, self._is_far, is_rough)
-        for block in self._blocks:
-            block[np.diag_indices_from(block)] += DAMPING * block.diagonal().max() + 1e-15
-        self._age, self._scaled_to = 0, bend
-
-    def _solve(self, vectors: Array, ridge: Array) -> Array:
-        """Solve with the Hessians, after adding `ridge` to their diagonal."""
-        self._factored = self._factored or [_factored(block, ridge) for block in self._blocks]
-        parts = zip(self._factored, np.split(vectors, len(self._factored)), strict=True)
-        solved = [_solved(factor, b) for factor, b in parts]
-        return np.vstack(solved)
+        point, likelihood = self.point, self._likelihood
+        bend, is_old = max(float(point.bends.sum()), 1e-300), self._age >= STALE_AFTER
+        has_drifted = not 1 / STALE_BEND < self._hessians.bend / bend < STALE_BEND
+        is_first, was_hard = not len(self._hessians.blocks), self._hard is not None
+        is_due = is_old or has_drifted
+        self._hard = None  # to free its memory first
+        may_be_hard = len(point.weights) > 1 and not self._is_l1 and self._setbacks < SETBACKS
+        if may_be_hard and (is_due or was_hard) and not is_first:
+            self._hard = likelihood.hard_rows(point, min(DOUBT[0] * self._progress, DOUBT[1]))
+        if was_hard or self._hard:  # Hessians then serve until steps take many products
+            self._is_far, is_due = False, is_old or not (was_hard and self._hard)
+        if not is_due:
+            return
+        cost = likelihood.curvature_cost if len(point.weights) == 1 else 0
+        if not is_old and self._age < cost / 2:
+            self._hessians.scale_to(bend)
+            return
+        self._hessians = Hessians(np.empty((0, 0, 0)), 0)  # likewise
+        if self._hard and likelihood.has_room(point, np.float32):
+            least = 1 / float((1 / costs[:-1]).sum())  # then a row weighs as much as the penalty
+            blocks = self._hard.blocks(len(point.weights), least)
+        else:
+            blocks = likelihood.curvature(point, self._is_far, is_rough=is_first and cost > DEAR)
+        self._hessians, self._age = Hessians(blocks, bend), 0
 
     def _stiffness(self, ridge: Array) -> float:
         """How much more the loss bent in the last step than the Hessians say. They are from a
@@ -200,7 +215,18 @@ class _Solver:
             return min(len(self.point.weights), 2)
         moved, turned = self._history[-1]
         turned = turned + ridge * moved
-        return max(float(np.vdot(turned, self._solve(turned, ridge)) / np.vdot(moved, turned)), 1)
+        solved = self._hessians.solve(turned, ridge)
+        return max(float(np.vdot(turned, solved) / np.vdot(moved, turned)), 1)
+
+    def _newton_step(self, hard: HardRows, costs: Array) -> Array:
+        """The step for an L2 penalty, by the Hessian of the hard rows."""
+        slope = self._recentred(self.point.slope + costs * self.point.weights)
+        step, products = hard.step(
+            slope, costs, lambda left: self._recentred(self._hessians.solve(left, costs))
+        )
+        if products > STALE_PRODUCTS and len(self._hessians.blocks) > 1:
+            self._age = STALE_AFTER
+        return step
 
     def _smooth_step(self, costs: Array) -> Array:
         """The step for an L2 penalty, by L-BFGS's two-loop recursion."""
@@ -214,36 +240,14 @@ class _Solver:
             moved, turned = pairs[-1] if pairs else (step, step / scales * step.size**0.5)
             step *= scales * np.vdot(moved, turned) / (np.vdot(turned, scales * turned) or 1)
         else:
-            step = self._recentred(self._solve(step, costs)) / self._stiffness(costs)
+            step = self._recentred(self._hessians.solve(step, costs)) / self._stiffness(costs)
         for moved, turned in pairs:
             step += (amounts.pop() - np.vdot(turned, step) / np.vdot(moved, turned)) * moved
         return step
 
     def _sparse_step(self, costs: Array) -> Array:
-        from actstore.queries.analyses.probes.descent import descend
-
+        """The step for an L1 penalty."""
         weights, stiffness = self.point.weights, self._stiffness(0 * costs)
-        factors = np.zeros((*weights.shape, 2 * len(self._history)))
-        signs = np.tile([-1.0, 1.0], len(self._history))
-        for number, (moved, turned) in enumerate(self._history):
-            turned = turned / stiffness
-            expected = (self._blocks @ moved[:, :, None])[:, :, 0]
-            expected += factors @ (signs * np.tensordot(moved, factors))
-            if (bend := np.vdot(moved, expected)) > 0:
-                factors[:, :, 2 * number] = expected / np.sqrt(bend)
-                factors[:, :, 2 * number + 1] = turned / np.sqrt(np.vdot(moved, turned))
-        goal, slope = weights.copy(), self.point.slope / stiffness
-        descend(goal, slope, self._blocks, factors, signs, costs / stiffness, SWEEPS, INEXACT)
-        return goal - weights
-
-
-def _factored(block: Array, ridge: Array) -> Array:
-    matrix = block.copy().T  # it is symmetric, and LAPACK then needs no further copy
-    matrix[np.diag_indices_from(matrix)] += ridge
-    return scipy.linalg.cho_factor(matrix, True, overwrite_a=True, check_finite=False)[0]
-
-
-def _solved(factor: Array, vectors: Array) -> Array:
-    if len(vectors) == 1:  # for which LAPACK takes several times as long
-        return dtrsv(factor, dtrsv(factor, vectors[0], lower=1), lower=1, trans=1)[None]
-    return scipy.linalg.cho_solve((factor, True), vectors.T, check_finite=False).T
+        history = ((moved, turned / stiffness) for moved, turned in self._history)
+        model = Quadratic.of(self._hessians.blocks, len(weights), history)
+        return model.least(weights, self.point.slope / stiffness, costs / stiffness) - weights

@@ -7,6 +7,7 @@ import scipy.linalg
 
 from actstore.common.arrays import Array
 from actstore.queries.analyses.probes.fit import Fit, Settings
+from actstore.queries.analyses.probes.quadratic import Quadratic
 from actstore.queries.analyses.probes.task import Task
 from actstore.queries.analyses.scatter import scatter
 from actstore.queries.data import Data
@@ -72,32 +73,14 @@ def _least_squares(xx: Array, xy: Array, alpha: float, costs: Array) -> Array:
 def _lasso(
     xx: Array, xy: Array, yy: float, path: list[Array], settings: Settings, weights: Array
 ) -> Iterator[tuple[Array, bool]]:
-    from actstore.queries.analyses.probes.descent import descend
-
-    no_factors = np.empty((1, len(xy), 0)), np.empty(0)
+    quadratic = Quadratic.of(xx[None], 1)
     for costs in path:
         left = settings.max_iter
         while (gap := _gap(xx, xy, yy, weights[0], costs)) > settings.tolerance * yy and left > 0:
             sweeps = min(left, SWEEPS_PER_CHECK)
-            descend(weights, weights @ xx - xy, xx[None], *no_factors, costs, sweeps, 0.0)
-            weights[0] = _polished(xx, xy, weights[0], costs)
+            weights = quadratic.improved(weights, weights @ xx - xy, costs, sweeps)
             left -= sweeps
         yield weights[0].copy(), bool(gap <= settings.tolerance * yy)
-
-
-def _polished(xx: Array, xy: Array, weights: Array, costs: Array) -> Array:
-    """Move towards the best weights that have the same signs, until one of them reaches zero.
-
-    Coordinate descent finds the signs quickly, but is slow to finish if units are correlated.
-    """
-    used = np.flatnonzero(weights)
-    nonzero, block = weights[used], xx[np.ix_(used, used)]
-    pull = xy[used] - block @ nonzero - costs[used] * np.sign(nonzero)
-    step = np.linalg.solve(block + 1e-10 * np.eye(len(used)), pull)
-    shrinking = nonzero * step < 0
-    weights = weights.copy()
-    weights[used] += step * (-nonzero[shrinking] / step[shrinking]).min(initial=1)
-    return weights
 
 
 def _gap(xx: Array, xy: Array, yy: float, weights: Array, costs: Array) -> float:
