@@ -47,7 +47,7 @@ references: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(INSTALL) --quiet --constraint constraints.txt --editable ".[bench]"
-	for name in aggregates expressions throughput analyses sparse_layers scale workers cookbook sharing; do \
+	for name in aggregates expressions throughput analyses probes sparse_layers scale workers cookbook sharing; do \
 		$(BIN)/python benchmarks/$$name.py || exit 1; \
 	done
 
