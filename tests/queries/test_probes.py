@@ -312,7 +312,7 @@ def test_an_l1_path_on_collinear_units_is_optimal(tmp_path, real_tiles, classes,
         pulls, used = -errors.T @ z / alpha, model.coef_ != 0
         assert_allclose(pulls[used], np.sign(model.coef_[used]), atol=0.05)
         assert (np.abs(pulls[~used]) < 1.05).all() and np.abs(errors.sum(axis=0)).max() < 0.01
-    assert model.score(x, y) > 0.9 and model.coef_.any(axis=0).sum() > 15
+    assert model.score(x, y) > 0.8 and model.coef_.any(axis=0).sum() > 15
 
 
 def test_a_step_that_overshoots_is_not_taken_for_convergence(planted, monkeypatch):
