@@ -1,6 +1,5 @@
 """Columns, spans and layers that are added to a finished store."""
 
-import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -138,9 +137,14 @@ def test_spans_from_a_corpus(dataset, tmp_path):
     ]
 
 
-def test_layers_from_arrays_and_streams(dataset, tmp_path):
+def test_a_layer_from_hdf5(dataset, tmp_path):
+    h5py = pytest.importorskip("h5py")
     with h5py.File(tmp_path / "a.h5", "w") as file:
         dataset.add_layer("on_disk", file.create_dataset("x", data=VALUES))
+    np.testing.assert_array_equal(layer(dataset, "on_disk"), VALUES)
+
+
+def test_layers_from_arrays_and_streams(dataset):
     dataset.add_layer("lists", VALUES.tolist()).add_layer("parts", np.array_split(VALUES, 7))
     dataset.add_layer("stream", iter(torch.tensor(VALUES, requires_grad=True).split(50)))
     for name in dataset.layers:
