@@ -73,11 +73,11 @@ def test_memory_does_not_follow_the_size_of_a_file(tmp_path, monkeypatch, format
     text = SAMPLES[format].removeprefix(header).replace("we", "w" * 10_000)
     (tmp_path / "warm").write_text(header + text)
     Corpus(tmp_path / "warm", format=format)
-    (tmp_path / "c.gz").write_bytes(gzip.compress((header + text * 200).encode(), 1))
+    (tmp_path / "c.gz").write_bytes(gzip.compress((header + text * 400).encode(), 1))
     tracemalloc.start()
     try:
-        assert Corpus(tmp_path / "c.gz", format=format).size == 400
-        assert tracemalloc.get_traced_memory()[1] < len(text) * 200 / 2
+        assert Corpus(tmp_path / "c.gz", format=format).size == 800
+        assert tracemalloc.get_traced_memory()[1] < len(text) * 400 / 3
     finally:
         tracemalloc.stop()
 

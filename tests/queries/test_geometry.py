@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -49,7 +51,10 @@ def test_tsne_of_a_seeded_sample(planted):
     runs = [planted.ds.tsne("a", sample=40, perplexity=5, seed=s).to_pandas() for s in (1, 2)]
     assert runs[0].token_id.is_unique and runs[0].token_id.tolist() != runs[1].token_id.tolist()
     x = planted.layers["a"][runs[0].token_id].astype(np.float32)
-    assert_allclose(runs[0][["x", "y"]], TSNE(perplexity=5, random_state=1).fit_transform(x))
+    # With older libraries, scikit-learn's own answer differs between the main thread and others.
+    with ThreadPoolExecutor(1) as pool:
+        expected = pool.submit(TSNE(perplexity=5, random_state=1).fit_transform, x).result()
+    assert_allclose(runs[0][["x", "y"]], expected)
 
 
 def test_tsne_of_word_types(planted):

@@ -65,7 +65,8 @@ def test_copies(path, web):
 
 def test_a_remote_column_takes_few_requests_and_bytes(tmp_path, web, monkeypatch):
     tiles.change(monkeypatch, tile_rows=512, index_block_entries=200, index_sort_entries=50_000)
-    matrix = sparse.random_array((3072, 2000), density=0.02, format="csr", rng=0, dtype="float32")
+    draws = np.random.default_rng(0).random((3072, 2000), np.float32)
+    matrix = sparse.csr_array(draws * (draws < 0.02))
     with actstore.create(tmp_path / "s") as new:
         new.append(layers={"f": matrix})
     layer = Store(locate(f"{web.url}/s")).layer("f")
