@@ -30,7 +30,7 @@ METADATA = "SELECT depth, count(*) FROM tokens GROUP BY depth"
 ACTIVATIONS = "SELECT corr(c, depth) FROM tokens"
 IMPORTS = "import duckdb, pyarrow.parquet, sqlglot.dialects.duckdb"
 ALL_IMPORTS = f"{IMPORTS}, numba, scipy.linalg, dask.threaded"  # numba loads SciPy's BLAS
-UNIT_VIEW = "extremes", "histogram", "profile", "types"  # what the explorer's page asks for
+UNIT_VIEW = "extremes", "profile", "histogram", "types"  # what the explorer's page asks for
 
 
 class Writers:
@@ -216,7 +216,7 @@ def first_unit(path: Path, variables: dict[str, str]) -> float:
 
 def exploring(path: Path, repeats: int) -> None:
     first, later = from_its_start(partial(first_unit, path), repeats)
-    _, floor = from_its_start(command(sys.executable, "-c", ALL_IMPORTS), repeats)
+    _, floor = from_its_start(command(sys.executable, "-c", IMPORTS), repeats)
     print(f"\n{'The explorer, in seconds':<40}   first   later")
     print(f"  {'from its start to a unit':<38}{first:8.2f}{later:8.2f}")
     print(f"  {'  importing what a worker needs':<46}{floor:8.2f}")
