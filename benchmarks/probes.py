@@ -5,8 +5,8 @@ a verb phrase", on an LSTM's cells, which nearly separate the classes.
 
 scikit-learn gets float32 that is standardised already. Its clock stops when its objective is within
 0.01% of ours, or after --patience seconds, and then the ratio is only a bound. Its newton-cholesky
-is left out, as the Hessian of 45 classes would take 5 GB; so is saga for the tags.
-docs/performance.md has the figures.
+is left out, as the Hessian of 45 classes would take 10 GB. So is saga, which is slow on correlated
+units, and falls behind liblinear on the path. docs/performance.md has the figures.
 """
 
 import argparse
@@ -26,15 +26,14 @@ import actstore
 SAME = 1e-4  # the fraction by which scikit-learn's objective may be higher
 TAGS, WORDS, SYMBOLS, SENTENCE_LENGTH, STEPS = 45, 5000, 60, 80, 16
 # For each solver: its options, and the tolerances that are tried in turn. All but liblinear go on
-# from where they were. After 200 iterations, lbfgs loses little by forgetting its last ten steps.
+# from where they were. After 100 iterations, lbfgs loses little by forgetting its last ten steps.
 FOR_TAGS = {
     "newton-cg": ({"max_iter": 1}, [0.0] * 1000),
-    "lbfgs": ({"max_iter": 200}, [0.0] * 1000),
+    "lbfgs": ({"max_iter": 100}, [0.0] * 1000),
 }
 # liblinear penalises the intercept, as the weight of a feature of the size `intercept_scaling`.
 FOR_PATH = {
     "liblinear": ({"l1_ratio": 1, "intercept_scaling": 100}, [1e-2, 1e-3, 1e-4, 1e-5, 1e-6]),
-    "saga": ({"l1_ratio": 1, "max_iter": 5}, [0.0] * 1000),
 }
 
 
@@ -183,11 +182,11 @@ if __name__ == "__main__":
     parts = {"tags": tags, "path": path}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
-    parser.add_argument("--tag-rows", type=int, default=25_000)
+    parser.add_argument("--tag-rows", type=int, default=30_000)
     parser.add_argument("--tag-units", type=int, default=768)
     parser.add_argument("--path-rows", type=int, default=136_000)
     parser.add_argument("--path-units", type=int, default=200)
-    parser.add_argument("--patience", type=float, default=40)
+    parser.add_argument("--patience", type=float, default=55)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     for part in [parts[options.only]] if options.only else parts.values():
