@@ -181,7 +181,7 @@ class ResultSource(Source):
     def block(self, rows: Array, units: Array) -> pa.Array:
         in_order = len(rows) > 0 and bool((np.diff(rows) == 1).all())
         chosen = slice(rows[0], rows[-1] + 1) if in_order else rows
-        parts = [np.asarray(piece)[chosen] for piece in self._pieces]
+        parts = [piece[chosen] for piece in self._pieces]  # those on disk are mapped one at a time
         # A small answer gets a copy, so that it does not keep a large result in memory.
         is_view = len(parts) == 1 and parts[0].flags.writeable and parts[0].size >= VIEWED_VALUES
         values = parts[0] if is_view else np.concatenate(parts, axis=1)

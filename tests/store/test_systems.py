@@ -14,6 +14,7 @@ import torch
 import actstore
 from actstore import ActstoreError
 from actstore.store.io.cache import cache
+from helpers import tiles
 from helpers.faults import contents, files
 from helpers.stores import VALUES, write
 
@@ -52,6 +53,15 @@ def test_more_layers_than_open_files(tmp_path, monkeypatch, few_files):
         progress=False,
     )
     assert contents(tmp_path / "captured")[f"x{count - 1}"] == values.tobytes()
+
+
+def test_a_result_on_disk_in_more_pieces_than_open_files(tmp_path, monkeypatch, few_files):
+    tiles.change(monkeypatch, scratch_fraction=0)
+    values = np.arange(2 * 3 * few_files, dtype=np.float32).reshape(2, -1)  # a piece has 3 units
+    with actstore.create(tmp_path / "s") as writer:
+        writer.append({}, {"x": values})
+    means = actstore.open(tmp_path / "s").sql("SELECT avg(x) FROM tokens").to_arrow()[0][0]
+    assert means.as_py() == values.mean(axis=0).tolist()
 
 
 def on_macos(monkeypatch, flush):
