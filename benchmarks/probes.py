@@ -81,9 +81,13 @@ def make_path(rows: int, units: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def save(folder: Path, values: np.ndarray, y: np.ndarray) -> None:
-    print(f"\n{len(y):,} x {values.shape[1]} float32")
+    """A twentieth of the sentences are for dev. Without any, a path would be cross-validated."""
+    sentence = np.arange(len(y)) // SENTENCE_LENGTH
+    split = np.where(sentence % 20, "train", "dev")
     with actstore.create(folder / "s") as writer:
-        writer.append({"sentence_id": np.arange(len(y)) // SENTENCE_LENGTH, "y": y}, {"c": values})
+        writer.append({"sentence_id": sentence, "part": split, "y": y}, {"c": values})
+    values, y = values[split == "train"], y[split == "train"]
+    print(f"\n{len(y):,} x {values.shape[1]} float32 for training")
     mean, spread = values.mean(axis=0, dtype=float), values.std(axis=0, dtype=float)
     z = ((values - mean) / spread).astype(np.float32)
     np.savez(folder / "arrays", z=z, y=y, mean=mean, spread=spread)
@@ -101,7 +105,7 @@ def objective(z: np.ndarray, y: np.ndarray, alpha: float, weights, intercept) ->
 class Ours:
     def __init__(self, folder: Path, options: dict) -> None:
         self.folder, ds = folder, actstore.open(folder / "s")
-        self.probe = partial(ds.probe, "c", "y", model="logistic", split="'train'", **options)
+        self.probe = partial(ds.probe, "c", "y", model="logistic", split="part", **options)
         self.probe(units=range(min(64, ds.layers["c"])))  # to load its libraries
 
     def fit(self):
