@@ -3,6 +3,8 @@
 Those tiles' rows are taken group by group. A group's state then comes from memory once for all of
 them, and not once for each row, which is most of the time that a mean per word would take.
 In the `SelectedRows` here, `rows` are addresses, which are valid only while their tiles are held.
+An address has no type, so a kernel also gets `like`: an empty array of the type to read there.
+numba has no 16-bit floats, so uint16 stands for float16 and int16 for bfloat16.
 """
 
 from collections.abc import Callable, Iterator, Sequence

@@ -256,7 +256,10 @@ class Moments(AddressedReduction):
 
 @dataclass(frozen=True)
 class PairedMoments(Moments):
-    """The same between two vectors, unit by unit. Its tiles are [(x, y), row, unit]."""
+    """The same between two vectors, unit by unit. Its tiles are [(x, y), row, unit].
+
+    A program always makes those tiles, so `add`, which reads a layer in place, is never called.
+    """
 
     def step(self, state: Array, tile: Array, selected: SelectedRows) -> None:
         rows, groups, _ = self.in_order(selected)

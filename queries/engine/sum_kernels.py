@@ -20,7 +20,9 @@ def add_sums(
     start = 0
     while start < len(groups):
         end = end_of_run(groups, start, ROWS) if whole else len(groups)
-        group, ahead = groups[start], ROWS if end + ROWS < len(groups) else 0
+        group = groups[start]
+        # `ahead`, `coming`, `line` and `is_close` only say what to prefetch, and change no sum.
+        ahead = ROWS if end + ROWS < len(groups) else 0
         coming = np.int64(sums.ctypes.data) + groups[end - 1 + ahead] * sums.strides[0]
         # Memory serves neighbouring rows fastest in order, and scattered ones side by side.
         line = addresses[start + ahead]
