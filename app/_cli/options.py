@@ -19,8 +19,8 @@ def cli() -> None:
     Data goes to standard output, and progress and warnings go to standard error. If something is
     wrong, a command ends with a message and a non-zero exit status.
 
-    STORE is always a store's folder or [its URL](sharing.md#opening-a-url). To read about one
-    command, run `actstore COMMAND --help`.
+    STORE is a store's folder. Commands that only read a store also take [its
+    URL](sharing.md#opening-a-url). To read about one command, run `actstore COMMAND --help`.
     """
 
 

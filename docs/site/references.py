@@ -53,6 +53,13 @@ COMMANDS = {
     "Analyses": "rank rank-labels ablate probe neighbours top-tokens cka svcca match-units",
     "Sharing": "copy export verify",
 }
+# An option that is exactly the same as in one of these commands is described only there.
+DESCRIBED_IN = dict.fromkeys(COMMANDS["Analyses"].split(), "sql") | {
+    "ingest": "capture",
+    "train": "ingest",
+    "layers": "sql capture",
+    "ablate": "sql capture",
+}
 
 
 def require(wanted: Iterable[str], described: Iterable[str], place: str) -> None:
@@ -100,6 +107,16 @@ def entries(section: str) -> dict[str, str]:
     return dict(re.findall(r"(?m)^([\w*, ]+): (\S.*(?:\n .+)*)", section))
 
 
+def argument_table(arguments: dict[str, str]) -> str:
+    """The common arguments share its last row."""
+    common = entries(COMMON)
+    same = [key for key in arguments if arguments[key].split() == common.get(key, "").split()]
+    rows = {key: arguments[key] for key in arguments if key not in same}
+    if same:
+        rows[", ".join(same)] = "See [Common arguments](#common-arguments)."
+    return named("argument", rows)
+
+
 def function(name: str, thing: Any) -> Iterator[str]:
     prose, sections = parse(name, thing)
     given = inspect.signature(thing).parameters.values()
@@ -120,7 +137,7 @@ def function(name: str, thing: Any) -> Iterator[str]:
         yield f"```py\n{example}\n```"
     for title, text in sections.items():
         if title == "Args":
-            yield named("argument", arguments)
+            yield argument_table(arguments)
         elif title == "Returns":
             yield f"**Returns:** {text}"
         else:
@@ -214,16 +231,17 @@ def command_section(name: str) -> Iterator[str]:
     yield f"### {name}"
     yield f"```text\n{' '.join(['actstore', name, *usage])}\n```"
     yield text
-    of_capture = dict(option_rows("capture").items() & rows.items()) if name == "ingest" else {}
+    notes = []
+    for other in DESCRIBED_IN.get(name, "").split():
+        its = option_rows(other)
+        same = [key for key in rows if rows[key] == its.get(key)]
+        rows = {key: rows[key] for key in rows if key not in same}
+        flags = ", ".join(f"`{key.strip('`').split()[0]}`" for key in same)
+        notes.append(f"It also takes these options of [`{other}`](#{other}): {flags}.")
     if rows:
-        yield table("option", {key: rows[key] for key in rows if key not in of_capture})
-    if of_capture:
-        flags = ", ".join(f"`{key.strip('`').split()[0]}`" for key in rows if key in of_capture)
-        yield textwrap.fill(
-            f"It also takes these options of [`capture`](#capture): {flags}.",
-            100,
-            break_on_hyphens=False,
-        )
+        yield table("option", rows)
+    for note in notes:
+        yield textwrap.fill(note, 100, break_on_hyphens=False)
 
 
 def cli_page() -> Iterator[str]:
