@@ -22,6 +22,7 @@ def activations(units):
     x[:2000, 4] *= 9  # one document
     x[30:, 5] = x[:, 6] = x[rng.random(ROWS) < 0.3] = np.nan
     x[:, 7] *= 1e-42
+    x[:, 8] = np.finfo(np.float32).min  # a mask
     return x[:, :units]
 
 
@@ -35,6 +36,7 @@ def activations(units):
         (8, "bfloat16", -3),
     ],
 )
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_guess_changes_no_list(tmp_path, monkeypatch, real_tiles, units, dtype, margin):
     tiles.change(monkeypatch, tile_units=20, extremes_share=1, most_extremes=LENGTH)
     monkeypatch.setattr(indexing, "MARGIN", margin)

@@ -158,7 +158,8 @@ class Leaders:
         scores = np.fmax(sample.transpose(0, 2, 1) * _SIGNS[..., None], -np.inf, order="C")
         scores.partition(-rank)
         self._is_guessed = scores[..., -rank] > -np.inf
-        self._bars = np.nextafter(scores[..., -rank], np.float32(-np.inf)) * _SIGNS
+        with np.errstate(over="ignore"):  # past the last float, with which models mask, is no bar
+            self._bars = np.nextafter(scores[..., -rank], np.float32(-np.inf)) * _SIGNS
 
     def guessed_wrong(self) -> bool:
         """Whether the lists may lack a value that a guess kept out."""
