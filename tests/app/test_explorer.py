@@ -186,6 +186,13 @@ def test_a_histogram_has_every_value_once(tmp_path, values):
     assert column(found["bins"], "n") == counts.tolist()
 
 
+def test_the_bins_around_a_huge_constant_have_a_width(tmp_path):
+    x = np.full((2, 1), np.finfo(np.float32).min)
+    rows = ask(own_store(tmp_path / "s", {}, x=x), "histogram", layer="x")["bins"]["rows"]
+    (full,) = (row for row in rows if row["n"])
+    assert full["n"] == 2 and full["low"] <= float(x[0, 0]) < full["high"]
+
+
 def test_the_preview_of_a_remote_unit_reads_no_tile(web, tmp_path, monkeypatch):
     tiles.use(tiles.TINY, monkeypatch)
     tiles.change(monkeypatch, extremes_share=1, fewest_extremes=2)
