@@ -27,7 +27,7 @@ VALIDATIONS = 10
 
 @shared_arguments
 def train(
-    corpus: PathLike | Sequence[PathLike],
+    corpus: Any,
     out: PathLike,
     *,
     view: str = "words",
@@ -69,7 +69,7 @@ def train(
     same call resumes.
 
     Args:
-        corpus: A file or folder, or a list of them.
+        corpus: A file or folder, a list of them, or [data in memory](corpora.md#from-memory).
         out: The folder to save the model in.
         view: [The sequence of symbols](treebanks.md#views) that the network reads: `"words"`,
             `"pos"`, `"paren"`, `"paren+w"`, `"tag"` or `"tag+w"`.
