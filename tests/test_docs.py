@@ -40,8 +40,8 @@ def folder(tmp_path_factory):
 
 
 @pytest.mark.parametrize("page", [p for p in OTHERS if blocks(p, "python")], ids=lambda p: p.name)
-def test_python_examples(page, folder, monkeypatch, real_tiles):
-    monkeypatch.chdir(folder)
+def test_python_examples(page, folder, tmp_path, monkeypatch, real_tiles):
+    monkeypatch.chdir(shutil.copytree(folder, tmp_path / "copy"))  # a page may change the store
     for printed, shown in run_examples(page):
         assert_output(printed, shown)
 
