@@ -1,7 +1,6 @@
 """Rendering a conversation with a chat template, and finding each message in the result."""
 
 import json
-import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -34,7 +33,8 @@ def as_messages(sentences: Sequence[Sentence]) -> Messages:
 
 def shared_length(a: str, b: str) -> int:
     """For how many characters two texts start alike."""
-    return len(os.path.commonprefix([a, b]))  # noqa: RUF071
+    differences = (n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y)
+    return next(differences, min(len(a), len(b)))
 
 
 class Rendering:
