@@ -224,6 +224,8 @@ def exploring(path: Path, repeats: int) -> None:
 
 
 if __name__ == "__main__":
+    # The explorer is stopped by Ctrl-C, which it would ignore if this were a background job.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
     parser.add_argument("--rows", type=int, default=Shape().rows)
