@@ -94,8 +94,14 @@ def page(window, url, request):
     assert not faults
 
 
+VISIT = """(address) => new Promise((drawn) => {
+  addEventListener("hashchange", () => drawn(), { once: true }); // after the page's own listener
+  location.hash = address;
+})"""
+
+
 def visit(page, view, **params):
-    page.goto(f"{page.url.partition('#')[0]}#{view}?{urllib.parse.urlencode(params)}")
+    page.evaluate(VISIT, f"#{view}?{urllib.parse.urlencode(params)}")
     expect(page.locator("main")).to_have_attribute("data-view", view)
 
 
@@ -104,7 +110,9 @@ def state(address):
 
 
 def texts(page, selector):
+    """Panels load in any order, and one may fill in another's figures, so wait for them all."""
     page.locator(selector).first.wait_for(state="attached")
+    expect(page.locator("[aria-busy=true]")).to_have_count(0)
     return page.locator(selector).all_text_contents()
 
 
