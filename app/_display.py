@@ -1,7 +1,7 @@
 """Tables for people: in a terminal and in a notebook."""
 
 import html
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -19,15 +19,19 @@ _NULL = '<i style="opacity: 0.5">NULL</i>'  # unlike the word
 _BOX = "overflow-x: auto; white-space: pre; font-variant-numeric: tabular-nums"
 
 
-def as_text(table: pa.Table, complete: bool = True, max_rows: int = MAX_ROWS) -> str:
+def as_text(
+    table: pa.Table, complete: bool = True, max_rows: int = MAX_ROWS, hidden: Sequence[str] = ()
+) -> str:
+    """The `hidden` columns are only named, below the table."""
     columns = []
-    for name, cells, numeric in _columns(table, max_rows):
+    for name, cells, numeric in _columns(table.drop_columns(hidden), max_rows):
         width = max(map(cell_len, [name, *cells]))
         texts = [name, "-" * width, *cells]
         gaps = [" " * (width - cell_len(text)) for text in texts]
         columns.append([g + t if numeric else t + g for g, t in zip(gaps, texts, strict=True)])
     lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
-    return "\n".join(filter(None, [*lines, _footer(table, complete, max_rows)]))
+    note = f"(columns not shown: {', '.join(hidden)})" if hidden else ""
+    return "\n".join(filter(None, [*lines, _footer(table, complete, max_rows), note]))
 
 
 def as_html(table: pa.Table, complete: bool) -> str:

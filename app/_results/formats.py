@@ -12,7 +12,6 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from actstore import _display
 from actstore._display import as_strings, nested_types, python_rows
 from actstore._results.result import Result
 from actstore.common.errors import ActstoreError, inert, warn
@@ -24,7 +23,7 @@ _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 def write(result: Result, out: BinaryIO, format: str, *, raw: bool | None, max_rows: int) -> None:
     """`raw` is the option --raw, and None where the user has no such option."""
     if format == "table":
-        out.write(f"{_display.as_text(*result._first_rows(), max_rows)}\n".encode())
+        out.write(f"{result._as_text(max_rows)}\n".encode())
     elif format == "parquet":
         _parquet(result, out)
     elif format == "latex":

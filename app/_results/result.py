@@ -47,6 +47,7 @@ class Result:
         self._source: tuple[Store, str, Any] | None = None  # with the query and its parameters
         self._check_size: Callable[[pa.Table], None] = lambda head: None  # before all is held
         self._with_plot(None)
+        self._hidden: tuple[str, ...] = ()  # columns that are too wide for a terminal
         self._head: list[pa.RecordBatch] = []
         self._complete = True
         self._rest: Iterator[pa.RecordBatch] | None = run()
@@ -204,10 +205,13 @@ class Result:
         return self.to_arrow().num_rows
 
     def __repr__(self) -> str:
-        return _display.as_text(*self._first_rows())
+        return self._as_text()
 
     def _repr_html_(self) -> str:
         return _display.as_html(*self._first_rows())
+
+    def _as_text(self, max_rows: int = _display.MAX_ROWS) -> str:
+        return _display.as_text(*self._first_rows(), max_rows, self._hidden)
 
     def _first_rows(self) -> tuple[pa.Table, bool]:
         """The rows that are in memory, and whether they are all."""

@@ -1,10 +1,10 @@
 """The labels of tokens, from their columns and their spans, that go with one unit's firing."""
 
-import functools
 from collections.abc import Hashable, Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from actstore.common.arrays import Array
 from actstore.common.errors import ActstoreError, whole_number
@@ -14,11 +14,12 @@ from actstore.queries.analyses.tables import stacked, table_of
 from actstore.queries.data import Data
 from actstore.queries.sql.parse.arguments import Expressions, named
 from actstore.queries.sql.parse.dialect import literal, quote, words
+from actstore.store.format.names import bookkeeping
 from actstore.store.layers.layer import Layer
 from actstore.store.layers.sparse.layer import SparseLayer
+from actstore.store.tokens.feats import FEATS, feats_columns, feature
 
-# These and the columns named *_id say where a token is, not what it is.
-NOT_LABELS = ("split", "head", "char_start", "char_end")
+NOT_LABELS = ("split", "misc")  # nor are the columns named *_id
 SPAN_COLUMNS = {"label", "first_token", "last_token"}
 SPAN_TARGETS = {
     "in span": "span_depth(token_id, {}) > 0",
@@ -66,10 +67,13 @@ def rank_labels(
 def _label_columns(data: Data) -> dict[str, str]:
     is_ = pa.types
     kinds = is_.is_string, is_.is_large_string, is_.is_dictionary, is_.is_integer, is_.is_boolean
+    schema = data.store.schema("tokens")
+    skipped = bookkeeping(schema.names)
     return {
         field.name: quote(field.name)
-        for field in data.store.schema("tokens")
+        for field in schema
         if any(is_kind(field.type) for is_kind in kinds)
+        and field.name not in skipped
         and not (field.name.lower() in NOT_LABELS or field.name.lower().endswith("_id"))
     }
 
@@ -80,7 +84,12 @@ def _count_values(
     """The counts of the best `k` values of each of `by`, or else of each column of labels."""
     columns = by or _label_columns(data)
     condition = "true" if where is None else data.expression(where, "where")[1]
-    count = functools.partial(_tally, data, [*columns.values()])
+    features = [] if by else [field.name for field in feats_columns(data.store).values()]
+
+    def count(where: str) -> pa.Table:
+        tally = _tally(data, [*columns.values()], where)
+        return _by_feature(tally, [*columns], features) if features else tally
+
     # Without a gap of its own, a sparse unit has a value wherever the others of its layer have.
     is_shared = isinstance(layer, SparseLayer) and not np.isnan(layer.column(unit)[1]).any()
     kept = _totals if is_shared and not by and where is None else {}
@@ -102,12 +111,13 @@ def _count_values(
         ) <= {k} ORDER BY place, label""",
         {"totals": totals, "firing": count(f"{fires} AND {condition}")},
     )
-    names, targets = list(columns), []
+    every = columns | {name: quote(name) for name in features}
+    names, targets = list(every), []
     for row in counts.to_pylist():
         is_bare = row["kind"].endswith(("INT", "INTEGER", "BOOLEAN"))
         equals = "IS NOT DISTINCT FROM" if row["has_nulls"] else "="
         value = row["label"] if is_bare else literal(row["label"])
-        targets.append(f"{columns[names[row['place']]]} {equals} {value}")
+        targets.append(f"{every[names[row['place']]]} {equals} {value}")
     counts = counts.append_column("source", pa.array(names).take(counts["place"]))
     return counts.append_column("target", pa.array(targets, pa.string()))
 
@@ -123,6 +133,18 @@ def _tally(data: Data, columns: list[str], where: str) -> pa.Table:
         FROM ({data.selection(where, {}, keys).query()})
         GROUP BY GROUPING SETS ({", ".join(f"({key})" for key in keys)})"""
     )
+
+
+def _by_feature(tally: pa.Table, columns: list[str], features: list[str]) -> pa.Table:
+    """Replace the counts of whole `feats` with those of each feature, placed after the columns."""
+    is_feats = pc.field("place") == columns.index(FEATS)
+    rows, tables = tally.filter(is_feats), [tally.filter(~is_feats)]
+    for place, name in enumerate(features, len(columns)):
+        own = [pa.repeat(place, len(rows)), rows["kind"], feature(rows["label"], name), rows["n"]]
+        tables.append(pa.table(own, schema=tally.schema))
+    keys = ["place", "kind", "label"]
+    summed = pa.concat_tables(tables).group_by(keys).aggregate([("n", "sum")])
+    return summed.rename_columns({"n_sum": "n"})
 
 
 def _has_spans(data: Data) -> bool:

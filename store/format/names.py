@@ -15,6 +15,16 @@ UNIT_STATISTICS = ("n", "mean", "std", "min", "max", "density")
 UNIT_RESERVED = ("layer", "unit", *UNIT_STATISTICS)
 
 
+def bookkeeping(columns: Iterable[str]) -> set[str]:
+    """Those columns of `tokens` that say where a token is or how it was cut, not what it is."""
+    lower = {name: name.lower() for name in columns}
+    found = {"token_id", *SENTENCE_KEYS, "word_id", "piece_id", "head", "char_start", "char_end"}
+    for name in lower.values():
+        if name.endswith("n_pieces"):  # each tokeniser has such a pair of columns
+            found |= {name, name.removesuffix("n_pieces") + "alignment"}
+    return {name for name in lower if lower[name] in found}
+
+
 def check_distinct(names: Iterable[object], place: str) -> None:
     seen: dict[str, str] = {}
     for name in names:

@@ -42,6 +42,11 @@ def _feature_names(store: Store) -> list[str]:
     return names
 
 
+def feature(feats: pa.Array | pa.ChunkedArray, name: str) -> pa.Array | pa.ChunkedArray:
+    """The value of one feature in each of these texts, or NULL."""
+    return pc.struct_field(pc.extract_regex(feats, rf"(?:^|\|)\Q{name}\E=(?P<value>[^|]*)"), 0)
+
+
 class WithFeats(WithColumns):
     """Some rows of `tokens`, with these features after their columns; NULL where one is absent."""
 
@@ -51,6 +56,5 @@ class WithFeats(WithColumns):
     def _extended(self, batch: pa.RecordBatch, names: list[str]) -> Iterator[pa.Table]:
         table, feats = pa.table(batch), batch[FEATS].dictionary_encode()
         for name in names:
-            found = pc.extract_regex(feats.dictionary, rf"(?:^|\|)\Q{name}\E=(?P<value>[^|]*)")
-            table = table.append_column(name, pc.struct_field(found, 0).take(feats.indices))
+            table = table.append_column(name, feature(feats.dictionary, name).take(feats.indices))
         yield table

@@ -444,11 +444,12 @@ def test_pos_is_suggested_only_where_it_has_tags(tmp_path):
     chat = {"messages": [{"role": "user", "content": "The cat sat."}]}
     for name, corpus in {
         "tagged": tmp_path / "t.conll",
+        "tagged records": [{"tokens": ["A", "dog"], "pos": ["DT", "NN"]}],
         "texts": ["A dog"],
         "chat": [chat],
     }.items():
         store = ask(actstore.from_corpus(corpus, tmp_path / name, progress=False), "store")
-        assert ("pos" in store["groups"] + store["targets"]) == (name == "tagged")
+        assert ("pos" in store["groups"] + store["targets"]) == name.startswith("tagged")
 
 
 @pytest.mark.parametrize("name", ["profile", "extremes", "types", "search"])

@@ -140,6 +140,28 @@ def test_every_label_of_a_unit(treebank):
         assert_allclose([row.precision, row.recall, row.f1], scores(labels[row[1:3]], fires))
 
 
+def test_labels_are_single_features_and_no_bookkeeping(tmp_path):
+    feats = ["Case=Nom|Number=Plur", "Number=Plur", "Number=Sing", None, "Case=Nom"] * 4
+    cuts = {"n_pieces": 1, "alignment": "exact", "b_n_pieces": 2, "b_alignment": "shared"}
+    tokens = pd.DataFrame({"feats": feats, "misc": "SpaceAfter=No", "my_alignment": "good"} | cuts)
+    with actstore.create(tmp_path / "s") as writer:
+        writer.append(tokens, {"x": np.float32([[1], [1], [1], [0], [0]] * 4)})
+    ds = actstore.open(tmp_path / "s")
+    result = ds.rank_labels("x", 0)
+    found = result.to_pandas()
+    assert found[["source", "label", "both", "n", "baseline"]].to_numpy().tolist() == [
+        ["Number", "Plur", 8, 8, 0.4],
+        ["my_alignment", "good", 12, 20, 1],
+        ["Number", "Sing", 4, 4, 0.2],
+        ["Case", "Nom", 4, 8, 0.4],
+    ]
+    sizes = ds.sql(f"SELECT {', '.join(f'count_if({t})' for t in found.target)} FROM tokens")
+    assert sizes.to_pandas().iloc[0].tolist() == found.n.tolist()
+    assert not len(ds.rank_labels("x", 0, threshold=1))
+    assert "DISTINCT" not in repr(result)
+    assert repr(result).endswith("(columns not shown: target)")
+
+
 def test_a_null_lacks_the_label_and_a_dead_unit_has_none(planted):
     x, tokens = planted.whole("a")
     found = planted.ds.rank_labels("a", NOUN, by="nullif(pos, 'DT') AS tag", k=1)

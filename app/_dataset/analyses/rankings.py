@@ -150,7 +150,9 @@ class Rankings(Base):
 
         data = self._data()
         table = rank_labels(data, layer, unit, by, threshold, k, where)
-        return Result._of(table, _plots.units.predictors, titled(data, f"{layer}[{unit}]"))
+        result = Result._of(table, _plots.units.predictors, titled(data, f"{layer}[{unit}]"))
+        result._hidden = ("target",)
+        return result
 
     @shared_arguments
     def ablate(

@@ -1,33 +1,33 @@
 """What the page needs to know of a store before it asks anything else."""
 
-import re
 from typing import Any
 
 from actstore._explorer.handlers.catalogue import STATISTICS
 from actstore._explorer.handlers.examples import examples
 from actstore._explorer.handlers.queries import download_limit
 from actstore._explorer.handlers.shape import Asked, Shape, quoted
+from actstore.store.format.names import bookkeeping
 
 DEPTHS = ("nesting", "depth", "dep_depth")
-BOOKKEEPING = ("token_id", "document_id", "sentence_id", "char_start", "char_end", "head")
 # Those columns of `sentences` that say where a sentence is, and nothing about it.
 PLACES = ("text", "source", "line", "first_token", "last_token", "doc_id", "sent_id", "file")
 NESTED = ("list", "large_list", "fixed_size_list", "struct", "map")
 SMALL_LAYER_BYTES = 16_000_000  # a remote layer of up to this size is downloaded without asking
+LOOKED_AT = 10_000  # tokens, to see whether they have tags
 
 
 def store(shape: Shape, asked: Asked) -> dict[str, Any]:
-    depths = shape.having(*DEPTHS)[:1]
+    depths, hidden = shape.having(*DEPTHS)[:1], bookkeeping(shape.named())
     sources = {
         name: "tokens" if name in shape.columns() else "sentences"
         for name, type in shape.named().items()
-        if name.lower() not in BOOKKEEPING
+        if name not in hidden
         and (name in shape.columns() or name.lower() not in PLACES)
         and not type.startswith(NESTED)
     }
     columns = list(sources)
     of_sentences = [name for name in columns if sources[name] == "sentences"][:2]
-    pos = shape.having("pos") if depths or _has_tags(shape) else []
+    pos = ["pos"] if shape.having("pos") and (depths or _has_tags(shape)) else []
     offered = [name for name in columns if pos or name.lower() != "pos"]
     numbers = [name for name in shape.numbers() if name in offered]
     classes = [name for name in offered if name not in numbers]
@@ -64,9 +64,9 @@ def store(shape: Shape, asked: Asked) -> dict[str, Any]:
 
 
 def _has_tags(shape: Shape) -> bool:
-    """Whether `pos` is known to be filled. Every corpus has that column, even one of prompts."""
-    corpus = shape.info["provenance"].get("corpus")
-    return not isinstance(corpus, dict) or bool(re.search(r"\bu?pos\b", str(corpus.get("columns"))))
+    """Whether `pos` is filled. Every corpus has that column, even one of prompts."""
+    first = f"SELECT pos FROM tokens LIMIT {LOOKED_AT}"
+    return len(shape.dataset.sql(f"FROM ({first}) WHERE pos IS NOT NULL LIMIT 1")) > 0
 
 
 def _some(names: list[str], count: int, more: list[str]) -> list[str]:
