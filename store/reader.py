@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from actstore.store.io import locate
 from actstore.store.io.place import Place
 from actstore.store.layers.kinds import open_layer
 from actstore.store.layers.layer import Layer
-from actstore.store.tables.part import PartFile
+from actstore.store.tables.part import PartFile, part_files
 from actstore.store.tables.table import Files, Table
 from actstore.store.tables.unit_columns import shared_schema
 
@@ -101,8 +100,7 @@ class Store:
         return None
 
     def parts(self, folder: str, parts: list[Part]) -> list[PartFile]:
-        firsts = itertools.accumulate((part.rows for part in parts), initial=0)
-        return [PartFile(self.place, folder, *pair) for pair in zip(parts, firsts, strict=False)]
+        return part_files(self.place, folder, parts)
 
     def _files(self, folder: str, parts: list[Part], names: list[str] | None = None) -> Files:
         if not parts:

@@ -13,7 +13,8 @@ import pyarrow as pa
 from actstore.common import settings
 from actstore.store.format.manifest import Part
 from actstore.store.io import locate
-from actstore.store.tables.part import Origin, PartFile
+from actstore.store.tables.origins import Origin
+from actstore.store.tables.part import PartFile
 
 MERGED_BYTES = 8 << 20  # in memory
 
@@ -37,7 +38,7 @@ class Merger:
         """Take the `rows` that were just written as the last part, to save reading them back."""
         if rows.nbytes * settings.sizes.fewest_merged_parts <= MERGED_BYTES:
             first = sum(part.rows for part in parts[:-1])
-            self._held[parts[-1]] = [rows], [(first, parts[-1].crc32c)]
+            self._held[parts[-1]] = [rows], [Origin(first, parts[-1].crc32c)]
 
     def due(self, parts: Sequence[Part], schema: pa.Schema) -> Merge | None:
         """The longest run of last parts that is worth merging, if there is one."""
@@ -63,4 +64,4 @@ class Merger:
         """Its row groups, or none if it has several. Damage is an error, so none is passed on."""
         file = PartFile(self._place, self._folder, part, first)
         groups = list(file.tables()) if file.row_groups == 1 else []
-        return groups, [*file.origins, file.origin]
+        return groups, file.origins

@@ -1,13 +1,12 @@
 """One Parquet file of a table, checked against the manifest before its rows are used.
 
-A writer may merge a small part into a larger one, and delete it. The larger names its *origins*,
-so a reader that opened the earlier commit finds the same rows there.
+A writer may merge a part into a larger one, or write it anew with more types, and delete it. The
+new part names its *origins*, so a reader that opened the earlier commit finds the same rows there.
 """
 
 import bisect
 import functools
 import itertools
-import json
 import tempfile
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -15,7 +14,6 @@ from pathlib import Path
 from typing import TypeVar
 
 import crc32c
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -30,19 +28,19 @@ from actstore.store.format.validation import read_manifest
 from actstore.store.io import locate
 from actstore.store.io.cache import Once, cache, in_order
 from actstore.store.io.place import MISSING, File, LocalFile, Place
+from actstore.store.tables.origins import Origin, noted_origins, origins_note
 from actstore.store.tables.parquet import check_chunk, group_starts, parquet_errors, read_footer
 
 T = TypeVar("T")
-Origin = tuple[int, int]  # a part's first row in its table, and its checksum
 
 MAX_PART_BYTES = 64 << 30
 BLOCK_BYTES = 2 << 20
-_ORIGINS = b"actstore.origins"  # a key in a Parquet footer
 
 
-def origins_note(origins: Sequence[Origin]) -> dict[bytes, str]:
-    """What the footer of a merged part says of those that it replaces."""
-    return {_ORIGINS: json.dumps(origins, separators=(",", ":"))}
+def part_files(place: Place, folder: str, parts: Sequence[Part]) -> list["PartFile"]:
+    """The files of all parts of a table."""
+    firsts = itertools.accumulate((part.rows for part in parts), initial=0)
+    return [PartFile(place, folder, *pair) for pair in zip(parts, firsts, strict=False)]
 
 
 class PartFile:
@@ -53,7 +51,6 @@ class PartFile:
 
     def __init__(self, place: Place, folder: str, part: Part, first: int) -> None:
         self._place, self._folder, self._part = place, folder, part
-        self.origin: Origin = first, part.crc32c
         self.key = f"{TABLES}/{folder}/{part.file}"
         self.name = place.name(self.key)
         self.rows = range(first, first + part.rows)
@@ -75,12 +72,9 @@ class PartFile:
 
     @property
     def origins(self) -> list[Origin]:
-        """The parts that were merged into this one, and those that were merged into them."""
-        notes = self._content().metadata.metadata or {}
-        try:
-            return msgspec.json.decode(notes.get(_ORIGINS, b"[]"), type=list[Origin])
-        except msgspec.DecodeError:
-            return []
+        """All parts that have held any of its rows. It is the last itself."""
+        earlier = noted_origins(self._content().metadata.metadata or {})
+        return [*earlier, Origin(self.rows.start, self._part.crc32c)]
 
     def groups(
         self, schema: pa.Schema, where: pc.Expression | None = None
@@ -104,7 +98,7 @@ class PartFile:
         number = group.row_groups[0].id
 
         def read(content: _Content) -> pa.Table:
-            own = content.fragment.subset(row_group_ids=[0]) if content.is_recovered else group
+            own = content.fragment.subset(row_group_ids=[number]) if content.is_recovered else group
             for name in {*columns, *tested}:
                 if (number, name) not in content.checked and name in content.schema.names:
                     self._check(content, own, name)
@@ -189,20 +183,25 @@ class PartFile:
             raise
 
     def _recover(self) -> "_Content":
-        """Take its rows from the part that it was merged into. It had one row group."""
+        """Take its rows from the part that replaced it."""
         parts = dict(read_manifest(self._place).table_parts).get(self._folder, [])
-        firsts = itertools.accumulate((part.rows for part in parts), initial=0)
-        for part, first in zip(parts, firsts, strict=False):
-            covers = first <= self.rows.start and self.rows.stop <= first + part.rows
-            if covers and part != self._part:
-                merged = PartFile(self._place, self._folder, part, first)
-                if self.origin in (origins := merged.origins):
-                    rows = pa.concat_tables(merged.tables())
-                    rows = rows.slice(self.rows.start - first, len(self.rows))
-                    noted = rows.replace_schema_metadata(origins_note(origins))
-                    pq.write_table(noted, sink := pa.BufferOutputStream())
-                    return self._in_memory([sink.getvalue().to_pybytes()], is_recovered=True)
-        raise damaged(self.name, "was not merged into another part")
+        for later in part_files(self._place, self._folder, parts):
+            covers = later.rows.start <= self.rows.start and self.rows.stop <= later.rows.stop
+            for origin in later.origins if covers and later._part != self._part else ():
+                if (origin.first, origin.crc32c) == (self.rows.start, self._part.crc32c):
+                    return self._in_memory([self._rebuilt(later, origin)], is_recovered=True)
+        raise damaged(self.name, "was not replaced by another part")
+
+    def _rebuilt(self, later: "PartFile", origin: Origin) -> bytes:
+        """Its Parquet file. Either both parts have one row group, or they have the same ones."""
+        start, sink = self.rows.start - later.rows.start, pa.BufferOutputStream()
+        with parquet_errors(later.name):
+            schema = origin.restored(later.schema.empty_table()).schema
+            with pq.ParquetWriter(sink, schema) as file:
+                for rows in later.tables():
+                    file.write_table(origin.restored(rows.slice(start, len(self.rows))))
+                file.add_key_value_metadata(origins_note(later.origins))
+        return sink.getvalue().to_pybytes()
 
     def _stored(self) -> "_Content":
         if self._place.is_local:

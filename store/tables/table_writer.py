@@ -2,7 +2,7 @@
 
 import io
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,9 +11,11 @@ import pyarrow.parquet as pq
 from actstore.common import settings
 from actstore.common.files import checksum, sync
 from actstore.store.format.manifest import TABLES, Part
+from actstore.store.io import locate
 from actstore.store.layers.layer_writer import place
 from actstore.store.tables.merging import Merger
-from actstore.store.tables.part import origins_note
+from actstore.store.tables.origins import Origin, origins_note
+from actstore.store.tables.part import part_files
 
 GROUP_BYTES = 32 << 20
 _MAX_PENDING_BATCHES = 256
@@ -27,7 +29,7 @@ class TableWriter:
     """
 
     def __init__(self, root: Path, name: str, parts: Sequence[Part] = ()) -> None:
-        self._folder = root / TABLES / name
+        self._root, self._folder = root, root / TABLES / name
         self._parts = list(parts)
         schema = pq.read_schema(self._folder / parts[0].file) if parts else None
         self.schema = None if schema is None else schema.remove_metadata()
@@ -82,12 +84,16 @@ class TableWriter:
 
     def _merge(self) -> None:
         if merge := self._merger.due(self._parts, self.schema):
-            file = self._new_draft()
-            file.write(merge.rows)
-            file.note(origins_note(merge.origins))
-            file.close()
+            self._draft_successor([merge.rows], merge.origins)
             del self._parts[-merge.parts :]
             self._place_drafts()
+
+    def _draft_successor(self, groups: Iterable[pa.Table], origins: Sequence[Origin]) -> None:
+        file = self._new_draft()
+        for rows in groups:
+            file.write(rows)
+        file.note(origins_note(origins))
+        file.close()
 
     def _end_part(self) -> None:
         file, self._file = self._file, None
@@ -115,14 +121,14 @@ class TableWriter:
         self._end_part()
         self.schema = schema
         self._pending = [batch.cast(schema) for batch in self._pending]
-        earlier = [*(self._folder / part.file for part in self._parts), *self._drafts]
-        self._parts, self._drafts = [], []
-        for path in earlier:
-            new = self._new_draft()
-            with pq.ParquetFile(path) as old:
-                for batch in old.iter_batches(settings.sizes.row_group_rows):
-                    new.write(pa.table(batch.cast(schema)))
-            new.close()
+        listed = len(self._parts)
+        self._place_drafts()
+        earlier, self._parts = self._parts, []
+        for file in part_files(locate(self._root), self._folder.name, earlier):
+            origins = [origin.retyped(file.schema) for origin in file.origins]
+            self._draft_successor((rows.cast(schema) for rows in file.tables()), origins)
+        for part in earlier[listed:]:
+            (self._folder / part.file).unlink()
 
 
 class _Draft:
@@ -141,7 +147,7 @@ class _Draft:
         self._writer.write_table(table)
         self._drain()
 
-    def note(self, entries: dict[bytes, str]) -> None:
+    def note(self, entries: dict[bytes, bytes]) -> None:
         self._writer.add_key_value_metadata(entries)
 
     def close(self) -> None:

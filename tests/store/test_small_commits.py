@@ -5,6 +5,7 @@ import os
 
 import duckdb
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
@@ -144,6 +145,31 @@ def test_a_reader_keeps_its_commit_when_its_parts_are_merged(root, monkeypatch, 
     assert TableRange(table, range(5, 99)).read(["n"])[0].to_pylist() == [*range(5, 14)]
 
 
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_a_reader_keeps_its_commit_when_columns_get_a_type(root, monkeypatch, web, is_remote):
+    """Each batch types one more. The first has two row groups, and the small ones are merged."""
+    tiles.change(monkeypatch, fewest_merged_parts=2)
+    batches = [(60, None, None), (2, None, []), (2, 1.5, [None]), (2, None, ["x"]), (2, None, None)]
+    rows, readers = [], []
+    with actstore.create(root) as writer:
+        for size, a, b in batches:
+            new = [{"n": len(rows) + n, "a": a, "b": b, "c": None} for n in range(size)]
+            seconds = pa.array([0] * size, pa.timestamp("s"))  # which Parquet gives another type
+            writer.append(pa.Table.from_pylist(new).append_column("t", seconds))
+            writer.commit()
+            rows += new
+            idle, busy = (Store(locate(f"{web.url}/s" if is_remote else root)) for _ in range(2))
+            begun = busy.batches("tokens", [*"nabc"])
+            readers.append((idle, busy.schema("tokens"), next(begun), begun, list(rows)))
+    assert part_rows(root) == [60, 8] and Store(root).schema("tokens").field("c").type == "string"
+    assert_tidy(root)
+    for idle, schema, first, others, expected in readers:
+        assert pa.Table.from_batches([first, *others]).to_pylist() == expected
+        assert idle.schema("tokens") == schema
+        later = TableRange(idle.table("tokens"), range(45, 99))
+        assert later.read([*"nabc"]).to_pylist() == expected[45:]
+
+
 def test_a_part_may_be_merged_in_the_middle_of_a_read(root, monkeypatch):
     tiles.change(monkeypatch, fewest_merged_parts=2)
     with actstore.create(root) as writer:
@@ -174,3 +200,12 @@ def test_a_damaged_part_gets_no_new_checksum(root):
     with pytest.raises(ActstoreError, match="fails its checksum"):
         count(writer, 8)
     assert part_rows(root) == [1] * 7
+
+
+def test_nor_does_one_whose_column_gets_a_type(root):
+    writer, path = actstore.create(root), root / "tables/tokens/000000.parquet"
+    writer.append({"word": ["kitten"], "a": [None]})
+    writer.commit()
+    path.write_bytes(path.read_bytes().replace(b"kitten", b"mitten"))
+    with pytest.raises(ActstoreError, match="fails its checksum"):
+        writer.append({"word": ["dog"], "a": [1]})
