@@ -33,6 +33,7 @@ from actstore.store.format.manifest import LayerSpec, Unfinished, as_json
 from actstore.store.reader import Store
 from actstore.store.tokens.numbering import filters, refuse_cut_sentences
 from actstore.store.write.extension import announce_layers, check_free
+from actstore.store.write.indexes import index_changes
 from actstore.store.write.ledger import Ledger, capturing, ledger_of
 from actstore.store.write.segments import for_tokens, plan_capture
 
@@ -137,6 +138,9 @@ class Capture:
                 resume.check_resumable(store.root, begun, capture, self._survey.tolerance)
             with ledger_of(store, begun or capture) as ledger:
                 self._capture(self._reading(store), begun or capture, ledger)
+                # This downloads the layers, which is too much if it took a cluster to send them.
+                if ledger.plan.target and self._client is None:
+                    index_changes(ledger.plan.target, store.manifest)
 
     def is_in(self, store: Store) -> bool:
         """Whether the store holds all of this capture, as it would be made now."""

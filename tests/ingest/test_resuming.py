@@ -25,7 +25,9 @@ from actstore.ingest.capture.forward import Forward
 from actstore.ingest.capture.jobs import Runner
 from actstore.store.format.validation import read_manifest
 from actstore.store.io import locate, remote
+from actstore.store.reader import Store
 from actstore.store.write import fencing, segments
+from helpers import tiles
 from helpers.cluster import running
 from helpers.faults import assert_tidy, assert_zarr_agrees, contents, files
 from helpers.models import column
@@ -265,6 +267,14 @@ def test_on_s3_a_capture_resumes_or_is_dropped(s3, tmp_path):
     for change in (lambda: dataset.drop("embed"), lambda: dataset.annotate({"one": "1"})):
         with pytest.raises(ActstoreError, match=r"read-only.*actstore copy"):
             change()
+
+
+def test_on_s3_a_capture_is_indexed(s3, tmp_path, monkeypatch):
+    tiles.change(monkeypatch, extremes_share=1, fewest_extremes=2)
+    dataset = on_s3(s3, tmp_path, "4 5 6 7 8 9 10 11").capture(**OPTIONS | {"layers": "embed"})
+    layer, units = Store(locate(dataset.path, s3.options)).layer("embed"), np.arange(4)
+    expected = np.argsort(-layer.read(np.arange(8), units), axis=0, kind="stable")[:2].T
+    np.testing.assert_array_equal([each.highest.rows for each in layer.extremes(units)], expected)
 
 
 def test_on_s3_zarr_lists_no_layer_of_a_dropped_capture(s3, tmp_path, monkeypatch):
