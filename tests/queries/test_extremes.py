@@ -10,6 +10,7 @@ import actstore
 from actstore._cli.options import cli
 from actstore.store.reader import Store
 from helpers import tiles
+from helpers.servers import Reply
 from helpers.stores import flip
 
 ROWS, LENGTH = 100, 12
@@ -176,6 +177,9 @@ def test_extremes_as_aggregates(indexed):
 def test_a_remote_unit_takes_no_shard(dataset, web):
     assert top(actstore.open(f"{web.url}/s")) == best(X[:, 0], 5).tolist()
     assert {request.path for request, _ in web.log if "/c/" in request.path} == {f"/s/{INDEX}"}
+    # A bucket may say this of a file that was deleted since.
+    web.fault = lambda request, reply: Reply(403) if INDEX in request.path else reply
+    assert top(actstore.open(f"{web.url}/s")) == best(X[:, 0], 5).tolist()
 
 
 def test_a_download_of_a_store_without_an_index_has_one(dataset, web, tmp_path):

@@ -115,7 +115,7 @@ def read_extremes(place: Place, layout: Layout, units: Array) -> Iterator[Extrem
     key = place.identity, index_key(spec), _state(spec, spec.rows)
     index = opening() if place.is_local else cache.get(key, partial(Once, opening, key)).value()
     if index and index.rows == spec.rows:
-        with suppress(DamageError):
+        with suppress(ActstoreError):  # as in `open_index`, for a file that has gone since
             yield from index.read(units)
 
 
