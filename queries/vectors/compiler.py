@@ -41,6 +41,7 @@ class Signature(NamedTuple):
     out_itemsize: int
     bfloat16: tuple[int, ...] = ()  # the input vectors whose two bytes are no float16
     int8: tuple[tuple[int, int], ...] = ()  # those that lie in int8 tiles, with the tiles' widths
+    checks: bool = True  # if not, it takes every number for finite and none for NULL
 
 
 class Arguments(NamedTuple):
@@ -176,7 +177,8 @@ class _Kernel:
                 data = broadcast(
                     b, self._item(given.constants, 0, row, _LONG(node.constant), ir.DoubleType())
                 )
-            value = Value(data, b.fcmp_unordered("uno", data, data), NEVER)
+            null = b.fcmp_unordered("uno", data, data) if signature.checks else NEVER
+            value = Value(data, null, NEVER)
             if data.type == DOUBLES:  # layers hold no infinities, but other inputs may
                 value = emit.checked(value, node.type)
             return value._replace(data=emit.convert(data, node.type))
@@ -190,7 +192,8 @@ class _Kernel:
         )
         for number, output in enumerate(signature.outputs):
             data, null, irregular = emit.value(output)
-            b.store(b.or_(b.load(self._irregular), b.and_(irregular, live)), self._irregular)
+            if signature.checks:
+                b.store(b.or_(b.load(self._irregular), b.and_(irregular, live)), self._irregular)
             if signature.mode == "fold":
                 places = b.add(lanes, broadcast(b, b.trunc(first, _INT)))
                 self._folds[number].add(emit, data, b.and_(live, b.not_(null)), places)

@@ -7,7 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from actstore.common.arrays import Array
-from actstore.queries.vectors.expression import STRICT, Apply, Column, Element, Expression
+from actstore.queries.vectors.expression import (
+    STRICT,
+    Apply,
+    Column,
+    Element,
+    Expression,
+    columns_read,
+)
 from actstore.queries.vectors.program import Irregular, Program
 
 # These give 0 or NULL if their first operand is 0. A division by 0 is irregular.
@@ -19,7 +26,7 @@ class EntryEvaluator:
 
     def __init__(self, program: Program) -> None:
         self._program, self._dtype = program, program.dtype
-        self.columns = sorted(set().union(*map(columns_of, program.outputs)))
+        self.columns = sorted(set().union(*map(columns_read, program.outputs)))
         self._outputs = tuple(map(self._flatten, program.outputs))
         self._constants = np.array(program.constants, np.float64)
         self._kernels: dict[tuple[int, ...], Callable[..., None]] = {}
@@ -56,13 +63,6 @@ class EntryEvaluator:
         return out
 
 
-def columns_of(node: Expression) -> set[int]:
-    """The numbers of the columns that an expression reads."""
-    if isinstance(node, Apply):
-        return set().union(*map(columns_of, node.operands))
-    return {node.column} if isinstance(node, Column) else set()
-
-
 def fill_value(program: Program | None) -> float | None:
     """The one number that a program can make of a zero or of a missing row, if not NULL.
 
@@ -79,7 +79,7 @@ def fill_value(program: Program | None) -> float | None:
 
 def _possible(program: Program, node: Expression, x: float) -> set[float] | None:
     """The values other than NULL that `node` may have where the vector is x. None means any."""
-    if not columns_of(node):
+    if not columns_read(node):
         try:
             evaluate = EntryEvaluator(replace(program, outputs=(node,)))
             value = evaluate([np.array([x], np.float32)], []).item()

@@ -35,6 +35,7 @@ class Evaluator:
         self._constants = np.array(program.constants, np.float64)
         self._missing = np.full(len(places), -1, np.int64)  # all bits set is NaN in any float type
         self._calls: dict[object, _Call] = {}
+        self._checks_later = bool(folds) and program.sums_show_faults(folds)
 
     def elements(self, columns: Array, tile: Array, rows: Array) -> Array:
         """[output, row, element] for these rows of a tile. Raises Irregular."""
@@ -55,11 +56,25 @@ class Evaluator:
 
     def folds(self, columns: Array) -> tuple[Array, Array]:
         """Each output reduced over units: [output, (value, count), row], and the irregular rows."""
+        out, irregular = self._fold(columns, checks=not self._checks_later)
+        # Checking each element takes longer than the arithmetic, and few rows need it.
+        if self._checks_later and (again := ~np.isfinite(out).all(axis=(0, 1))).any():
+            out[..., again], irregular[again] = self._fold(columns[:, again], checks=True)
+        return out, irregular
+
+    def _fold(self, columns: Array, checks: bool) -> tuple[Array, Array]:
         out = np.empty((len(self._folds), 2, columns.shape[1]))
-        return out, self._run("fold", columns, columns, columns, out)
+        return out, self._run("fold", columns, columns, columns, out, checks=checks)
 
     def _run(
-        self, mode: str, columns: Array, tile: Array, rows: Array, out: Array, *grouped: Array
+        self,
+        mode: str,
+        columns: Array,
+        tile: Array,
+        rows: Array,
+        out: Array,
+        *grouped: Array,
+        checks: bool = True,
     ) -> Array:
         count = columns.shape[1]
         addresses, irregular = (
@@ -70,15 +85,17 @@ class Evaluator:
             reader.locate(line, columns, tile, rows)
             for reader, line in zip(self._readers, addresses, strict=True)
         )
-        if (call := self._calls.get((mode, layouts))) is None:
-            call = self._calls[mode, layouts] = self._prepare(mode, layouts, out.itemsize)
+        if (call := self._calls.get(key := (mode, layouts, checks))) is None:
+            call = self._calls[key] = self._prepare(*key, out.itemsize)
         columns = np.ascontiguousarray(columns, np.float64)
         arrays = call.table, addresses, columns, self._constants, self._missing, irregular, out
         pointers = [array.ctypes.data for array in (*arrays, *(grouped or (out, out)))]
         call.kernel(count, len(call.table), self._width, *pointers)
         return irregular
 
-    def _prepare(self, mode: str, layouts: tuple[Layout, ...], out_itemsize: int) -> _Call:
+    def _prepare(
+        self, mode: str, layouts: tuple[Layout, ...], checks: bool, out_size: int
+    ) -> _Call:
         sizes = tuple(size for size, _ in layouts)
         offsets = np.array(
             [reader.offsets(*layout) for reader, layout in zip(self._readers, layouts, strict=True)]
@@ -91,7 +108,7 @@ class Evaluator:
         bfloat16 = tuple(n for n, spec in tiled.items() if spec.dtype == "bfloat16")
         int8 = tuple((n, spec.tile_units) for n, spec in tiled.items() if spec.dtype == "int8")
         outputs = self._program.outputs
-        signature = Signature(outputs, sizes, mode, self._folds, out_itemsize, bfloat16, int8)
+        signature = Signature(outputs, sizes, mode, self._folds, out_size, bfloat16, int8, checks)
         return _Call(compile_kernel(signature), np.ascontiguousarray(table, np.int64))
 
 

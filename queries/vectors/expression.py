@@ -5,6 +5,7 @@ query stay outside it, so they never become code, and queries of one shape share
 Types and operators mean what they do in DuckDB.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 # The largest magnitude that each type is computed with. Integers are held as float32.
@@ -27,6 +28,8 @@ INTRINSICS = frozenset({"ceil", "fabs", "floor", "round", "sqrt", "trunc"})  # b
 ARITHMETIC = {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv", "%": "frem"}
 # These are NULL if any operand is. `present` is its first operand, where the others have a value.
 STRICT = {*COMPARISONS, *MATH, *INTRINSICS, *ARITHMETIC, "cast", "neg", "not", "present", "sign"}
+# Of floats, these give a finite number only if every operand is one.
+NEVER_HIDE = {*INTRINSICS, "+", "-", "*", "cast", "neg"}
 
 
 @dataclass(frozen=True)
@@ -84,8 +87,22 @@ def needs(expression: Expression, vectors: set[int]) -> bool:
     )
 
 
+def parts(expression: Expression) -> Iterator[Expression]:
+    """The expression, and all that it is made of."""
+    yield expression
+    for operand in expression.operands if isinstance(expression, Apply) else ():
+        yield from parts(operand)
+
+
 def columns_read(expression: Expression) -> set[int]:
     """The columns whose numbers it uses."""
-    if isinstance(expression, Apply):
-        return set[int]().union(*map(columns_read, expression.operands))
-    return {expression.column} if isinstance(expression, Column) else set()
+    return {part.column for part in parts(expression) if isinstance(part, Column)}
+
+
+def shows_faults(expression: Expression) -> bool:
+    """Whether a NULL, an infinity or a NaN in any part is certain to make the whole not finite."""
+    return all(
+        part.type in ("FLOAT", "DOUBLE")
+        and (not isinstance(part, Apply) or part.operator in NEVER_HIDE)
+        for part in parts(expression)
+    )

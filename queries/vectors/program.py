@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from actstore.common.arrays import Array
-from actstore.queries.vectors.expression import Expression, columns_read
+from actstore.queries.vectors.expression import Expression, columns_read, parts, shows_faults
 from actstore.store.layers.layer import Layer
 from actstore.store.layers.partial import PartialLayer
 
@@ -74,6 +74,16 @@ class Program:
             for column in others.union(*map(columns_read, self.outputs)) - {None}:
                 is_alike &= columns[column] == columns[column, is_alike.argmax()]
         return is_alike
+
+    def sums_show_faults(self, folds: tuple[str, ...]) -> bool:
+        """Whether a row whose sums are finite needs no other check for NULLs or overflows."""
+        sums = [output for output, kind in zip(self.outputs, folds, strict=True) if kind == "sum"]
+        summed = {part for output in sums for part in parts(output)}
+        return (
+            set(folds) <= {"sum", "count"}
+            and set(self.outputs) <= summed
+            and all(map(shows_faults, sums))
+        )
 
     def folds_entries(self, folds: tuple[str, ...]) -> bool:
         """Whether these folds can skip the zeros of sparse vectors.

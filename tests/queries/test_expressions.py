@@ -17,7 +17,7 @@ import actstore
 from actstore import ActstoreError
 from actstore.queries.vectors.compiler import cached_kernel
 from helpers import expressions
-from helpers.oracle import assert_same
+from helpers.oracle import assert_same, run_query
 
 SEEDS = int(os.getenv("ACTSTORE_SEEDS", "200"))
 
@@ -87,6 +87,31 @@ def test_numbers_of_wide_rows(wide):
         assert_allclose(found[column].astype(float), values, rtol=1e-6, atol=1e-9, err_msg=column)
     plan = ds.sql(f"EXPLAIN {query}", {"d": direction}).to_pandas()
     assert plan.detail[plan.step == "streamed"].str.startswith("compiled").all()
+
+
+@pytest.mark.parametrize(
+    "number",
+    [
+        "list_sum(c)",
+        "list_avg(c * c - c)",
+        "list_sum(c * c * 0::FLOAT)",
+        "list_sum(abs(c) * nullif(token_id, 0))",
+        "list_sum(1 / (c * c))",
+        "list_avg((c > 0)::FLOAT)",
+        "list_sum(c::DOUBLE * 1e140 * 1e140)",
+        "list_count(c * 1)",
+    ],
+)
+def test_sums_notice_gaps_and_overflows_in_some_rows(tmp_path, real_tiles, number):
+    c = np.random.default_rng(0).normal(size=(9, 20)).astype(np.float32)
+    c[1], c[3, 4], c[4, 18], c[6, 2], c[7, 19] = np.nan, np.nan, np.nan, 1e30, -1e30
+    with actstore.create(tmp_path / "s") as writer:
+        writer.append({}, {"c": c})
+    ds, query = actstore.open(tmp_path / "s"), f"SELECT {number} FROM tokens ORDER BY token_id"
+    found, expected = ds.sql(query).to_arrow()[0], run_query(ds.path, query, False)[0]
+    assert found.is_null() == expected.is_null()
+    assert_allclose(found, expected, rtol=1e-6)
+    assert ds.sql(f"EXPLAIN {query}").to_pandas().detail[0].startswith("compiled")
 
 
 def test_aggregates_of_wide_rows(wide):

@@ -184,7 +184,7 @@ class ProgramBuilder:
         values = self._ask(f"SELECT ({vector.constant})::{type}[]::DOUBLE[]") or []
         if len(values) != vector.width or None in values or not np.isfinite(values).all():
             raise NotCompiled("a list does not hold one finite number for each unit")
-        return Table(np.array([values]))
+        return Table(np.array([values], np.float32 if type == "FLOAT" else np.float64))
 
     def _column(self, sql: str) -> int:
         return self._columns.setdefault(sql, len(self._columns))
