@@ -315,6 +315,25 @@ def test_an_l1_path_on_collinear_units_is_optimal(tmp_path, real_tiles, classes,
     assert model.score(x, y) > 0.8 and model.coef_.any(axis=0).sum() > 15
 
 
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize(("penalty", "scale"), [("l1", 1), ("l2", 1e4)])
+def test_a_penalty_too_slight_for_float32_converges(
+    tmp_path, real_tiles, monkeypatch, classes, penalty, scale
+):
+    monkeypatch.setattr(examples, "ALWAYS_DOUBLE", 0)
+    rng = np.random.default_rng(0)
+    y = rng.integers(0, classes, 700)
+    x = (0.5 * rng.normal(size=(classes, 10))[y] + rng.normal(size=(700, 10))).astype(np.float32)
+    with actstore.create(tmp_path / "s") as writer:
+        writer.append({"sentence_id": np.arange(700), "y": y.astype(str)}, {"h": x * scale})
+    options = {"penalty": penalty, "alpha": 1e-4, "standardise": False, "split": "'train'"}
+    probe = actstore.open(tmp_path / "s").probe("h", "y", max_iter=30, **options)
+    peer = linear_model.LogisticRegression(C=1e8, solver="newton-cg", tol=1e-10)
+    expected = peer.fit(x.astype(float), y).predict_proba(x)
+    assert probe.to_pandas().converged[0]
+    assert_allclose(probe.to_sklearn().predict_proba(x * scale), expected, atol=2e-5)
+
+
 def test_a_step_that_overshoots_is_not_taken_for_convergence(planted, monkeypatch):
     expected = planted.ds.probe("b", "pos = 'NN'", alpha=100).to_sklearn().coef_
     step = logistic._Solver._smooth_step

@@ -43,9 +43,10 @@ class Likelihood:
         # A constant unit is left out.
         self.factors = np.append((sums.xx > 0) / sums.spread, 1)
         self._aspect = len(self.factors) / sums.n
+        self.dtype = examples.origin.dtype  # of the rows
 
-    def at(self, weights: Array) -> Point:
-        step = functools.partial(_loss, self._codes, weights * self.factors)
+    def at(self, weights: Array, dtype: Any) -> Point:
+        step = functools.partial(_loss, self._codes, weights * self.factors, dtype)
         (loss, accuracy), slope, bends = self._means(step, 16 * weights.size)
         return Point(weights, loss, slope * self.factors, bends, accuracy)
 
@@ -70,7 +71,7 @@ class Likelihood:
         A row's own class counts as having a probability of at least `doubt`. Otherwise a row that
         is badly wrong would pull hard and bend nothing, and steps would overshoot.
         """
-        if self._examples.origin.dtype != np.float32:
+        if self.dtype != np.float32:
             return None
         outputs, n = len(point.weights), self._examples.sums.n
         sure = np.maximum(point.bends, 1e-12) / (ROWS_PER_UNIT * self._aspect)
@@ -118,7 +119,8 @@ def _softmax(logits: Array) -> tuple[Array, Array]:
     return p, totals
 
 
-def _loss(classes: Array, weights: Array, x: Array, selected: SelectedRows) -> Arrays:
+def _loss(classes: Array, weights: Array, dtype: Any, x: Array, selected: SelectedRows) -> Arrays:
+    x = x.astype(dtype, copy=False)
     if len(weights) == 1 and x.dtype == np.float32:  # a small input is not worth loading numba
         from actstore.queries.analyses.probes.binary_loss import binary_loss
 

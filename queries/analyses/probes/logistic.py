@@ -28,6 +28,7 @@ REMEMBERED = 12  # steps
 # is cheap, and keeps rare classes from overshooting.
 NEAR = 0.02
 LEVEL = 0.05
+ROUNDING = 1e-7  # of the objective; a smaller gain may not show in float32
 SLACK = 10  # about the least by which the slope overstates what is left to gain
 STALE_AFTER = 20  # steps
 STALE_BEND = 1.5  # the factor by which the mean bend may drift before Hessians are sampled anew
@@ -78,7 +79,8 @@ class _Solver:
     """A quasi-Newton solver that keeps its weights and curvature from one penalty to the next."""
 
     def __init__(self, likelihood: Likelihood, weights: Array) -> None:
-        self.point = likelihood.at(weights)
+        self._dtype = likelihood.dtype  # in which the loss is computed
+        self.point = likelihood.at(weights, self._dtype)
         self._likelihood, self._is_l1 = likelihood, False
         self._is_far = len(weights) > 1
         self._is_plain = len(weights) == 1 and likelihood.factoring_cost > DEAR
@@ -90,12 +92,12 @@ class _Solver:
         self._progress = 1.0  # the fraction of the objective that the last step promised
 
     def move_to(self, weights: Array) -> None:
-        self.point = self._likelihood.at(weights)
+        self.point = self._likelihood.at(weights, self._dtype)
         self._history.clear()
 
     def minimise(self, costs: Array, settings: Settings) -> bool:
         """Return whether it converged. `costs` are of each unit's |weight|, or half its square."""
-        self._is_l1 = settings.penalty == "l1"
+        self._is_l1, self._dtype = settings.penalty == "l1", self._likelihood.dtype
         self._is_plain &= not self._is_l1
         past: list[float] = []
         for number in range(settings.max_iter):
@@ -118,6 +120,10 @@ class _Solver:
             if is_small and (lately <= enough or abs(promised) <= 1e-14 * objective):
                 return True
             if not self._search(step, costs, objective, promised, 1 if is_small else 12):
+                if self._dtype == np.float32 and not is_small:  # rounding may hide what is left
+                    self._dtype = np.dtype(np.float64)
+                    self.point = self._likelihood.at(self.point.weights, self._dtype)
+                    continue
                 if is_small or not (self._history or self._age or self._hard):
                     return is_small
                 self._history.clear()
@@ -158,7 +164,8 @@ class _Solver:
         """A backtracking line search. Return whether it moved."""
         start, length = self.point, 1.0
         for _ in range(tries if promised > 0 else 0):
-            point: Point = self._likelihood.at(self._recentred(start.weights + length * step))
+            weights = self._recentred(start.weights + length * step)
+            point: Point = self._likelihood.at(weights, self._dtype)
             gained = objective - point.loss - self._penalty(point.weights, costs)
             if gained > 1e-4 * length * promised:
                 moved, turned = point.weights - start.weights, point.slope - start.slope
@@ -169,6 +176,8 @@ class _Solver:
                 if self._hard:
                     self._setbacks = 0 if length == 1 else self._setbacks + 1
                 return True
+            if self._dtype == np.float32 and length * promised < ROUNDING * objective:
+                break
             length *= max(0.1, length * promised / (2 * (length * promised - gained)))
         return False
 
