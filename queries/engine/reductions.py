@@ -22,7 +22,7 @@ from actstore.queries.selection.rows import SelectedRows
 if TYPE_CHECKING:  # it loads LLVM
     from actstore.queries.vectors.evaluator import Evaluator
 
-PROGRAM_ROWS = 1024  # whose outputs are held at once, and so stay in the processor's cache
+PROGRAM_ROWS = 4096  # whose outputs are held at once; fewer cost more in Python than a cache saves
 MAPPED_BYTES = 1 << 20
 FEW_GROUPS = 16  # for each row, up to which it is quicker to sort rows by counting
 
