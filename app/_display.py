@@ -20,18 +20,41 @@ _BOX = "overflow-x: auto; white-space: pre; font-variant-numeric: tabular-nums"
 
 
 def as_text(
-    table: pa.Table, complete: bool = True, max_rows: int = MAX_ROWS, hidden: Sequence[str] = ()
+    table: pa.Table,
+    complete: bool = True,
+    max_rows: int = MAX_ROWS,
+    hidden: Sequence[str] = (),
+    room: int | None = None,
 ) -> str:
-    """The `hidden` columns are only named, below the table."""
+    """The `hidden` columns are only named, below the table. `room` is a terminal's width."""
     columns = []
     for name, cells, numeric in _columns(table.drop_columns(hidden), max_rows):
         width = max(map(cell_len, [name, *cells]))
         texts = [name, "-" * width, *cells]
         gaps = [" " * (width - cell_len(text)) for text in texts]
         columns.append([g + t if numeric else t + g for g, t in zip(gaps, texts, strict=True)])
-    lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
+    body = "\n\n".join(
+        "\n".join("  ".join(row).rstrip() for row in zip(*block, strict=True))
+        for block in _blocks(columns, room)
+    )
     note = f"(columns not shown: {', '.join(hidden)})" if hidden else ""
-    return "\n".join(filter(None, [*lines, _footer(table, complete, max_rows), note]))
+    return "\n".join(filter(None, [body, _footer(table, complete, max_rows), note]))
+
+
+def _blocks(columns: list[list[str]], room: int | None) -> list[list[list[str]]]:
+    """Runs of columns that fit, each after the first column. Long texts stay by their numbers."""
+
+    def width(block: list[list[str]]) -> int:
+        return sum(cell_len(column[0]) + 2 for column in block) - 2
+
+    if room is None or any(width([column]) > room // 3 for column in columns):
+        return [columns]
+    blocks = [columns[:1]]
+    for column in columns[1:]:
+        if width([*blocks[-1], column]) > room:
+            blocks.append(columns[:1])
+        blocks[-1].append(column)
+    return blocks
 
 
 def as_html(table: pa.Table, complete: bool) -> str:

@@ -31,7 +31,8 @@ def answer(canvas: Canvas, table: pa.Table, models: Mapping[str, str]) -> None:
     plain = table.select([f.name for f in table.schema if not pa.types.is_nested(f.type)])
     if vectors := [f.name for f in table.schema if _is_vector(f.type)]:
         by = [name for name in _keys(plain, plain.num_columns) if name not in COUNTS]
-        units.heatmap(canvas, table[: units.MAX_ROWS], by, vectors[0], len(table))
+        axes = units.heatmap(canvas, table[: units.MAX_ROWS], by, vectors[0], len(table))
+        axes.set_xlabel("index in the vector")  # which may be a slice of a layer
         return
     numbers = [name for name in plain.column_names if is_number(plain[name])]
     keys = _keys(plain, plain.num_columns - 1)
@@ -44,7 +45,8 @@ def answer(canvas: Canvas, table: pa.Table, models: Mapping[str, str]) -> None:
             "This answer suggests no plot. Select groups and then numbers, such as pos and "
             "avg(c[3]), or draw it yourself from .to_pandas()."
         )
-    if keys and _are_distinct(plain, keys):
+    is_short_list = len(numbers) == 1 and len(table) <= MAX_BARS  # such as a sentence's words
+    if keys and (is_short_list or _are_distinct(plain, keys)):
         _by_keys(canvas, plain, keys, values, models)
     else:
         _sample(canvas, plain, [name for name in keys if name not in numbers], numbers)
@@ -87,7 +89,7 @@ def _by_keys(
     has_bounds = {*BOUNDS} < {*values}
     shown = [name for name in values if not (has_bounds and name in BOUNDS)]
     shown = [name for name in shown if name not in COUNTS] or shown
-    x = _axis_of(table, keys)
+    x = _axis_of(table, keys) if _are_distinct(table, keys) else None
     others = [name for name in keys if name != x]
     size = (4.5, 3.6) if x else (4.5, 0.9 + 0.22 * min(len(table), MAX_BARS))
     entries: dict[str, Any] = {}

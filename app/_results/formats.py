@@ -5,6 +5,7 @@ import io
 import json
 import math
 import re
+import shutil
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any, BinaryIO
@@ -23,7 +24,8 @@ _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 def write(result: Result, out: BinaryIO, format: str, *, raw: bool | None, max_rows: int) -> None:
     """`raw` is the option --raw, and None where the user has no such option."""
     if format == "table":
-        out.write(f"{result._as_text(max_rows)}\n".encode())
+        room = shutil.get_terminal_size().columns if out.isatty() else None
+        out.write(f"{result._as_text(max_rows, room)}\n".encode())
     elif format == "parquet":
         _parquet(result, out)
     elif format == "latex":

@@ -210,8 +210,8 @@ class Result:
     def _repr_html_(self) -> str:
         return _display.as_html(*self._first_rows())
 
-    def _as_text(self, max_rows: int = _display.MAX_ROWS) -> str:
-        return _display.as_text(*self._first_rows(), max_rows, self._hidden)
+    def _as_text(self, max_rows: int = _display.MAX_ROWS, room: int | None = None) -> str:
+        return _display.as_text(*self._first_rows(), max_rows, self._hidden, room)
 
     def _first_rows(self) -> tuple[pa.Table, bool]:
         """The rows that are in memory, and whether they are all."""

@@ -114,6 +114,10 @@ def test_an_answer_is_drawn_as_its_shape_suggests(planted):
     assert [tick.get_text() for tick in axes.get_yticklabels()] == ["a, 1", "b, 1", "a, 7"]
     axes, rows = drawn("SELECT pos, avg(b) AS v FROM tokens GROUP BY pos")
     assert axes.images[0].get_array().tolist() == np.stack(rows.v).tolist()
+    assert axes.get_xlabel() != "unit"
+    axes, rows = drawn("SELECT pos, b[0] AS v FROM tokens ORDER BY token_id LIMIT 30")
+    assert [bar.get_width() for bar in axes.patches] == rows.v.tolist()
+    assert [tick.get_text() for tick in axes.get_yticklabels()] == rows.pos.tolist()
     axes, rows = drawn("SELECT depth, b[0] FROM tokens")
     assert axes.collections[0].get_offsets().tolist() == rows.to_numpy().tolist()
     axes, rows = drawn("SELECT b[0] FROM tokens")

@@ -1,9 +1,12 @@
+import io
+
 import duckdb
 import numpy as np
 import pyarrow as pa
 import pytest
 
 import actstore
+from actstore._results.formats import write
 from actstore.queries.sql.run import answer
 
 
@@ -24,6 +27,20 @@ def test_conversions(dataset):
     assert pa.table(result).equals(result.to_arrow())
     assert duckdb.sql("SELECT total FROM result").fetchall() == [(sum(range(5000)),)]
     assert (len(result), result.columns) == (1, ["total", "top"])
+
+
+def test_a_wide_table_is_folded_only_in_a_terminal(dataset, monkeypatch):
+    def printed(items, is_terminal):
+        out = io.BytesIO()
+        out.isatty = lambda: is_terminal
+        write(dataset.sql(f"SELECT {items}"), out, "table", raw=None, max_rows=9)
+        return [line for line in out.getvalue().decode().splitlines() if "-" not in line]
+
+    monkeypatch.setenv("COLUMNS", "13")
+    items = "'a' AS k, 1111 AS x, 2222 AS y, 3333 AS z"
+    assert printed(items, True) == ["k     x     y", "a  1111  2222", "", "k     z", "a  3333"]
+    assert printed(items, False) == ["k     x     y     z", "a  1111  2222  3333"]
+    assert len(printed(f"{items}, 'some context' AS text", True)) == 2
 
 
 def test_text_stays_text_in_a_notebook(dataset):
